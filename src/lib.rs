@@ -17,6 +17,7 @@ mod report;
 mod score;
 mod stats;
 mod text;
+mod train;
 mod workflow;
 
 pub use cli::main;

@@ -8,6 +8,7 @@ mod audit;
 mod claims;
 mod compare;
 mod doctor;
+mod generate;
 mod judge_args;
 mod models;
 mod output;
@@ -18,6 +19,7 @@ mod runtime;
 mod score;
 mod show;
 mod surrogate;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -58,6 +60,10 @@ enum Command {
     Show(show::Args),
     /// Score each row of a file with one model, and print JSON Lines
     Score(Box<score::Args>),
+    /// Train a reward head or a LoRA adapter on your own labels
+    Tune(Box<tune::Args>),
+    /// Let a local model answer queries from passages, or write training data
+    Generate(Box<generate::Args>),
     /// List the models that have cards, or fetch models for offline use
     Models(models::Args),
     /// Show the devices that this binary can use, and check every kernel on them
@@ -77,6 +83,8 @@ impl Command {
             Self::Compare(args) => compare::run(args),
             Self::Show(args) => show::run(args),
             Self::Score(args) => score::run(*args),
+            Self::Tune(args) => tune::run(*args),
+            Self::Generate(args) => generate::run(*args),
             Self::Models(args) => models::run(args),
             Self::Doctor(args) => doctor::run(args),
         }

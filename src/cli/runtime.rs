@@ -9,7 +9,7 @@ use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::load::Sources;
 use crate::ops::device::{Placement, fallback_warning};
-use crate::score::{Runtime, RuntimeOptions};
+use crate::score::{Runtime, RuntimeOptions, stacked};
 
 #[derive(clap::Args, Debug, Clone)]
 #[command(next_help_heading = "Running models")]
@@ -44,6 +44,28 @@ pub(super) struct SourceArgs {
     /// A folder that `dikast models pull` filled, searched before the Hub cache
     #[arg(long, value_name = "DIR", env = "DIKAST_MODELS")]
     models_dir: Option<PathBuf>,
+}
+
+/// The model that a command trains or writes with.
+#[derive(clap::Args, Debug, Clone)]
+pub(super) struct ModelArgs {
+    /// A Hub id (owner/name[@revision]), a folder, a card's name or a card's file
+    #[arg(long, value_name = "M")]
+    model: String,
+    /// A LoRA adapter for the model, ours or PEFT's: a folder or a Hub id
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<String>,
+}
+
+impl ModelArgs {
+    pub fn name(&self) -> String {
+        adapted(&self.model, self.adapter.as_deref())
+    }
+}
+
+/// The name of `model` with `--adapter` on top, if that was given.
+pub(super) fn adapted(model: &str, adapter: Option<&str>) -> String {
+    adapter.map_or_else(|| model.to_owned(), |adapter| stacked(model, adapter))
 }
 
 impl SourceArgs {

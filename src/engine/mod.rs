@@ -18,7 +18,8 @@ use std::time::Instant;
 
 use rayon::prelude::*;
 
-use self::plan::{Budget, Rules};
+use self::plan::Budget;
+pub(crate) use self::plan::{Rules, Tree};
 use self::replicas::{Event, Replicas, Start};
 pub(crate) use self::request::{Answer, Generation, Readout, Reply, Request, Shown};
 use self::runner::{Loader, Step};
@@ -35,11 +36,11 @@ use crate::progress::Unit;
 /// One model in a session. Its weights load when the cache first misses.
 pub(crate) struct Engine {
     name: String,
-    session: Arc<Session>,
+    pub session: Arc<Session>,
     blueprint: Arc<Blueprint>,
     /// Everything but the request that decides a reply.
     identity: KeyBuilder,
-    rules: Rules,
+    pub rules: Rules,
     budget: Budget,
     replicas: Mutex<Option<Replicas>>,
 }
@@ -144,7 +145,7 @@ impl Engine {
     }
 
     /// Why the network cannot take a request, if it cannot.
-    fn fault(&self, request: &Request) -> Option<&'static str> {
+    pub fn fault(&self, request: &Request) -> Option<&'static str> {
         let architecture = &self.blueprint.architecture;
         let labels =
             if let Readout::Logits(labels) = &request.readout { labels.as_slice() } else { &[] };

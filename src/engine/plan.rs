@@ -15,7 +15,7 @@ const REPEAT_SHARE: usize = 32;
 
 /// What the planner needs to know of a model.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Rules {
+pub(crate) struct Rules {
     /// In an encoder every token sees the whole text, so nothing can be shared.
     pub share_prefixes: bool,
     pub long_above: Option<usize>,
@@ -61,7 +61,7 @@ impl Rules {
     }
 
     /// Requests of different kinds never share a batch.
-    fn kind(self, request: &Request) -> (bool, bool, Option<&[u8; 32]>) {
+    pub fn kind(self, request: &Request) -> (bool, bool, Option<&[u8; 32]>) {
         let frames = request.shown.as_ref().map(|shown| shown.key.as_bytes());
         (request.generation().is_some(), self.is_long(request.tokens.len()), frames)
     }
@@ -71,7 +71,7 @@ impl Rules {
         (self.kind(a), &a.tokens).cmp(&(self.kind(b), &b.tokens))
     }
 
-    fn shared(self, previous: &[u32], next: &[u32]) -> usize {
+    pub fn shared(self, previous: &[u32], next: &[u32]) -> usize {
         if self.share_prefixes {
             previous.iter().zip(next).take_while(|(a, b)| a == b).count()
         } else {
@@ -79,7 +79,7 @@ impl Rules {
         }
     }
 
-    pub fn groups(self, requests: &[Request], budget: Budget) -> Vec<Group> {
+    pub(super) fn groups(self, requests: &[Request], budget: Budget) -> Vec<Group> {
         let mut groups: Vec<Group> = Vec::new();
         let mut reserved = 0;
         for (index, request) in requests.iter().enumerate() {
@@ -114,7 +114,7 @@ impl Rules {
 }
 
 /// A group of requests, packed.
-pub(super) struct Tree {
+pub(crate) struct Tree {
     pub batch: Batch,
     /// For each request, where the states of its read positions lie among the rows read.
     pub reads: Vec<Vec<u32>>,

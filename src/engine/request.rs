@@ -89,7 +89,7 @@ impl Request {
     }
 
     /// Stored caches depend on these fields and their order.
-    pub(super) fn key(&self, model: &KeyBuilder) -> Key {
+    pub fn key(&self, model: &KeyBuilder) -> Key {
         let key = model
             .clone()
             .words(self.tokens.iter().copied())

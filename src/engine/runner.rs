@@ -8,7 +8,7 @@ use super::request::{Answer, Readout, Reply, Request};
 use crate::nn::{Blueprint, Head, Memory, Transformer};
 use crate::ops::cpu::Cpu;
 use crate::ops::device::WithOps;
-use crate::ops::{LogitScale, Ops, Result};
+use crate::ops::{LogitScale, Ops, Result, Reverse};
 
 pub(super) const NOT_FINITE: &str = "the model's output is not a finite number";
 
@@ -45,7 +45,7 @@ pub(super) struct Loader<'a>(pub &'a Blueprint, pub Rules);
 impl WithOps for Loader<'_> {
     type Output = Result<Box<dyn Runner>>;
 
-    fn call<O: Ops + 'static>(self, ops: O) -> Self::Output {
+    fn call<O: Reverse + 'static>(self, ops: O) -> Self::Output {
         let (Self(blueprint, rules), host) = (self, Cpu::default());
         Ok(Box::new(Network {
             transformer: blueprint.transformer(&ops)?,

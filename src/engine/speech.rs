@@ -11,7 +11,7 @@ use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
 use crate::nn::{Whisper, WhisperBlueprint};
 use crate::ops::device::WithOps;
-use crate::ops::{self, Ops, describe};
+use crate::ops::{self, Ops, Reverse, describe};
 
 /// The tokens that steer a transcription.
 #[derive(Debug, Clone)]
@@ -61,7 +61,7 @@ pub(crate) struct Ear {
 impl WithOps for &Ear {
     type Output = ops::Result<Listener>;
 
-    fn call<O: Ops + 'static>(self, ops: O) -> Self::Output {
+    fn call<O: Reverse + 'static>(self, ops: O) -> Self::Output {
         let (whisper, prompting, context) =
             (self.blueprint.build(&ops)?, self.prompting.clone(), self.blueprint.context);
         Ok(Box::new(move |spectrogram| dictate(&ops, &whisper, &prompting, context, spectrogram)))

@@ -82,3 +82,10 @@ pub(crate) fn language_code(written: &str) -> String {
         None => tag,
     }
 }
+
+/// The English name of a listed language, from its code.
+pub(crate) fn language_name(code: &str) -> Option<String> {
+    let names = NAMES.iter().find(|names| code.split('-').next() == Some(&names[..2]))?;
+    let name = names.split(' ').find(|name| name.len() > 3)?;
+    Some(name[..1].to_uppercase() + &name[1..])
+}

@@ -32,7 +32,7 @@ pub(crate) use articles::{is_text_file, read_predictions, read_references, sourc
 pub(crate) use folder::{data_files, files_below};
 pub(crate) use keyed::read_whole;
 pub(crate) use labels::read_labels;
-pub(crate) use language::{is_known_language, language_code};
+pub(crate) use language::{is_known_language, language_code, language_name};
 pub(crate) use preferences::ReadPreference;
 pub(crate) use row::Row;
 pub(crate) use spelling::keyword;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::card::Card;
 use super::hub::{Downloader, HubId, commit_of, offline_by_environment};
-use super::{read_architecture, read_json, weights};
+use super::{peft, read_architecture, read_json, tuned, weights};
 use crate::error::{Error, Result};
 use crate::nn::WhisperBlueprint;
 use crate::progress::Progress;
@@ -64,6 +64,9 @@ fn built_in_card(model: &str) -> Result<Option<(Card, &str)>> {
 
 /// One spelling for all the ways of naming a model. Nothing is downloaded.
 pub(crate) fn canonical_name(model: &str) -> Result<String> {
+    if let Some((below, tuning)) = tuned::split(model) {
+        return Ok(tuned::stacked(&canonical_name(below)?, &canonical_name(tuning)?));
+    }
     Ok(match (Path::new(model).canonicalize(), built_in_card(model)?) {
         (Ok(path), _) => path.to_string_lossy().into_owned(),
         (_, Some((card, revision))) => card.repository + revision,
@@ -166,6 +169,34 @@ impl Sources {
             }
         }
         Err(format!("the Hub has none of {} for it", weights::ENTRIES.join(", ")))
+    }
+
+    /// The folder of an adapter or a fitted head. An adapter may also be on the Hub.
+    pub fn tuning_folder(&self, name: &str) -> Result<PathBuf, String> {
+        if Path::new(name).is_dir() {
+            return Ok(name.into());
+        }
+        let absent = format!("`{name}` is not a folder, or an adapter on the Hub");
+        let id = HubId::parse(name).ok_or(&absent)?;
+        let has_weights =
+            |folder: &PathBuf| peft::WEIGHT_FILES.iter().any(|file| folder.join(file).is_file());
+        if let Some(folder) = id.snapshot().filter(has_weights) {
+            return Ok(folder);
+        } else if self.offline || offline_by_environment() {
+            return Err(format!(
+                "`{name}` is not a folder, and downloads are off (--offline or HF_HUB_OFFLINE)"
+            ));
+        }
+        let mut hub = Downloader::new(&id, self.progress.clone())
+            .map_err(|cause| format!("{absent}: {cause}"))?;
+        let mut fetch = |file| hub.fetch(file).map_err(|cause| format!("{absent}: {cause}"));
+        let config = fetch(peft::CONFIG_FILE)?.ok_or(&absent)?;
+        for file in peft::WEIGHT_FILES {
+            if fetch(file)?.is_some() {
+                break;
+            }
+        }
+        Ok(config.with_file_name(""))
     }
 
     /// One file of a data set (`owner/name[@revision]`), from the Hub cache or else the Hub.

@@ -7,8 +7,10 @@ mod chat;
 mod hub;
 mod jinja;
 mod locate;
+pub(crate) mod peft;
 mod speech;
 mod tokenizer;
+mod tuned;
 mod weights;
 
 use std::path::Path;
@@ -25,6 +27,7 @@ use self::locate::Located;
 pub(crate) use self::locate::{Sources, canonical_name};
 pub(crate) use self::speech::{OpenedWhisper, open_whisper};
 pub(crate) use self::tokenizer::Tokenizer;
+pub(crate) use self::tuned::{FittedHead, stacked};
 use self::weights::Checkpoint;
 use crate::cache::{Cache, Key, KeyBuilder};
 use crate::error::{Error, Result};
@@ -38,6 +41,7 @@ pub(crate) struct ModelInfo {
     pub name: String,
     /// The Hub commit, where it is known.
     pub revision: Option<String>,
+    /// With any adapter or fitted head.
     pub weights: String,
     pub config: String,
     pub tokenizer: String,
@@ -67,8 +71,11 @@ pub(crate) struct Opened {
     /// Present for a vision-language model.
     pub pixels: Option<PixelScaling>,
     pub blueprint: Blueprint,
-    /// A hash of the weights and the config.
+    /// A hash of the weights, any adapter and the config.
     pub content: Key,
+    pub fitted_head: Option<FittedHead>,
+    /// Whether it is a checkpoint as it is, with no adapter or head on top.
+    pub is_plain: bool,
 }
 
 fn read_file(folder: &Path, name: &str) -> Result<Vec<u8>, String> {
@@ -145,8 +152,25 @@ impl TextSide {
     }
 }
 
-/// Opens `model`: a Hub id, a folder, a card's name or a card's file.
+/// Opens `model`: a Hub id, a folder, a card's name or a card's file, perhaps with an adapter or a
+/// fitted head on top.
 pub(crate) fn open(model: &str, sources: &Sources, cache: Option<&Cache>) -> Result<Opened> {
+    let refuse = |cause: String| Error::Model { model: model.to_owned(), cause };
+    let (plain, tunings) = tuned::unstack(model, sources).map_err(refuse)?;
+    let mut opened = open_plain(&plain, sources, cache).map_err(|error| match error {
+        Error::Model { cause, .. } if !model.starts_with(&plain) => refuse(format!(
+            "it was trained on {plain}, which cannot be opened: {cause}. Where that model has moved, write MODEL+{model}"
+        )),
+        other => other,
+    })?;
+    for folder in &tunings {
+        opened.tune(folder).map_err(|cause| refuse(format!("{}: {cause}", folder.display())))?;
+    }
+    (opened.info.name, opened.is_plain) = (model.to_owned(), tunings.is_empty());
+    Ok(opened)
+}
+
+fn open_plain(model: &str, sources: &Sources, cache: Option<&Cache>) -> Result<Opened> {
     let refuse = |cause: String| Error::Model { model: model.to_owned(), cause };
     let Located { folder, card, commit, .. } = sources.locate(model)?;
     let architecture = read_architecture(&folder).map_err(refuse)?;
@@ -201,5 +225,5 @@ pub(crate) fn open(model: &str, sources: &Sources, cache: Option<&Cache>) -> Res
         reference: None,
     };
     let content = KeyBuilder::default().bytes(weights.as_bytes()).bytes(config.as_bytes()).finish();
-    Ok(Opened { card, info, text, pixels, blueprint, content })
+    Ok(Opened { card, info, text, pixels, blueprint, content, fitted_head: None, is_plain: true })
 }

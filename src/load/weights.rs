@@ -172,10 +172,14 @@ pub(super) struct Checkpoint {
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<(Self, Tensors), String> {
+        Self::of_files(folder, &files(folder)?)
+    }
+
+    pub fn of_files(folder: &Path, names: &[String]) -> Result<(Self, Tensors), String> {
         let (mut shards, mut tensors) = (Vec::new(), Tensors::new());
-        for name in files(folder)? {
+        for name in names {
             let shard = Arc::new(
-                Shard::at(&folder.join(&name)).map_err(|cause| format!("{name}: {cause}"))?,
+                Shard::at(&folder.join(name)).map_err(|cause| format!("{name}: {cause}"))?,
             );
             let found =
                 if name.ends_with(".safetensors") { shard.safetensors() } else { shard.pytorch() };

@@ -13,7 +13,7 @@ pub(super) struct Builder<'a, L, A = Architecture> {
     pub load: &'a L,
     pub architecture: &'a A,
     tensors: &'a Tensors,
-    prefix: String,
+    pub prefix: String,
 }
 
 impl<'a, L: Load, A> Builder<'a, L, A> {
@@ -82,7 +82,7 @@ impl<'a, L: Load, A> Builder<'a, L, A> {
                 weight.dtype()
             )));
         }
-        Ok(weight.clone())
+        Ok(weight.clone().named(full))
     }
 
     /// The weight and bias of the linear layer `name`.

@@ -1,6 +1,7 @@
 //! The networks. Every family is a mapping from its `config.json` and tensor names onto one
 //! [`Transformer`], which is written once against [`Ops`](crate::ops::Ops).
 
+mod adapter;
 mod architecture;
 mod builder;
 mod config;
@@ -18,11 +19,12 @@ use std::collections::BTreeMap;
 
 use candle_core::DType;
 
+pub(crate) use self::adapter::{Adapter, LowRank, Projection, REWARD_HEAD};
 pub(crate) use self::architecture::Architecture;
 use self::architecture::Family;
 use self::builder::{Builder, Tally};
 pub(crate) use self::head::{Head, HeadKind, Pooling};
-pub(crate) use self::transformer::{Batch, Memory, Transformer};
+pub(crate) use self::transformer::{Batch, Layout, Memory, Transformer};
 pub(crate) use self::vision::{PixelScaling, Sight, Vision, VisionKind};
 pub(crate) use self::whisper::{Whisper, WhisperBlueprint};
 use crate::ops::{Load, Result, Weight};

@@ -172,7 +172,8 @@ impl<O: Ops> Layer<O> {
         let heads = self.plan.attention.heads;
         let joined =
             ops.by_blocks([x], heads.joined_width(), |[x]| self.before_attention(ops, &x))?;
-        let steps = HeadSteps { heads, norms: self.head_norms.as_ref(), rotation };
+        let norms = self.head_norms.as_ref().map(<[_; 2]>::each_ref);
+        let steps = HeadSteps { heads, norms, rotation };
         ops.split_heads(joined, steps, slots, store)
     }
 
@@ -219,6 +220,13 @@ impl<O: Ops> Layer<O> {
     }
 }
 
+/// Where the rows of a batch lie, in the form that a device computes with.
+pub(crate) struct Layout<O: Ops> {
+    rotations: Vec<O::Rotation>,
+    slots: O::Slots,
+    spans: O::Spans,
+}
+
 impl<O: Ops> Transformer<O> {
     /// The final states of `batch.read_rows`. `after_layer` is called once for each layer.
     pub fn forward(
@@ -228,35 +236,59 @@ impl<O: Ops> Transformer<O> {
         memory: &mut Memory<O>,
         after_layer: &mut dyn FnMut(),
     ) -> Result<O::Rows> {
+        let (layout, mut x) = self.begin(ops, batch)?;
+        for index in 0..self.layers.len() {
+            let narrows =
+                index + 1 == self.layers.len() && batch.read_rows.len() < batch.tokens.len();
+            x = self.layer(ops, index, &x, &layout, memory, narrows.then_some(batch))?;
+            after_layer();
+        }
+        self.end(ops, x)
+    }
+
+    /// The layout of a batch, and the first layer's input.
+    pub fn begin(&self, ops: &O, batch: &Batch) -> Result<(Layout<O>, O::Rows)> {
         let eyes = self.tower.as_ref().zip(batch.sight.as_deref());
         let place = |&position: &u32| match eyes {
             Some((tower, sight)) => sight.place(&tower.vision, position as usize),
             None => [position as usize; 3],
         };
         let places: Vec<_> = batch.positions.iter().map(place).collect();
-        let rotations: Vec<_> = self
-            .rotaries
-            .iter()
-            .map(|rotary| rotary.rotation(ops, &places, batch.long))
-            .collect::<Result<_>>()?;
-        let (slots, mut spans) = (ops.slots(&batch.slots)?, ops.spans(&batch.spans)?);
+        let rotations = self.rotaries.iter().map(|own| own.rotation(ops, &places, batch.long));
+        let layout = Layout {
+            rotations: rotations.collect::<Result<_>>()?,
+            slots: ops.slots(&batch.slots)?,
+            spans: ops.spans(&batch.spans)?,
+        };
         let mut x = self.embedding.forward(ops, batch)?;
         if let Some((tower, sight)) = eyes {
             x = self.with_cells(ops, x, batch, tower, sight)?;
         }
+        Ok((layout, x))
+    }
 
-        for (index, layer) in self.layers.iter().enumerate() {
-            let (store, rotation) =
-                (memory.of_layer(index), layer.plan.rotary.map(|at| &rotations[at]));
-            let mut queries = layer.queries(ops, &x, rotation, &slots, store)?;
-            if index + 1 == self.layers.len() && batch.read_rows.len() < batch.tokens.len() {
-                queries = ops.gather(&queries, &batch.read_rows)?;
-                x = ops.gather(&x, &batch.read_rows)?;
-                spans = ops.spans(&batch.read_spans)?;
-            }
-            x = layer.finish(ops, &x, queries, store, &spans, self.width)?;
-            after_layer();
-        }
+    /// One layer's output: for all the rows, or for those that `only_read_in` reads.
+    pub fn layer(
+        &self,
+        ops: &O,
+        index: usize,
+        x: &O::Rows,
+        layout: &Layout<O>,
+        memory: &mut Memory<O>,
+        only_read_in: Option<&Batch>,
+    ) -> Result<O::Rows> {
+        let (layer, store) = (&self.layers[index], memory.of_layer(index));
+        let rotation = layer.plan.rotary.map(|at| &layout.rotations[at]);
+        let queries = layer.queries(ops, x, rotation, &layout.slots, store)?;
+        let Some(Batch { read_rows, read_spans, .. }) = only_read_in else {
+            return layer.finish(ops, x, queries, store, &layout.spans, self.width);
+        };
+        let (x, queries) = (ops.gather(x, read_rows)?, ops.gather(&queries, read_rows)?);
+        layer.finish(ops, &x, queries, store, &ops.spans(read_spans)?, self.width)
+    }
+
+    /// The final states, from the last layer's output.
+    pub fn end(&self, ops: &O, x: O::Rows) -> Result<O::Rows> {
         match &self.final_norm {
             Some(norm) => ops.norm(&x, norm),
             None => Ok(x),

@@ -9,8 +9,8 @@ use candle_core::Tensor;
 use super::plain::{KeyValues, Matrix, Norm, Plain, Relative, Rotation, Slots, Spans};
 use super::self_check::Kernel;
 use super::{
-    Activation, Attention, HeadSteps, Heads, Load, LogitScale, NormKind, Ops, RelativeWeights,
-    Result, Span, Weight,
+    Activation, Attended, Attention, HeadSteps, Heads, Load, LogitScale, NormKind, Ops,
+    RelativeWeights, Result, Reverse, Span, Weight,
 };
 
 /// A device's own kernels. Each method does what its namesake in [`Ops`] does, or returns `None`
@@ -258,5 +258,54 @@ impl Ops for Fused {
     ) -> Result<Vec<f32>> {
         let fused = self.kernel(Kernel::Logits).logits(x, output, scale, Some(targets));
         or_plain(fused, || self.plain.log_probs(x, output, scale, targets))
+    }
+}
+
+/// The fused kernels run forward only, so every gradient takes the plain form.
+impl Reverse for Fused {
+    fn copy(&self, x: &Tensor) -> Result<Tensor> {
+        self.plain.copy(x)
+    }
+
+    fn multiply(&self, x: Tensor, y: &Tensor) -> Result<Tensor> {
+        self.plain.multiply(x, y)
+    }
+
+    fn add_outer(&self, sum: Option<Tensor>, wide: &Tensor, narrow: &Tensor) -> Result<Tensor> {
+        self.plain.add_outer(sum, wide, narrow)
+    }
+
+    fn linear_back(&self, gradient: &Tensor, matrix: &Matrix) -> Result<Tensor> {
+        self.plain.linear_back(gradient, matrix)
+    }
+
+    fn norm_back(&self, gradient: Tensor, x: &Tensor, norm: &Norm) -> Result<Tensor> {
+        self.plain.norm_back(gradient, x, norm)
+    }
+
+    fn gate_back(&self, gradient: &Tensor, x: &Tensor, activation: Activation) -> Result<Tensor> {
+        self.plain.gate_back(gradient, x, activation)
+    }
+
+    fn attention_back(&self, gradient: &Tensor, attended: Attended<'_, Self>) -> Result<Tensor> {
+        let Attended {
+            joined,
+            steps: HeadSteps { heads, norms, rotation },
+            slots,
+            spans,
+            attention,
+        } = attended;
+        let steps = HeadSteps { heads, norms, rotation };
+        self.plain.attention_back(gradient, Attended { joined, steps, slots, spans, attention })
+    }
+
+    fn log_probs_with_gradients(
+        &self,
+        x: &Tensor,
+        output: &Matrix,
+        scale: LogitScale,
+        targets: &[u32],
+    ) -> Result<[Vec<f32>; 2]> {
+        self.plain.log_probs_with_gradients(x, output, scale, targets)
     }
 }

@@ -13,6 +13,7 @@ mod layout;
 #[cfg(any(test, feature = "metal"))]
 mod metal;
 pub(crate) mod plain;
+mod reverse;
 pub(crate) mod self_check;
 mod weight;
 
@@ -21,7 +22,8 @@ mod tests;
 
 pub(crate) use candle_core::Result;
 pub(crate) use layout::{KeyRun, SLOT_ALIGNMENT, Span};
-pub(crate) use weight::Weight;
+pub(crate) use reverse::{Attended, Reverse};
+pub(crate) use weight::{Part, Weight};
 
 /// The form of a normalisation layer.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -134,7 +136,7 @@ fn bucket(buckets: &[u32], query: usize, key: usize) -> u32 {
 pub(crate) struct HeadSteps<'a, O: Ops> {
     pub heads: Heads,
     /// Norms over one head, for queries and for keys.
-    pub norms: Option<&'a [O::Norm; 2]>,
+    pub norms: Option<[&'a O::Norm; 2]>,
     pub rotation: Option<&'a O::Rotation>,
 }
 
@@ -163,11 +165,11 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
     /// One layer's keys and values, by slot. It grows to hold whatever is stored.
     type KeyValues: Default + Send + Sync;
     /// The slot that receives each row's key and value.
-    type Slots;
+    type Slots: Send + Sync;
     /// The queries of one attention call, and the keys that each may read.
-    type Spans;
+    type Spans: Send + Sync;
     /// Each row's rotary angles.
-    type Rotation: Sync;
+    type Rotation: Send + Sync;
 
     /// Slots must increase with the row.
     fn slots(&self, slots: &[u32]) -> Result<Self::Slots>;
@@ -195,6 +197,15 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
     ) -> Result<Self::Rows>;
 
     fn linear(&self, x: &Self::Rows, matrix: &Self::Matrix) -> Result<Self::Rows>;
+    /// `sum` plus the product.
+    fn add_linear(
+        &self,
+        sum: Self::Rows,
+        x: &Self::Rows,
+        matrix: &Self::Matrix,
+    ) -> Result<Self::Rows> {
+        self.add(sum, &self.linear(x, matrix)?)
+    }
     fn norm(&self, x: &Self::Rows, norm: &Self::Norm) -> Result<Self::Rows>;
     fn add(&self, x: Self::Rows, y: &Self::Rows) -> Result<Self::Rows>;
     /// The sum, and the sum normalised.

@@ -37,7 +37,7 @@ impl Inputs {
 }
 
 trait Case {
-    fn run<O: Ops>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>>;
+    fn run<O: Reverse>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>>;
 
     fn check(&self, seed: u64) {
         let inputs = || Inputs(ChaCha8Rng::seed_from_u64(seed));
@@ -68,7 +68,7 @@ struct Mlp {
 }
 
 impl Case for Mlp {
-    fn run<O: Ops>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
+    fn run<O: Reverse>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
         let up_width = self.inner * if self.gated { 2 } else { 1 };
         let up = ops.load_matrix(
             inputs.weight(&[up_width, self.width], self.dtype),
@@ -89,6 +89,22 @@ impl Case for Mlp {
             ops.add(sum, &ops.linear(&inner, &down)?)
         })?;
         ops.to_host(&output)
+    }
+}
+
+struct MlpBack(Mlp);
+
+impl Case for MlpBack {
+    fn run<O: Reverse>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
+        let Mlp { rows, width, inner, dtype, kind, activation, .. } = self.0;
+        let up = ops.load_matrix(inputs.weight(&[2 * inner, width], dtype), None)?;
+        let norm = inputs.norm(ops, kind, width)?;
+        let (x, gates) = (inputs.rows(ops, rows, width)?, inputs.rows(ops, rows, 2 * inner)?);
+        let of_gates = ops.gate_back(&inputs.rows(ops, rows, inner)?, &gates, activation)?;
+        let of_up = ops.add_outer(Some(ops.add_outer(None, &of_gates, &x)?), &gates, &x)?;
+        let masked = ops.multiply(ops.linear_back(&of_gates, &up)?, &ops.copy(&x)?)?;
+        let of_x = ops.norm_back(masked, &x, &norm)?;
+        Ok([ops.to_host(&of_gates)?, ops.to_host(&of_up)?, ops.to_host(&of_x)?].concat())
     }
 }
 
@@ -120,7 +136,7 @@ impl Tree {
 }
 
 impl Case for Tree {
-    fn run<O: Ops>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
+    fn run<O: Reverse>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
         let (heads, (spans, slots)) = (self.attention.heads, self.layout());
         let joined = inputs.rows(ops, slots.len(), heads.joined_width())?;
         let norms = [
@@ -139,20 +155,21 @@ impl Case for Tree {
         };
         let relative = self.relative.then(|| ops.load_relative(weights, heads)).transpose()?;
 
-        let mut store = O::KeyValues::default();
-        let steps = HeadSteps {
+        let (slots, spans) = (&ops.slots(&slots)?, &ops.spans(&spans)?);
+        let steps = || HeadSteps {
             heads,
-            norms: self.head_norms.then_some(&norms),
+            norms: self.head_norms.then_some(norms.each_ref()),
             rotation: rotation.as_ref(),
         };
-        let queries = ops.split_heads(joined, steps, &ops.slots(&slots)?, &mut store)?;
-        ops.to_host(&ops.attend(
-            &queries,
-            &store,
-            &ops.spans(&spans)?,
-            &self.attention,
-            relative.as_ref(),
-        )?)
+        let (attention, mut store) = (&self.attention, O::KeyValues::default());
+        let queries = ops.split_heads(ops.copy(&joined)?, steps(), slots, &mut store)?;
+        let output = ops.attend(&queries, &store, spans, attention, relative.as_ref())?;
+        let mut numbers = ops.to_host(&output)?;
+        if !self.relative {
+            let attended = Attended { joined: &joined, steps: steps(), slots, spans, attention };
+            numbers.extend(ops.to_host(&ops.attention_back(&output, attended)?)?);
+        }
+        Ok(numbers)
     }
 }
 
@@ -163,7 +180,7 @@ struct Output {
 }
 
 impl Case for Output {
-    fn run<O: Ops>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
+    fn run<O: Reverse>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
         let x = inputs.rows(ops, self.rows, 19)?;
         let output = ops.load_matrix(inputs.weight(&[self.vocabulary, 19], DType::BF16), None)?;
         let targets: Vec<u32> =
@@ -172,6 +189,7 @@ impl Case for Output {
         Ok([
             ops.log_probs(&x, &output, self.scale, &targets)?,
             ops.logits(&last, &output, self.scale)?,
+            ops.log_probs_with_gradients(&x, &output, self.scale, &targets)?.concat(),
         ]
         .concat())
     }
@@ -191,7 +209,9 @@ proptest! {
         kind in prop::sample::select(vec![NormKind::Rms, NormKind::Layer]),
         activation in prop::sample::select(vec![Activation::Silu, Activation::Gelu, Activation::GeluTanh, Activation::Relu]),
     ) {
-        Mlp { rows, width, inner, dtype, kind, activation, gated }.check(seed);
+        let mlp = Mlp { rows, width, inner, dtype, kind, activation, gated };
+        mlp.check(seed);
+        MlpBack(mlp).check(seed);
     }
 
     #[test]

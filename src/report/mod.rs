@@ -8,3 +8,4 @@ pub(crate) mod page;
 mod run_tables;
 mod tables;
 pub(crate) mod terminal;
+pub(crate) mod training;

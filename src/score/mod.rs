@@ -4,10 +4,12 @@
 //! Every scorer checks the model and its options first, so calling one with no inputs refuses
 //! whatever would be refused later, and costs nothing.
 
+mod answer;
 mod choice;
 mod fit;
 mod fluency;
 mod judge;
+mod lessons;
 mod model;
 mod nli;
 mod prompt;
@@ -28,6 +30,7 @@ mod media_tests;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::answer::{AnswerInput, AnswerOptions, Written};
 pub(crate) use self::choice::ChoiceInput;
 pub(crate) use self::judge::{JudgeInput, JudgeOptions, LabelProbabilities};
 pub(crate) use self::model::{Model, ModelKind, Task};
@@ -40,7 +43,7 @@ pub(crate) use self::speech::Transcriber;
 pub(crate) use self::verify::verifier_fingerprint;
 pub(crate) use self::write::Errand;
 pub(crate) use crate::engine::Work;
-pub(crate) use crate::load::{ModelInfo, Preset, canonical_name};
+pub(crate) use crate::load::{FittedHead, ModelInfo, Preset, canonical_name, peft, stacked};
 
 /// Probabilities from logits, in f64.
 fn softmax(logits: impl IntoIterator<Item = f64>) -> Vec<f64> {

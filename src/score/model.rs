@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::{JudgeOptions, RatingOptions, RerankOptions, RewardOptions};
 use crate::engine::{Engine, Readout, Reply, Request, Session};
 use crate::error::{Error, Result};
-use crate::load::{Card, Chat, ModelInfo, Opened, Role, TextSide, Tokenizer};
+use crate::load::{Card, Chat, FittedHead, ModelInfo, Opened, Role, TextSide, Tokenizer};
 use crate::nn::{HeadKind, PixelScaling, Pooling};
 use crate::outcome::Outcome;
 
@@ -62,18 +62,23 @@ pub(crate) struct Model {
     pub(super) pixels: Option<PixelScaling>,
     pub(super) engine: Engine,
     pub(super) reference: Option<Box<Self>>,
+    pub(super) fitted_head: Option<FittedHead>,
+    /// Whether it is a checkpoint as it is, with no adapter or head on top.
+    pub(super) is_plain: bool,
     info: ModelInfo,
 }
 
 impl Model {
     pub(super) fn new(opened: Opened, session: Arc<Session>) -> Result<Self> {
-        let Opened { card, info, text, pixels, blueprint, content } = opened;
+        let Opened { card, info, text, pixels, blueprint, content, fitted_head, is_plain } = opened;
         Ok(Self {
             engine: Engine::new(&info.name, session, blueprint, content)?,
             card,
             text,
             pixels,
             reference: None,
+            fitted_head,
+            is_plain,
             info,
         })
     }
@@ -125,7 +130,7 @@ impl Model {
     }
 
     pub fn is_language_model(&self) -> bool {
-        self.engine.blueprint().head == HeadKind::LanguageModel
+        self.engine.blueprint().head == HeadKind::LanguageModel && self.fitted_head.is_none()
     }
 
     pub(super) fn tokenizer(&self) -> &Tokenizer {
@@ -155,6 +160,11 @@ impl Model {
     pub(super) fn score_index(&self, label: Option<&str>) -> Result<usize> {
         let blueprint = self.engine.blueprint();
         let labels = match blueprint.head {
+            _ if self.fitted_head.is_some() => {
+                return Err(
+                    self.refuse("a fitted head gives one reward for a response, and nothing else")
+                );
+            }
             HeadKind::Absent | HeadKind::LanguageModel => {
                 return Err(self.refuse("it has no scoring head"));
             }

@@ -85,7 +85,7 @@ impl Filler {
 pub(super) struct Labels {
     pub tokens: Vec<u32>,
     /// The label that each token spells.
-    owners: Vec<usize>,
+    pub owners: Vec<usize>,
 }
 
 impl Labels {

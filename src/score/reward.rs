@@ -84,15 +84,30 @@ pub(crate) struct RewardOptions {
 }
 
 /// A conversation with its texts quoted, and cut to fit.
-struct Exchange<'a> {
-    earlier: Vec<Message>,
-    prompt: String,
-    response: &'a str,
+pub(super) struct Exchange<'a> {
+    pub earlier: Vec<Message>,
+    pub prompt: String,
+    pub response: &'a str,
 }
 
 impl Exchange<'_> {
     fn tokens(&self, model: &Model, chat: &Chat, turn: Turn<'_>) -> Item<Vec<u32>> {
         model.tokenizer().encode(&chat.render_after(&self.earlier, &self.prompt, turn)?)
+    }
+
+    /// The tokens of the whole exchange, and the first that belongs to the response.
+    pub fn answered(&self, model: &Model, chat: &Chat) -> Item<(Vec<u32>, usize)> {
+        if self.response.trim().is_empty() {
+            return Err("the response is empty".into());
+        }
+        let opening = self.tokens(model, chat, Turn::Open { thinking: false })?;
+        let tokens = self.tokens(model, chat, Turn::Answered(self.response))?;
+        // A token in which the two merge belongs to the response.
+        let first = opening.iter().zip(&tokens).take_while(|(a, b)| a == b).count();
+        if first == 0 || first == tokens.len() {
+            return Err("the chat template does not write the response after the prompt".into());
+        }
+        Ok((tokens, first))
     }
 }
 
@@ -110,27 +125,90 @@ impl Model {
         if self.is_language_model() && options.label.is_none() {
             return self.implicit_reward(inputs, options);
         }
-        let index = self.score_index(options.label.as_deref())?;
-        // An encoder reads a text pair; a decoder reads a conversation.
-        let chat =
-            self.engine.blueprint().architecture.is_decoder().then(|| self.chat()).transpose()?;
-        let (clip, context) = (options.clip, self.info().context);
-        let prepare = |input: &RewardInput<'_>| {
-            self.exchange_job(input, clip, |exchange| {
-                let Some(chat) = chat else {
-                    let turns = exchange.earlier.iter().map(|message| &*message.content);
-                    let prompt = turns.chain([&*exchange.prompt]).collect::<Vec<_>>().join("\n\n");
-                    let limit = clip.map_or(usize::MAX, |clip| clip.tokens().min(context));
-                    return self.pair_job(&prompt, exchange.response, limit);
-                };
-                let tokens = exchange.tokens(self, chat, Turn::Answered(exchange.response))?;
-                let kept = clip.map_or(0..tokens.len(), |clip| clip.range(tokens.len(), context));
-                let cut_tokens = tokens.len() - kept.len();
-                Ok(Job::single(self.head_request(tokens[kept].to_vec())?, cut_tokens))
-            })
-        };
+        if let Some(head) = self.fitted_head.as_ref().filter(|_| options.label.is_none()) {
+            let reward = |state: &[f32]| {
+                head.bias
+                    + widened(state).zip(&head.weights).map(|(x, weight)| x * weight).sum::<f64>()
+            };
+            return self.read_states(inputs, options.clip, reward);
+        }
+        let (index, chat) = (self.score_index(options.label.as_deref())?, self.reward_chat()?);
+        let prepare = |input: &RewardInput<'_>| self.reward_job(input, chat, options.clip);
         self.score("rewards", inputs, prepare, |(), replies| {
             Ok(f64::from(replies[0].numbers()[index]))
+        })
+    }
+
+    /// The one final state of each exchange that a fitted head reads.
+    pub fn final_states(&self, inputs: &[RewardInput<'_>]) -> Result<Vec<Outcome<Vec<f32>>>> {
+        if self.fitted_head.is_some() {
+            return Err(self.refuse("it is a fitted head already; name the model beneath it"));
+        }
+        self.read_states(inputs, None, <[f32]>::to_vec)
+    }
+
+    fn read_states<T>(
+        &self,
+        inputs: &[RewardInput<'_>],
+        clip: Option<Clip>,
+        read: impl Fn(&[f32]) -> T,
+    ) -> Result<Vec<Outcome<T>>> {
+        let chat = self.reward_chat()?;
+        let prepare = |input: &RewardInput<'_>| {
+            let mut job = self.reward_job(input, chat, clip)?;
+            let readout = &mut job.requests[0].readout;
+            *readout = Readout::States(match (&*readout, chat) {
+                (Readout::Head(positions), Some(_)) => Vec::from_iter(positions.last().copied()),
+                _ => vec![0],
+            });
+            Ok(job)
+        };
+        self.score("reading answers", inputs, prepare, |(), replies| Ok(read(replies[0].numbers())))
+    }
+
+    /// A decoder reads a conversation. An encoder has no template, and reads a text pair.
+    fn reward_chat(&self) -> Result<Option<&Chat>> {
+        self.engine.blueprint().architecture.is_decoder().then(|| self.chat()).transpose()
+    }
+
+    /// A request for the head's outputs on an exchange.
+    pub(super) fn reward_job(
+        &self,
+        input: &RewardInput<'_>,
+        chat: Option<&Chat>,
+        clip: Option<Clip>,
+    ) -> Item<Job> {
+        let context = self.info().context;
+        self.exchange_job(input, clip, |exchange| {
+            let Some(chat) = chat else {
+                let turns = exchange.earlier.iter().map(|message| &*message.content);
+                let prompt = turns.chain([&*exchange.prompt]).collect::<Vec<_>>().join("\n\n");
+                let limit = clip.map_or(usize::MAX, |clip| clip.tokens().min(context));
+                return self.pair_job(&prompt, exchange.response, limit);
+            };
+            let tokens = exchange.tokens(self, chat, Turn::Answered(exchange.response))?;
+            let kept = clip.map_or(0..tokens.len(), |clip| clip.range(tokens.len(), context));
+            let cut_tokens = tokens.len() - kept.len();
+            Ok(Job::single(self.head_request(tokens[kept].to_vec())?, cut_tokens))
+        })
+    }
+
+    /// A request for the log-probabilities of the response: with the tokens that close its turn,
+    /// and without the header that opens it.
+    pub(super) fn response_job(
+        &self,
+        input: &RewardInput<'_>,
+        chat: &Chat,
+        clip: Option<Clip>,
+    ) -> Item<Job> {
+        self.exchange_job(input, clip, |exchange| {
+            let (tokens, first) = exchange.answered(self, chat)?;
+            let kept = match clip {
+                Some(_) => Clip::implicit_range(first, tokens.len(), self.info().context),
+                None => 0..tokens.len(),
+            };
+            let (readout, cut) = (Readout::LogProbs(first - kept.start), tokens.len() - kept.len());
+            Ok(Job::single(Request::new(tokens[kept].to_vec(), readout), cut))
         })
     }
 
@@ -166,37 +244,13 @@ impl Model {
         Ok(Job { cut_tokens: fitted.value.cut_tokens + fitted.cut_tokens, ..fitted.value })
     }
 
-    /// The response is scored with the tokens that close its turn, and without the header that
-    /// opens it.
     fn implicit_reward(
         &self,
         inputs: &[RewardInput<'_>],
         options: &RewardOptions,
     ) -> Result<Vec<Outcome<f64>>> {
         let (chat, implicit) = (self.chat()?, options.implicit.unwrap_or_default());
-        let prepare = |input: &RewardInput<'_>| {
-            if input.response.trim().is_empty() {
-                return Err("the response is empty".into());
-            }
-            self.exchange_job(input, options.clip, |exchange| {
-                let opening = exchange.tokens(self, chat, Turn::Open { thinking: false })?;
-                let tokens = exchange.tokens(self, chat, Turn::Answered(exchange.response))?;
-                // A token in which the two merge belongs to the response.
-                let first = opening.iter().zip(&tokens).take_while(|(a, b)| a == b).count();
-                if first == 0 || first == tokens.len() {
-                    return Err(
-                        "the chat template does not write the response after the prompt".into()
-                    );
-                }
-                let kept = match options.clip {
-                    Some(_) => Clip::implicit_range(first, tokens.len(), self.info().context),
-                    None => 0..tokens.len(),
-                };
-                let (readout, cut) =
-                    (Readout::LogProbs(first - kept.start), tokens.len() - kept.len());
-                Ok(Job::single(Request::new(tokens[kept].to_vec(), readout), cut))
-            })
-        };
+        let prepare = |input: &RewardInput<'_>| self.response_job(input, chat, options.clip);
         let total = |implicit: Implicit| {
             move |(), replies: &[Reply]| {
                 let log_probs = replies[0].numbers();

@@ -84,6 +84,11 @@ impl Runtime {
         Ok(Transcriber::new(opened, Arc::clone(&self.session)))
     }
 
+    /// The folder of an adapter, which may have to be downloaded.
+    pub fn adapter_folder(&self, name: &str) -> Result<PathBuf> {
+        self.sources.tuning_folder(name).map_err(|cause| Error::Model { model: name.into(), cause })
+    }
+
     fn find(&self, model: &str) -> Result<Opened> {
         let mut opened = load::open(model, &self.sources, self.session.cache.as_ref())?;
         opened.info.context = opened.info.context.min(self.max_tokens.unwrap_or(usize::MAX));

@@ -143,10 +143,7 @@ impl Model {
         sampling: Sampling,
         claims: &[&str],
     ) -> Result<Vec<Outcome<f64>>> {
-        let (filler, labels) = (VERIFY.compile(None)?, self.yes_and_no()?);
-        let question = |claim: &str, subject: &str| {
-            filler.fill(&json!({"claim": self.tokenizer().quote(claim.trim()), "subject": subject}))
-        };
+        let (question, labels) = (self.question_about_claim()?, self.yes_and_no()?);
         let read = |reply: &Reply| {
             let [yes, _, capital_yes, _] = labels.probabilities(reply.numbers());
             yes + capital_yes
@@ -160,6 +157,41 @@ impl Model {
         )?;
         let best = |replies: Item<Vec<Reply>>| Ok(replies?.iter().map(read).fold(0.0, f64::max));
         Ok(replies.into_iter().map(best).map(whole).collect())
+    }
+
+    fn question_about_claim(&self) -> Result<impl Fn(&str, &str) -> Item<String> + Sync> {
+        let filler = VERIFY.compile(None)?;
+        Ok(move |claim: &str, subject: &str| {
+            filler.fill(&json!({"claim": self.tokenizer().quote(claim.trim()), "subject": subject}))
+        })
+    }
+
+    /// The requests of [`verify_seen`](Self::verify_seen), on a single window. A label does not
+    /// say which window bears it out, so a longer video's frames are spread more thinly.
+    pub(super) fn requests_on_one_window(
+        &self,
+        media: &Media,
+        sampling: Sampling,
+        claims: &[&str],
+        readout: &Readout,
+    ) -> Result<Vec<Item<Request>>> {
+        let ((vision, _), question) = (self.eyes()?, self.question_about_claim()?);
+        let scene = |mut sampling: Sampling| loop {
+            let mut frames = Frames::of(media, sampling)?;
+            let window = self.next_window(vision, &mut frames)?.ok_or("it has no frames")?;
+            if window.frames.len() >= frames.count.min(sampling.max_frames)
+                || frames.next()?.is_none()
+            {
+                return Item::Ok((Scene::new(self, window)?, subject(&frames)));
+            }
+            sampling.max_frames = window.frames.len();
+        };
+        let scene = scene(sampling);
+        let request = |claim: &&str| {
+            let (scene, subject) = scene.as_ref().map_err(String::clone)?;
+            scene.request(&question(claim, subject)?, readout.clone())
+        };
+        Ok(claims.iter().map(request).collect())
     }
 
     /// What the model says that it sees, one window after another.

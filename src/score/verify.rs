@@ -60,17 +60,31 @@ impl Model {
                 Ok(self.nli(pairs)?.into_iter().map(|nli| nli.map(|nli| nli.entailment)).collect())
             });
         }
+        let prompt = self.verifier_prompt(template)?;
+        let wording = prompt("", "").map_err(|cause| self.refuse(cause))?.len();
+        let answers = self.yes_and_no()?;
+        self.best_windows(pairs, wording, &|pairs| {
+            let prompts = pairs.par_iter().map(|(evidence, claim)| prompt(evidence, claim));
+            self.chance_of_yes("verifying", prompts.collect(), &answers)
+        })
+    }
+
+    /// Makes the tokens that ask about a claim, from quoted evidence and the claim as it is.
+    pub(super) fn verifier_prompt(
+        &self,
+        template: Option<&str>,
+    ) -> Result<impl Fn(&str, &str) -> Item<Vec<u32>> + Sync> {
         let (filler, chat) = (FORM.compile(template)?, self.chat()?);
-        let prompt = |&(evidence, claim): &(&str, &str)| {
+        Ok(move |evidence: &str, claim: &str| {
             let claim = self.tokenizer().quote(claim);
             let message = filler.fill(&json!({"evidence": evidence, "claim": claim}))?;
             self.tokenizer().encode(&chat.render(&message, Turn::Open { thinking: false })?)
-        };
-        let wording = prompt(&("", "")).map_err(|cause| self.refuse(cause))?.len();
-        let answers = self.yes_and_no()?;
-        self.best_windows(pairs, wording, &|pairs| {
-            self.chance_of_yes("verifying", pairs.par_iter().map(prompt).collect(), &answers)
         })
+    }
+
+    /// The most tokens that one prompt about a claim has.
+    pub(super) fn verifier_limit(&self) -> usize {
+        self.info().context.min(MOST_TOKENS)
     }
 
     /// "Yes" and "no" in turn, in both cases where the tokenizer has both.
@@ -105,7 +119,7 @@ impl Model {
         wording: usize,
         read: &ReadWindows<'_>,
     ) -> Result<Vec<Outcome<Support>>> {
-        let (tokenizer, limit) = (self.tokenizer(), self.info().context.min(MOST_TOKENS));
+        let (tokenizer, limit) = (self.tokenizer(), self.verifier_limit());
         // With nothing to read, this only refuses a model that could not.
         read(&[])?;
         let mut outcomes = Vec::new();

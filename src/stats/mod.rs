@@ -10,6 +10,8 @@ pub(crate) mod correction;
 pub(crate) mod estimate;
 pub(crate) mod forest;
 pub(crate) mod graph;
+mod lbfgs;
+pub(crate) mod linear_reward;
 pub(crate) mod random;
 pub(crate) mod summary;
 pub(crate) mod threshold;

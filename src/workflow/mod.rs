@@ -8,12 +8,14 @@ pub(crate) mod board;
 pub(crate) mod claims;
 pub(crate) mod features;
 pub(crate) mod files;
+pub(crate) mod generate;
 pub(crate) mod ledger;
 pub(crate) mod ratings;
 pub(crate) mod run;
 #[cfg(test)]
 mod simulation;
 pub(crate) mod surrogate;
+pub(crate) mod tune;
 
 use crate::error::{Error, Result};
 use crate::record::Roster;

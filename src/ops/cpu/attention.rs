@@ -19,7 +19,7 @@ use crate::ops::{Attention, Span};
 
 /// Queries, counting each head of a group, that meet the keys together. More would push their
 /// scores out of the second-level cache; fewer would read the keys more often.
-const QUERIES_PER_TASK: usize = 48;
+pub(super) const QUERIES_PER_TASK: usize = 48;
 
 pub(super) struct Call<'a> {
     pub cpu: &'a Cpu,
@@ -32,7 +32,7 @@ pub(super) struct Call<'a> {
 /// Some neighbouring queries of a span, and the keys that any of them sees.
 pub(super) struct Task<'a> {
     span: &'a Span,
-    first_row: usize,
+    pub first_row: usize,
     /// The positions of the queries.
     pub queries: Range<usize>,
     /// The positions of the keys.
@@ -42,9 +42,44 @@ pub(super) struct Task<'a> {
     pub origin: usize,
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
+    /// The queries of `spans` in order, at most `tokens` to a task.
+    pub fn all(spans: &'a [Span], attention: &Attention, tokens: usize) -> Vec<Self> {
+        let mut tasks = Vec::new();
+        for span in spans {
+            let key_count = span.key_count();
+            for offset in (0..span.rows.len()).step_by(tokens) {
+                let queries =
+                    span.position + offset..span.position + span.rows.len().min(offset + tokens);
+                let keys = attention.visible(queries.start, key_count).start
+                    ..attention.visible(queries.end - 1, key_count).end;
+                let origin = (keys.start / LANES).saturating_sub(1) * LANES;
+                tasks.push(Self {
+                    span,
+                    first_row: span.rows.start + offset,
+                    queries,
+                    keys,
+                    origin,
+                });
+            }
+        }
+        tasks
+    }
+
+    /// The columns of a row of scores, with room for a panel that spills over.
+    pub fn score_width(&self) -> usize {
+        (self.keys.end - self.origin).next_multiple_of(LANES) + LANES
+    }
+
+    /// The columns of the keys that the task's query number `query` sees.
+    #[inline(always)]
+    pub fn seen(&self, attention: &Attention, query: usize) -> Range<usize> {
+        let seen = attention.visible(self.queries.start + query, self.keys.end);
+        seen.start - self.origin..seen.end - self.origin
+    }
+
     /// The visible part of each run, as the position and slot of its first key, and its length.
-    fn runs(&self) -> impl Iterator<Item = (usize, usize, usize)> {
+    pub fn runs(&self) -> impl Iterator<Item = (usize, usize, usize)> {
         let mut next = 0;
         self.span.keys.iter().filter_map(move |run| {
             let start = next;
@@ -73,21 +108,10 @@ impl Call<'_> {
 
         let mut tasks = Vec::new();
         let mut rest = output.data_mut();
-        for span in spans {
-            let key_count = span.key_count();
-            for offset in (0..span.rows.len()).step_by(tokens_per_task) {
-                let count = tokens_per_task.min(span.rows.len() - offset);
-                let queries = span.position + offset..span.position + offset + count;
-                let keys = self.attention.visible(queries.start, key_count).start
-                    ..self.attention.visible(queries.end - 1, key_count).end;
-                let origin = (keys.start / LANES).saturating_sub(1) * LANES;
-                let (own, others) = rest.split_at_mut(count * stride);
-                rest = others;
-                tasks.push((
-                    Task { span, first_row: span.rows.start + offset, queries, keys, origin },
-                    own,
-                ));
-            }
+        for task in Task::all(spans, self.attention, tokens_per_task) {
+            let (own, others) = rest.split_at_mut(task.queries.len() * stride);
+            rest = others;
+            tasks.push((task, own));
         }
         tasks
             .into_par_iter()
@@ -101,10 +125,7 @@ impl Call<'_> {
         let (group, size) = (heads.group(), heads.size);
         let count = task.queries.len() * group;
         let mut queries = self.cpu.pool.rows(count, size);
-        let mut scores = self
-            .cpu
-            .pool
-            .rows(count, (task.keys.end - task.origin).next_multiple_of(LANES) + LANES);
+        let mut scores = self.cpu.pool.rows(count, task.score_width());
         let mut mixed = self.cpu.pool.rows(count, size);
         let mut totals = vec![0.0; count];
 
@@ -129,13 +150,13 @@ impl Call<'_> {
         }
     }
 
-    fn score(&self, task: &Task<'_>, queries: &Rows, head: &Head, scores: &mut Rows) {
+    pub fn score(&self, task: &Task<'_>, queries: &Rows, head: &Head, scores: &mut Rows) {
         let output_stride = scores.stride;
         for (position, panel) in task.panels() {
             let (keys, later) = head.keys[panel * queries.width..].split_at(queries.width);
             let product = Product {
                 left: queries.data(),
-                left_stride: queries.stride,
+                left_strides: [queries.stride, 1],
                 rows: queries.len,
                 panel: keys,
                 output: &mut scores.data_mut()[position - task.origin..],
@@ -147,15 +168,14 @@ impl Call<'_> {
     }
 
     /// Turns scores into unnormalised weights, 0 for hidden keys, and notes each row's total.
-    fn exponentiate(&self, task: &Task<'_>, scores: &mut Rows, totals: &mut [f32]) {
+    pub fn exponentiate(&self, task: &Task<'_>, scores: &mut Rows, totals: &mut [f32]) {
         let attention = self.attention;
-        let (group, key_count) = (attention.heads.group(), task.span.key_count());
+        let group = attention.heads.group();
         self.cpu.isa.vectorised(
             #[inline(always)]
             || {
                 for (query, (row, total)) in scores.iter_mut().zip(totals).enumerate() {
-                    let seen = attention.visible(task.queries.start + query / group, key_count);
-                    let (from, to) = (seen.start - task.origin, seen.end - task.origin);
+                    let Range { start: from, end: to } = task.seen(attention, query / group);
                     let mut scale = attention.scale;
                     if let Some(cap) = attention.soft_cap {
                         math::soft_cap(&mut row[from..to], scale, cap);
@@ -173,7 +193,7 @@ impl Call<'_> {
         );
     }
 
-    fn mix_values(&self, task: &Task<'_>, weights: &Rows, head: &Head, mixed: &mut Rows) {
+    pub fn mix_values(&self, task: &Task<'_>, weights: &Rows, head: &Head, mixed: &mut Rows) {
         let output_stride = mixed.stride;
         for (position, slot, len) in task.runs() {
             for offset in (0..len).step_by(DEPTH) {
@@ -181,7 +201,7 @@ impl Call<'_> {
                 for (panel, values) in head.values.iter().enumerate() {
                     let product = Product {
                         left: &weights.data()[position + offset - task.origin..],
-                        left_stride: weights.stride,
+                        left_strides: [weights.stride, 1],
                         rows: weights.len,
                         panel: &values[slots.clone()],
                         output: &mut mixed.data_mut()[panel * LANES..],

@@ -27,8 +27,9 @@ fn grow(lines: &mut Vec<Line>, len: usize) {
 }
 
 impl KeyValues {
-    /// Stores the keys and values of `joined`, each row at its slot.
-    pub(super) fn store(&mut self, joined: &Rows, heads: Heads, slots: &[u32]) {
+    /// Stores the keys and values of `joined`, each row at its slot. `swapped` stores each in
+    /// the other's place, as the products of the backward pass need them.
+    pub(super) fn store(&mut self, joined: &Rows, heads: Heads, slots: &[u32], swapped: bool) {
         let slot_count = slots.last().map_or(0, |&last| last as usize + 1);
         self.0.resize_with(heads.key_value, Head::default);
         self.0.par_iter_mut().enumerate().for_each(|(index, head)| {
@@ -36,14 +37,16 @@ impl KeyValues {
             head.values.resize_with(heads.size.div_ceil(LANES), Vec::new);
             head.values.iter_mut().for_each(|panel| grow(panel, slot_count));
 
-            let key_start = heads.query_width() + index * heads.size;
+            let [key_start, value_start] = [swapped, !swapped].map(|second| {
+                heads.query_width() + usize::from(second) * heads.key_width() + index * heads.size
+            });
             for (row, &slot) in joined.iter().zip(slots) {
                 let slot = slot as usize;
                 let key = &row[key_start..][..heads.size];
                 for (line, &number) in head.keys[slot / LANES * heads.size..].iter_mut().zip(key) {
                     line.0[slot % LANES] = number;
                 }
-                let value = &row[key_start + heads.key_width()..][..heads.size];
+                let value = &row[value_start..][..heads.size];
                 for (panel, numbers) in head.values.iter_mut().zip(value.chunks(LANES)) {
                     panel[slot].0[..numbers.len()].copy_from_slice(numbers);
                 }

@@ -4,7 +4,10 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
 use super::simd::LANES;
-use crate::ops::{Activation, NormKind};
+use crate::ops::{Activation, LogitScale, NormKind};
+
+const ROOT_OF_2_OVER_PI: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+const GELU_CUBIC: f32 = 0.044_715;
 
 /// A polynomial by Horner's rule, highest power first.
 #[inline(always)]
@@ -37,37 +40,88 @@ fn exp(x: f32) -> f32 {
 }
 
 #[inline(always)]
+fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
+}
+
+#[inline(always)]
 fn gelu(x: f32) -> f32 {
+    x * normal_below(x)
+}
+
+/// The standard normal distribution function.
+#[inline(always)]
+fn normal_below(x: f32) -> f32 {
     // Abramowitz and Stegun 7.1.26: erfc to 1.5e-7.
     const SERIES: [f32; 5] = [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6];
     let z = x.abs() * FRAC_1_SQRT_2;
     let t = 1.0 / z.mul_add(0.327_591_1, 1.0);
     let tail = 0.5 * t * polynomial(t, SERIES) * exp(-z * z);
-    x * if x > 0.0 { 1.0 - tail } else { tail }
+    if x > 0.0 { 1.0 - tail } else { tail }
 }
 
 #[inline(always)]
 fn gelu_tanh(x: f32) -> f32 {
-    let inner = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (0.044_715 * x * x).mul_add(x, x);
-    x / (1.0 + exp(-2.0 * inner))
+    x / (1.0 + exp(-2.0 * gelu_tanh_argument(x)))
+}
+
+#[inline(always)]
+fn gelu_tanh_argument(x: f32) -> f32 {
+    ROOT_OF_2_OVER_PI * (GELU_CUBIC * x * x).mul_add(x, x)
+}
+
+/// Replaces each number of a row. A loop for each activation leaves none with a branch inside.
+macro_rules! each {
+    ($row:ident, |$x:ident| $value:expr) => {
+        for slot in $row {
+            let $x = *slot;
+            *slot = $value;
+        }
+    };
 }
 
 #[inline(always)]
 pub(super) fn activate(row: &mut [f32], activation: Activation) {
-    // A loop for each case, so that none has a branch inside.
-    macro_rules! each {
-        (|$x:ident| $value:expr) => {
-            for slot in row {
-                let $x = *slot;
-                *slot = $value;
-            }
-        };
-    }
     match activation {
-        Activation::Silu => each!(|x| x / (1.0 + exp(-x))),
-        Activation::Gelu => each!(|x| gelu(x)),
-        Activation::GeluTanh => each!(|x| gelu_tanh(x)),
-        Activation::Relu => each!(|x| if x < 0.0 { 0.0 } else { x }),
+        Activation::Silu => each!(row, |x| x / (1.0 + exp(-x))),
+        Activation::Gelu => each!(row, |x| gelu(x)),
+        Activation::GeluTanh => each!(row, |x| gelu_tanh(x)),
+        Activation::Relu => each!(row, |x| if x < 0.0 { 0.0 } else { x }),
+    }
+}
+
+/// Replaces each number by the activation's derivative there.
+#[inline(always)]
+pub(super) fn slope(row: &mut [f32], activation: Activation) {
+    match activation {
+        Activation::Silu => each!(row, |x| sigmoid(x) * (1.0 + x * (1.0 - sigmoid(x)))),
+        Activation::Gelu => {
+            each!(row, |x| normal_below(x) + x * exp(-0.5 * x * x) * (0.5 * ROOT_OF_2_OVER_PI))
+        }
+        Activation::GeluTanh => each!(row, |x| {
+            let open = sigmoid(2.0 * gelu_tanh_argument(x));
+            let rise = 2.0 * ROOT_OF_2_OVER_PI * (1.0 + 3.0 * GELU_CUBIC * x * x);
+            open * (1.0 + x * (1.0 - open) * rise)
+        }),
+        Activation::Relu => each!(row, |x| if x > 0.0 { 1.0 } else { 0.0 }),
+    }
+}
+
+/// Turns the output layer's products into logits.
+#[inline(always)]
+pub(super) fn scale_logits(row: &mut [f32], scale: LogitScale) {
+    match scale.soft_cap {
+        Some(cap) => soft_cap(row, scale.scale, cap),
+        None => each!(row, |x| x * scale.scale),
+    }
+}
+
+/// Multiplies each gradient by the derivative of [`soft_cap`], whose outputs were `capped`,
+/// leaving out its scale.
+#[inline(always)]
+pub(super) fn soft_cap_back(gradient: &mut [f32], capped: &[f32], cap: f32) {
+    for (gradient, capped) in gradient.iter_mut().zip(capped) {
+        *gradient *= 1.0 - (capped / cap) * (capped / cap);
     }
 }
 
@@ -95,6 +149,20 @@ fn sum(row: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     }
     // Opaque, or the compiler shapes the loop above to suit this scalar sum.
     std::hint::black_box(lanes).iter().sum()
+}
+
+#[inline(always)]
+pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let ((lines, rest), (other_lines, other_rest)) =
+        (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut lanes = [0.0; LANES];
+    for (line, other) in lines.iter().zip(other_lines) {
+        for ((lane, &a), &b) in lanes.iter_mut().zip(line).zip(other) {
+            *lane += a * b;
+        }
+    }
+    let rest = rest.iter().zip(other_rest).map(|(a, b)| a * b);
+    std::hint::black_box(lanes).into_iter().chain(rest).sum()
 }
 
 #[inline(always)]
@@ -131,11 +199,33 @@ pub(crate) struct Norm {
 }
 
 impl Norm {
+    /// The mean of a layer norm's row. The other kind subtracts nothing.
+    #[inline(always)]
+    fn centre(&self, row: &[f32]) -> f32 {
+        if self.kind == NormKind::Layer { sum(row, |x| x) / row.len() as f32 } else { 0.0 }
+    }
+
+    #[inline(always)]
+    fn scale(&self, row: &[f32], mean: f32) -> f32 {
+        1.0 / (sum(row, |x| (x - mean) * (x - mean)) / row.len() as f32 + self.epsilon).sqrt()
+    }
+
+    /// Turns the gradient of the normalised `row` into that of `row`.
+    #[inline(always)]
+    pub(super) fn back(&self, gradient: &mut [f32], row: &[f32]) {
+        gradient.iter_mut().zip(&self.weight).for_each(|(gradient, weight)| *gradient *= weight);
+        let (mean, shift) = (self.centre(row), self.centre(gradient));
+        let scale = self.scale(row, mean);
+        let along = (dot(gradient, row) / row.len() as f32 - mean * shift) * scale * scale;
+        for (gradient, &x) in gradient.iter_mut().zip(row) {
+            *gradient = scale * (*gradient - shift - (x - mean) * along);
+        }
+    }
+
     #[inline(always)]
     pub(super) fn apply(&self, row: &mut [f32]) {
-        let count = row.len() as f32;
-        let mean = if self.kind == NormKind::Layer { sum(row, |x| x) / count } else { 0.0 };
-        let scale = 1.0 / (sum(row, |x| (x - mean) * (x - mean)) / count + self.epsilon).sqrt();
+        let mean = self.centre(row);
+        let scale = self.scale(row, mean);
         for ((x, &weight), &bias) in row.iter_mut().zip(&self.weight).zip(&self.bias) {
             *x = ((*x - mean) * scale).mul_add(weight, bias);
         }
@@ -148,6 +238,15 @@ pub(super) fn rotate(head: &mut [f32], cos: &[f32], sin: &[f32]) {
     let (first, second) = head.split_at_mut(cos.len());
     for (((a, b), &cos), &sin) in first.iter_mut().zip(second).zip(cos).zip(sin) {
         (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+    }
+}
+
+/// Undoes [`rotate`], which is also what becomes of its gradient.
+#[inline(always)]
+pub(super) fn rotate_back(head: &mut [f32], cos: &[f32], sin: &[f32]) {
+    let (first, second) = head.split_at_mut(cos.len());
+    for (((a, b), &cos), &sin) in first.iter_mut().zip(second).zip(cos).zip(sin) {
+        (*a, *b) = (*a * cos + *b * sin, *b * cos - *a * sin);
     }
 }
 

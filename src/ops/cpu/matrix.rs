@@ -1,6 +1,7 @@
 //! Weights packed once, at load, into the order in which the micro-kernel reads them.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use candle_core::{DType, Storage, Tensor, WithDType};
 use half::{bf16, f16};
@@ -27,6 +28,8 @@ pub(crate) struct Matrix {
     bias: Vec<Line>,
     pub(super) inputs: usize,
     pub(super) outputs: usize,
+    /// Packed when training first needs it.
+    transposed: OnceLock<Box<Self>>,
 }
 
 /// Transposes each 16 rows of `weight` into one panel.
@@ -55,6 +58,25 @@ fn pack<T: WithDType, L: Default + Clone + Send>(
     Ok(packed)
 }
 
+/// The panels of the transpose of a matrix with these sides.
+fn transpose<T: Copy, L: Default + Clone + Send + Sync>(
+    packed: &[L],
+    [outputs, inputs]: [usize; 2],
+    read: impl Fn(&L) -> &[T; LANES] + Sync,
+    write: impl Fn(&mut L) -> &mut [T; LANES] + Sync,
+) -> Vec<L> {
+    let mut turned = vec![L::default(); inputs.div_ceil(LANES) * outputs];
+    turned.par_chunks_mut(outputs).enumerate().for_each(|(panel, lines)| {
+        for (output, line) in lines.iter_mut().enumerate() {
+            let own = &packed[output / LANES * inputs..][panel * LANES..inputs];
+            for (to, from) in write(line).iter_mut().zip(own) {
+                *to = read(from)[output % LANES];
+            }
+        }
+    });
+    turned
+}
+
 #[inline(always)]
 fn widen_bf16(number: bf16) -> f32 {
     f32::from_bits(u32::from(number.to_bits()) << 16)
@@ -68,9 +90,26 @@ impl Matrix {
             DType::F16 => Panels::F16(pack(weight, |line| line)?),
             _ => Panels::F32(pack(&weight.to_dtype(DType::F32)?, |line: &mut Line| &mut line.0)?),
         };
+        Ok(Self::new(panels, bias, [outputs, inputs]))
+    }
+
+    fn new(panels: Panels, bias: &[f32], [outputs, inputs]: [usize; 2]) -> Self {
         let mut bias_lines = vec![Line::default(); outputs.div_ceil(LANES)];
         flat_mut(&mut bias_lines)[..bias.len()].copy_from_slice(bias);
-        Ok(Self { panels, bias: bias_lines, inputs, outputs })
+        Self { panels, bias: bias_lines, inputs, outputs, transposed: OnceLock::new() }
+    }
+
+    /// The matrix that leads from the outputs back to the inputs. It has no bias.
+    pub(super) fn transposed(&self) -> &Self {
+        let sides = [self.outputs, self.inputs];
+        self.transposed.get_or_init(|| {
+            let panels = match &self.panels {
+                Panels::F32(lines) => Panels::F32(transpose(lines, sides, |l| &l.0, |l| &mut l.0)),
+                Panels::Bf16(lines) => Panels::Bf16(transpose(lines, sides, |l| l, |l| l)),
+                Panels::F16(lines) => Panels::F16(transpose(lines, sides, |l| l, |l| l)),
+            };
+            Box::new(Self::new(panels, &[], [self.inputs, self.outputs]))
+        })
     }
 
     /// Reads back row `index` of the weight, times `scale`.
@@ -132,11 +171,10 @@ impl Matrix {
         x: &Rows,
         rows: Range<usize>,
         columns: Range<usize>,
-        output: &mut Rows,
+        (output, output_stride): (&mut [f32], usize),
     ) {
         let depth = self.inputs.div_ceil(self.inputs.div_ceil(DEPTH)).next_multiple_of(LANES);
         let mut scratch = [Line::default(); DEPTH];
-        let output_stride = output.stride;
         for column in columns.clone().step_by(LANES) {
             let panel = column / LANES;
             for input in (0..self.inputs).step_by(depth) {
@@ -145,10 +183,10 @@ impl Matrix {
                     self.piece(isa, first..first + depth.min(self.inputs - input), &mut scratch);
                 let product = Product {
                     left: &x.data()[rows.start * x.stride + input..],
-                    left_stride: x.stride,
+                    left_strides: [x.stride, 1],
                     rows: rows.len(),
                     panel: lines,
-                    output: &mut output.data_mut()[column - columns.start..],
+                    output: &mut output[column - columns.start..],
                     output_stride,
                     start: if input == 0 { Start::From(&self.bias[panel]) } else { Start::Output },
                 };

@@ -2,10 +2,12 @@
 //! batch and the number of threads.
 
 mod attention;
+mod attention_back;
 mod key_values;
 mod math;
 mod matrix;
 mod relative;
+mod reverse;
 mod rows;
 mod simd;
 
@@ -59,6 +61,12 @@ fn pieces(len: usize, step: usize) -> impl IndexedParallelIterator<Item = Range<
     (0..len).into_par_iter().step_by(step).map(move |start| start..len.min(start + step))
 }
 
+/// Gives each thread a whole number of blocks, so that none is left with the last alone.
+fn block_rows(len: usize) -> usize {
+    let blocks = len.div_ceil(BLOCK_ROWS).next_multiple_of(rayon::current_num_threads());
+    len.div_ceil(blocks).next_multiple_of(BLOCK_STEP)
+}
+
 impl Cpu {
     pub fn with(isa: Isa) -> Self {
         Self { isa, pool: Pool::default() }
@@ -93,6 +101,35 @@ impl Cpu {
                 .enumerate()
                 .with_min_len(BLOCK_STEP)
                 .for_each(one);
+        }
+    }
+
+    /// Takes the query and key heads of each row through `steps`.
+    fn prepare_heads(&self, joined: &mut Rows, steps: &HeadSteps<'_, Self>) {
+        let HeadSteps { heads, norms, rotation } = *steps;
+        if norms.is_some() || rotation.is_some() {
+            self.each_row(
+                joined,
+                #[inline(always)]
+                |index, row| {
+                    for (head, numbers) in row
+                        .chunks_exact_mut(heads.size)
+                        .take(heads.query + heads.key_value)
+                        .enumerate()
+                    {
+                        if let Some(norms) = norms {
+                            norms[usize::from(head >= heads.query)].apply(numbers);
+                        }
+                        if let Some(Rotation { cos, sin, pairs }) = rotation {
+                            math::rotate(
+                                numbers,
+                                &cos[index * pairs..][..*pairs],
+                                &sin[index * pairs..][..*pairs],
+                            );
+                        }
+                    }
+                },
+            );
         }
     }
 }
@@ -178,9 +215,7 @@ impl Ops for Cpu {
             // Entering the thread pool once spares each step the wait for a sleeping worker.
             return rayon::scope(|_| steps(inputs.map(|input| input.copy_of(0..len))));
         }
-        // A whole number of blocks for each thread, so that none is left with the last alone.
-        let blocks = len.div_ceil(BLOCK_ROWS).next_multiple_of(rayon::current_num_threads());
-        let block_rows = len.div_ceil(blocks).next_multiple_of(BLOCK_STEP);
+        let block_rows = block_rows(len);
         let mut output = self.pool.rows(len, width);
         let stride = output.stride;
         let places = output.data_mut().par_chunks_mut(block_rows * stride);
@@ -210,8 +245,15 @@ impl Ops for Cpu {
             );
         }
         let mut output = x.like(matrix.outputs);
-        if x.in_task || matrix.outputs <= SHARE_COLUMNS {
-            matrix.multiply(self.isa, x, 0..x.len, 0..matrix.outputs, &mut output);
+        if !x.in_task && x.len > FEW_ROWS {
+            let (block_rows, stride) = (block_rows(x.len), output.stride);
+            let places = output.data_mut().par_chunks_mut(block_rows * stride);
+            pieces(x.len, block_rows).zip(places).with_max_len(1).for_each(|(rows, place)| {
+                matrix.multiply(self.isa, x, rows, 0..matrix.outputs, (place, stride));
+            });
+            return Ok(output);
+        } else if x.in_task || matrix.outputs <= SHARE_COLUMNS {
+            matrix.multiply(self.isa, x, 0..x.len, 0..matrix.outputs, output.place());
             return Ok(output);
         }
         let share_columns = (matrix.outputs / (8 * rayon::current_num_threads()))
@@ -220,7 +262,7 @@ impl Ops for Cpu {
         let shares: Vec<(usize, Rows)> = pieces(matrix.outputs, share_columns)
             .map(|columns| {
                 let mut share = x.like(columns.len());
-                matrix.multiply(self.isa, x, 0..x.len, columns.clone(), &mut share);
+                matrix.multiply(self.isa, x, 0..x.len, columns.clone(), share.place());
                 (columns.start, share)
             })
             .collect();
@@ -286,32 +328,9 @@ impl Ops for Cpu {
         slots: &Vec<u32>,
         store: &mut KeyValues,
     ) -> Result<Rows> {
-        let HeadSteps { heads, norms, rotation } = steps;
-        if norms.is_some() || rotation.is_some() {
-            self.each_row(
-                &mut joined,
-                #[inline(always)]
-                |index, row| {
-                    for (head, numbers) in row
-                        .chunks_exact_mut(heads.size)
-                        .take(heads.query + heads.key_value)
-                        .enumerate()
-                    {
-                        if let Some(norms) = norms {
-                            norms[usize::from(head >= heads.query)].apply(numbers);
-                        }
-                        if let Some(Rotation { cos, sin, pairs }) = rotation {
-                            math::rotate(
-                                numbers,
-                                &cos[index * pairs..][..*pairs],
-                                &sin[index * pairs..][..*pairs],
-                            );
-                        }
-                    }
-                },
-            );
-        }
-        store.store(&joined, heads, slots);
+        let heads = steps.heads;
+        self.prepare_heads(&mut joined, &steps);
+        store.store(&joined, heads, slots, false);
         // The queries are the start of each row, so narrowing the rows leaves just them.
         joined.width = heads.query_width();
         Ok(joined)
@@ -349,18 +368,13 @@ impl Ops for Cpu {
             let parts: Vec<Vec<(f64, f32)>> = pieces(output.outputs, VOCABULARY_STEP)
                 .map(|tokens| {
                     let mut logits = self.pool.rows(rows.len(), tokens.len());
-                    output.multiply(self.isa, x, rows.clone(), tokens.clone(), &mut logits);
+                    output.multiply(self.isa, x, rows.clone(), tokens.clone(), logits.place());
                     let each =
                         logits.iter_mut().zip(&targets[rows.clone()]).map(|(row, &target)| {
                             self.isa.vectorised(
                                 #[inline(always)]
                                 || {
-                                    match scale.soft_cap {
-                                        Some(cap) => math::soft_cap(row, scale.scale, cap),
-                                        None => {
-                                            row.iter_mut().for_each(|logit| *logit *= scale.scale)
-                                        }
-                                    }
+                                    math::scale_logits(row, scale);
                                     let target = (target as usize)
                                         .checked_sub(tokens.start)
                                         .and_then(|at| row.get(at).copied());

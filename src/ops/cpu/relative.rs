@@ -57,7 +57,7 @@ impl Relative {
             queries,
             0..queries.len,
             lowest..band[0] + 1,
-            &mut by_query,
+            by_query.place(),
         );
 
         let mut by_key = cpu.pool.rows(band[0] + 1 - lowest, LANES);
@@ -67,7 +67,7 @@ impl Relative {
             let least = band[band.len() - 1];
             let product = Product {
                 left: &self.queries[head][least * size..],
-                left_stride: size,
+                left_strides: [size, 1],
                 rows: band[0] + 1 - least,
                 panel: &keys[panel * size..][..size],
                 output_stride: by_key.stride,

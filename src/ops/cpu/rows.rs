@@ -84,6 +84,12 @@ impl Rows {
         &mut flat_mut(&mut self.buffer)[..self.len * self.stride]
     }
 
+    /// Where a product writes: the numbers, and the distance from one row to the next.
+    pub(super) fn place(&mut self) -> (&mut [f32], usize) {
+        let stride = self.stride;
+        (self.data_mut(), stride)
+    }
+
     pub(super) fn row(&self, index: usize) -> &[f32] {
         &self.data()[index * self.stride..][..self.width]
     }

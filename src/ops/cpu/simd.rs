@@ -62,7 +62,8 @@ pub(super) const FROM_ZERO: Start<'static> = Start::From(&Line([0.0; LANES]));
 /// is cut. That is why a row's result does not depend on what else is in the batch.
 pub(super) struct Product<'a> {
     pub left: &'a [f32],
-    pub left_stride: usize,
+    /// From one row of `left` to the next, and from one number of a row to the next.
+    pub left_strides: [usize; 2],
     pub rows: usize,
     pub panel: &'a [Line],
     pub output: &'a mut [f32],
@@ -136,7 +137,10 @@ impl Isa {
 
     pub(super) fn multiply(self, product: Product<'_>, upcoming: Upcoming) {
         let Some(last_row) = product.rows.checked_sub(1) else { return };
-        assert!(last_row * product.left_stride + product.panel.len() <= product.left.len());
+        let [row_step, step] = product.left_strides;
+        assert!(
+            last_row * row_step + product.panel.len().saturating_sub(1) * step < product.left.len()
+        );
         assert!(last_row * product.output_stride + LANES <= product.output.len());
         // SAFETY: the asserts keep every row inside its slice, and `available` saw the features.
         unsafe {
@@ -232,7 +236,8 @@ unsafe fn tile<V: Vector, const ROWS: usize>(product: &mut Product<'_>, first: u
     // SAFETY: row `r` reads `panel.len()` numbers of `left` and touches `LANES` of `output`,
     // which the caller has checked.
     unsafe {
-        let left = product.left.as_ptr().add(first * product.left_stride);
+        let [row_step, step] = product.left_strides;
+        let left = product.left.as_ptr().add(first * row_step);
         let output = product.output.as_mut_ptr().add(first * product.output_stride);
         let mut sums = [V::splat(0.0); ROWS];
         for (r, sum) in sums.iter_mut().enumerate() {
@@ -244,7 +249,7 @@ unsafe fn tile<V: Vector, const ROWS: usize>(product: &mut Product<'_>, first: u
         for (k, line) in product.panel.iter().enumerate() {
             let weights = V::load(line.0.as_ptr());
             for (r, sum) in sums.iter_mut().enumerate() {
-                *sum = sum.add_product(V::splat(*left.add(r * product.left_stride + k)), weights);
+                *sum = sum.add_product(V::splat(*left.add(r * row_step + k * step)), weights);
             }
         }
         for (r, sum) in sums.into_iter().enumerate() {

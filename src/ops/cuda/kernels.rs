@@ -199,8 +199,7 @@ impl Kernels for Cuda {
         store: &mut KeyValues,
     ) -> Result<Option<Tensor>> {
         let (heads, rotation) = (steps.heads, steps.rotation);
-        let [query_norm, key_norm] =
-            steps.norms.map_or([None; 2], |norms| norms.each_ref().map(Some));
+        let [query_norm, key_norm] = steps.norms.map_or([None; 2], |norms| norms.map(Some));
         let form = |norm: Option<&Norm>| norm.map(|norm| (norm.kind, norm.epsilon));
         let pairs = rotation.map_or(Ok(0), |rotation| rotation.cos.dim(2))?;
         let lanes = count(heads.size)?.div_ceil(2 * CHUNK).next_power_of_two();

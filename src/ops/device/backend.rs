@@ -10,7 +10,7 @@ use crate::ops::cpu::Cpu;
 use crate::ops::fused::{Fused, Kernels};
 use crate::ops::plain::Plain;
 use crate::ops::self_check::{self, Check, Kernel, Path};
-use crate::ops::{Ops, describe};
+use crate::ops::{Reverse, describe};
 
 /// An open device, with the kernels that passed their checks on it.
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(crate) struct Backend {
 /// Work that is written once for every backend.
 pub(crate) trait WithOps {
     type Output;
-    fn call<O: Ops + 'static>(self, ops: O) -> Self::Output;
+    fn call<O: Reverse + 'static>(self, ops: O) -> Self::Output;
 }
 
 /// Each device is opened once a process. That spares every later model the start-up, and means

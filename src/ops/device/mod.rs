@@ -4,7 +4,7 @@ mod backend;
 
 use candle_core::DType;
 
-pub(crate) use self::backend::{WithOps, is_out_of_memory};
+pub(crate) use self::backend::{Backend, WithOps, is_out_of_memory};
 use crate::error::{Error, Result};
 
 /// One processor.

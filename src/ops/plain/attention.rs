@@ -8,7 +8,7 @@ use super::{Plain, soft_cap};
 use crate::ops::{Attention, Heads, RelativeWeights, Result, Span, Weight};
 
 /// Queries scored at a time, which bounds the size of the score matrix.
-const QUERY_STEP: usize = 256;
+pub(super) const QUERY_STEP: usize = 256;
 
 /// Keys and values, each `[slots, key heads * head size]`.
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub(crate) struct Relative {
 }
 
 /// `[rows, count * size]` as `[count, rows, size]`, in f32.
-fn by_head(x: &Tensor, count: usize) -> Result<Tensor> {
+pub(super) fn by_head(x: &Tensor, count: usize) -> Result<Tensor> {
     x.to_dtype(DType::F32)?.reshape((x.dim(0)?, count, ()))?.transpose(0, 1)?.contiguous()
 }
 
@@ -172,7 +172,7 @@ pub(super) fn attend(
 }
 
 /// `keys` and `values` hold the span's whole sequence, by head.
-fn attend_span(
+pub(super) fn attend_span(
     queries: &Tensor,
     [keys, values]: &[Tensor; 2],
     span: &Span,
@@ -205,7 +205,12 @@ fn attend_span(
                 queries.device(),
             )?)?;
         }
-        let mixed = candle_nn::ops::softmax_last_dim(&scores)?.reshape(grouped)?.matmul(&values)?;
+        // The fused softmax has no backward pass, and would silently end the gradient.
+        let weights = match scores.track_op() {
+            true => candle_nn::ops::softmax(&scores, 2)?,
+            false => candle_nn::ops::softmax_last_dim(&scores)?,
+        };
+        let mixed = weights.reshape(grouped)?.matmul(&values)?;
         outputs
             .push(mixed.reshape((heads.query, count, ()))?.transpose(0, 1)?.reshape((count, ()))?);
     }

@@ -1,6 +1,7 @@
 //! Every operation in plain Candle. It runs on any device and is the reference for the kernels.
 
 mod attention;
+mod reverse;
 
 use candle_core::{D, DType, Device, Tensor};
 
@@ -56,6 +57,16 @@ fn soft_cap(x: Tensor, cap: Option<f32>) -> Result<Tensor> {
     }
 }
 
+fn scaled(products: &Tensor, scale: LogitScale) -> Result<Tensor> {
+    soft_cap((products * f64::from(scale.scale))?, scale.soft_cap)
+}
+
+/// Each row's log-probability of its target, as a column.
+fn log_probs_of(logits: &Tensor, targets: &[u32]) -> Result<Tensor> {
+    let targets = Tensor::new(targets, logits.device())?.unsqueeze(1)?;
+    candle_nn::ops::log_softmax(logits, 1)?.gather(&targets, 1)
+}
+
 impl Norm {
     fn apply(&self, x: &Tensor) -> Result<Tensor> {
         let mut wide = x.to_dtype(DType::F32)?;
@@ -88,6 +99,24 @@ impl Rotation {
     }
 }
 
+/// The queries and keys of `joined` after `steps`, and its values.
+fn prepare_heads(joined: &Tensor, steps: &HeadSteps<'_, Plain>) -> Result<[Tensor; 3]> {
+    let (heads, rows) = (steps.heads, joined.dim(0)?);
+    let prepared = |start: usize, width: usize, norm: usize| {
+        let mut x = joined.narrow(1, start, width)?.reshape((rows, (), heads.size))?;
+        if let Some(norms) = steps.norms {
+            x = norms[norm].apply(&x)?;
+        }
+        if let Some(rotation) = steps.rotation {
+            x = rotation.apply(&x)?;
+        }
+        x.reshape((rows, width))?.contiguous()
+    };
+    let (query_width, key_width) = (heads.query_width(), heads.key_width());
+    let values = joined.narrow(1, query_width + key_width, key_width)?.contiguous()?;
+    Ok([prepared(0, query_width, 0)?, prepared(query_width, key_width, 1)?, values])
+}
+
 impl Plain {
     fn wide(&self, weight: Weight) -> Result<Tensor> {
         weight.read_f32()?.contiguous()?.to_device(&self.device)
@@ -99,17 +128,21 @@ impl Plain {
     }
 
     fn wide_logits(&self, x: &Tensor, output: &Matrix, scale: LogitScale) -> Result<Tensor> {
+        scaled(&self.wide_products(x, output)?, scale)
+    }
+
+    fn wide_products(&self, x: &Tensor, output: &Matrix) -> Result<Tensor> {
         let (x, vocabulary) = (x.to_dtype(DType::F32)?, output.weight.dim(0)?);
         let mut parts = Vec::new();
         for first in (0..vocabulary).step_by(VOCABULARY_STEP) {
             let rows = output.weight.narrow(0, first, VOCABULARY_STEP.min(vocabulary - first))?;
             parts.push(x.matmul(&rows.to_dtype(DType::F32)?.t()?)?);
         }
-        let mut products = Tensor::cat(&parts, 1)?;
-        if let Some(bias) = &output.bias {
-            products = products.broadcast_add(&bias.to_dtype(DType::F32)?)?;
+        let products = Tensor::cat(&parts, 1)?;
+        match &output.bias {
+            Some(bias) => products.broadcast_add(&bias.to_dtype(DType::F32)?),
+            None => Ok(products),
         }
-        soft_cap((products * f64::from(scale.scale))?, scale.soft_cap)
     }
 }
 
@@ -231,27 +264,12 @@ impl Ops for Plain {
         slots: &Slots,
         store: &mut KeyValues,
     ) -> Result<Tensor> {
-        let (heads, rows) = (steps.heads, joined.dim(0)?);
-        let prepared = |start: usize, width: usize, norm: usize| {
-            let mut x = joined.narrow(1, start, width)?.reshape((rows, (), heads.size))?;
-            if let Some(norms) = steps.norms {
-                x = norms[norm].apply(&x)?;
-            }
-            if let Some(rotation) = steps.rotation {
-                x = rotation.apply(&x)?;
-            }
-            x.reshape((rows, width))?.contiguous()
-        };
-        let (query_width, key_width) = (heads.query_width(), heads.key_width());
-        let [keys, values] = store.reserve(self, slots.count, key_width)?;
-        let places = slots.of_rows.unsqueeze(1)?.broadcast_as((rows, key_width))?.contiguous()?;
-        keys.scatter_set(&places, &prepared(query_width, key_width, 1)?, 0)?;
-        values.scatter_set(
-            &places,
-            &joined.narrow(1, query_width + key_width, key_width)?.contiguous()?,
-            0,
-        )?;
-        prepared(0, query_width, 0)
+        let [queries, keys, values] = prepare_heads(&joined, &steps)?;
+        let [stored_keys, stored_values] = store.reserve(self, slots.count, keys.dim(1)?)?;
+        let places = slots.of_rows.unsqueeze(1)?.broadcast_as(keys.shape())?.contiguous()?;
+        stored_keys.scatter_set(&places, &keys, 0)?;
+        stored_values.scatter_set(&places, &values, 0)?;
+        Ok(queries)
     }
 
     fn attend(
@@ -280,10 +298,7 @@ impl Ops for Plain {
         for targets in targets.chunks(ROW_STEP) {
             let logits =
                 self.wide_logits(&x.narrow(0, log_probs.len(), targets.len())?, output, scale)?;
-            let targets = Tensor::new(targets, &self.device)?.unsqueeze(1)?;
-            log_probs.extend(
-                self.to_host(&candle_nn::ops::log_softmax(&logits, 1)?.gather(&targets, 1)?)?,
-            );
+            log_probs.extend(self.to_host(&log_probs_of(&logits, targets)?)?);
         }
         Ok(log_probs)
     }

@@ -162,7 +162,11 @@ impl<O: Ops> Probe<'_, O> {
             let (sin, cos) =
                 self.numbers(slots.len() * pairs).iter().map(|angle| angle.sin_cos()).unzip();
             let rotation = (pairs > 0).then(|| self.ops.rotation(cos, sin, pairs)).transpose()?;
-            let steps = HeadSteps { heads, norms: norms.as_ref(), rotation: rotation.as_ref() };
+            let steps = HeadSteps {
+                heads,
+                norms: norms.as_ref().map(<[_; 2]>::each_ref),
+                rotation: rotation.as_ref(),
+            };
             let (joined, mut store) =
                 (self.rows(slots.len(), heads.joined_width())?, O::KeyValues::default());
             let queries =

@@ -14,6 +14,7 @@ mod recorded;
 pub(crate) mod results;
 pub(crate) mod scorecard;
 pub(crate) mod settings;
+pub(crate) mod taught;
 pub(crate) mod verifier;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,0 +1,156 @@
+//! Low-rank adapters: where they sit in a checkpoint, and how they are merged into its weights.
+
+use std::collections::BTreeMap;
+
+use candle_core::{DType, Tensor};
+
+use super::builder::{Builder, Tally};
+use super::{Blueprint, HeadKind, refusal};
+use crate::ops::{Result, Weight};
+
+/// The weight that makes a decoder a reward model.
+pub(crate) const REWARD_HEAD: &str = "score.weight";
+/// Each class, and each version of transformers, wraps the same body in a different few of these.
+const WRAPPERS: [&str; 2] = ["model", "language_model"];
+
+/// Adds `alpha / rank * up · down` to a weight. Both are f32, in host memory.
+#[derive(Clone)]
+pub(crate) struct LowRank {
+    /// `[rank, inputs]`; PEFT's `lora_A`.
+    pub down: Tensor,
+    /// `[outputs, rank]`; PEFT's `lora_B`.
+    pub up: Tensor,
+    pub alpha: f64,
+}
+
+impl LowRank {
+    pub fn rank(&self) -> usize {
+        self.down.dims()[0]
+    }
+
+    pub fn scale(&self) -> f64 {
+        self.alpha / self.rank() as f64
+    }
+}
+
+/// Its names are those of transformers' modules, which a checkpoint's need not be.
+#[derive(Clone, Default)]
+pub(crate) struct Adapter {
+    pub layers: BTreeMap<String, LowRank>,
+    /// Whole tensors, which take the place of the checkpoint's.
+    pub replaced: BTreeMap<String, Tensor>,
+}
+
+/// A linear layer inside a decoder's layers.
+#[derive(Clone)]
+pub(crate) struct Projection {
+    /// The name of its weight in the checkpoint.
+    pub weight: String,
+    /// The path of its module in transformers.
+    pub module: String,
+    pub outputs: usize,
+    pub inputs: usize,
+}
+
+impl Projection {
+    /// Such as `q_proj`.
+    pub fn kind(&self) -> &str {
+        self.module.rsplit('.').next().unwrap_or_default()
+    }
+}
+
+fn unwrapped(name: &str) -> impl Iterator<Item = &str> {
+    name.split('.').filter(|part| !WRAPPERS.contains(part))
+}
+
+impl Blueprint {
+    /// The checkpoint's name for a tensor that transformers calls `name`.
+    pub fn tensor_named(&self, name: &str) -> Result<&String> {
+        let mut alike = self.tensors.keys().filter(|own| unwrapped(own).eq(unwrapped(name)));
+        let only = alike.next().filter(|_| alike.next().is_none());
+        let found = self.tensors.get_key_value(name).map(|(own, _)| own).or(only);
+        found.ok_or_else(|| refusal(format!("it changes `{name}`, which the model does not have")))
+    }
+
+    /// The linear layers of a decoder's text model.
+    pub fn projections(&self) -> Result<Vec<Projection>> {
+        let tally = Tally::new(&|_| 0);
+        let root = Builder::new(&tally, &self.architecture, &self.tensors);
+        let body = root.holding("embed_tokens.weight")?.prefix;
+        let nested = self.architecture.vision.is_some() || body.contains("language_model");
+        let modules = match () {
+            () if body.contains("text_model") => &body,
+            () if nested => "model.language_model.",
+            () => "model.",
+        };
+        let projection = |(name, weight): (&String, &Weight)| {
+            let place = name.strip_prefix(&body)?.strip_suffix(".weight")?;
+            let &[outputs, inputs] = weight.shape() else { return None };
+            let module = format!("{modules}{place}");
+            place.starts_with("layers.").then(|| Projection {
+                weight: name.clone(),
+                module,
+                outputs,
+                inputs,
+            })
+        };
+        Ok(self.tensors.iter().filter_map(projection).collect())
+    }
+
+    /// The weights of a decoder's reward head, if it has one.
+    pub fn reward_head(&self) -> Option<&Weight> {
+        self.tensors.get(REWARD_HEAD).filter(|_| self.head == HeadKind::Classifier)
+    }
+
+    /// Merges `adapter` in. The sums are made, in f32, as each weight is read.
+    pub fn adapt(&mut self, adapter: &Adapter) -> Result<()> {
+        for (name, tensor) in &adapter.replaced {
+            let plain_head = matches!(
+                self.head,
+                HeadKind::LanguageModel | HeadKind::Absent | HeadKind::Classifier
+            );
+            if name == REWARD_HEAD && self.architecture.is_decoder() && plain_head {
+                self.take_head(tensor)?;
+            } else {
+                *self.changing(name, tensor.dims())? = tensor.clone().into();
+            }
+        }
+        for (module, layer) in &adapter.layers {
+            let shape = vec![layer.up.dim(0)?, layer.down.dim(1)?];
+            let weight = self.changing(&format!("{module}.weight"), &shape)?;
+            let (frozen, layer) = (weight.clone(), layer.clone());
+            *weight = Weight::new(shape, DType::F32, move || {
+                frozen.read_f32()? + (&layer.up * layer.scale())?.matmul(&layer.down)?
+            });
+        }
+        self.bytes(&|_| 0).map(drop)
+    }
+
+    fn take_head(&mut self, weights: &Tensor) -> Result<()> {
+        let labels = weights.dim(0)?;
+        if self.reward_head().is_none_or(|own| own.shape()[0] != labels) {
+            self.architecture.labels = (0..labels).map(|index| format!("LABEL_{index}")).collect();
+        }
+        self.head = HeadKind::Classifier;
+        self.tensors.insert(REWARD_HEAD.into(), weights.clone().into());
+        Ok(())
+    }
+
+    fn changing(&mut self, name: &str, shape: &[usize]) -> Result<&mut Weight> {
+        let is_table =
+            ["embed_tokens.weight", "lm_head.weight"].iter().any(|own| name.ends_with(own));
+        if is_table && self.architecture.config.flag("tie_word_embeddings")? {
+            return Err(refusal(format!(
+                "it changes `{name}` in a model whose input and output tables are tied, which is not supported"
+            )));
+        }
+        let own = self.tensor_named(name)?.clone();
+        match self.tensors.get_mut(&own) {
+            Some(weight) if weight.shape() == shape => Ok(weight),
+            weight => Err(refusal(format!(
+                "it was made for another model: its `{name}` has shape {shape:?}, and the model's {:?}",
+                weight.map(|weight| weight.shape()).unwrap_or_default()
+            ))),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Backward forms on any Candle device. Each runs one plain operation again, in f32, under
+//! Candle's own differentiation, so that no graph outlives the call.
+
+use candle_core::{DType, Tensor, Var};
+
+use super::attention::{QUERY_STEP, attend_span, by_head};
+use super::{Matrix, Norm, Plain, ROW_STEP, log_probs_of, prepare_heads, scaled};
+use crate::ops::{Activation, Attended, LogitScale, Ops, Result, Reverse, Span};
+
+fn wide(x: &Tensor) -> Result<Tensor> {
+    x.to_dtype(DType::F32)
+}
+
+/// The gradients of `inputs`, in f32, given that of what `operation` makes of them.
+fn through<const N: usize>(
+    gradient: &Tensor,
+    inputs: [&Tensor; N],
+    operation: impl FnOnce(&[Var]) -> Result<Tensor>,
+) -> Result<Vec<Tensor>> {
+    let variables = inputs.iter().map(|input| Var::from_tensor(&wide(input)?));
+    let variables: Vec<Var> = variables.collect::<Result<_>>()?;
+    let found = (operation(&variables)? * wide(gradient)?)?.sum_all()?.backward()?;
+    let own = |variable: &Var| match found.get(variable) {
+        Some(gradient) => gradient.detach().contiguous(),
+        None => candle_core::bail!("an operation has no backward pass"),
+    };
+    variables.iter().map(own).collect()
+}
+
+impl Reverse for Plain {
+    fn copy(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(x.clone())
+    }
+
+    fn multiply(&self, x: Tensor, y: &Tensor) -> Result<Tensor> {
+        x * y
+    }
+
+    fn add_outer(&self, sum: Option<Tensor>, broad: &Tensor, narrow: &Tensor) -> Result<Tensor> {
+        let product = wide(broad)?.t()?.matmul(&wide(narrow)?)?;
+        sum.into_iter().try_fold(product, |product, sum| sum + product)
+    }
+
+    fn linear_back(&self, gradient: &Tensor, matrix: &Matrix) -> Result<Tensor> {
+        gradient.matmul(&matrix.weight)
+    }
+
+    fn norm_back(&self, gradient: Tensor, x: &Tensor, norm: &Norm) -> Result<Tensor> {
+        through(&gradient, [x], |x| norm.apply(&x[0]))?[0].to_dtype(self.dtype)
+    }
+
+    fn gate_back(&self, gradient: &Tensor, x: &Tensor, activation: Activation) -> Result<Tensor> {
+        through(gradient, [x], |x| self.gate(&x[0], activation))?[0].to_dtype(self.dtype)
+    }
+
+    fn attention_back(&self, gradient: &Tensor, attended: Attended<'_, Self>) -> Result<Tensor> {
+        let Attended { joined, steps, slots, spans, attention } = attended;
+        let [queries, keys, values] = prepare_heads(&wide(joined)?, &steps)?;
+        let blank = Tensor::zeros((slots.count, keys.dim(1)?), DType::F32, &self.device)?;
+        let by_slot = |rows: &Tensor| blank.index_add(&slots.of_rows, rows, 0);
+        let stored = [by_slot(&keys)?, by_slot(&values)?];
+
+        let (mut of_queries, mut of_stored) = (Vec::new(), [blank.clone(), blank.clone()]);
+        for (span, first_key) in &spans.each {
+            let path = spans.key_slots.narrow(0, *first_key, span.key_count())?;
+            let [keys, values] = stored.each_ref().map(|all| all.index_select(&path, 0));
+            let (keys, values) = (keys?, values?);
+            for offset in (0..span.rows.len()).step_by(QUERY_STEP) {
+                let count = QUERY_STEP.min(span.rows.len() - offset);
+                let own = |x: &Tensor| x.narrow(0, span.rows.start + offset, count);
+                let piece =
+                    Span { rows: 0..count, position: span.position + offset, ..span.clone() };
+                let found = through(&own(gradient)?, [&own(&queries)?, &keys, &values], |x| {
+                    let heads = |x: &Var| by_head(x, attention.heads.key_value);
+                    attend_span(&x[0], &[heads(&x[1])?, heads(&x[2])?], &piece, attention, None)
+                })?;
+                of_queries.push(found[0].clone());
+                for (sum, found) in of_stored.iter_mut().zip(&found[1..]) {
+                    *sum = sum.index_add(&path, found, 0)?;
+                }
+            }
+        }
+        let [of_keys, of_values] = of_stored.map(|sum| sum.index_select(&slots.of_rows, 0));
+        let of_prepared = Tensor::cat(&[Tensor::cat(&of_queries, 0)?, of_keys?, of_values?], 1)?;
+        through(&of_prepared, [joined], |x| Tensor::cat(&prepare_heads(&x[0], &steps)?, 1))?[0]
+            .to_dtype(self.dtype)
+    }
+
+    fn log_probs_with_gradients(
+        &self,
+        x: &Tensor,
+        output: &Matrix,
+        scale: LogitScale,
+        targets: &[u32],
+    ) -> Result<[Vec<f32>; 2]> {
+        let (mut log_probs, mut gradients) = (Vec::new(), Vec::new());
+        for targets in targets.chunks(ROW_STEP) {
+            let rows = x.narrow(0, log_probs.len(), targets.len())?;
+            let ones = Tensor::ones((targets.len(), 1), DType::F32, &self.device)?;
+            let of_products = through(&ones, [&self.wide_products(&rows, output)?], |products| {
+                let own = log_probs_of(&scaled(&products[0], scale)?, targets)?;
+                log_probs.extend(self.to_host(&own)?);
+                Ok(own)
+            })?;
+            let of_rows = self.linear_back(&of_products[0].to_dtype(self.dtype)?, output)?;
+            gradients.extend(self.to_host(&of_rows)?);
+        }
+        Ok([log_probs, gradients])
+    }
+}

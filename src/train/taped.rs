@@ -1,0 +1,406 @@
+//! A backend that adds an adapter to another's products, and records the way back.
+//!
+//! Rows are tracked from [`Taped::track`] on. Each operation on tracked rows adds a step to the
+//! tape, which holds what that step's gradient needs. An operation with no backward form refuses
+//! tracked rows, so a gradient is never lost in silence.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use candle_core::bail;
+
+use super::dropout::{self, Masks};
+use super::joint::Joint;
+use super::parameters::Site;
+use crate::ops::{
+    Activation, Attended, Attention, HeadSteps, Heads, Load, LogitScale, NormKind, Ops,
+    RelativeWeights, Result, Reverse, Span, Weight,
+};
+
+/// Rows, and the step of the tape that made them, if they are tracked.
+pub(super) struct Node<B: Ops> {
+    pub rows: Arc<B::Rows>,
+    step: Option<usize>,
+}
+
+impl<B: Ops> Clone for Node<B> {
+    fn clone(&self) -> Self {
+        Self { rows: Arc::clone(&self.rows), step: self.step }
+    }
+}
+
+fn untracked<B: Ops>(rows: B::Rows) -> Node<B> {
+    Node { rows: Arc::new(rows), step: None }
+}
+
+/// For each joint, the sums so far of the gradients of its `down` and its `up`.
+pub(super) type JointGradients<B> = Vec<[Option<<B as Ops>::Rows>; 2]>;
+
+/// Given its output's gradient, a step gives one for each of its inputs.
+type Back<B> = dyn FnOnce(&B, <B as Ops>::Rows, &mut JointGradients<B>) -> Result<Vec<<B as Ops>::Rows>>
+    + Send;
+
+struct Step<B: Ops> {
+    inputs: Vec<Option<usize>>,
+    back: Box<Back<B>>,
+}
+
+/// The steps from one tracked input to one output.
+pub(super) struct Tape<B: Ops>(Vec<Step<B>>);
+
+impl<B: Ops> Tape<B> {
+    /// The gradient of the tracked input, from that of the last step's output.
+    pub fn back(
+        self,
+        ops: &B,
+        of_output: B::Rows,
+        joints: &mut JointGradients<B>,
+    ) -> Result<B::Rows> {
+        let mut gradients: Vec<_> = self.0.iter().map(|_| None).collect();
+        gradients[self.0.len() - 1] = Some(of_output);
+        for (index, step) in self.0.into_iter().enumerate().skip(1).rev() {
+            let Some(gradient) = gradients[index].take() else { continue };
+            for (input, own) in step.inputs.into_iter().zip((step.back)(ops, gradient, joints)?) {
+                let Some(input) = input else { continue };
+                gradients[input] = Some(match gradients[input].take() {
+                    Some(sum) => ops.add(sum, &own)?,
+                    None => own,
+                });
+            }
+        }
+        gradients[0].take().ok_or_else(|| candle_core::Error::msg("no gradient reached the input"))
+    }
+}
+
+pub(super) struct Matrix<B: Ops> {
+    pub frozen: B::Matrix,
+    joint: Option<usize>,
+}
+
+/// What [`Ops::split_heads`] was given, which only attention's step can use.
+struct Split<B: Ops> {
+    joined: Node<B>,
+    norms: Option<[Arc<B::Norm>; 2]>,
+    rotation: Option<Arc<B::Rotation>>,
+    slots: Arc<B::Slots>,
+}
+
+pub(super) struct KeyValues<B: Ops> {
+    store: B::KeyValues,
+    split: Option<Arc<Split<B>>>,
+}
+
+impl<B: Ops> Default for KeyValues<B> {
+    fn default() -> Self {
+        Self { store: B::KeyValues::default(), split: None }
+    }
+}
+
+impl<B: Ops> Split<B> {
+    fn steps(&self, heads: Heads) -> HeadSteps<'_, B> {
+        let norms = self.norms.as_ref().map(|norms| norms.each_ref().map(|norm| &**norm));
+        HeadSteps { heads, norms, rotation: self.rotation.as_deref() }
+    }
+}
+
+struct State<B: Reverse> {
+    joints: Vec<Joint>,
+    /// Each joint's `down` and `up`.
+    adapters: Vec<Arc<[B::Matrix; 2]>>,
+    masks: HashMap<usize, Arc<Masks<B>>>,
+    /// While dropout is on: what decides its masks, and the number of rows.
+    draw: Option<(u64, usize)>,
+    tape: Vec<Step<B>>,
+}
+
+pub(super) struct Taped<B: Reverse> {
+    pub inner: B,
+    sites: Vec<Site>,
+    state: Mutex<State<B>>,
+}
+
+impl<B: Reverse + 'static> Taped<B> {
+    pub fn new(inner: B, sites: Vec<Site>) -> Self {
+        let (joints, adapters, tape) = (Vec::new(), Vec::new(), Vec::new());
+        let state = State { joints, adapters, masks: HashMap::new(), draw: None, tape };
+        Self { inner, sites, state: Mutex::new(state) }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State<B>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The adapted products of the model that was loaded.
+    pub fn joints(&self) -> Vec<Joint> {
+        self.state().joints.clone()
+    }
+
+    pub fn draw_masks(&self, share: f64, seed: u64) -> Result<()> {
+        let State { joints, masks, .. } = &mut *self.state();
+        for Joint { inputs, .. } in &*joints {
+            if !masks.contains_key(inputs) {
+                masks.extend(
+                    Masks::new(&self.inner, *inputs, share, seed)?
+                        .map(|own| (*inputs, Arc::new(own))),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub fn set_dropout(&self, draw: Option<u64>, rows: usize) {
+        self.state().draw = draw.map(|draw| (draw, rows));
+    }
+
+    pub fn set_weights(&self, parameters: &[f32]) -> Result<()> {
+        let State { joints, adapters, .. } = &mut *self.state();
+        let load = |joint: &Joint| {
+            let [down, up] =
+                joint.matrices(parameters)?.map(|own| self.inner.load_matrix(own, None));
+            Ok(Arc::new([down?, up?]))
+        };
+        *adapters = joints.iter().map(load).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Runs `work` on `x`, tracked. Gives its output, no longer tracked, and the way back.
+    pub fn track(
+        &self,
+        x: &Node<B>,
+        work: impl FnOnce(Node<B>) -> Result<Node<B>>,
+    ) -> Result<(Node<B>, Tape<B>)> {
+        self.state().tape =
+            vec![Step { inputs: Vec::new(), back: Box::new(|_, _, _| Ok(Vec::new())) }];
+        let output = work(Node { step: Some(0), ..x.clone() });
+        let (tape, output) = (std::mem::take(&mut self.state().tape), output?);
+        if output.step != Some(tape.len() - 1) {
+            bail!("the output is not that of the last tracked step");
+        }
+        Ok((Node { step: None, ..output }, Tape(tape)))
+    }
+
+    /// `rows`, made from `inputs`. They are tracked if any of those is.
+    fn made(
+        &self,
+        rows: B::Rows,
+        inputs: &[Option<usize>],
+        back: impl FnOnce(&B, B::Rows, &mut JointGradients<B>) -> Result<Vec<B::Rows>> + Send + 'static,
+    ) -> Node<B> {
+        let step = inputs.iter().any(Option::is_some).then(|| {
+            let tape = &mut self.state().tape;
+            tape.push(Step { inputs: inputs.to_vec(), back: Box::new(back) });
+            tape.len() - 1
+        });
+        Node { rows: Arc::new(rows), step }
+    }
+
+    /// The rows, for an operation that overwrites them.
+    fn owned(&self, x: Node<B>) -> Result<B::Rows> {
+        Arc::try_unwrap(x.rows).or_else(|shared| self.inner.copy(&shared))
+    }
+
+    fn adapted(&self, x: &Node<B>, matrix: Arc<Matrix<B>>, joint: usize) -> Result<Node<B>> {
+        let (ops, state) = (&self.inner, self.state());
+        let adapter = Arc::clone(&state.adapters[joint]);
+        let masks = state.masks.get(&state.joints[joint].inputs).cloned();
+        let dropout = masks.zip(state.draw.map(|(draw, rows)| dropout::pick(draw, joint, rows)));
+        drop(state);
+
+        let thinned = match &dropout {
+            Some((masks, picks)) => Arc::new(masks.apply(ops, &x.rows, picks)?),
+            None => Arc::clone(&x.rows),
+        };
+        let narrow = ops.linear(&thinned, &adapter[0])?;
+        let output = ops.add_linear(ops.linear(&x.rows, &matrix.frozen)?, &narrow, &adapter[1])?;
+        Ok(self.made(output, &[x.step], move |ops, gradient, joints| {
+            let of_narrow = ops.linear_back(&gradient, &adapter[1])?;
+            let [of_down, of_up] = &mut joints[joint];
+            *of_down = Some(ops.add_outer(of_down.take(), &thinned, &of_narrow)?);
+            *of_up = Some(ops.add_outer(of_up.take(), &gradient, &narrow)?);
+            let mut of_x = ops.linear_back(&of_narrow, &adapter[0])?;
+            if let Some((masks, picks)) = dropout {
+                of_x = masks.apply(ops, &of_x, &picks)?;
+            }
+            Ok(vec![ops.add(of_x, &ops.linear_back(&gradient, &matrix.frozen)?)?])
+        }))
+    }
+}
+
+/// The rows, for an operation that has no backward form.
+fn frozen<B: Ops>(x: &Node<B>) -> Result<&B::Rows> {
+    match x.step {
+        Some(_) => bail!("this model has an operation that cannot be trained through"),
+        None => Ok(&x.rows),
+    }
+}
+
+impl<B: Reverse + 'static> Load for Taped<B> {
+    type Matrix = Arc<Matrix<B>>;
+    type Norm = Arc<B::Norm>;
+    type Relative = ();
+
+    fn load_matrix(&self, weight: Weight, bias: Option<Weight>) -> Result<Self::Matrix> {
+        let joint = Joint::of(&weight, &self.sites).map(|joint| {
+            let joints = &mut self.state().joints;
+            joints.push(joint);
+            joints.len() - 1
+        });
+        Ok(Arc::new(Matrix { frozen: self.inner.load_matrix(weight, bias)?, joint }))
+    }
+
+    fn load_norm(
+        &self,
+        kind: NormKind,
+        epsilon: f32,
+        weight: Weight,
+        bias: Option<Weight>,
+    ) -> Result<Self::Norm> {
+        self.inner.load_norm(kind, epsilon, weight, bias).map(Arc::new)
+    }
+
+    fn load_relative(&self, _: RelativeWeights, _: Heads) -> Result<()> {
+        bail!("relative positions cannot be trained through")
+    }
+}
+
+impl<B: Reverse + 'static> Ops for Taped<B> {
+    type Rows = Node<B>;
+    type KeyValues = KeyValues<B>;
+    type Slots = Arc<B::Slots>;
+    type Spans = Arc<B::Spans>;
+    type Rotation = Arc<B::Rotation>;
+
+    fn slots(&self, slots: &[u32]) -> Result<Self::Slots> {
+        self.inner.slots(slots).map(Arc::new)
+    }
+
+    fn spans(&self, spans: &[Span]) -> Result<Self::Spans> {
+        self.inner.spans(spans).map(Arc::new)
+    }
+
+    fn rotation(&self, cos: Vec<f32>, sin: Vec<f32>, pairs: usize) -> Result<Self::Rotation> {
+        self.inner.rotation(cos, sin, pairs).map(Arc::new)
+    }
+
+    fn embed(&self, table: &Self::Matrix, ids: &[u32], scale: f32) -> Result<Node<B>> {
+        self.inner.embed(&table.frozen, ids, scale).map(untracked)
+    }
+
+    fn gather(&self, x: &Node<B>, rows: &[u32]) -> Result<Node<B>> {
+        self.inner.gather(frozen(x)?, rows).map(untracked)
+    }
+
+    fn to_device(&self, numbers: &[f32], width: usize) -> Result<Node<B>> {
+        self.inner.to_device(numbers, width).map(untracked)
+    }
+
+    fn to_host(&self, x: &Node<B>) -> Result<Vec<f32>> {
+        self.inner.to_host(frozen(x)?)
+    }
+
+    fn by_blocks<const N: usize>(
+        &self,
+        inputs: [&Node<B>; N],
+        _width: usize,
+        steps: impl Fn([Node<B>; N]) -> Result<Node<B>> + Sync,
+    ) -> Result<Node<B>> {
+        steps(inputs.map(Node::clone))
+    }
+
+    fn linear(&self, x: &Node<B>, matrix: &Self::Matrix) -> Result<Node<B>> {
+        let matrix = Arc::clone(matrix);
+        if let Some(joint) = matrix.joint {
+            return self.adapted(x, matrix, joint);
+        }
+        let output = self.inner.linear(&x.rows, &matrix.frozen)?;
+        Ok(self.made(output, &[x.step], move |ops, gradient, _| {
+            Ok(vec![ops.linear_back(&gradient, &matrix.frozen)?])
+        }))
+    }
+
+    fn norm(&self, x: &Node<B>, norm: &Self::Norm) -> Result<Node<B>> {
+        let (given, norm) = (Arc::clone(&x.rows), Arc::clone(norm));
+        Ok(self.made(self.inner.norm(&given, &norm)?, &[x.step], move |ops, gradient, _| {
+            Ok(vec![ops.norm_back(gradient, &given, &norm)?])
+        }))
+    }
+
+    fn add(&self, x: Node<B>, y: &Node<B>) -> Result<Node<B>> {
+        let inputs = [x.step, y.step];
+        let sum = self.inner.add(self.owned(x)?, &y.rows)?;
+        Ok(self.made(sum, &inputs, |ops, gradient, _| Ok(vec![ops.copy(&gradient)?, gradient])))
+    }
+
+    fn activate(&self, x: Node<B>, activation: Activation) -> Result<Node<B>> {
+        frozen(&x)?;
+        self.inner.activate(self.owned(x)?, activation).map(untracked)
+    }
+
+    fn gate(&self, x: &Node<B>, activation: Activation) -> Result<Node<B>> {
+        let given = Arc::clone(&x.rows);
+        Ok(self.made(self.inner.gate(&given, activation)?, &[x.step], move |ops, gradient, _| {
+            Ok(vec![ops.gate_back(&gradient, &given, activation)?])
+        }))
+    }
+
+    /// The queries are marked with the joined rows' step, so that only attention takes them.
+    fn split_heads(
+        &self,
+        joined: Node<B>,
+        steps: HeadSteps<'_, Self>,
+        slots: &Self::Slots,
+        store: &mut KeyValues<B>,
+    ) -> Result<Node<B>> {
+        let split = Split {
+            norms: steps.norms.map(|norms| norms.map(Arc::clone)),
+            rotation: steps.rotation.cloned(),
+            slots: Arc::clone(slots),
+            joined,
+        };
+        let (given, step) = (self.inner.copy(&split.joined.rows)?, split.joined.step);
+        let queries =
+            self.inner.split_heads(given, split.steps(steps.heads), slots, &mut store.store)?;
+        store.split = Some(Arc::new(split));
+        Ok(Node { rows: Arc::new(queries), step })
+    }
+
+    fn attend(
+        &self,
+        queries: &Node<B>,
+        store: &KeyValues<B>,
+        spans: &Self::Spans,
+        attention: &Attention,
+        _: Option<&()>,
+    ) -> Result<Node<B>> {
+        let Some(split) = store.split.clone().filter(|split| split.joined.step == queries.step)
+        else {
+            bail!("the queries were not split with these keys");
+        };
+        let output = self.inner.attend(&queries.rows, &store.store, spans, attention, None)?;
+        let (spans, attention) = (Arc::clone(spans), *attention);
+        Ok(self.made(output, &[queries.step], move |ops, gradient, _| {
+            let attended = Attended {
+                joined: &*split.joined.rows,
+                steps: split.steps(attention.heads),
+                slots: &*split.slots,
+                spans: &*spans,
+                attention: &attention,
+            };
+            Ok(vec![ops.attention_back(&gradient, attended)?])
+        }))
+    }
+
+    fn logits(&self, x: &Node<B>, output: &Self::Matrix, scale: LogitScale) -> Result<Vec<f32>> {
+        self.inner.logits(frozen(x)?, &output.frozen, scale)
+    }
+
+    fn log_probs(
+        &self,
+        x: &Node<B>,
+        output: &Self::Matrix,
+        scale: LogitScale,
+        targets: &[u32],
+    ) -> Result<Vec<f32>> {
+        self.inner.log_probs(frozen(x)?, &output.frozen, scale, targets)
+    }
+}
