@@ -7,13 +7,13 @@ use std::process::ExitCode;
 use super::judge_args::JudgeArgs;
 use super::output;
 use super::rank::{MethodArgs, share};
-use super::runtime::RuntimeArgs;
-use crate::error::Result;
+use super::runtime::{RuntimeArgs, adapted};
+use crate::error::{Error, Result};
 use crate::report::{export, page::page, terminal};
 use crate::score::{JudgeOptions, Preset};
 use crate::workflow::arena::Arena;
 use crate::workflow::arena::schedule::Pairing;
-use crate::workflow::arena::settings::{Files, RECORDED, Settings};
+use crate::workflow::arena::settings::{Files, GROUNDING, LONGEST, RECORDED, Settings};
 use crate::workflow::features::Selection;
 use crate::workflow::features::scorers::Role;
 use crate::workflow::ratings::Method;
@@ -77,6 +77,9 @@ struct Judging {
     /// A language model, a reward model, `grounding` or `longest` [default: the preset's]
     #[arg(long, value_name = "M")]
     judge: Option<String>,
+    /// A LoRA adapter for that judge, ours or PEFT's: a folder or a Hub id
+    #[arg(long, value_name = "DIR", requires = "judge")]
+    adapter: Option<String>,
     /// Use these recorded verdicts instead of a judge; may be repeated
     #[arg(long, value_name = "FILE", conflicts_with = "judge")]
     verdicts: Vec<PathBuf>,
@@ -146,11 +149,15 @@ impl Args {
         ];
         let all_replaced =
             models.iter().all(|(_, given, usual)| given.is_some() || usual.is_none());
+        let judge = judging.judge.as_ref().unwrap_or(&preset.judge);
+        if judging.adapter.is_some() && [GROUNDING, LONGEST].contains(&judge.as_str()) {
+            return Err(Error::Usage(format!("--adapter needs a model as --judge, not `{judge}`")));
+        }
         Ok(Settings {
             preset: preset.name,
             notes: if all_replaced { Vec::new() } else { preset.notes },
             judge: if judging.verdicts.is_empty() {
-                judging.judge.clone().unwrap_or(preset.judge)
+                adapted(judge, judging.adapter.as_deref())
             } else {
                 RECORDED.into()
             },

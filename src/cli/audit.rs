@@ -8,7 +8,7 @@ use serde_json::json;
 use super::judge_args::JudgeArgs;
 use super::output;
 use super::rank::share;
-use super::runtime::RuntimeArgs;
+use super::runtime::{RuntimeArgs, adapted};
 use crate::error::{Error, Result};
 use crate::input::language_code;
 use crate::report::{page::audit_page, terminal};
@@ -20,8 +20,8 @@ use crate::workflow::audit::grading::Unparsed;
 use crate::workflow::audit::sheet::{Kind, Sheet};
 use crate::workflow::audit::{Audit, Method};
 
-/// In `--reference-model`, a model that has no reference.
-const NO_REFERENCE: &str = "none";
+/// In `--reference-model` and `--adapter`, for a model that has none.
+const NONE: &str = "none";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -35,6 +35,9 @@ pub(super) struct Args {
     /// A judge or reward model; repeat it to compare several
     #[arg(long, value_name = "M", required_unless_present = "scores")]
     model: Vec<String>,
+    /// A LoRA adapter, ours or PEFT's: one for each --model, or `none`
+    #[arg(long, value_name = "DIR", requires = "model")]
+    adapter: Vec<String>,
     /// Recorded scores or verdicts, instead of a model; the preferences then give the baseline
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = [
         "model", "reference_model", "kind", "label", "implicit", "upstream_limits", "JudgeArgs",
@@ -92,11 +95,17 @@ pub(super) struct Args {
 }
 
 impl Args {
-    fn check(&self) -> Result<()> {
-        if ![0, self.model.len()].contains(&self.reference_model.len()) {
-            return Err(Error::Usage(format!(
-                "give one --reference-model for each --model, in their order, or `{NO_REFERENCE}`"
-            )));
+    /// Checks the models' flags, and makes each adapter part of its model's name.
+    fn settle_models(&mut self) -> Result<()> {
+        for (flag, given) in [("--reference-model", &self.reference_model), ("--adapter", &self.adapter)] {
+            if ![0, self.model.len()].contains(&given.len()) {
+                return Err(Error::Usage(format!(
+                    "give one {flag} for each --model, in their order, or `{NONE}`"
+                )));
+            }
+        }
+        for (model, adapter) in self.model.iter_mut().zip(&self.adapter) {
+            *model = adapted(model, Some(adapter.as_str()).filter(|&name| name != NONE));
         }
         match (1..self.model.len()).find(|&place| self.model[..place].contains(&self.model[place]))
         {
@@ -132,7 +141,7 @@ impl Args {
         sheet: &Sheet,
     ) -> Result<Vec<Contestant>> {
         let open = |(place, model): (usize, &String)| {
-            let reference = self.reference_model.get(place).filter(|&name| name != NO_REFERENCE);
+            let reference = self.reference_model.get(place).filter(|&name| name != NONE);
             Contestant::new(
                 runtime.open_against(model, reference.map(String::as_str))?,
                 asking,
@@ -145,8 +154,8 @@ impl Args {
     }
 }
 
-pub(super) fn run(args: Args) -> Result<ExitCode> {
-    args.check()?;
+pub(super) fn run(mut args: Args) -> Result<ExitCode> {
+    args.settle_models()?;
     args.runtime.set_threads()?;
     let asking = Asking {
         kind: args.kind,

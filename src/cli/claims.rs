@@ -8,7 +8,7 @@ use clap::ValueEnum;
 
 use super::output;
 use super::rank::share;
-use super::runtime::RuntimeArgs;
+use super::runtime::{RuntimeArgs, adapted};
 use crate::error::{Error, Result};
 use crate::input::{language_code, read_whole};
 use crate::media::Sampling;
@@ -95,6 +95,9 @@ pub(super) struct Args {
     /// An NLI, chat or vision-language model [default: mDeBERTa]
     #[arg(long, value_name = "M", help_heading = VERIFYING)]
     verifier: Option<String>,
+    /// A LoRA adapter for that verifier, ours or PEFT's: a folder or a Hub id
+    #[arg(long, value_name = "DIR", requires = "verifier", help_heading = VERIFYING)]
+    adapter: Option<String>,
     /// How text is read [default: search with an NLI model, else whole]
     #[arg(long, help_heading = VERIFYING)]
     reading: Option<Reading>,
@@ -203,7 +206,7 @@ impl Args {
             scope: self.scope()?,
             language: language_code(self.language.as_deref().unwrap_or_default()),
             models: ModelNames {
-                verifier: self.verifier.clone(),
+                verifier: self.verifier.as_ref().map(|model| adapted(model, self.adapter.as_deref())),
                 vision: self.vision_model.clone(),
                 speech: self.speech_model.clone(),
                 decomposer: self.decomposer.clone(),

@@ -46,7 +46,7 @@ pub(super) struct SourceArgs {
     models_dir: Option<PathBuf>,
 }
 
-/// The model that a command trains or writes with.
+/// The one model of a command.
 #[derive(clap::Args, Debug, Clone)]
 pub(super) struct ModelArgs {
     /// A Hub id (owner/name[@revision]), a folder, a card's name or a card's file

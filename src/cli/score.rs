@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::judge_args::JudgeArgs;
 use super::output;
-use super::runtime::RuntimeArgs;
+use super::runtime::{ModelArgs, RuntimeArgs};
 use crate::error::{Error, Result};
 use crate::input::{Row, read_rows};
 use crate::outcome::Outcome;
@@ -30,9 +30,8 @@ pub(super) struct Args {
     task: Task,
     /// JSON Lines, JSON, CSV or TSV; - for standard input
     file: PathBuf,
-    /// A Hub id (owner/name[@revision]), a folder, a card's name or a card's file
-    #[arg(long, value_name = "M")]
-    model: String,
+    #[command(flatten)]
+    model: ModelArgs,
     /// The output to read, by name or index, where a classifier has several
     #[arg(long)]
     label: Option<String>,
@@ -221,12 +220,12 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     let rows = read_rows(&args.file)?;
     let score = args.scorer(&rows)?;
     let runtime = args.runtime.start()?;
-    let model = runtime.open_against(&args.model, args.reference_model.as_deref())?;
+    let model = runtime.open_against(&args.model.name(), args.reference_model.as_deref())?;
     score(&model, 0..0)?;
     if args.task == Task::Reward && model.is_language_model() {
         output::note(&format!(
             "{} has no reward head, so these are implicit rewards from its log-probabilities",
-            args.model
+            args.model.name()
         ));
     }
 

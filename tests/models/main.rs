@@ -1,13 +1,15 @@
-//! `dikast score` and `dikast models`, run as a user would.
+//! `dikast score`, `models`, `tune` and `generate`, run as a user would.
 
 mod caching;
 mod cards;
 mod doctor;
+mod generating;
 #[cfg(feature = "hub")]
 mod hub;
 mod parity;
 mod refusals;
 mod rows;
+mod tuning;
 
 use std::path::{Path, PathBuf};
 
@@ -103,8 +105,18 @@ impl Sandbox {
         command
     }
 
+    /// Runs a command line on the CPU. A word that starts with `@` is a path among the fixtures.
+    fn run(&self, line: &str) -> Run {
+        let word = |word: &str| word.strip_prefix('@').map_or(word.into(), |own| fixtures().join(own));
+        Run::of(self.command().args(line.split_whitespace().map(word)).args(["--device", "cpu"]))
+    }
+
+    fn write_rows(&self, name: &str, rows: &[Value]) {
+        self.write(name, rows.iter().map(|row| row.to_string() + "\n").collect::<String>());
+    }
+
     fn scoring(&self, task: &str, model: &str, rows: &[Value]) -> Command {
-        self.write("rows.jsonl", rows.iter().map(|row| row.to_string() + "\n").collect::<String>());
+        self.write_rows("rows.jsonl", rows);
         let mut command = self.command();
         command.args(["score", task, "rows.jsonl", "--device", "cpu", "--model", model]);
         command
