@@ -17,8 +17,9 @@ from typing import Any
 import torch
 import transformers
 from checkpoints import Checkpoint
-from native import built, run_for_json
-from speed import DECODER, HEADER, Contest, Way, hold
+from contest import HEADER, Contest, Way, hold
+from native import built, json_lines, run_for_json
+from speed import DECODER
 from transformers_peer import Transformers, in_sorted_batches, timed
 from workloads import Timing
 
@@ -26,7 +27,7 @@ Row = dict[str, Any]
 SIDES = ("chosen", "rejected")
 
 
-def save_reward_model(model: Any, folder: Path) -> Checkpoint:
+def save_with_tokenizer(model: Any, folder: Path) -> Checkpoint:
     """With SmolLM2's tokenizer and chat template."""
     model.config.pad_token_id = 0
     model.save_pretrained(folder)
@@ -39,7 +40,7 @@ def audit(binary: Path, model: Checkpoint, rows: list[Row]) -> Timing:
     """The whole command: reading, loading, tokenising, statistics and the report."""
     with tempfile.TemporaryDirectory() as out:
         command = [str(binary), "audit", "-", "--model", str(model.folder), "--device", "cpu", "--no-cache"]
-        text, start = "".join(json.dumps(row) + "\n" for row in rows), time.perf_counter()
+        text, start = json_lines(rows), time.perf_counter()
         _, peak = run_for_json([*command, "--json", "--out", out], text)
         seconds = time.perf_counter() - start
         scored = sorted(map(json.loads, (Path(out) / "scores.jsonl").open()), key=lambda row: int(row["id"]))
@@ -53,7 +54,7 @@ def speed(binary: Path, rows: list[Row], folder: Path, rounds: int) -> bool:
     classifier = library.AutoModelForSequenceClassification.from_pretrained(
         body, num_labels=1, dtype=torch.float32
     )
-    model = save_reward_model(classifier, folder)
+    model = save_with_tokenizer(classifier, folder)
     peer, templates = Transformers(model), library.AutoTokenizer.from_pretrained(body)
 
     def tokens(prompt: str, response: str) -> list[int]:
@@ -79,10 +80,9 @@ def speed(binary: Path, rows: list[Row], folder: Path, rounds: int) -> bool:
     return hold("preferences", Contest(len(rows), "pairs", engines), rounds)
 
 
-def memory(binary: Path, rows: list[Row], folder: Path) -> None:
-    """With a tiny model, so that the rows' own memory shows."""
+def almost_no_weights() -> Any:
     library: Any = transformers
-    config = library.LlamaConfig(
+    return library.LlamaConfig(
         vocab_size=49_152,
         hidden_size=16,
         intermediate_size=16,
@@ -91,7 +91,12 @@ def memory(binary: Path, rows: list[Row], folder: Path) -> None:
         max_position_embeddings=8192,
         num_labels=1,
     )
-    model = save_reward_model(library.LlamaForSequenceClassification(config), folder)
+
+
+def memory(binary: Path, rows: list[Row], folder: Path) -> None:
+    """With a tiny model, so that the rows' own memory shows."""
+    library: Any = transformers
+    model = save_with_tokenizer(library.LlamaForSequenceClassification(almost_no_weights()), folder)
     for count in (3000, 66_000):
         many = [
             rows[index % len(rows)] | {"id": index % 3000, "language": f"l{index // 3000}"}

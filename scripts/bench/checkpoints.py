@@ -1,14 +1,15 @@
 """Checkpoints to time: real ones from the Hub cache, and random ones in the shape of larger models."""
 
+import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy
+import safetensors
 import tokenizers
-import torch
-import transformers
 
 Tokens = list[int]
 
@@ -23,6 +24,38 @@ class Checkpoint:
 
         files = ["*.json", "model.safetensors"]
         return cls(Path(snapshot_download(model, allow_patterns=files, ignore_patterns=["*/*"])))
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return json.loads((self.folder / "config.json").read_text())
+
+    @property
+    def head_size(self) -> int:
+        return self.config.get("head_dim", self.config["hidden_size"] // self.config["num_attention_heads"])
+
+    def weights(self) -> dict[str, Any]:
+        """Those stored in f32 or bf16, as f32 arrays."""
+        arrays = {}
+        for name, tensor in safetensors.deserialize((self.folder / "model.safetensors").read_bytes()):
+            if tensor["dtype"] == "BF16":
+                tensor["data"] = numpy.frombuffer(tensor["data"], numpy.uint16).astype(numpy.uint32) << 16
+            if tensor["dtype"] in ("BF16", "F32"):
+                arrays[name] = numpy.frombuffer(tensor["data"], numpy.float32).reshape(tensor["shape"])
+        return arrays
+
+    def operations(self, stretches: list[range], reads: list[int]) -> float:
+        """A decoder's useful operations on tokens at these positions, of which `reads` are read.
+
+        They are the matrix products, with attention to earlier tokens only. In the last layer, a token
+        that is not read needs just its key and value.
+        """
+        config = self.config
+        width, layers = config["hidden_size"], config["num_hidden_layers"]
+        queries, keys = (config[f"num_{kind}_heads"] * self.head_size for kind in ("attention", "key_value"))
+        rest = 2 * width * (2 * queries + 3 * config["intermediate_size"])
+        positions = [position for stretch in stretches for position in stretch]
+        whole, read = (sum(rest + 4 * queries * (at + 1) for at in own) for own in (positions, reads))
+        return layers * len(positions) * 4 * width * keys + (layers - 1) * whole + read
 
     @cached_property
     def tokenizer(self) -> tokenizers.Tokenizer:
@@ -58,8 +91,12 @@ class Shape:
     head_size: int = 128
     vocabulary: int = 151_936
 
-    def save_random(self, folder: Path, dtype: torch.dtype, device: str = "cpu") -> Checkpoint:
+    def save_random(self, folder: Path, dtype: Any, device: str = "cpu") -> Checkpoint:
         """Random weights, with a tokenizer that reads the word `700` as token 700."""
+        # Imported here, so that they are no part of the other peers' memory.
+        import torch
+        import transformers
+
         config_class: Any = transformers.Qwen3Config
         config = config_class(
             vocab_size=self.vocabulary,

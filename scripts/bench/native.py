@@ -12,9 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workloads import Pairs, Prompts, Timing
+from workloads import Chats, Pairs, Prompts, Timing
 
 ROOT = Path(__file__).resolve().parents[2]
+
+
+def json_lines(rows: Sequence[Any]) -> str:
+    return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 def run_for_json(command: Sequence[str | Path], text: str) -> tuple[Any, int]:
@@ -41,9 +45,13 @@ def watch_memory(process: "subprocess.Popen[bytes]") -> int:
     peak = 0
     while not select.select([process.stdout], [], [], 0.05)[0]:
         with contextlib.suppress(OSError, TypeError):
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])  # type: ignore[index]
+            peak = high_water_mark(process.pid)
     return peak
+
+
+def high_water_mark(process: int | str) -> int:
+    status = Path(f"/proc/{process}/status").read_text()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])  # type: ignore[index]
 
 
 def built(*cargo_arguments: str) -> Path:
@@ -65,8 +73,7 @@ class Dikast:
 
     def score(self, task: str, folder: Path, rows: list[dict[str, Any]]) -> tuple[Any, int]:
         command = [str(self.binary), "score", task, "-", "--model", str(folder), "--json", "--no-cache"]
-        lines = "".join(json.dumps(row) + "\n" for row in rows)
-        return run_for_json([*command, "--max-unscored", "0", *self.flags], lines)
+        return run_for_json([*command, "--max-unscored", "0", *self.flags], json_lines(rows))
 
     def time(self, work: Prompts | Pairs) -> Timing:
         checkpoint = work.checkpoint
@@ -83,6 +90,15 @@ class Dikast:
                 row["score"] if "score" in row else math.log(row["entailment"]) for row in result["rows"]
             ]
         return Timing(result["model_seconds"], outputs, peak)
+
+    def time_generation(self, work: Chats) -> Timing:
+        rows = [{"query_id": index, "query": message} for index, message in enumerate(work.messages)]
+        with tempfile.NamedTemporaryFile("w") as template:
+            print("{{ query }}", file=template, flush=True)
+            command = [str(self.binary), "generate", "answers", "-", "--model", str(work.checkpoint.folder)]
+            command += ["--template", template.name, "--max-new-tokens", str(work.new_tokens)]
+            result, peak = run_for_json([*command, "--json", "--no-cache", *self.flags], json_lines(rows))
+        return Timing(result["model_seconds"], [work.checksum(row["answer"]) for row in result["rows"]], peak)
 
 
 @dataclass(frozen=True)

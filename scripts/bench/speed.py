@@ -1,53 +1,46 @@
 """Times dikast beside its peers on the CPU, in f32 and in alternating rounds, and checks that all agree.
 
-python scripts/bench/speed.py [prefill] [reranker] [nli] [arena] [--rounds N] [--arena-rows N]
+python scripts/bench/speed.py [WORKLOAD...] [--rounds N] [--arena-rows N]
+
+Needs Linux, and the libraries that llama_cpp_peer.py and onnx_peer.py name.
 """
 
 import argparse
-import statistics
 import sys
-from collections.abc import Callable
+import tempfile
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from checkpoints import Checkpoint
+from checkpoints import SHAPES, Checkpoint
+from contest import HEADER, TOLERANCE, Contest, Peer, Way, hold, scaled
 from native import Dikast, StockCandle, built
-from transformers_peer import Transformers
-from workloads import Pairs, Prompts, Timing, Writer
+from workloads import Pairs, Prompts, Writer
 
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 NLI = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
-TOLERANCE = 1e-3
-HEADER = (
-    "| Workload | Engine | Rate | dikast's lead (range) | Largest logit gap | Peak memory |\n"
-    + "|---" * 6
-    + "|"
-)
+WORKLOADS = ["arena", "prefill", "reranker", "nli", "larger", "long", "generation"]
+FLASH = "llama.cpp, f16 flash attention"
 
-Way = Callable[[], Timing]
-
-
-@dataclass(frozen=True)
-class Contest:
-    """Each engine's ways of doing one workload, dikast's first. Its fastest way in round one counts."""
-
-    amount: float
-    unit: str
-    engines: dict[str, list[Way]]
-
-
-def scaled(way: Way, factor: float) -> Way:
-    def run() -> Timing:
-        timing = way()
-        return timing._replace(seconds=timing.seconds * factor)
-
-    return run
+Engines = dict[str, list[Way]]
 
 
 def tokens(work: Prompts) -> int:
     return sum(map(len, work.prompts))
+
+
+def transformers(checkpoint: Checkpoint) -> Peer:
+    return Peer("transformers_peer", "Transformers", checkpoint)
+
+
+def llama_cpp(checkpoint: Checkpoint, method: str, *arguments: Any) -> Engines:
+    peer = Peer("llama_cpp_peer", "LlamaCpp", checkpoint)
+    return {
+        engine: [peer.way(method, *arguments, step, engine == FLASH) for step in (128, 512)]
+        for engine in ("llama.cpp", FLASH)
+    }
 
 
 @dataclass(frozen=True)
@@ -55,91 +48,93 @@ class Contests:
     dikast: Dikast
     candle: StockCandle
     arena_rows: int
+    scratch: Path
 
-    def unshared(self, work: Prompts | Pairs, batch_sizes: list[int]) -> dict[str, list[Way]]:
-        peer = Transformers(work.checkpoint)
-        # The stock Llama has no padding mask, so it takes one prompt at a time.
-        candle_sizes = [1] if isinstance(work, Prompts) else batch_sizes[:2]
-        return {
+    def unshared(self, work: Prompts | Pairs, batch_sizes: list[int], candle_sizes: list[int]) -> Engines:
+        peer = transformers(work.checkpoint)
+        engines: Engines = {
             "dikast": [partial(self.dikast.time, work)],
-            "transformers": [partial(peer.time, work, size) for size in batch_sizes],
+            "transformers": [peer.way("time", work, size) for size in batch_sizes],
             "stock candle-transformers": [partial(self.candle.time, work, size) for size in candle_sizes],
         }
+        return {engine: ways for engine, ways in engines.items() if ways}
+
+    def reading(self, work: Prompts, candle_sizes: list[int]) -> Contest:
+        engines = self.unshared(work, sorted({1, len(work.prompts)}), candle_sizes)
+        engines |= llama_cpp(work.checkpoint, "time", work)
+        return Contest(tokens(work), "tokens", engines, work.operations(), {FLASH})
 
     def prefill(self) -> Contest:
-        work = Writer(Checkpoint.download(DECODER)).prompts(2, 980, 1020)
-        return Contest(tokens(work), "tokens", self.unshared(work, [1, 2]))
+        # The stock Llama has no padding mask, so it takes one prompt at a time.
+        return self.reading(Writer(Checkpoint.download(DECODER)).prompts(2, 980, 1020), [1])
+
+    def larger(self) -> Contest:
+        return self.reading(
+            Writer(SHAPES["0.6B"].save_random(self.scratch, "bfloat16")).prompts(1, 1000, 1000), []
+        )
+
+    def long(self) -> Contest:
+        return self.reading(Writer(Checkpoint.download(DECODER)).prompts(1, 8000, 8000), [])
 
     def reranker(self) -> Contest:
         work = Writer(Checkpoint.download(RERANKER)).pairs("rerank", 128, 100, 300)
-        return Contest(len(work.pairs), "pairs", self.unshared(work, [1, 4, 8]))
+        onnx = Peer("onnx_peer", "OnnxRuntime", work.checkpoint)
+        engines = self.unshared(work, [1, 4, 8], [1, 4])
+        engines["ONNX Runtime"] = [onnx.way("time", work, size) for size in (1, 2, 4, 8)]
+        return Contest(len(work.pairs), "pairs", engines)
 
     def nli(self) -> Contest:
         work = Writer(Checkpoint.download(NLI)).pairs("nli", 16, 110, 260)
-        return Contest(len(work.pairs), "pairs", self.unshared(work, [1, 4, 8]))
+        return Contest(len(work.pairs), "pairs", self.unshared(work, [1, 4, 8], [1, 4]))
+
+    def generation(self) -> Contest:
+        work = Writer(Checkpoint.download(DECODER)).chats(16, 10, 40, new_tokens=128)
+        engines: Engines = {
+            "dikast": [partial(self.dikast.time_generation, work)],
+            "transformers": [transformers(work.checkpoint).way("time_generation", work)],
+        }
+        engines |= llama_cpp(work.checkpoint, "time_generation", work)
+        return Contest(len(work.prompts), "replies", engines, inexact={FLASH})
 
     def arena(self) -> Contest:
         """A part is run, and its time is scaled to the whole by the tokens that the engine computes."""
         question, rows = Writer(Checkpoint.download(DECODER)).question(), self.arena_rows
-        peer, whole, part = Transformers(question.checkpoint), question.prompts(), question.prompts(rows)
-        few = replace(part, prompts=part.prompts[: 2 * rows])
-        tree_factor = question.tree_tokens() / question.tree_tokens(rows)
-        engines = {
-            "dikast": [scaled(partial(self.dikast.time, part), tree_factor)],
+        peer, whole, part = transformers(question.checkpoint), question.prompts(), question.prompts(rows)
+        reusing: Engines = {
+            "dikast": [partial(self.dikast.time, part)],
             "transformers, K/V reuse": [
-                scaled(partial(peer.time_with_reuse, question, rows, size), tree_factor) for size in (1, 3, 6)
+                peer.way("time_with_reuse", question, rows, size) for size in (1, 3, 6)
             ],
-            "transformers": [scaled(partial(peer.time, few), tokens(whole) / tokens(few))],
         }
-        return Contest(len(whole.prompts), "pairs", engines)
-
-
-def hold(name: str, contest: Contest, rounds: int) -> bool:
-    """Prints a line for each engine, and says whether all their outputs agree with dikast's."""
-    chosen, timings = {}, {}
-    for engine, ways in contest.engines.items():
-        first, chosen[engine] = min(((way(), way) for way in ways), key=lambda tried: tried[0].seconds)
-        timings[engine] = [first]
-    for _ in range(1, rounds):
-        for engine, way in chosen.items():
-            timings[engine].append(way())
-
-    ours, agree = timings["dikast"], True
-    for engine, runs in timings.items():
-        rate = contest.amount / statistics.median(run.seconds for run in runs)
-        ratios = sorted(run.seconds / own.seconds for run, own in zip(runs, ours, strict=True))
-        # A peer may have run only the first of the prompts.
-        gap = max(abs(a - b) for a, b in zip(runs[0].outputs, ours[0].outputs, strict=False))
-        agree &= gap < TOLERANCE
-        lead = f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-        memory = f"{runs[0].peak_bytes / 1e9:.2f} GB" if runs[0].peak_bytes else ""
-        against = ["", ""] if runs is ours else [lead, f"{gap:.0e}"]
-        print(
-            "|", " | ".join([name, engine, f"{rate:.4g} {contest.unit}/s", *against, memory]), "|", flush=True
-        )
-    return agree
+        reusing |= llama_cpp(question.checkpoint, "time_with_reuse", question, rows)
+        factor = question.tree_tokens() / question.tree_tokens(rows)
+        engines = {engine: [scaled(way, factor) for way in ways] for engine, ways in reusing.items()}
+        few = replace(part, prompts=part.prompts[: 2 * rows])
+        engines["transformers"] = [scaled(peer.way("time", few), tokens(whole) / tokens(few))]
+        # The part's operations, scaled as its time is, since its tokens lie a little earlier in their prompts.
+        return Contest(len(whole.prompts), "pairs", engines, question.operations(rows) * factor, {FLASH})
 
 
 def main() -> None:
-    names = ["prefill", "reranker", "nli", "arena"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(names)}")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--arena-rows", type=int, default=1, help="of the 19 rows of 18 pairs, run this many")
     parser.add_argument("--dikast", type=Path, help="a binary to time [default: build this checkout]")
     parser.add_argument("--stock-candle", type=Path, help="the same, for benches/stock_candle.rs")
     arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(names):
+    if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload: {', '.join(unknown)}")
-    contests = Contests(
-        Dikast(arguments.dikast or built("--bin", "dikast")),
-        StockCandle(arguments.stock_candle or built("--bench", "stock_candle")),
-        arguments.arena_rows,
-    )
+    dikast = Dikast(arguments.dikast or built("--bin", "dikast"))
+    candle = StockCandle(arguments.stock_candle or built("--bench", "stock_candle"))
+    ceiling = Peer("ceiling", "Ceiling").way("time")
     print(HEADER)
-    agreements = [
-        hold(name, getattr(contests, name)(), arguments.rounds) for name in arguments.workloads or names
-    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        contests = Contests(dikast, candle, arguments.arena_rows, Path(scratch))
+        agreements = [
+            hold(name, getattr(contests, name)(), arguments.rounds, ceiling)
+            for name in arguments.workloads or WORKLOADS
+        ]
     if not all(agreements):
         sys.exit(f"the outputs differ by more than {TOLERANCE}")
 

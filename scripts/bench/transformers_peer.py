@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 from checkpoints import Checkpoint, Tokens
-from workloads import Pairs, Prompts, Question, Timing
+from workloads import Chats, Pairs, Prompts, Question, Timing
 
 
 def timed(run: Callable[[], torch.Tensor]) -> Timing:
@@ -99,3 +99,15 @@ class Transformers:
             return torch.cat([row(first, prefix) for first in question.answers[:rows]])
 
         return timed(run)
+
+    def time_generation(self, work: Chats) -> Timing:
+        """All the sequences in one batch, padded on the left."""
+        ids, mask = (
+            self.padded([row[::-1] for row in rows]).flip(1)
+            for rows in (work.prompts, [[1] * len(prompt) for prompt in work.prompts])
+        )
+        settings = {"do_sample": False, "max_new_tokens": work.new_tokens, "eos_token_id": work.stop_token}
+        timing: Any = timed(
+            lambda: self.model.generate(ids, attention_mask=mask, **settings)[:, ids.shape[1] :]
+        )
+        return Timing(timing.seconds, work.outputs(timing.outputs))

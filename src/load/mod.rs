@@ -8,6 +8,7 @@ mod hub;
 mod jinja;
 mod locate;
 pub(crate) mod peft;
+mod seams;
 mod speech;
 mod tokenizer;
 mod tuned;

@@ -6,12 +6,15 @@
 //! tokenised whole, so ordinary text gets exactly the ids that transformers gives.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::OnceLock;
 
 use tokenizers::utils::truncation::truncate_encodings;
 use tokenizers::{
     Encoding, Model, OffsetType, PostProcessor, PreTokenizer, Token, TruncationParams,
 };
+
+use super::seams::Seams;
 
 /// A Unicode noncharacter, reserved for a program's own use.
 const BREAK: char = '\u{fdd0}';
@@ -27,8 +30,10 @@ pub(crate) struct Tokenizer {
     inner: tokenizers::Tokenizer,
     /// The control tokens, by spelling.
     controls: HashMap<String, u32>,
-    first_chars: HashSet<char>,
+    /// Whether a control token starts with each byte, and the lengths that they have.
+    first_bytes: [bool; 256],
     lengths: BTreeSet<usize>,
+    seams: OnceLock<Seams>,
 }
 
 /// Two texts as one input, with the model's separators.
@@ -54,8 +59,11 @@ impl Tokenizer {
             })
             .map(|(id, token)| (token.content, id))
             .collect();
+        let mut first_bytes = [false; 256];
+        controls.keys().for_each(|spelling| first_bytes[usize::from(spelling.as_bytes()[0])] = true);
         Ok(Self {
-            first_chars: controls.keys().filter_map(|spelling| spelling.chars().next()).collect(),
+            first_bytes,
+            seams: OnceLock::new(),
             lengths: controls.keys().map(String::len).collect(),
             controls,
             inner,
@@ -70,13 +78,13 @@ impl Tokenizer {
             })
         };
         let (mut quoted, mut copied) = (String::new(), 0);
-        for (at, first) in text
-            .char_indices()
-            .filter(|(at, c)| self.first_chars.contains(c) && starts_control(*at))
-        {
-            quoted.push_str(&text[copied..at + first.len_utf8()]);
-            quoted.push(BREAK);
-            copied = at + first.len_utf8();
+        for (at, byte) in text.bytes().enumerate() {
+            if self.first_bytes[usize::from(byte)] && starts_control(at) {
+                let after_first = text.ceil_char_boundary(at + 1);
+                quoted.push_str(&text[copied..after_first]);
+                quoted.push(BREAK);
+                copied = after_first;
+            }
         }
         if copied == 0 { Cow::Borrowed(text) } else { Cow::Owned(quoted + &text[copied..]) }
     }
@@ -141,7 +149,11 @@ impl Tokenizer {
 
     /// Control tokens are honoured unless quoted, and none is added: a chat template writes its own.
     pub fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
-        Ok(self.encoding(prompt, 0, OffsetType::None).map_err(reason)?.get_ids().to_vec())
+        let whole = |text: &str| Ok(self.encoding(text, 0, OffsetType::None).map_err(reason)?.get_ids().to_vec());
+        if prompt.contains(BREAK) {
+            return whole(prompt);
+        }
+        self.seams.get_or_init(|| Seams::of(&self.inner)).encode(prompt, whole)
     }
 
     /// A user's text, behind whatever the tokenizer starts a text with (usually BOS, or nothing).

@@ -11,6 +11,9 @@ use crate::load::{Card, Chat, FittedHead, ModelInfo, Opened, Role, TextSide, Tok
 use crate::nn::{HeadKind, PixelScaling, Pooling};
 use crate::outcome::Outcome;
 
+/// Inputs that share batches and prefixes. More would delay the first score, and hold more tokens.
+const WAVE: usize = 4096;
+
 /// A kind of scoring.
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Task {
@@ -225,7 +228,7 @@ impl Model {
         ))
     }
 
-    /// Runs every input's job in one go, so that they share batches and prefixes.
+    /// Runs every input's job, a wave at a time. The next wave is tokenised while one runs.
     pub(super) fn score<I: Sync, C: Send, T>(
         &self,
         task: &str,
@@ -233,8 +236,30 @@ impl Model {
         prepare: impl Fn(&I) -> Item<Job<C>> + Sync,
         read: impl Fn(C, &[Reply]) -> Item<T>,
     ) -> Result<Vec<Outcome<T>>> {
+        let prepare = |wave: &[I]| wave.par_iter().map(&prepare).collect::<Vec<_>>();
+        if inputs.len() <= WAVE {
+            return self.run_wave(task, prepare(inputs), &read);
+        }
+        std::thread::scope(|scope| {
+            let (sender, waves) = std::sync::mpsc::sync_channel(0);
+            scope.spawn(move || inputs.chunks(WAVE).try_for_each(|wave| sender.send(prepare(wave)).ok()));
+            let mut outcomes = Vec::with_capacity(inputs.len());
+            for jobs in waves {
+                let (first, last) = (outcomes.len() + 1, outcomes.len() + jobs.len());
+                let task = format!("{task} ({first} to {last} of {})", inputs.len());
+                outcomes.extend(self.run_wave(&task, jobs, &read)?);
+            }
+            Ok(outcomes)
+        })
+    }
+
+    fn run_wave<C, T>(
+        &self,
+        task: &str,
+        jobs: Vec<Item<Job<C>>>,
+        read: impl Fn(C, &[Reply]) -> Item<T>,
+    ) -> Result<Vec<Outcome<T>>> {
         let mut requests = Vec::new();
-        let jobs: Vec<Item<Job<C>>> = inputs.par_iter().map(&prepare).collect();
         let jobs: Vec<Item<_>> = (jobs.into_iter())
             .map(|job| {
                 let Job { requests: own, cut_tokens, context } = job?;

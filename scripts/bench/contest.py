@@ -1,0 +1,99 @@
+"""Runs engines in alternating rounds, and prints how they compare."""
+
+import importlib
+import multiprocessing
+import statistics
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from native import high_water_mark
+from workloads import Timing
+
+TOLERANCE = 1e-3
+HEADER = (
+    "| Workload | Engine | Rate | dikast's lead (range) | Largest gap | Peak memory | Of the ceiling |\n"
+    + "|---" * 7
+    + "|"
+)
+
+Way = Callable[[], Timing]
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Each engine's ways of doing one workload, dikast's first. Its fastest way in round one counts."""
+
+    amount: float
+    unit: str
+    engines: dict[str, list[Way]]
+    # The floating-point operations that the workload cannot do without.
+    operations: float | None = None
+    # Engines that round more coarsely than f32. They are shown, but need not agree.
+    inexact: set[str] = field(default_factory=set)
+
+
+def scaled(way: Way, factor: float) -> Way:
+    def run() -> Timing:
+        timing = way()
+        return timing._replace(seconds=timing.seconds * factor)
+
+    return run
+
+
+class Peer:
+    """An engine in a process of its own, so that its memory and its threads are its own too."""
+
+    def __init__(self, module: str, name: str, *arguments: Any) -> None:
+        self.recipe = (module, name, *arguments)
+        self.process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    def way(self, method: str, *arguments: Any) -> Way:
+        return lambda: self.process.submit(run_here, self.recipe, method, arguments).result()
+
+
+@cache
+def started(module: str, name: str, *arguments: Any) -> Any:
+    return getattr(importlib.import_module(module), name)(*arguments)
+
+
+def run_here(recipe: tuple[Any, ...], method: str, arguments: tuple[Any, ...]) -> Timing:
+    engine = started(*recipe)
+    # Linux then forgets the peaks of converting the model and of other ways.
+    Path("/proc/self/clear_refs").write_text("5")
+    timing: Timing = getattr(engine, method)(*arguments)
+    return timing._replace(peak_bytes=high_water_mark("self"))
+
+
+def hold(name: str, contest: Contest, rounds: int, ceiling: Way | None = None) -> bool:
+    """Prints a line for each engine, and says whether all their outputs agree with dikast's.
+
+    `ceiling` gives the seconds that one operation takes in the best matrix product.
+    """
+    chosen, timings = {}, {}
+    for engine, ways in contest.engines.items():
+        first, chosen[engine] = min(((way(), way) for way in ways), key=lambda tried: tried[0].seconds)
+        timings[engine] = [first]
+    for _ in range(1, rounds):
+        for engine, way in chosen.items():
+            timings[engine].append(way())
+    fastest = min(ceiling().seconds for _ in range(rounds)) if ceiling and contest.operations else None
+
+    ours, agree = timings["dikast"], True
+    for engine, runs in timings.items():
+        seconds = statistics.median(run.seconds for run in runs)
+        ratios = sorted(run.seconds / own.seconds for run, own in zip(runs, ours, strict=True))
+        # A peer may have run only the first of the prompts.
+        gap = max(abs(a - b) for a, b in zip(runs[0].outputs, ours[0].outputs, strict=False))
+        agree &= gap < TOLERANCE or engine in contest.inexact
+        lead = f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        cells = [name, engine, f"{contest.amount / seconds:.4g} {contest.unit}/s"]
+        cells += ["", ""] if runs is ours else [lead, f"{gap:.0e}"]
+        cells.append(f"{runs[0].peak_bytes / 1e9:.2f} GB" if runs[0].peak_bytes else "")
+        if fastest and contest.operations:
+            cells.append(f"{contest.operations * fastest / seconds:.0%} of {1e-9 / fastest:.0f} GFLOP/s")
+        print("|", " | ".join(cells), "|", flush=True)
+    return agree

@@ -1,0 +1,243 @@
+//! Places where a prompt can be cut without changing its tokens, so that the lines which prompts
+//! share are tokenised once.
+//!
+//! A seam lies between an ASCII letter and the mark that ends its line. A token cannot cross one if
+//!
+//! 1. the normaliser treats its two sides apart,
+//! 2. no added token holds both characters, or ends in the letter, and
+//! 3. the pre-tokeniser always splits there, or else no BPE merge joins the two.
+//!
+//! Each is checked against the tokenizer's own settings. One that is not understood has no seams.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{PoisonError, RwLock};
+
+use serde_json::{Value, json};
+use tokenizers::{Model, ModelWrapper, NormalizedString, Normalizer, Tokenizer};
+
+/// What may follow a seam's letter: the line's end, or one of the others and then the line's end.
+const MARKS: &[u8] = b"\n>.:?";
+/// Patterns that end a piece with each run of letters, and never look behind: Llama 3's and Qwen's.
+const WORD_PATTERNS: [&str; 2] = [
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+];
+/// Remembered text beyond this many bytes is forgotten. Prompts that share lines come together.
+const MOST_REMEMBERED: usize = 4 << 20;
+
+/// A letter, and the mark after it.
+type Pair = [u8; 2];
+
+/// A tokenizer's seams, and the tokens of the stretches between them that it has met.
+pub(super) struct Seams {
+    pairs: HashSet<Pair>,
+    memory: RwLock<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    tokens: HashMap<Box<str>, Vec<u32>>,
+    bytes: usize,
+}
+
+/// The steps of a normaliser or pre-tokeniser, whose sequences list theirs under `key`.
+fn steps<'a>(settings: &'a Value, key: &str) -> Vec<&'a Value> {
+    match (settings, settings[key].as_array()) {
+        (Value::Null, _) => Vec::new(),
+        (_, Some(inner)) => inner.iter().flat_map(|step| steps(step, key)).collect(),
+        (single, None) => vec![single],
+    }
+}
+
+/// Whether a step acts on each side of a seam alone. A prefix does, since a stretch is tokenised
+/// behind its letter.
+fn is_local(step: &Value) -> bool {
+    match step["type"].as_str() {
+        Some("NFC" | "Prepend" | "Digits" | "Metaspace") => true,
+        Some("Replace") => step["pattern"]["String"] == " " && step["content"] == "▁",
+        Some("Split") => step["pattern"]["String"] == " " && step["behavior"] == "MergedWithPrevious",
+        _ => false,
+    }
+}
+
+fn splits_words(step: &Value) -> bool {
+    match step["type"].as_str() {
+        Some("ByteLevel") => step["use_regex"] == true,
+        Some("Split") => {
+            step["behavior"] == "Isolated" && WORD_PATTERNS.iter().any(|&known| step["pattern"]["Regex"] == known)
+        }
+        _ => false,
+    }
+}
+
+/// Keeps the pairs that no merge of a plain BPE model joins, and none under any other model.
+fn keep_unmerged(pairs: &mut HashSet<Pair>, model: &ModelWrapper) {
+    let ModelWrapper::BPE(bpe) = model else { return pairs.clear() };
+    if bpe.ignore_merges || bpe.continuing_subword_prefix.is_some() || bpe.end_of_word_suffix.is_some() {
+        return pairs.clear();
+    }
+    let is_token = |text: &str| bpe.token_to_id(text).is_some();
+    pairs.retain(|pair| pair.iter().all(|&byte| is_token(&char::from(byte).to_string())));
+    for token in bpe.get_vocab().keys() {
+        for (at, pair) in token.as_bytes().windows(2).enumerate() {
+            if MARKS.contains(&pair[1]) && is_token(&token[..at + 1]) && is_token(&token[at + 1..]) {
+                pairs.remove(pair);
+            }
+        }
+    }
+}
+
+fn provable_pairs(tokenizer: &Tokenizer) -> Option<HashSet<Pair>> {
+    let (normaliser, splitter) = (json!(tokenizer.get_normalizer()), json!(tokenizer.get_pre_tokenizer()));
+    let splitter = steps(&splitter, "pretokenizers");
+    // Once the words are apart, later steps see the same pieces either way.
+    let splitting = splitter.iter().position(|step| splits_words(step));
+    let before = &splitter[..splitting.unwrap_or(splitter.len())];
+    steps(&normaliser, "normalizers").iter().chain(before).all(|step| is_local(step)).then_some(())?;
+
+    let letters = (b'A'..=b'z').filter(u8::is_ascii_alphabetic);
+    let mut pairs: HashSet<Pair> = letters.flat_map(|letter| MARKS.iter().map(move |&mark| [letter, mark])).collect();
+    for added in tokenizer.get_added_tokens_decoder().into_values() {
+        let mut spelling = NormalizedString::from(added.content);
+        if let Some(normaliser) = tokenizer.get_normalizer().filter(|_| added.normalized) {
+            normaliser.normalize(&mut spelling).ok()?;
+        }
+        let bytes = spelling.get().as_bytes();
+        bytes.windows(2).for_each(|pair| _ = pairs.remove(pair));
+        bytes.last().into_iter().flat_map(|&last| MARKS.iter().map(move |&mark| [last, mark])).for_each(|pair| _ = pairs.remove(&pair));
+    }
+    if splitting.is_none() {
+        keep_unmerged(&mut pairs, tokenizer.get_model());
+    }
+    Some(pairs)
+}
+
+impl Seams {
+    pub fn of(tokenizer: &Tokenizer) -> Self {
+        Self { pairs: provable_pairs(tokenizer).unwrap_or_default(), memory: RwLock::default() }
+    }
+
+    /// The byte after each seam's letter.
+    fn within(&self, text: &str) -> Vec<usize> {
+        let is_seam = |&at: &usize| at > 0 && self.pairs.contains(&text.as_bytes()[at - 1..=at]);
+        text.match_indices('\n').filter_map(|(end, _)| [end, end.saturating_sub(1)].into_iter().find(is_seam)).collect()
+    }
+
+    /// What `encode` gives for `text`. It is called only for stretches that are new.
+    pub fn encode<E>(&self, text: &str, encode: impl Fn(&str) -> Result<Vec<u32>, E>) -> Result<Vec<u32>, E> {
+        let seams = self.within(text);
+        let Some(&first) = seams.first() else { return encode(text) };
+        let mut tokens = Vec::with_capacity(text.len() / 4);
+        self.recall(&text[..first], &encode, |own| tokens.extend(own))?;
+        for (&start, &end) in seams.iter().zip(seams[1..].iter().chain([&text.len()])) {
+            // The letter goes in front, and takes whatever is added to the start of a text.
+            let lead = self.recall(&text[start - 1..start], &encode, <[u32]>::len)?;
+            self.recall(&text[start - 1..end], &encode, |own| tokens.extend(&own[lead..]))?;
+        }
+        Ok(tokens)
+    }
+
+    fn recall<T, E>(
+        &self,
+        stretch: &str,
+        encode: impl Fn(&str) -> Result<Vec<u32>, E>,
+        read: impl FnOnce(&[u32]) -> T,
+    ) -> Result<T, E> {
+        if let Some(tokens) = self.memory.read().unwrap_or_else(PoisonError::into_inner).tokens.get(stretch) {
+            return Ok(read(tokens));
+        }
+        let tokens = encode(stretch)?;
+        let result = read(&tokens);
+        let mut memory = self.memory.write().unwrap_or_else(PoisonError::into_inner);
+        if memory.bytes > MOST_REMEMBERED {
+            *memory = Memory::default();
+        }
+        memory.bytes += stretch.len();
+        memory.tokens.insert(stretch.into(), tokens);
+        Ok(result)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    /// Text is made of these, and so is each vocabulary.
+    const BITS: [&str; 20] = ["a", "b", "A", "s", "k", "\n", "\n\n", " ", ">", "<", ".", "'", "1", "e\u{301}", "\u{338}", "語", "<k>", "<s", "b.\n", "A>\n"];
+
+    /// A BPE tokenizer that merges `b.`, and whatever else could go wrong beside a seam.
+    fn tokenizer(normaliser: Value, splitter: Value) -> Tokenizer {
+        let singles = "▁ĠĊ".chars().chain(BITS.concat().chars().collect::<Vec<_>>()).map(String::from);
+        let merges = [["b", "."], ["\n", "\n"], ["Ċ", "Ċ"], [">", "Ċ"], [".", "Ċ"], [">", "\n"], ["▁", "a"], ["▁", "A"], ["Ġ", "A"], ["▁", ">"], ["a", "b"], ["'", "s"]];
+        let tokens: std::collections::BTreeSet<_> = singles.chain(merges.map(|halves| halves.concat())).chain(["?".into()]).collect();
+        let vocab: HashMap<_, _> = tokens.iter().zip(0..).collect();
+        let added = [("<k>", 100), ("<s", 101)].map(|(content, id)| {
+            json!({"id": id, "content": content, "single_word": false, "lstrip": true, "rstrip": true, "normalized": false, "special": true})
+        });
+        let model = json!({"type": "BPE", "vocab": vocab, "merges": merges, "unk_token": "?", "fuse_unk": true});
+        let settings = json!({"added_tokens": added, "normalizer": normaliser, "pre_tokenizer": splitter, "model": model});
+        Tokenizer::from_bytes(settings.to_string()).unwrap()
+    }
+
+    /// The settings of GPT-2, SmolLM2, Llama 3, Qwen, Gemma, Llama 2 and Mistral.
+    fn families() -> Vec<Tokenizer> {
+        let bytes = |regex, prefix| json!({"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": true, "use_regex": regex});
+        let split = |pattern, behavior| json!({"type": "Split", "pattern": pattern, "behavior": behavior, "invert": false});
+        let both = |first, second| json!({"type": "Sequence", "pretokenizers": [first, second]});
+        let words = |pattern| both(split(json!({"Regex": pattern}), "Isolated"), bytes(false, false));
+        let spaces = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
+        let prefixed = json!({"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, spaces]});
+        let settings = [
+            (Value::Null, bytes(true, true)),
+            (Value::Null, both(json!({"type": "Digits", "individual_digits": true}), bytes(true, false))),
+            (Value::Null, words(WORD_PATTERNS[0])),
+            (json!({"type": "NFC"}), words(WORD_PATTERNS[1])),
+            (spaces, split(json!({"String": " "}), "MergedWithPrevious")),
+            (prefixed, Value::Null),
+            (Value::Null, json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false})),
+        ];
+        settings.into_iter().map(|(normaliser, splitter)| tokenizer(normaliser, splitter)).collect()
+    }
+
+    fn whole(tokenizer: &Tokenizer, text: &str) -> tokenizers::Result<Vec<u32>> {
+        Ok(tokenizer.encode(text, false)?.get_ids().to_vec())
+    }
+
+    #[test]
+    fn cutting_at_seams_never_changes_the_tokens() {
+        let config = Config { cases: 600, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() };
+        for tokenizer in families() {
+            let seams = Seams::of(&tokenizer);
+            assert_eq!(seams.within("<A>\n<k>\na\n<s\n"), [2, 9]);
+            proptest!(config.clone(), |(bits in prop::collection::vec(prop::sample::select(&BITS[..]), 0..24))| {
+                let text = bits.concat();
+                let cut = seams.encode(&text, |stretch| whole(&tokenizer, stretch)).unwrap();
+                prop_assert_eq!(cut, whole(&tokenizer, &text).unwrap());
+            });
+        }
+    }
+
+    #[test]
+    fn a_shared_line_is_tokenised_once() {
+        let (tokenizer, read) = (&families()[0], Cell::new(0));
+        let (seams, line) = (Seams::of(tokenizer), "ab ".repeat(100) + "a.\n");
+        for ending in ["a", "b", "s"] {
+            let counted = |stretch: &str| whole(tokenizer, stretch).inspect(|_| read.set(read.get() + stretch.len()));
+            seams.encode(&format!("{line}{ending}"), counted).unwrap();
+        }
+        assert!(read.get() < line.len() + 20, "{}", read.get());
+    }
+
+    #[test]
+    fn settings_that_are_not_understood_give_no_seams() {
+        let pairs = json!({"type": "Split", "pattern": {"Regex": "(?s).."}, "behavior": "Isolated", "invert": false});
+        for unknown in [tokenizer(json!({"type": "Lowercase"}), Value::Null), tokenizer(Value::Null, pairs)] {
+            assert!(Seams::of(&unknown).within("a.\nA>\n").is_empty());
+        }
+    }
+}
