@@ -111,7 +111,7 @@ class Contests:
         engines = {engine: [scaled(way, factor) for way in ways] for engine, ways in reusing.items()}
         few = replace(part, prompts=part.prompts[: 2 * rows])
         engines["transformers"] = [scaled(peer.way("time", few), tokens(whole) / tokens(few))]
-        # The part's operations, scaled as its time is, since its tokens lie a little earlier in their prompts.
+        # The part's operations are scaled as its time is: its tokens lie a little earlier in their prompts.
         return Contest(len(whole.prompts), "pairs", engines, question.operations(rows) * factor, {FLASH})
 
 

@@ -97,7 +97,9 @@ pub(super) struct Args {
 impl Args {
     /// Checks the models' flags, and makes each adapter part of its model's name.
     fn settle_models(&mut self) -> Result<()> {
-        for (flag, given) in [("--reference-model", &self.reference_model), ("--adapter", &self.adapter)] {
+        for (flag, given) in
+            [("--reference-model", &self.reference_model), ("--adapter", &self.adapter)]
+        {
             if ![0, self.model.len()].contains(&given.len()) {
                 return Err(Error::Usage(format!(
                     "give one {flag} for each --model, in their order, or `{NONE}`"

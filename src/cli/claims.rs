@@ -206,7 +206,10 @@ impl Args {
             scope: self.scope()?,
             language: language_code(self.language.as_deref().unwrap_or_default()),
             models: ModelNames {
-                verifier: self.verifier.as_ref().map(|model| adapted(model, self.adapter.as_deref())),
+                verifier: self
+                    .verifier
+                    .as_ref()
+                    .map(|model| adapted(model, self.adapter.as_deref())),
                 vision: self.vision_model.clone(),
                 speech: self.speech_model.clone(),
                 decomposer: self.decomposer.clone(),

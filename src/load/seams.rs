@@ -55,7 +55,9 @@ fn is_local(step: &Value) -> bool {
     match step["type"].as_str() {
         Some("NFC" | "Prepend" | "Digits" | "Metaspace") => true,
         Some("Replace") => step["pattern"]["String"] == " " && step["content"] == "▁",
-        Some("Split") => step["pattern"]["String"] == " " && step["behavior"] == "MergedWithPrevious",
+        Some("Split") => {
+            step["pattern"]["String"] == " " && step["behavior"] == "MergedWithPrevious"
+        }
         _ => false,
     }
 }
@@ -64,7 +66,8 @@ fn splits_words(step: &Value) -> bool {
     match step["type"].as_str() {
         Some("ByteLevel") => step["use_regex"] == true,
         Some("Split") => {
-            step["behavior"] == "Isolated" && WORD_PATTERNS.iter().any(|&known| step["pattern"]["Regex"] == known)
+            step["behavior"] == "Isolated"
+                && WORD_PATTERNS.iter().any(|&known| step["pattern"]["Regex"] == known)
         }
         _ => false,
     }
@@ -73,14 +76,18 @@ fn splits_words(step: &Value) -> bool {
 /// Keeps the pairs that no merge of a plain BPE model joins, and none under any other model.
 fn keep_unmerged(pairs: &mut HashSet<Pair>, model: &ModelWrapper) {
     let ModelWrapper::BPE(bpe) = model else { return pairs.clear() };
-    if bpe.ignore_merges || bpe.continuing_subword_prefix.is_some() || bpe.end_of_word_suffix.is_some() {
+    if bpe.ignore_merges
+        || bpe.continuing_subword_prefix.is_some()
+        || bpe.end_of_word_suffix.is_some()
+    {
         return pairs.clear();
     }
     let is_token = |text: &str| bpe.token_to_id(text).is_some();
     pairs.retain(|pair| pair.iter().all(|&byte| is_token(&char::from(byte).to_string())));
     for token in bpe.get_vocab().keys() {
         for (at, pair) in token.as_bytes().windows(2).enumerate() {
-            if MARKS.contains(&pair[1]) && is_token(&token[..at + 1]) && is_token(&token[at + 1..]) {
+            if MARKS.contains(&pair[1]) && is_token(&token[..at + 1]) && is_token(&token[at + 1..])
+            {
                 pairs.remove(pair);
             }
         }
@@ -88,15 +95,21 @@ fn keep_unmerged(pairs: &mut HashSet<Pair>, model: &ModelWrapper) {
 }
 
 fn provable_pairs(tokenizer: &Tokenizer) -> Option<HashSet<Pair>> {
-    let (normaliser, splitter) = (json!(tokenizer.get_normalizer()), json!(tokenizer.get_pre_tokenizer()));
+    let (normaliser, splitter) =
+        (json!(tokenizer.get_normalizer()), json!(tokenizer.get_pre_tokenizer()));
     let splitter = steps(&splitter, "pretokenizers");
     // Once the words are apart, later steps see the same pieces either way.
     let splitting = splitter.iter().position(|step| splits_words(step));
     let before = &splitter[..splitting.unwrap_or(splitter.len())];
-    steps(&normaliser, "normalizers").iter().chain(before).all(|step| is_local(step)).then_some(())?;
+    steps(&normaliser, "normalizers")
+        .iter()
+        .chain(before)
+        .all(|step| is_local(step))
+        .then_some(())?;
 
     let letters = (b'A'..=b'z').filter(u8::is_ascii_alphabetic);
-    let mut pairs: HashSet<Pair> = letters.flat_map(|letter| MARKS.iter().map(move |&mark| [letter, mark])).collect();
+    let mut pairs: HashSet<Pair> =
+        letters.flat_map(|letter| MARKS.iter().map(move |&mark| [letter, mark])).collect();
     for added in tokenizer.get_added_tokens_decoder().into_values() {
         let mut spelling = NormalizedString::from(added.content);
         if let Some(normaliser) = tokenizer.get_normalizer().filter(|_| added.normalized) {
@@ -104,7 +117,11 @@ fn provable_pairs(tokenizer: &Tokenizer) -> Option<HashSet<Pair>> {
         }
         let bytes = spelling.get().as_bytes();
         bytes.windows(2).for_each(|pair| _ = pairs.remove(pair));
-        bytes.last().into_iter().flat_map(|&last| MARKS.iter().map(move |&mark| [last, mark])).for_each(|pair| _ = pairs.remove(&pair));
+        bytes
+            .last()
+            .into_iter()
+            .flat_map(|&last| MARKS.iter().map(move |&mark| [last, mark]))
+            .for_each(|pair| _ = pairs.remove(&pair));
     }
     if splitting.is_none() {
         keep_unmerged(&mut pairs, tokenizer.get_model());
@@ -120,11 +137,17 @@ impl Seams {
     /// The byte after each seam's letter.
     fn within(&self, text: &str) -> Vec<usize> {
         let is_seam = |&at: &usize| at > 0 && self.pairs.contains(&text.as_bytes()[at - 1..=at]);
-        text.match_indices('\n').filter_map(|(end, _)| [end, end.saturating_sub(1)].into_iter().find(is_seam)).collect()
+        text.match_indices('\n')
+            .filter_map(|(end, _)| [end, end.saturating_sub(1)].into_iter().find(is_seam))
+            .collect()
     }
 
     /// What `encode` gives for `text`. It is called only for stretches that are new.
-    pub fn encode<E>(&self, text: &str, encode: impl Fn(&str) -> Result<Vec<u32>, E>) -> Result<Vec<u32>, E> {
+    pub fn encode<E>(
+        &self,
+        text: &str,
+        encode: impl Fn(&str) -> Result<Vec<u32>, E>,
+    ) -> Result<Vec<u32>, E> {
         let seams = self.within(text);
         let Some(&first) = seams.first() else { return encode(text) };
         let mut tokens = Vec::with_capacity(text.len() / 4);
@@ -143,7 +166,9 @@ impl Seams {
         encode: impl Fn(&str) -> Result<Vec<u32>, E>,
         read: impl FnOnce(&[u32]) -> T,
     ) -> Result<T, E> {
-        if let Some(tokens) = self.memory.read().unwrap_or_else(PoisonError::into_inner).tokens.get(stretch) {
+        if let Some(tokens) =
+            self.memory.read().unwrap_or_else(PoisonError::into_inner).tokens.get(stretch)
+        {
             return Ok(read(tokens));
         }
         let tokens = encode(stretch)?;
@@ -168,13 +193,31 @@ mod tests {
     use super::*;
 
     /// Text is made of these, and so is each vocabulary.
-    const BITS: [&str; 20] = ["a", "b", "A", "s", "k", "\n", "\n\n", " ", ">", "<", ".", "'", "1", "e\u{301}", "\u{338}", "語", "<k>", "<s", "b.\n", "A>\n"];
+    const BITS: [&str; 20] = [
+        "a", "b", "A", "s", "k", "\n", "\n\n", " ", ">", "<", ".", "'", "1", "e\u{301}", "\u{338}",
+        "語", "<k>", "<s", "b.\n", "A>\n",
+    ];
 
     /// A BPE tokenizer that merges `b.`, and whatever else could go wrong beside a seam.
     fn tokenizer(normaliser: Value, splitter: Value) -> Tokenizer {
-        let singles = "▁ĠĊ".chars().chain(BITS.concat().chars().collect::<Vec<_>>()).map(String::from);
-        let merges = [["b", "."], ["\n", "\n"], ["Ċ", "Ċ"], [">", "Ċ"], [".", "Ċ"], [">", "\n"], ["▁", "a"], ["▁", "A"], ["Ġ", "A"], ["▁", ">"], ["a", "b"], ["'", "s"]];
-        let tokens: std::collections::BTreeSet<_> = singles.chain(merges.map(|halves| halves.concat())).chain(["?".into()]).collect();
+        let singles =
+            "▁ĠĊ".chars().chain(BITS.concat().chars().collect::<Vec<_>>()).map(String::from);
+        let merges = [
+            ["b", "."],
+            ["\n", "\n"],
+            ["Ċ", "Ċ"],
+            [">", "Ċ"],
+            [".", "Ċ"],
+            [">", "\n"],
+            ["▁", "a"],
+            ["▁", "A"],
+            ["Ġ", "A"],
+            ["▁", ">"],
+            ["a", "b"],
+            ["'", "s"],
+        ];
+        let tokens: std::collections::BTreeSet<_> =
+            singles.chain(merges.map(|halves| halves.concat())).chain(["?".into()]).collect();
         let vocab: HashMap<_, _> = tokens.iter().zip(0..).collect();
         let added = [("<k>", 100), ("<s", 101)].map(|(content, id)| {
             json!({"id": id, "content": content, "single_word": false, "lstrip": true, "rstrip": true, "normalized": false, "special": true})
@@ -189,17 +232,24 @@ mod tests {
         let bytes = |regex, prefix| json!({"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": true, "use_regex": regex});
         let split = |pattern, behavior| json!({"type": "Split", "pattern": pattern, "behavior": behavior, "invert": false});
         let both = |first, second| json!({"type": "Sequence", "pretokenizers": [first, second]});
-        let words = |pattern| both(split(json!({"Regex": pattern}), "Isolated"), bytes(false, false));
+        let words =
+            |pattern| both(split(json!({"Regex": pattern}), "Isolated"), bytes(false, false));
         let spaces = json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"});
         let prefixed = json!({"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, spaces]});
         let settings = [
             (Value::Null, bytes(true, true)),
-            (Value::Null, both(json!({"type": "Digits", "individual_digits": true}), bytes(true, false))),
+            (
+                Value::Null,
+                both(json!({"type": "Digits", "individual_digits": true}), bytes(true, false)),
+            ),
             (Value::Null, words(WORD_PATTERNS[0])),
             (json!({"type": "NFC"}), words(WORD_PATTERNS[1])),
             (spaces, split(json!({"String": " "}), "MergedWithPrevious")),
             (prefixed, Value::Null),
-            (Value::Null, json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false})),
+            (
+                Value::Null,
+                json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false}),
+            ),
         ];
         settings.into_iter().map(|(normaliser, splitter)| tokenizer(normaliser, splitter)).collect()
     }
@@ -210,7 +260,12 @@ mod tests {
 
     #[test]
     fn cutting_at_seams_never_changes_the_tokens() {
-        let config = Config { cases: 600, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() };
+        let config = Config {
+            cases: 600,
+            rng_seed: RngSeed::Fixed(5),
+            failure_persistence: None,
+            ..Config::default()
+        };
         for tokenizer in families() {
             let seams = Seams::of(&tokenizer);
             assert_eq!(seams.within("<A>\n<k>\na\n<s\n"), [2, 9]);
@@ -227,7 +282,9 @@ mod tests {
         let (tokenizer, read) = (&families()[0], Cell::new(0));
         let (seams, line) = (Seams::of(tokenizer), "ab ".repeat(100) + "a.\n");
         for ending in ["a", "b", "s"] {
-            let counted = |stretch: &str| whole(tokenizer, stretch).inspect(|_| read.set(read.get() + stretch.len()));
+            let counted = |stretch: &str| {
+                whole(tokenizer, stretch).inspect(|_| read.set(read.get() + stretch.len()))
+            };
             seams.encode(&format!("{line}{ending}"), counted).unwrap();
         }
         assert!(read.get() < line.len() + 20, "{}", read.get());
@@ -236,7 +293,9 @@ mod tests {
     #[test]
     fn settings_that_are_not_understood_give_no_seams() {
         let pairs = json!({"type": "Split", "pattern": {"Regex": "(?s).."}, "behavior": "Isolated", "invert": false});
-        for unknown in [tokenizer(json!({"type": "Lowercase"}), Value::Null), tokenizer(Value::Null, pairs)] {
+        for unknown in
+            [tokenizer(json!({"type": "Lowercase"}), Value::Null), tokenizer(Value::Null, pairs)]
+        {
             assert!(Seams::of(&unknown).within("a.\nA>\n").is_empty());
         }
     }

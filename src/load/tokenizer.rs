@@ -60,7 +60,9 @@ impl Tokenizer {
             .map(|(id, token)| (token.content, id))
             .collect();
         let mut first_bytes = [false; 256];
-        controls.keys().for_each(|spelling| first_bytes[usize::from(spelling.as_bytes()[0])] = true);
+        controls
+            .keys()
+            .for_each(|spelling| first_bytes[usize::from(spelling.as_bytes()[0])] = true);
         Ok(Self {
             first_bytes,
             seams: OnceLock::new(),
@@ -149,7 +151,9 @@ impl Tokenizer {
 
     /// Control tokens are honoured unless quoted, and none is added: a chat template writes its own.
     pub fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
-        let whole = |text: &str| Ok(self.encoding(text, 0, OffsetType::None).map_err(reason)?.get_ids().to_vec());
+        let whole = |text: &str| {
+            Ok(self.encoding(text, 0, OffsetType::None).map_err(reason)?.get_ids().to_vec())
+        };
         if prompt.contains(BREAK) {
             return whole(prompt);
         }

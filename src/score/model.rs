@@ -242,7 +242,9 @@ impl Model {
         }
         std::thread::scope(|scope| {
             let (sender, waves) = std::sync::mpsc::sync_channel(0);
-            scope.spawn(move || inputs.chunks(WAVE).try_for_each(|wave| sender.send(prepare(wave)).ok()));
+            scope.spawn(move || {
+                inputs.chunks(WAVE).try_for_each(|wave| sender.send(prepare(wave)).ok())
+            });
             let mut outcomes = Vec::with_capacity(inputs.len());
             for jobs in waves {
                 let (first, last) = (outcomes.len() + 1, outcomes.len() + jobs.len());

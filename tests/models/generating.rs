@@ -11,22 +11,39 @@ fn generated_answers_go_to_tuning_and_to_an_arena() {
     let sandbox = Sandbox::new();
     let generate = |flags: &str| sandbox.run(&format!("generate answers {QUERIES} {flags}"));
     let plain = generate("--system plain").rows();
-    assert_eq!((plain.len(), &plain[0]["query_id"], &plain[0]["language"]), (12, &json!("en-1"), &json!("en")));
+    assert_eq!(
+        (plain.len(), &plain[0]["query_id"], &plain[0]["language"]),
+        (12, &json!("en-1"), &json!("en"))
+    );
     assert_eq!(plain[0]["passages"].as_array().unwrap().len(), 3);
 
-    let taught: Vec<Value> = plain.iter().cloned().map(|mut row| {
-        row["answer"] = "river river river".into();
-        row
-    }).collect();
+    let taught: Vec<Value> = plain
+        .iter()
+        .cloned()
+        .map(|mut row| {
+            row["answer"] = "river river river".into();
+            row
+        })
+        .collect();
     sandbox.write_rows("taught.jsonl", &taught);
-    let report = sandbox.run("tune lora taught.jsonl --model @models/llama --out tuned --epochs 20 --lr 0.02 --json").document();
+    let report = sandbox
+        .run(
+            "tune lora taught.jsonl --model @models/llama --out tuned --epochs 20 --lr 0.02 --json",
+        )
+        .document();
     let [before, after] = [0, 20].map(|at| report["validation"][at]["loss"].as_f64().unwrap());
     assert!(after < before / 2.0, "{before} to {after}");
     let tuned = generate("--system tuned --adapter tuned").rows();
-    assert!(tuned.iter().all(|row| row["answer"].as_str().unwrap().starts_with("river")), "{tuned:?}");
+    assert!(
+        tuned.iter().all(|row| row["answer"].as_str().unwrap().starts_with("river")),
+        "{tuned:?}"
+    );
 
     sandbox.write_rows("both.jsonl", &[plain, tuned].concat());
-    let board = sandbox.run("arena both.jsonl --judge longest --features none --probes 0 --json").document().to_string();
+    let board = sandbox
+        .run("arena both.jsonl --judge longest --features none --probes 0 --json")
+        .document()
+        .to_string();
     assert!(board.contains("\"plain\"") && board.contains("\"tuned\""));
 }
 
@@ -43,7 +60,8 @@ fn a_teachers_bad_answers_are_counted_and_never_written() {
     let sandbox = Sandbox::new();
     let run = sandbox.run(&format!("generate training-data {QUERIES} --out training.jsonl --json"));
     let tally: Value = serde_json::from_str(&run.stdout).unwrap();
-    let dropped: u64 = tally["dropped"].as_object().unwrap().values().map(|count| count.as_u64().unwrap()).sum();
+    let dropped: u64 =
+        tally["dropped"].as_object().unwrap().values().map(|count| count.as_u64().unwrap()).sum();
     assert_eq!((run.code, dropped, &tally["written"]), (1, 12, &json!(0)));
     assert!(!sandbox.path("training.jsonl").exists());
 }

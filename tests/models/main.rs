@@ -107,7 +107,8 @@ impl Sandbox {
 
     /// Runs a command line on the CPU. A word that starts with `@` is a path among the fixtures.
     fn run(&self, line: &str) -> Run {
-        let word = |word: &str| word.strip_prefix('@').map_or(word.into(), |own| fixtures().join(own));
+        let word =
+            |word: &str| word.strip_prefix('@').map_or(word.into(), |own| fixtures().join(own));
         Run::of(self.command().args(line.split_whitespace().map(word)).args(["--device", "cpu"]))
     }
 

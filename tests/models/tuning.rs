@@ -18,18 +18,26 @@ fn training_rows(name: &str) -> Vec<Value> {
 }
 
 fn numbers(value: &Value) -> Vec<f64> {
-    value.as_array().map_or_else(|| vec![value.as_f64().unwrap()], |items| items.iter().flat_map(numbers).collect())
+    value.as_array().map_or_else(
+        || vec![value.as_f64().unwrap()],
+        |items| items.iter().flat_map(numbers).collect(),
+    )
 }
 
 #[track_caller]
 fn assert_close(ours: &[f64], theirs: &[f64], tolerance: f64, name: &str) {
     assert_eq!(ours.len(), theirs.len(), "{name}");
-    assert!(ours.iter().zip(theirs).all(|(a, b)| (a - b).abs() < tolerance), "{name}: {ours:?} against {theirs:?}");
+    assert!(
+        ours.iter().zip(theirs).all(|(a, b)| (a - b).abs() < tolerance),
+        "{name}: {ours:?} against {theirs:?}"
+    );
 }
 
 /// The chosen and the rejected response of each preference, as rows for `score reward`.
 fn responses(preferences: &[Value]) -> Vec<Value> {
-    let sides = |row: &Value| ["chosen", "rejected"].map(|side| json!({"prompt": row["prompt"], "response": row[side]}));
+    let sides = |row: &Value| {
+        ["chosen", "rejected"].map(|side| json!({"prompt": row["prompt"], "response": row[side]}))
+    };
     preferences.iter().flat_map(sides).collect()
 }
 
@@ -52,7 +60,9 @@ fn pefts_adapters_give_pefts_scores() {
         let [name, model] = ["name", "model"].map(|key| case[key].as_str().unwrap());
         let flags = format!("--model @{model} --adapter @training/{name}");
         let ours = match case["rows"].as_str().unwrap() {
-            "answers" => sandbox.rewards(&training_rows("answers"), &format!("{flags} --implicit sum")),
+            "answers" => {
+                sandbox.rewards(&training_rows("answers"), &format!("{flags} --implicit sum"))
+            }
             "reward" => sandbox.rewards(&responses(&training_rows("reward")), &flags),
             _ => continue,
         };
@@ -83,11 +93,20 @@ fn a_resumed_run_equals_an_unbroken_one() {
     let whole = tune("--out whole").document();
     assert_eq!((&whole["steps"], &whole["validation_rows"]), (&json!(6), &json!(1)));
     assert_eq!(tune("--out parts --stop-after 1").document()["finished"], false);
-    assert_ne!(sandbox.bytes("parts/adapter_model.safetensors"), sandbox.bytes("whole/adapter_model.safetensors"));
+    assert_ne!(
+        sandbox.bytes("parts/adapter_model.safetensors"),
+        sandbox.bytes("whole/adapter_model.safetensors")
+    );
     assert_eq!(tune("--out parts --stop-after 2 --threads 1").document()["steps"], 3);
     let resumed = tune("--out parts --recompute").document();
-    assert_eq!((&resumed["losses"], &resumed["validation"]), (&whole["losses"], &whole["validation"]));
-    assert_eq!(sandbox.bytes("parts/adapter_model.safetensors"), sandbox.bytes("whole/adapter_model.safetensors"));
+    assert_eq!(
+        (&resumed["losses"], &resumed["validation"]),
+        (&whole["losses"], &whole["validation"])
+    );
+    assert_eq!(
+        sandbox.bytes("parts/adapter_model.safetensors"),
+        sandbox.bytes("whole/adapter_model.safetensors")
+    );
 
     tune("--out parts --rank 4").refused("another model, data or settings");
     assert_eq!(tune("--out parts --rank 4 --overwrite").document()["finished"], true);
@@ -101,15 +120,25 @@ fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint() {
         "tune lora @training/answers.jsonl {LLAMA} --out tuned --epochs 9 --warm-up 0.5 --lr 1e30 --checkpoint-every 1 --validation 0"
     ));
     assert_eq!(run.code, 1, "{}", run.stderr);
-    assert!(run.stderr.contains("not a finite number") && run.stderr.contains("adapter of step 1"), "{}", run.stderr);
+    assert!(
+        run.stderr.contains("not a finite number") && run.stderr.contains("adapter of step 1"),
+        "{}",
+        run.stderr
+    );
     let rows = training_rows("answers");
-    assert_close(&sandbox.rewards(&rows, "--model tuned"), &sandbox.rewards(&rows, LLAMA), 1e-5, "kept");
+    assert_close(
+        &sandbox.rewards(&rows, "--model tuned"),
+        &sandbox.rewards(&rows, LLAMA),
+        1e-5,
+        "kept",
+    );
 }
 
 #[test]
 fn bad_rows_are_named_before_training() {
     let sandbox = Sandbox::new();
-    let tune = |flags: &str| sandbox.run(&format!("tune lora rows.jsonl {LLAMA} --out tuned {flags}"));
+    let tune =
+        |flags: &str| sandbox.run(&format!("tune lora rows.jsonl {LLAMA} --out tuned {flags}"));
     let mut rows = training_rows("answers");
     rows.push(json!({"prompt": "Why?", "response": " "}));
     sandbox.write_rows("rows.jsonl", &rows);
@@ -130,12 +159,19 @@ fn bad_rows_are_named_before_training() {
 fn an_adapter_is_part_of_the_cache_key() {
     let sandbox = Sandbox::new();
     let work = |flags: &str| {
-        let document = sandbox.run(&format!("score reward @training/answers.jsonl {LLAMA} --json {flags}")).document();
+        let document = sandbox
+            .run(&format!("score reward @training/answers.jsonl {LLAMA} --json {flags}"))
+            .document();
         (document["work"]["computed"].as_u64().unwrap(), document["rows"].clone())
     };
     let flags = ["", "--adapter @training/llama-answers", "--adapter @training/llama-verify"];
     let (first, again) = (flags.map(work), flags.map(work));
-    assert!(first.iter().zip(&again).all(|(first, again)| (first.0, again.0) == (3, 0) && first.1 == again.1));
+    assert!(
+        first
+            .iter()
+            .zip(&again)
+            .all(|(first, again)| (first.0, again.0) == (3, 0) && first.1 == again.1)
+    );
     assert!(first[0].1 != first[1].1 && first[1].1 != first[2].1);
 }
 
@@ -148,46 +184,78 @@ fn an_adapter_that_would_give_wrong_numbers_is_refused() {
     sandbox.edit("dora/adapter_config.json", &json!({"use_dora": true}));
     score(&format!("{LLAMA} --adapter dora")).refused("use_dora");
     score("--model @training/llama-answers").refused("does not name its model");
-    sandbox.run(&format!("arena {ANSWERS} --judge longest --adapter dora")).refused("needs a model");
+    sandbox
+        .run(&format!("arena {ANSWERS} --judge longest --adapter dora"))
+        .refused("needs a model");
 }
 
 #[test]
 fn every_command_takes_an_adapter() {
     let sandbox = Sandbox::new();
     let adapter = "--adapter @training/llama-reward";
-    let audit = sandbox.run(&format!("audit @training/reward.jsonl {LLAMA} {LLAMA} --adapter none {adapter} --json"));
+    let audit = sandbox.run(&format!(
+        "audit @training/reward.jsonl {LLAMA} {LLAMA} --adapter none {adapter} --json"
+    ));
     assert!(audit.document().to_string().contains("llama-reward"));
-    let arena = format!("arena {ANSWERS} --judge @models/llama {adapter} --features none --probes 0 --json");
+    let arena = format!(
+        "arena {ANSWERS} --judge @models/llama {adapter} --features none --probes 0 --json"
+    );
     assert!(sandbox.run(&arena).document().to_string().contains("llama-reward"));
 
     let row = &training_rows("verify")[0];
     sandbox.write_rows("articles.jsonl", &[json!({"system": "s", "topic": "t", "prediction": row["claim"], "reference": row["evidence"]})]);
-    let claims = |flags: &str| sandbox.run(&format!("claims articles.jsonl --verifier @models/llama --json {flags}")).document().to_string();
-    assert!(claims("--adapter @training/llama-verify").contains("llama-verify") && !claims("").contains("llama-verify"));
+    let claims = |flags: &str| {
+        sandbox
+            .run(&format!("claims articles.jsonl --verifier @models/llama --json {flags}"))
+            .document()
+            .to_string()
+    };
+    assert!(
+        claims("--adapter @training/llama-verify").contains("llama-verify")
+            && !claims("").contains("llama-verify")
+    );
 }
 
 #[test]
 fn a_head_is_scikit_learns_and_works_as_a_model() {
-    let (sandbox, expected) = (Sandbox::new(), &read_json(&fixtures().join("training/head.json"))[0]);
+    let (sandbox, expected) =
+        (Sandbox::new(), &read_json(&fixtures().join("training/head.json"))[0]);
     let rows = expected["rows"].as_array().unwrap();
     sandbox.write_rows("pairs.jsonl", rows);
-    let fit = |flags: &str| sandbox.run(&format!("tune head pairs.jsonl {LLAMA} --json {flags}")).document();
+    let fit = |flags: &str| {
+        sandbox.run(&format!("tune head pairs.jsonl {LLAMA} --json {flags}")).document()
+    };
     let report = fit(&format!("--out head --penalty {}", expected["penalty"]));
-    assert_eq!((&report["pairs"], &report["prompts"], &report["longest"]["value"]), (&json!(24), &json!(6), &json!(1.0)));
-    assert_close(&sandbox.rewards(&responses(rows), "--model head"), &numbers(&expected["rewards"]), 1e-3, "head");
+    assert_eq!(
+        (&report["pairs"], &report["prompts"], &report["longest"]["value"]),
+        (&json!(24), &json!(6), &json!(1.0))
+    );
+    assert_close(
+        &sandbox.rewards(&responses(rows), "--model head"),
+        &numbers(&expected["rewards"]),
+        1e-3,
+        "head",
+    );
     assert_eq!(fit("--out chosen")["work"]["computed"], 0);
 
     sandbox.write_rows("pairs.jsonl", &rows[..8]);
     sandbox.run(&format!("tune head pairs.jsonl {LLAMA} --out few")).refused("3 prompts or more");
-    sandbox.run("score reward responses.jsonl --model @models/mistral --adapter head").refused("other weights");
+    sandbox
+        .run("score reward responses.jsonl --model @models/mistral --adapter head")
+        .refused("other weights");
 }
 
 #[test]
 fn a_judge_teaches_a_head_through_its_verdicts() {
     let sandbox = Sandbox::new();
-    let arena = |flags: &str| sandbox.run(&format!("arena {ANSWERS} --features none --probes 0 --json {flags}")).document();
+    let arena = |flags: &str| {
+        sandbox
+            .run(&format!("arena {ANSWERS} --features none --probes 0 --json {flags}"))
+            .document()
+    };
     arena("--judge longest --out teacher");
-    let taught = format!("tune head {ANSWERS} --verdicts teacher/verdicts.jsonl {LLAMA} --out pupil --json");
+    let taught =
+        format!("tune head {ANSWERS} --verdicts teacher/verdicts.jsonl {LLAMA} --out pupil --json");
     let report = sandbox.run(&taught).document();
     assert_eq!((&report["prompts"], &report["tau_longest"]), (&json!(12), &json!(1.0)));
     assert_eq!(arena("--judge pupil")["work"]["computed"], 0);

@@ -45,20 +45,41 @@ struct Way {
 impl Case {
     /// The loss at the case's adapter, moved by `shift`, and the gradient in the adapter's place.
     fn study(&self, way: Way, shift: &[f32]) -> (f64, Parameters) {
-        let placements = vec![Placement { plain: way.plain, ..Placement::parse("cpu", "auto").unwrap()[0] }];
-        let options = RuntimeOptions { placements, cache: None, sources: Sources::default(), max_tokens: None };
+        let placements =
+            vec![Placement { plain: way.plain, ..Placement::parse("cpu", "auto").unwrap()[0] }];
+        let options = RuntimeOptions {
+            placements,
+            cache: None,
+            sources: Sources::default(),
+            max_tokens: None,
+        };
         let runtime = Runtime::new(options).unwrap();
         let model = runtime.open(fixture(&self.model).to_str().unwrap()).unwrap();
         let rows = read_rows(&fixture(&format!("training/{}.jsonl", self.rows))).unwrap();
         let material = match self.rows.as_str() {
-            "answers" => Material::Answers(rows.iter().map(|row| Demonstration::read(row).unwrap()).collect()),
+            "answers" => Material::Answers(
+                rows.iter().map(|row| Demonstration::read(row).unwrap()).collect(),
+            ),
             "reward" => Material::Reward(Comparisons::of_preferences(&rows, 0).unwrap()),
-            _ => Material::Verify(taught::of_rows(&rows, Some(&fixture("training")), &mut Vec::new()).unwrap()),
+            _ => Material::Verify(
+                taught::of_rows(&rows, Some(&fixture("training")), &mut Vec::new()).unwrap(),
+            ),
         };
         let settings = Settings {
-            rank: 1, alpha: 1.0, targets: Vec::new(), dropout: way.dropout, learning_rate: 1.0, weight_decay: 0.0,
-            warm_up: 0.0, batch_size: 8, epochs: 1, max_steps: None, validation: 0.0, template: None,
-            sampling: Sampling::default(), seed: 0,
+            rank: 1,
+            alpha: 1.0,
+            targets: Vec::new(),
+            dropout: way.dropout,
+            learning_rate: 1.0,
+            weight_decay: 0.0,
+            warm_up: 0.0,
+            batch_size: 8,
+            epochs: 1,
+            max_steps: None,
+            validation: 0.0,
+            template: None,
+            sampling: Sampling::default(),
+            seed: 0,
         };
         let out = tempfile::tempdir().unwrap();
         let sitting = Sitting {
@@ -71,10 +92,12 @@ impl Case {
             stop_after: None,
             max_unscored: 0.0,
         };
-        let mut training = Training::prepare(material, &runtime, &model, settings, sitting).unwrap();
+        let mut training =
+            Training::prepare(material, &runtime, &model, settings, sitting).unwrap();
         training.parameters.numbers.iter_mut().zip(shift).for_each(|(own, shift)| *own += shift);
         let lessons = Vec::from_iter(&training.lessons);
-        let (marks, gradient) = training.pupil().unwrap().study(&training.parameters, &lessons, 0).unwrap();
+        let (marks, gradient) =
+            training.pupil().unwrap().study(&training.parameters, &lessons, 0).unwrap();
         training.parameters.numbers = gradient;
         (mean_loss(&marks), training.parameters)
     }
@@ -93,13 +116,19 @@ fn every_weight_gets_pefts_gradient() {
             assert_eq!(ours.len(), expected.len(), "{}", case.name);
             let mut worst = 0f32;
             for (name, theirs) in &expected {
-                let largest = |x: candle_core::Tensor| x.abs().unwrap().max_all().unwrap().to_scalar::<f32>().unwrap();
-                let (size, gap) = (largest(theirs.clone()), largest((&ours[name] - theirs).unwrap()));
+                let largest = |x: candle_core::Tensor| {
+                    x.abs().unwrap().max_all().unwrap().to_scalar::<f32>().unwrap()
+                };
+                let (size, gap) =
+                    (largest(theirs.clone()), largest((&ours[name] - theirs).unwrap()));
                 assert!(size > 1e-5, "{name} of {} has no gradient to compare", case.name);
                 worst = worst.max(gap / size);
             }
             let gap = (loss - case.losses[0]).abs();
-            println!("{} {way:?}: loss within {gap:.0e}, gradients within {worst:.0e} of their size", case.name);
+            println!(
+                "{} {way:?}: loss within {gap:.0e}, gradients within {worst:.0e} of their size",
+                case.name
+            );
             assert!(gap < 1e-4 && worst < 1e-4, "{} {way:?}: {gap}, {worst}", case.name);
         }
     }
@@ -113,7 +142,9 @@ fn with_dropout_the_gradient_is_still_the_slope_of_the_loss() {
         let (loss, gradient) = case.study(way, &[]);
         assert!((loss - case.losses[0]).abs() > 1e-3, "nothing was dropped");
         let length = gradient.numbers.iter().map(|x| x * x).sum::<f32>().sqrt();
-        let moved = |by: f32| case.study(way, &Vec::from_iter(gradient.numbers.iter().map(|x| by * x / length))).0;
+        let moved = |by: f32| {
+            case.study(way, &Vec::from_iter(gradient.numbers.iter().map(|x| by * x / length))).0
+        };
         let slope = (moved(0.005) - moved(-0.005)) / 0.01;
         assert!((slope / f64::from(length) - 1.0).abs() < 2e-3, "{slope} against {length}");
     }
