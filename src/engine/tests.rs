@@ -71,6 +71,17 @@ fn a_prompt_scores_the_same_alone_in_a_batch_and_in_a_tree() {
     }
 }
 
+#[test]
+fn a_sampled_reply_is_the_same_alone_and_in_a_batch() {
+    // Long enough for each sequence to take a second block of slots.
+    let generation =
+        Generation { max_new_tokens: 70, stop_tokens: vec![9, 11], temperature: 1.0, seed: 4 };
+    let mut requests = branching(6, true);
+    requests.iter_mut().for_each(|request| request.readout = Readout::Generate(generation.clone()));
+    let engine = engine("llama", false, 1, None);
+    assert_eq!(engine.run("test", requests.clone()).unwrap(), alone(&engine, &requests));
+}
+
 /// A runner that fails on the batches for which `fault` gives a message.
 struct Faulty<F> {
     inner: Box<dyn Runner>,

@@ -41,7 +41,7 @@ fn generated_answers_go_to_tuning_and_to_an_arena() {
 
     sandbox.write_rows("both.jsonl", &[plain, tuned].concat());
     let board = sandbox
-        .run("arena both.jsonl --judge longest --features none --probes 0 --json")
+        .run("arena both.jsonl --judge longest --features none --probes 0 --out run --json")
         .document()
         .to_string();
     assert!(board.contains("\"plain\"") && board.contains("\"tuned\""));

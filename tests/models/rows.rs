@@ -42,6 +42,22 @@ fn a_reward_is_the_same_alone_and_beside_a_long_answer_on_any_number_of_threads(
 }
 
 #[test]
+fn neither_the_order_nor_the_number_of_rows_changes_a_bit() {
+    // More rows than are tokenised at a time.
+    let mut rows: Vec<_> = (0..4200).map(|n| json!({"text": format!("Pier {n}")})).collect();
+    let (sandbox, model) = (Sandbox::new(), model("llama"));
+    let scores = |rows: &[_], threads| {
+        sandbox.score("fluency", &model, rows, &["--no-cache", "--threads", threads]).rows()
+    };
+    let mut expected = scores(&rows, "2");
+    assert_eq!(scores(&rows[4000..], "1"), expected[4000..]);
+    rows.reverse();
+    expected.reverse();
+    assert_eq!(scores(&rows, "3"), expected);
+    assert_ne!(expected[0], expected[1]);
+}
+
+#[test]
 fn swapping_the_answers_mirrors_the_verdict_and_like_answers_tie() {
     let row = |a, b| json!({"query": "Which?", "answer_a": a, "answer_b": b});
     let out = Sandbox::new()

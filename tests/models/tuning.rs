@@ -150,7 +150,7 @@ fn bad_rows_are_named_before_training() {
 
     rows[3] = json!({"prompt": "Why?"});
     sandbox.write_rows("rows.jsonl", &rows);
-    tune("--overwrite").refused("rows.jsonl:4");
+    tune("--overwrite").refused("rows.jsonl, line 4");
     sandbox.write_rows("rows.jsonl", &rows[..3]);
     tune("--overwrite --targets query").refused("q_proj");
 }
@@ -164,7 +164,9 @@ fn an_adapter_is_part_of_the_cache_key() {
             .document();
         (document["work"]["computed"].as_u64().unwrap(), document["rows"].clone())
     };
-    let flags = ["", "--adapter @training/llama-answers", "--adapter @training/llama-verify"];
+    sandbox.copy("../training/llama-answers", "scaled");
+    sandbox.edit("scaled/adapter_config.json", &json!({"lora_alpha": 1}));
+    let flags = ["", "--adapter @training/llama-answers", "--adapter scaled"];
     let (first, again) = (flags.map(work), flags.map(work));
     assert!(
         first
@@ -185,7 +187,7 @@ fn an_adapter_that_would_give_wrong_numbers_is_refused() {
     score(&format!("{LLAMA} --adapter dora")).refused("use_dora");
     score("--model @training/llama-answers").refused("does not name its model");
     sandbox
-        .run(&format!("arena {ANSWERS} --judge longest --adapter dora"))
+        .run(&format!("arena {ANSWERS} --judge longest --adapter dora --out run"))
         .refused("needs a model");
 }
 
@@ -258,5 +260,5 @@ fn a_judge_teaches_a_head_through_its_verdicts() {
         format!("tune head {ANSWERS} --verdicts teacher/verdicts.jsonl {LLAMA} --out pupil --json");
     let report = sandbox.run(&taught).document();
     assert_eq!((&report["prompts"], &report["tau_longest"]), (&json!(12), &json!(1.0)));
-    assert_eq!(arena("--judge pupil")["work"]["computed"], 0);
+    assert_eq!(arena("--judge pupil --out taught")["work"]["computed"], 0);
 }

@@ -11,10 +11,9 @@ use rayon::prelude::*;
 use super::Cpu;
 use super::key_values::{Head, KeyValues};
 use super::math;
-use super::matrix::DEPTH;
 use super::relative::Relative;
 use super::rows::Rows;
-use super::simd::{FROM_ZERO, LANES, Product, Start, Upcoming};
+use super::simd::{DEPTH, FROM_ZERO, LANES, Product, Start, Upcoming};
 use crate::ops::{Attention, Span};
 
 /// Queries, counting each head of a group, that meet the keys together. More would push their
@@ -163,7 +162,7 @@ impl Call<'_> {
                 output_stride,
                 start: FROM_ZERO,
             };
-            self.cpu.isa.multiply(product, Upcoming::of(&later[..keys.len().min(later.len())]));
+            self.cpu.isa.multiply(product, later.get(..keys.len()).map(Upcoming::of));
         }
     }
 
@@ -213,10 +212,9 @@ impl Call<'_> {
                         },
                     };
                     let next = head.values.get(panel + 1);
-                    self.cpu.isa.multiply(
-                        product,
-                        next.map_or(Upcoming::NOTHING, |next| Upcoming::of(&next[slots.clone()])),
-                    );
+                    self.cpu
+                        .isa
+                        .multiply(product, next.map(|next| Upcoming::of(&next[slots.clone()])));
                 }
             }
         }

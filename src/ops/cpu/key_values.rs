@@ -22,8 +22,26 @@ pub(super) struct Head {
 #[derive(Default)]
 pub(crate) struct KeyValues(pub(super) Vec<Head>);
 
-fn grow(lines: &mut Vec<Line>, len: usize) {
-    lines.resize(len.max(lines.len()), Line::default());
+impl Head {
+    fn grow(&mut self, size: usize, slot_count: usize) {
+        let grow = |lines: &mut Vec<Line>, len: usize| {
+            lines.resize(len.max(lines.len()), Line::default());
+        };
+        grow(&mut self.keys, slot_count.div_ceil(LANES) * size);
+        self.values.resize_with(size.div_ceil(LANES), Vec::new);
+        self.values.iter_mut().for_each(|panel| grow(panel, slot_count));
+    }
+
+    fn store(&mut self, slot: usize, key: &[f32], value: &[f32]) {
+        for (line, &number) in self.keys[slot / LANES * key.len()..].iter_mut().zip(key) {
+            line.0[slot % LANES] = number;
+        }
+        let (whole, rest) = value.as_chunks::<LANES>();
+        self.values.iter_mut().zip(whole).for_each(|(panel, &numbers)| panel[slot].0 = numbers);
+        if let Some(panel) = self.values.get_mut(whole.len()) {
+            panel[slot].0[..rest.len()].copy_from_slice(rest);
+        }
+    }
 }
 
 impl KeyValues {
@@ -32,23 +50,19 @@ impl KeyValues {
     pub(super) fn store(&mut self, joined: &Rows, heads: Heads, slots: &[u32], swapped: bool) {
         let slot_count = slots.last().map_or(0, |&last| last as usize + 1);
         self.0.resize_with(heads.key_value, Head::default);
-        self.0.par_iter_mut().enumerate().for_each(|(index, head)| {
-            grow(&mut head.keys, slot_count.div_ceil(LANES) * heads.size);
-            head.values.resize_with(heads.size.div_ceil(LANES), Vec::new);
-            head.values.iter_mut().for_each(|panel| grow(panel, slot_count));
-
-            let [key_start, value_start] = [swapped, !swapped].map(|second| {
-                heads.query_width() + usize::from(second) * heads.key_width() + index * heads.size
+        // A thread takes several heads from each row, since reading along a row is fastest.
+        let share = heads.key_value.div_ceil(rayon::current_num_threads());
+        self.0.par_chunks_mut(share).enumerate().for_each(|(part, own)| {
+            own.iter_mut().for_each(|head| head.grow(heads.size, slot_count));
+            let starts = [swapped, !swapped].map(|second| {
+                heads.query_width()
+                    + usize::from(second) * heads.key_width()
+                    + part * share * heads.size
             });
             for (row, &slot) in joined.iter().zip(slots) {
-                let slot = slot as usize;
-                let key = &row[key_start..][..heads.size];
-                for (line, &number) in head.keys[slot / LANES * heads.size..].iter_mut().zip(key) {
-                    line.0[slot % LANES] = number;
-                }
-                let value = &row[value_start..][..heads.size];
-                for (panel, numbers) in head.values.iter_mut().zip(value.chunks(LANES)) {
-                    panel[slot].0[..numbers.len()].copy_from_slice(numbers);
+                let [keys, values] = starts.map(|start| row[start..].chunks_exact(heads.size));
+                for ((head, key), value) in own.iter_mut().zip(keys).zip(values) {
+                    head.store(slot as usize, key, value);
                 }
             }
         });

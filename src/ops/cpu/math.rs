@@ -167,17 +167,22 @@ pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
 
 #[inline(always)]
 fn max(row: &[f32]) -> f32 {
+    let larger = |a: f32, b: f32| if a > b { a } else { b };
     let (lines, rest) = row.as_chunks::<LANES>();
     let mut lanes = [f32::NEG_INFINITY; LANES];
     for line in lines {
         for (lane, &x) in lanes.iter_mut().zip(line) {
-            *lane = if *lane > x { *lane } else { x };
+            *lane = larger(*lane, x);
         }
     }
-    std::hint::black_box(lanes)
-        .iter()
-        .chain(rest)
-        .fold(f32::NEG_INFINITY, |a, &b| if a > b { a } else { b })
+    // Opaque, as in `sum`. Halving takes four steps where a fold would take sixteen.
+    let mut lanes = std::hint::black_box(lanes);
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] = larger(lanes[lane], lanes[lane + half]);
+        }
+    }
+    rest.iter().copied().fold(lanes[0], larger)
 }
 
 /// The first half of a softmax: each number becomes `e^((x - max) * scale)`. Returns the

@@ -8,13 +8,13 @@ use half::{bf16, f16};
 use rayon::prelude::*;
 
 use super::rows::Rows;
-use super::simd::{Isa, LANES, Line, Product, Start, Upcoming, flat_mut};
+use super::simd::{Isa, LANES, Line, PanelRow, Product, Start, Upcoming, flat_mut};
 use crate::ops::Result;
 
-/// The most lines of a panel that one product takes, so that they stay in the first-level cache.
-pub(super) const DEPTH: usize = 256;
+/// The most inputs that one product takes.
+const MOST_INPUTS: usize = 1024;
 
-/// `[outputs / 16][inputs][16]`. Sixteen-bit weights stay so and are widened a piece at a time,
+/// `[outputs / 16][inputs][16]`. Sixteen-bit weights stay so and are widened in registers,
 /// which is exact and halves their memory.
 enum Panels {
     F32(Vec<Line>),
@@ -130,39 +130,6 @@ impl Matrix {
         }
     }
 
-    /// The lines `range` as f32, and the memory that follows them.
-    fn piece<'a>(
-        &'a self,
-        isa: Isa,
-        range: Range<usize>,
-        scratch: &'a mut [Line],
-    ) -> (&'a [Line], Upcoming) {
-        fn following<T>(lines: &[T], range: &Range<usize>) -> Upcoming {
-            Upcoming::of(&lines[range.end..lines.len().min(range.end + range.len())])
-        }
-        let wide = &mut scratch[..range.len()];
-        match &self.panels {
-            Panels::F32(lines) => (&lines[range.clone()], following(lines, &range)),
-            Panels::F16(lines) => {
-                isa.widen_f16(&lines[range.clone()], wide);
-                (wide, following(lines, &range))
-            }
-            Panels::Bf16(lines) => {
-                isa.vectorised(
-                    #[inline(always)]
-                    || {
-                        for (to, &from) in
-                            flat_mut(wide).iter_mut().zip(lines[range.clone()].as_flattened())
-                        {
-                            *to = widen_bf16(from);
-                        }
-                    },
-                );
-                (wide, following(lines, &range))
-            }
-        }
-    }
-
     /// The outputs `columns`, which must start a panel, for the rows `rows` of `x`. They go to
     /// the start of each row of `output`.
     pub(super) fn multiply(
@@ -171,26 +138,41 @@ impl Matrix {
         x: &Rows,
         rows: Range<usize>,
         columns: Range<usize>,
+        place: (&mut [f32], usize),
+    ) {
+        match &self.panels {
+            Panels::F32(lines) => self.multiply_by(lines, isa, x, rows, columns, place),
+            Panels::Bf16(lines) => self.multiply_by(lines, isa, x, rows, columns, place),
+            Panels::F16(lines) => self.multiply_by(lines, isa, x, rows, columns, place),
+        }
+    }
+
+    fn multiply_by<P: PanelRow>(
+        &self,
+        lines: &[P],
+        isa: Isa,
+        x: &Rows,
+        rows: Range<usize>,
+        columns: Range<usize>,
         (output, output_stride): (&mut [f32], usize),
     ) {
-        let depth = self.inputs.div_ceil(self.inputs.div_ceil(DEPTH)).next_multiple_of(LANES);
-        let mut scratch = [Line::default(); DEPTH];
-        for column in columns.clone().step_by(LANES) {
-            let panel = column / LANES;
-            for input in (0..self.inputs).step_by(depth) {
-                let first = panel * self.inputs + input;
-                let (lines, upcoming) =
-                    self.piece(isa, first..first + depth.min(self.inputs - input), &mut scratch);
+        let depth = self.inputs.div_ceil(self.inputs.div_ceil(MOST_INPUTS)).next_multiple_of(LANES);
+        // Inputs outermost, so that the part of `x` in use stays in the second-level cache.
+        for input in (0..self.inputs).step_by(depth) {
+            let len = depth.min(self.inputs - input);
+            let piece = |panel: usize| lines.get(panel * self.inputs + input..)?.get(..len);
+            for column in columns.clone().step_by(LANES) {
+                let panel = column / LANES;
                 let product = Product {
                     left: &x.data()[rows.start * x.stride + input..],
                     left_strides: [x.stride, 1],
                     rows: rows.len(),
-                    panel: lines,
+                    panel: &lines[panel * self.inputs + input..][..len],
                     output: &mut output[column - columns.start..],
                     output_stride,
                     start: if input == 0 { Start::From(&self.bias[panel]) } else { Start::Output },
                 };
-                isa.multiply(product, upcoming);
+                isa.multiply(product, piece(panel + 1).map(Upcoming::of));
             }
         }
     }

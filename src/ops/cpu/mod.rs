@@ -29,7 +29,7 @@ use super::{
 /// Rows that one task takes through a layer: enough to pay for reading the weights, few enough
 /// to stay in the second-level cache.
 const BLOCK_ROWS: usize = 96;
-/// Blocks are multiples of this, which every tile height divides.
+/// Blocks are multiples of this, which whole tiles cover on every instruction set.
 const BLOCK_STEP: usize = 12;
 /// Up to this many rows, threads divide a product by columns instead.
 const FEW_ROWS: usize = 64;
@@ -226,10 +226,7 @@ impl Ops for Cpu {
                     rows.in_task = true;
                     rows
                 }))?;
-                place
-                    .chunks_exact_mut(stride)
-                    .zip(block.iter())
-                    .for_each(|(to, row)| to[..width].copy_from_slice(row));
+                block.copy_to(0..block.len, (place, stride));
                 Ok(())
             },
         )?;

@@ -6,7 +6,7 @@ use super::Cpu;
 use super::attention::Task;
 use super::matrix::Matrix;
 use super::rows::Rows;
-use super::simd::{FROM_ZERO, LANES, Line, Product, Upcoming};
+use super::simd::{FROM_ZERO, LANES, Line, Product};
 use crate::ops::{Heads, RelativeWeights, Result, bucket};
 
 /// One layer's relative keys and queries, by head.
@@ -74,7 +74,7 @@ impl Relative {
                 output: by_key.data_mut(),
                 start: FROM_ZERO,
             };
-            cpu.isa.multiply(product, Upcoming::NOTHING);
+            cpu.isa.multiply(product, None);
 
             let key_terms = by_key.data().as_chunks::<LANES>().0;
             for ((row, query_terms), buckets) in

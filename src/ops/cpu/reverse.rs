@@ -3,9 +3,9 @@
 
 use rayon::prelude::*;
 
-use super::matrix::{DEPTH, Matrix};
+use super::matrix::Matrix;
 use super::rows::Rows;
-use super::simd::{LANES, Line, Product, Start, Upcoming};
+use super::simd::{DEPTH, LANES, Line, Product, Start};
 use super::{BLOCK_ROWS, Cpu, Norm, math, pieces};
 use crate::ops::{Activation, Attended, LogitScale, Ops, Result, Reverse};
 
@@ -51,7 +51,7 @@ impl Cpu {
                     output_stride,
                     start: Start::Output,
                 };
-                self.isa.multiply(product, Upcoming::NOTHING);
+                self.isa.multiply(product, None);
             }
         }
     }

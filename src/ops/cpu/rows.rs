@@ -69,10 +69,17 @@ impl Rows {
 
     pub(super) fn copy_of(&self, range: Range<usize>) -> Self {
         let mut copy = self.pool.rows(range.len(), self.width);
-        for (row, index) in copy.iter_mut().zip(range) {
-            row.copy_from_slice(self.row(index));
-        }
+        self.copy_to(range, copy.place());
         copy
+    }
+
+    pub(super) fn copy_to(&self, range: Range<usize>, (place, stride): (&mut [f32], usize)) {
+        if stride == self.stride {
+            return place.copy_from_slice(&self.data()[range.start * stride..range.end * stride]);
+        }
+        for (row, index) in place.chunks_exact_mut(stride).zip(range) {
+            row[..self.width].copy_from_slice(self.row(index));
+        }
     }
 
     /// All rows with their padding, `stride` apart.
