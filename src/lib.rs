@@ -5,7 +5,11 @@ mod cache;
 mod cli;
 mod engine;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod input;
+mod limits;
 mod load;
 mod media;
 mod nn;

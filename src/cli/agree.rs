@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::input::{self, InputArgs};
 use super::output;
 use crate::error::Result;
 use crate::report::terminal;
@@ -32,11 +33,15 @@ pub(super) struct Args {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    input: InputArgs,
 }
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
-    let metric = Scores::read(&args.metric, &args.column)?;
-    let human = Scores::read(&args.human, &args.human_column)?;
+    let intake = args.input.intake();
+    let metric = Scores::read(&args.metric, &args.column, &intake)?;
+    let human = Scores::read(&args.human, &args.human_column, &intake)?;
+    input::finish(&intake)?;
     let agreement = Agreement::new(&metric, &human, args.bootstrap as usize, args.seed)?;
     output::result(&agreement, &agreement.warnings, args.json, terminal::agreement)?;
     Ok(ExitCode::SUCCESS)

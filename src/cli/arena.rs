@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::input::{self, AnswerArgs};
 use super::judge_args::JudgeArgs;
 use super::output;
 use super::rank::{MethodArgs, share};
@@ -29,7 +30,7 @@ use crate::workflow::surrogate::{Rows, paper};
   dikast arena answers.jsonl new.jsonl --out runs/next --since runs/last --dry-run
   dikast arena answers.jsonl --verdicts votes.csv --features text --out runs/votes")]
 pub(super) struct Args {
-    /// Files of answers, with query_id, query, system and answer; - is standard input
+    /// Files or folders of answers, in our layout or another tool's; - is standard input
     #[arg(required = true)]
     answers: Vec<PathBuf>,
     /// The run folder. Running into it again resumes or extends the run
@@ -59,6 +60,8 @@ pub(super) struct Args {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    input: AnswerArgs,
     #[command(flatten)]
     judging: Judging,
     #[command(flatten)]
@@ -168,6 +171,7 @@ impl Args {
                 .collect(),
             features: forest.features.clone(),
             language: self.language.clone(),
+            hints: self.input.intake().hints,
             reference_system: forest.reference_system.clone(),
             predict: forest.predict.clone(),
             judge_queries: judging
@@ -192,12 +196,16 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     } else {
         "small"
     }))?;
+    let intake = args.input.intake();
     let files = Files {
         answers: args.answers.clone(),
         verdicts: args.judging.verdicts.clone(),
         labels: args.judging.labels.clone(),
+        queries: intake.queries.clone(),
+        passages: intake.passages.clone(),
     };
-    let mut arena = Arena::load(&files, args.settings(preset)?)?;
+    let mut arena = Arena::load(&files, args.settings(preset)?, &intake)?;
+    arena.warnings.extend(input::finish(&intake)?);
     let mut manifest = Manifest::new(&arena, &files, runtime.info())?;
     let destination = args
         .out

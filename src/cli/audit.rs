@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
+use super::input::{self, InputArgs};
 use super::judge_args::JudgeArgs;
 use super::output;
 use super::rank::share;
@@ -89,6 +90,8 @@ pub(super) struct Args {
     #[arg(long, help_heading = "Models")]
     upstream_limits: bool,
     #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
     prompt: JudgeArgs,
     #[command(flatten)]
     runtime: RuntimeArgs,
@@ -123,8 +126,9 @@ impl Args {
         let sources = self.runtime.sources.sources();
         let languages: Vec<String> =
             self.languages.iter().map(|code| language_code(code)).collect();
+        let intake = self.input.intake();
         let read = |preferences, scores| {
-            Sheet::read(preferences, scores, &languages, self.benchmark, &|set, file| {
+            Sheet::read(preferences, scores, &languages, self.benchmark, &intake, &|set, file| {
                 sources.dataset_file(set, file)
             })
         };
@@ -133,7 +137,9 @@ impl Args {
             (other, true) => Some(read(other, &[])?),
             (other, false) => Some(read(&[], other)?),
         };
-        Ok((read(&self.preferences, &self.scores)?, other))
+        let sheet = read(&self.preferences, &self.scores)?;
+        input::finish(&intake)?;
+        Ok((sheet, other))
     }
 
     fn contestants(
@@ -167,11 +173,15 @@ pub(super) fn run(mut args: Args) -> Result<ExitCode> {
         upstream_limits: args.upstream_limits,
     };
     let (mut sheet, mut other) = args.sheets()?;
-    let settings = json!({
+    let mut settings = json!({
         "kind": asking.kind, "label": asking.label, "implicit": asking.implicit,
         "reference_models": args.reference_model, "upstream_limits": asking.upstream_limits,
         "languages": args.languages, "prompt": asking.judge.fingerprint(),
     });
+    let hints = args.input.intake().hints;
+    if !hints.is_empty() {
+        settings["hints"] = json!(hints);
+    }
     let mut provenance = Provenance::new(&sheet, other.as_ref(), settings)?;
     let prepare =
         |path: &PathBuf| Folder::prepare(path, &provenance, &sheet, &args.model, args.overwrite);

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use clap::ValueEnum;
 
+use super::input::{self, AnswerArgs};
 use super::output;
 use super::rank::share;
 use super::runtime::{RuntimeArgs, adapted};
@@ -154,6 +155,8 @@ pub(super) struct Args {
     #[arg(long, help_heading = BASELINES)]
     pooling: Option<Pooling>,
     #[command(flatten)]
+    input: AnswerArgs,
+    #[command(flatten)]
     runtime: RuntimeArgs,
 }
 
@@ -205,6 +208,7 @@ impl Args {
         Ok(Settings {
             scope: self.scope()?,
             language: language_code(self.language.as_deref().unwrap_or_default()),
+            hints: self.input.intake().hints,
             models: ModelNames {
                 verifier: self
                     .verifier
@@ -235,8 +239,21 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     args.runtime.set_threads()?;
     let settings = args.settings()?;
     let Args { predictions, references, media, weights, labels, calibrate, calibration, .. } = args;
-    let files = Files { predictions, references, media, weights, labels, calibrate, calibration };
-    let mut study = Study::load(&files, settings)?;
+    let intake = args.input.intake();
+    let (queries, passages) = (intake.queries.clone(), intake.passages.clone());
+    let files = Files {
+        predictions,
+        references,
+        media,
+        weights,
+        labels,
+        calibrate,
+        calibration,
+        queries,
+        passages,
+    };
+    let mut study = Study::load(&files, settings, &intake)?;
+    study.warnings.extend(input::finish(&intake)?);
     let mut provenance = Provenance::new(&files, &study.settings)?;
     let prepare = |path: &PathBuf| Folder::prepare(path, &provenance, args.overwrite);
     let folder = args.out.as_ref().map(prepare).transpose()?;
@@ -245,8 +262,8 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     let panel =
         runtime.as_ref().map(|runtime| study.open_models(runtime)).transpose()?.unwrap_or_default();
     // Told before the long work, since a missing file is worth stopping for.
-    let told = study.warnings().len();
-    study.warnings().iter().for_each(|warning| output::warn(warning));
+    let told = study.warnings.len();
+    study.warnings.iter().for_each(|warning| output::warn(warning));
     let (mut results, cards) = study.run(&panel)?;
     if let Some(runtime) = runtime {
         results.warnings.extend(runtime.warnings());

@@ -9,6 +9,7 @@ mod claims;
 mod compare;
 mod doctor;
 mod generate;
+mod input;
 mod judge_args;
 mod models;
 mod output;

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::input::{self, InputArgs};
 use super::output;
 use crate::error::Result;
 use crate::input::read_verdicts;
@@ -12,12 +13,20 @@ use crate::workflow::board::rank;
 use crate::workflow::ratings::{DEFAULT_PRIOR, Method, Ties};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dikast rank votes.csv
+  dikast rank battles.parquet --position --json
+  dikast rank comparisons.csv --map query_id=prompt")]
 pub(super) struct Args {
-    /// Files of verdicts, with query_id, model_a, model_b and winner; - is standard input
+    /// Files or folders of verdicts, in our layout or another tool's; - is standard input
     #[arg(required = true)]
     verdicts: Vec<PathBuf>,
-    #[command(flatten)]
-    method: MethodArgs,
+    /// The language of verdicts that state none
+    #[arg(long, value_name = "CODE")]
+    language: Option<String>,
+    /// The baseline, where Arena-Hard's judgments name none
+    #[arg(long, value_name = "NAME")]
+    system: Option<String>,
     /// Exit with 1 if more than this share of the rows have no winner
     #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
     max_unscored: f64,
@@ -27,6 +36,10 @@ pub(super) struct Args {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    method: MethodArgs,
 }
 
 #[derive(clap::Args)]
@@ -75,8 +88,11 @@ fn prior(text: &str) -> Result<f64, &'static str> {
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     super::runtime::set_threads(args.threads)?;
-    let set = read_verdicts(&args.verdicts)?;
-    let boards = rank(&set, &args.method.method(Method::default().bootstrap))?;
+    let intake = args.input.intake_naming(args.system.as_slice());
+    let set = read_verdicts(&args.verdicts, args.language.as_deref(), &intake)?;
+    let warnings = input::finish(&intake)?;
+    let mut boards = rank(&set, &args.method.method(Method::default().bootstrap))?;
+    boards.overall.warnings.extend(warnings);
     output::result(&boards, &boards.overall.warnings, args.json, terminal::boards)?;
     if set.unscored as f64 > args.max_unscored * (set.unscored + set.verdicts.len()) as f64 {
         output::note(&format!(

@@ -95,9 +95,13 @@ impl RuntimeArgs {
     }
 
     pub fn start(&self) -> Result<Runtime> {
+        Runtime::new(self.options()?)
+    }
+
+    pub fn options(&self) -> Result<RuntimeOptions> {
         self.set_threads()?;
         fallback_warning(&self.device).inspect(|warning| super::output::warn(warning));
-        Runtime::new(RuntimeOptions {
+        Ok(RuntimeOptions {
             placements: Placement::parse(&self.device, &self.dtype)?,
             cache: (!self.no_cache)
                 .then(|| self.cache.clone().map_or_else(Cache::default_folder, Ok))

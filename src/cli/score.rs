@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::input::{self, InputArgs};
 use super::judge_args::JudgeArgs;
 use super::output;
 use super::runtime::{ModelArgs, RuntimeArgs};
@@ -28,7 +29,7 @@ const ROWS_AT_A_TIME: usize = 16_384;
 pub(super) struct Args {
     /// What to score, and the fields of a row
     task: Task,
-    /// JSON Lines, JSON, CSV or TSV; - for standard input
+    /// A file or a folder of rows; - is standard input
     file: PathBuf,
     #[command(flatten)]
     model: ModelArgs,
@@ -50,6 +51,8 @@ pub(super) struct Args {
     /// Print one JSON document with the rows, the model's hashes and the work done
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    input: InputArgs,
     #[command(flatten)]
     prompt: JudgeArgs,
     #[command(flatten)]
@@ -217,8 +220,10 @@ fn row_out(row: &Row, outcome: Outcome<Value>) -> Value {
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     args.runtime.set_threads()?;
-    let rows = read_rows(&args.file)?;
+    let intake = args.input.intake();
+    let rows = read_rows(&args.file, &intake)?;
     let score = args.scorer(&rows)?;
+    input::finish(&intake)?;
     let runtime = args.runtime.start()?;
     let model = runtime.open_against(&args.model.name(), args.reference_model.as_deref())?;
     score(&model, 0..0)?;

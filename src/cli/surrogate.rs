@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::input::{self, InputArgs};
 use super::output;
 use crate::error::Result;
 use crate::report::terminal;
@@ -11,6 +12,9 @@ use crate::workflow::surrogate::saved::Surrogate;
 use crate::workflow::surrogate::table::Table;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dikast surrogate fit systems.csv --save forest.json
+  dikast surrogate predict forest.json new-systems.csv")]
 pub(super) struct Args {
     #[command(subcommand)]
     action: Action,
@@ -34,6 +38,8 @@ enum Action {
         /// Seed of every random choice
         #[arg(long, default_value_t = 0)]
         seed: u64,
+        #[command(flatten)]
+        input: InputArgs,
     },
     /// Predict strengths with a saved forest
     Predict {
@@ -41,13 +47,17 @@ enum Action {
         forest: PathBuf,
         /// One row a system: `system` and the forest's feature columns
         table: PathBuf,
+        #[command(flatten)]
+        input: InputArgs,
     },
 }
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     match args.action {
-        Action::Fit { table, save, trees, seed } => {
-            let (table, warning) = Table::read(&table)?;
+        Action::Fit { table, save, trees, seed, input } => {
+            let intake = input.intake();
+            let (table, warning) = Table::read(&table, &intake)?;
+            input::finish(&intake)?;
             save.as_deref().map(Surrogate::check_destination).transpose()?;
             let mut surrogate = Surrogate::fit(
                 table,
@@ -58,8 +68,10 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
             let evaluation = &surrogate.evaluation;
             output::result(evaluation, &evaluation.warnings, args.json, terminal::evaluation)?;
         }
-        Action::Predict { forest, table } => {
-            let predictions = Surrogate::load(&forest)?.predict(&table)?;
+        Action::Predict { forest, table, input } => {
+            let intake = input.intake();
+            let predictions = Surrogate::load(&forest)?.predict(&table, &intake)?;
+            input::finish(&intake)?;
             output::result(&predictions, &predictions.warnings, args.json, terminal::predictions)?;
         }
     }

@@ -5,98 +5,352 @@ use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::roster::Numbering;
-use super::spelling::canonical_text;
-use super::{Row, for_each_row, language_code};
+use super::further::Further;
+use super::layouts::{Entries, Entry, OWN, Passages, answers, queries, recognise, verdicts};
+use super::roster::{Numbering, check_size};
+use super::source::{self, STANDARD_INPUT, Source};
+use super::spelling::{canonical_name, canonical_text};
+use super::{Intake, Place, Row, folder, language_code};
 use crate::error::{Error, Result};
+use crate::limits::{ANSWER_BYTES, PASSAGES, too_large};
 use crate::record::{Answer, AnswerSet, Passage, Query, Roster, UNKNOWN_LANGUAGE};
 
-type Place = (Arc<Path>, usize);
+/// Reads and checks answers in any layout. Rows that state no language are in `language`, if one
+/// is given.
+pub(crate) fn read_answers(
+    paths: &[PathBuf],
+    language: Option<&str>,
+    intake: &Intake,
+) -> Result<AnswerSet> {
+    let files = folder::expanded(paths)?;
+    let mut reader = Reader::new(intake, language, files.len());
+    for (path, in_folder) in &files {
+        reader.read(source::open(path)?, *in_folder)?;
+    }
+    let set = reader.finish()?;
+    if let ([], Some(path)) = (set.answers.as_slice(), paths.first()) {
+        intake.blame_conditions()?;
+        return Err(Error::input(path, None, "no row holds an answer"));
+    }
+    Ok(set)
+}
 
-/// A row, before its query and system are numbered.
+/// What a file holds, going by its first row.
+#[derive(Clone, Copy)]
+enum Holding {
+    Answers(&'static Entries),
+    Queries(&'static Entries),
+    /// Something else, in a folder that was named.
+    Other,
+}
+
+/// An answer, before it is joined to further files and its query and system are numbered.
 struct Draft {
     query: Query,
     system: String,
+    /// Its question is empty while unknown.
     answer: Answer,
+    /// Passages that are not in `answer` yet.
+    pending: Option<Passages>,
+    recurs: bool,
     place: Place,
 }
 
-/// Reads and checks answers. Rows that state no language are in `language`, if one is given.
-pub(crate) fn read_answers(paths: &[PathBuf], language: Option<&str>) -> Result<AnswerSet> {
-    let mut reader = Reader { language, ..Reader::default() };
-    let mut drafts = Vec::new();
-    for path in paths {
-        for_each_row(path, |row| reader.draft(&row).map(|draft| drafts.push(draft)))?;
-    }
-    assemble(drafts)
+pub(super) struct Reader<'a> {
+    intake: &'a Intake,
+    language: Option<String>,
+    several_files: bool,
+    drafts: Vec<Draft>,
+    further: Further,
+    texts: HashSet<Arc<str>>,
+    passages: HashSet<Arc<[Passage]>>,
+    /// The first call that failed, and how many did.
+    failed: Option<(Place, usize)>,
+    /// What to say if the first row that lacks its query's text gets none.
+    lacks_query: Option<Error>,
 }
 
-/// As [`read_answers`], from rows that have been read.
-pub(super) fn answer_set(rows: &[Row], language: &str) -> Result<AnswerSet> {
-    let mut reader = Reader { language: Some(language), ..Reader::default() };
-    assemble(rows.iter().map(|row| reader.draft(row)).collect::<Result<_>>()?)
+/// Remembers the system behind an answer's id, for verdicts that name only that.
+pub(super) fn note_author(row: &Row, entry: &Entry, intake: &Intake) -> Result<()> {
+    match (&entry.answer_id, &entry.system) {
+        (Some(id), Some(system)) if !intake.note_author(id.clone(), &canonical_name(system)) => {
+            Err(row.error(format!("the answer's id `{id}` appears twice")))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(intake: &'a Intake, language: Option<&str>, files: usize) -> Self {
+        Self {
+            intake,
+            language: language.map(language_code),
+            several_files: files > 1,
+            drafts: Vec::new(),
+            further: Further::default(),
+            texts: HashSet::new(),
+            passages: HashSet::new(),
+            failed: None,
+            lacks_query: None,
+        }
+    }
+
+    pub fn read(&mut self, source: Source, in_folder: bool) -> Result<()> {
+        let (path, intake, before) = (Arc::clone(&source.path), self.intake, self.drafts.len());
+        let (mut known, mut rows, mut named_after_file) = (None, 0, false);
+        source.rows(intake, &mut |row| {
+            rows += 1;
+            let holding = match known {
+                Some(holding) => holding,
+                None => *known.insert(self.holding(&row, in_folder)?),
+            };
+            match holding {
+                Holding::Answers(layout) => {
+                    for mut entry in layout.entries(&row, intake)? {
+                        if entry.system.is_none() && entry.answer.is_some() {
+                            named_after_file = intake.hints.systems.is_empty();
+                            entry.system = Some(self.system_of(&row, layout)?);
+                        }
+                        self.add(&row, entry)?;
+                    }
+                    Ok(())
+                }
+                Holding::Queries(layout) => self.further.add_query(layout, &row, intake),
+                Holding::Other => Ok(()),
+            }
+        })?;
+        match known {
+            Some(Holding::Answers(layout)) => {
+                if let Some(language) =
+                    layout.language_in(&path).filter(|_| self.language.is_none())
+                {
+                    let own =
+                        self.drafts[before..].iter_mut().map(|draft| &mut draft.query.language);
+                    own.filter(|own| own.is_empty())
+                        .for_each(|own| *own = language_code(&language));
+                }
+                intake.note_read(&path, "answers", layout.name, self.drafts.len() - before);
+            }
+            Some(Holding::Queries(layout)) => intake.note_read(&path, "queries", layout.name, rows),
+            _ => {}
+        }
+        if named_after_file {
+            let (shown, name) = (path.display(), folder::stem(&path));
+            intake.note(format!("{shown} names no system, so it is called `{name}`."));
+        }
+        Ok(())
+    }
+
+    fn holding(&self, row: &Row, in_folder: bool) -> Result<Holding> {
+        const OF_A_QUERY: [&str; 6] =
+            ["query_id", "query", "language", "reference", "passages", "passage_ids"];
+        // Any other field could be the answer under another name.
+        let only_asks =
+            queries::PLAIN.fits(row) && row.names().all(|name| OF_A_QUERY.contains(&name));
+        let asked = recognise(queries::LAYOUTS, row).filter(|_| !row.has("answer"));
+        if let Some(layout) = recognise(answers::LAYOUTS, row) {
+            return Ok(Holding::Answers(layout));
+        } else if let Some(layout) =
+            asked.or((only_asks && self.several_files).then_some(&queries::PLAIN))
+        {
+            return Ok(Holding::Queries(layout));
+        }
+        let ours =
+            ["query_id", "query", "system", "answer"].iter().filter(|own| row.has(own)).count();
+        match (recognise(verdicts::LAYOUTS, row), in_folder) {
+            (Some(_), true) => Ok(Holding::Other),
+            (Some(layout), false) => Err(row.error(format!(
+                "this file holds verdicts (layout: {}), and answers are needed here; `rank` and --verdicts read it",
+                layout.name
+            ))),
+            (None, true) if ours < 2 => {
+                let path = row.place().0;
+                self.intake.warn(format!("{} is in no known layout of answers, and is left out.", path.display()));
+                Ok(Holding::Other)
+            }
+            (None, _) => Ok(Holding::Answers(&answers::PLAIN)),
+        }
+    }
+
+    /// For a row that names no system: what `--system` says, or else the name of its file.
+    fn system_of(&self, row: &Row, layout: &Entries) -> Result<String> {
+        let path = row.place().0;
+        let is_one_system = layout.name != OWN || self.several_files;
+        let by_file = is_one_system && !row.has("system") && *path != *Path::new(STANDARD_INPUT);
+        let name = self.intake.system_of(&path).or_else(|| by_file.then(|| folder::stem(&path)));
+        name.ok_or_else(|| {
+            advised(row.missing("system"), "--system names the system of a whole file")
+        })
+    }
+
+    fn add(&mut self, row: &Row, entry: Entry) -> Result<()> {
+        note_author(row, &entry, self.intake)?;
+        let id = canonical_name(&entry.query_id.ok_or_else(|| row.missing("query_id"))?);
+        let place = row.place();
+        let (Some(text), Some(system)) = (entry.answer, entry.system) else {
+            let last = self
+                .drafts
+                .last_mut()
+                .filter(|last| last.query.id == id && last.place.0 == place.0);
+            match (last, entry.passages) {
+                (Some(last), Passages::Given(more)) if entry.continues => {
+                    let all = last.answer.passages.iter().cloned().chain(more).collect();
+                    last.answer.passages = checked(all).map_err(|cause| row.error(cause))?;
+                }
+                _ => self.failed.get_or_insert((place, 0)).1 += 1,
+            }
+            return Ok(());
+        };
+        for (what, text) in
+            [("the answer", Some(&text)), ("the reference", entry.reference.as_ref())]
+        {
+            if text.is_some_and(|text| text.len() > ANSWER_BYTES) {
+                return Err(row.error(too_large(what, ANSWER_BYTES)));
+            }
+        }
+        let question = entry.query.as_deref().map(canonical_name).unwrap_or_default();
+        if question.is_empty() && self.lacks_query.is_none() {
+            self.lacks_query = Some(row.missing("query"));
+        }
+        let (passages, pending) = match entry.passages {
+            Passages::Given(passages) => (passages, None),
+            pending => (Vec::new(), Some(pending)),
+        };
+        let answer = Answer {
+            query: 0,
+            system: 0,
+            question: share(&mut self.texts, question.into()),
+            text: canonical_text(&text),
+            reference: entry
+                .reference
+                .map(|text| share(&mut self.texts, canonical_text(&text).into())),
+            passages: share(
+                &mut self.passages,
+                checked(passages).map_err(|cause| row.error(cause))?,
+            ),
+        };
+        let query = Query { id, language: entry.language.unwrap_or_default() };
+        let system = canonical_name(&system);
+        self.drafts.push(Draft { query, system, answer, pending, recurs: entry.recurs, place });
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<AnswerSet> {
+        let mut drafts = std::mem::take(&mut self.drafts);
+        self.further.read(self.intake, drafts.iter().filter_map(|draft| draft.pending.as_ref()))?;
+        let names_some =
+            |draft: &Draft| matches!(&draft.pending, Some(Passages::Named(ids)) if !ids.is_empty());
+        if !self.further.has_passages && drafts.iter().any(names_some) {
+            self.intake.warn("The answers name their passages only by id, so they are read without any; --passages gives the texts.".into());
+        }
+        drafts.iter_mut().try_for_each(|draft| self.join(draft))?;
+        if let Some(((path, line), count)) = &self.failed {
+            self.intake.warn(format!(
+                "Calls that failed and gave no answer are left out: {count}, the first in {}, line {line}.",
+                path.display()
+            ));
+        }
+        assemble(drafts)
+    }
+
+    /// Gives an answer what it lacks, from the further files.
+    fn join(&mut self, draft: &mut Draft) -> Result<()> {
+        let Draft { query: Query { id, language }, answer, place: (path, line), .. } = draft;
+        let fault = |cause: String| Error::input(path, Some(*line), cause);
+        let stated = Some(language.as_str()).filter(|own| !["", UNKNOWN_LANGUAGE].contains(own));
+        let query = match self.further.query(id, stated) {
+            Err(_) if self.language.is_some() => self.further.query(id, self.language.as_deref()),
+            found => found,
+        };
+        let query = query.map_err(fault)?;
+        if language.is_empty() {
+            let known = query.and_then(|query| query.language.as_ref()).or(self.language.as_ref());
+            *language = known.map_or(UNKNOWN_LANGUAGE, String::as_str).into();
+        }
+        if answer.question.is_empty() {
+            let Some(text) = query.and_then(|query| query.query.as_deref()) else {
+                let cause =
+                    format!("no further file gives the text of query `{id}`; --queries names one");
+                let is_first = |error: &Error| matches!(error, Error::Input { line: at, path: file, .. } if *at == Some(*line) && **file == **path);
+                return Err(match self.lacks_query.take().filter(is_first) {
+                    Some(error) => advised(error, &cause),
+                    None => fault(cause),
+                });
+            };
+            answer.question = share(&mut self.texts, text.into());
+        }
+        if let (None, Some(text)) =
+            (&answer.reference, query.and_then(|query| query.reference.as_ref()))
+        {
+            answer.reference = Some(share(&mut self.texts, canonical_text(text).into()));
+        }
+        let pending = match &draft.pending {
+            Some(Passages::Unstated) => query.map(|query| &query.passages),
+            own => own.as_ref(),
+        };
+        let find = |[cited_as, id]: &[String; 2]| match self.further.passage(query, id) {
+            Some(passage) => Ok(Passage { id: cited_as.clone(), ..passage.clone() }),
+            None => Err(fault(format!("no further file has the passage `{id}`"))),
+        };
+        let passages = match pending {
+            Some(Passages::Given(passages)) => passages.clone(),
+            Some(Passages::Named(ids)) if self.further.has_passages => {
+                ids.iter().map(find).collect::<Result<_>>()?
+            }
+            _ => return Ok(()),
+        };
+        answer.passages = share(&mut self.passages, checked(passages).map_err(fault)?);
+        Ok(())
+    }
+}
+
+fn advised(error: Error, advice: &str) -> Error {
+    match error {
+        Error::Input { path, line, cause } => {
+            Error::Input { path, line, cause: format!("{cause}; {advice}") }
+        }
+        other => other,
+    }
+}
+
+/// One answer's passages, in their canonical spelling.
+fn checked(passages: Vec<Passage>) -> Result<Arc<[Passage]>, String> {
+    let mut ids = HashSet::new();
+    if passages.len() > PASSAGES {
+        return Err(format!("the answer has more than the limit of {PASSAGES} passages"));
+    } else if let Some(twin) = passages.iter().find(|passage| !ids.insert(&passage.id)) {
+        return Err(format!("the passage id `{}` appears twice", twin.id));
+    }
+    let canonical = |Passage { id, text, relevant }| Passage {
+        id: canonical_text(&id),
+        text: canonical_text(&text),
+        relevant,
+    };
+    Ok(passages.into_iter().map(canonical).collect())
 }
 
 fn assemble(mut drafts: Vec<Draft>) -> Result<AnswerSet> {
     fill_in_languages(&mut drafts);
 
     let (mut systems, mut queries) = (Numbering::new(), Numbering::new());
-    let number = |Draft { query, system, answer, place }| {
-        (Answer { query: queries.number(query), system: systems.number(system), ..answer }, place)
+    let number = |Draft { query, system, answer, place, recurs, .. }| {
+        let (query, system) = (queries.number(query), systems.number(system));
+        (Answer { query, system, ..answer }, place, recurs)
     };
     let mut placed: Vec<_> = drafts.into_iter().map(number).collect();
     let ((systems, system_places), (queries, query_places)) = (systems.sorted(), queries.sorted());
-    for (answer, _) in &mut placed {
+    check_size(systems.len(), &queries)?;
+    for (answer, ..) in &mut placed {
         (answer.query, answer.system) = (query_places[answer.query], system_places[answer.system]);
     }
-    placed.sort_by_key(|(answer, _)| (answer.query, answer.system));
+    placed.sort_by_key(|(answer, _, recurs)| (answer.query, answer.system, *recurs));
+    placed.dedup_by(|(again, _, recurs), (first, ..)| {
+        *recurs
+            && (again.query, again.system, &again.text) == (first.query, first.system, &first.text)
+    });
     let roster = Roster { systems, queries };
     check_neighbours(&placed, &roster)?;
-    Ok(AnswerSet { roster, answers: placed.into_iter().map(|(answer, _)| answer).collect() })
-}
-
-#[derive(Default)]
-struct Reader<'a> {
-    language: Option<&'a str>,
-    texts: HashSet<Arc<str>>,
-    passages: HashSet<Arc<[Passage]>>,
-}
-
-impl Reader<'_> {
-    fn draft(&mut self, row: &Row) -> Result<Draft> {
-        let (id, system, question) =
-            (row.name("query_id")?, row.name("system")?, row.name("query")?);
-        // A blank answer is an answer; null is more often a failed call, and only the user knows.
-        if row.get("answer").is_none() {
-            return Err(match row.has("answer") {
-                true => row.error(
-                    "field `answer` is null; write \"\" for a blank answer, or leave the row out",
-                ),
-                false => row.missing("answer"),
-            });
-        }
-        let language: Option<String> = row.field("language")?;
-        let language = language_code(language.as_deref().or(self.language).unwrap_or_default());
-        let canonical = |Passage { id, text, relevant }| Passage {
-            id: canonical_text(&id),
-            text: canonical_text(&text),
-            relevant,
-        };
-        let answer = Answer {
-            query: 0,
-            system: 0,
-            question: share(&mut self.texts, question.into()),
-            text: canonical_text(&row.field::<String>("answer")?.unwrap_or_default()),
-            reference: row
-                .field::<String>("reference")?
-                .map(|text| share(&mut self.texts, canonical_text(&text).into())),
-            passages: share(
-                &mut self.passages,
-                row.passages()?.into_iter().map(canonical).collect(),
-            ),
-        };
-        Ok(Draft { query: Query { id, language }, system, answer, place: row.place() })
-    }
+    Ok(AnswerSet { roster, answers: placed.into_iter().map(|(answer, ..)| answer).collect() })
 }
 
 fn share<T: Eq + Hash + ?Sized>(known: &mut HashSet<Arc<T>>, item: Arc<T>) -> Arc<T> {
@@ -123,8 +377,8 @@ fn fill_in_languages(drafts: &mut [Draft]) {
     }
 }
 
-fn check_neighbours(placed: &[(Answer, Place)], roster: &Roster) -> Result<()> {
-    for [(first, first_place), (second, (path, line))] in placed.array_windows() {
+fn check_neighbours(placed: &[(Answer, Place, bool)], roster: &Roster) -> Result<()> {
+    for [(first, first_place, _), (second, (path, line), _)] in placed.array_windows() {
         let id = &roster.queries[first.query].id;
         let cause = if first.query != second.query {
             continue;

@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use super::answers::answer_set;
+use super::answers::Reader;
 use super::keyed::{Contents, in_topic, read_contents};
 use super::spelling::{canonical_name, composed};
-use super::{Row, folder, language_code};
+use super::{Intake, Row, folder, language_code};
 use crate::error::{Error, Result};
 use crate::media::is_media_file;
 use crate::record::article::{Article, Claim, Fact, Origin, Reference, Statement};
-use crate::record::{AnswerSet, Passage};
+use crate::record::{AnswerSet, Passage, UNKNOWN_LANGUAGE};
 
 pub(crate) fn is_text_file(path: &Path) -> bool {
-    folder::extension(path).is_some_and(|extension| ["txt", "md"].contains(&extension.as_str()))
+    path.extension()
+        .is_some_and(|own| ["txt", "md"].iter().any(|end| own.eq_ignore_ascii_case(end)))
 }
 
 /// The id in a path or a YouTube address. `videos/a1.mp4` and `watch?v=a1&t=4s` are both `a1`.
@@ -53,14 +54,18 @@ fn source_ids(row: &Row, written: &Value) -> Result<Vec<String>> {
 pub(crate) fn read_predictions(
     paths: &[PathBuf],
     language: &str,
+    intake: &Intake,
 ) -> Result<(Vec<Article>, AnswerSet)> {
-    let (mut articles, mut answers) = (Vec::new(), Vec::new());
-    for path in paths {
-        match read_contents(path)? {
-            Contents::Rows(rows) => answers.extend(rows),
+    let files = folder::expanded(paths)?;
+    let language = Some(language).filter(|&code| code != UNKNOWN_LANGUAGE);
+    let (mut articles, mut answers) = (Vec::new(), Reader::new(intake, language, files.len()));
+    for (path, in_folder) in &files {
+        match read_contents(path, intake)? {
+            Contents::Rows(source) => answers.read(source, *in_folder)?,
             Contents::Keyed(topics) => {
-                let system =
-                    canonical_name(&path.file_stem().unwrap_or_default().to_string_lossy());
+                let system = intake.system_of(path).unwrap_or_else(|| folder::stem(path));
+                let system = canonical_name(&system);
+                intake.note_read(path, "articles", "MiRAGE", topics.len());
                 for (topic, row) in topics {
                     let article = prediction(&row).map_err(in_topic(&topic))?;
                     articles.push(Article { system: system.clone(), topic, ..article });
@@ -68,7 +73,7 @@ pub(crate) fn read_predictions(
             }
         }
     }
-    Ok((articles, answer_set(&answers, language)?))
+    Ok((articles, answers.finish()?))
 }
 
 fn prediction(row: &Row) -> Result<Article> {
@@ -156,8 +161,8 @@ impl Row {
 }
 
 /// By topic, the part of an article that the references file states.
-pub(crate) fn read_references(path: &Path) -> Result<BTreeMap<String, Article>> {
-    let Contents::Keyed(topics) = read_contents(path)? else {
+pub(crate) fn read_references(path: &Path, intake: &Intake) -> Result<BTreeMap<String, Article>> {
+    let Contents::Keyed(topics) = read_contents(path, intake)? else {
         let cause = "expected one JSON object with each topic's `article` under the topic's id";
         return Err(Error::input(path, None, cause));
     };

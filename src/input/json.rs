@@ -1,7 +1,7 @@
 //! JSON Lines and JSON documents.
 
 use std::fmt;
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,17 +9,22 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::{Map, Value};
 
 use super::row::{Row, field_name};
-use super::{LineCounter, NOT_UTF8};
+use super::source::{Metered, NOT_UTF8, Visit};
 use crate::error::{Error, Result};
+use crate::limits::{NESTING, RECORD_BYTES, too_large};
 
-pub(super) fn read_lines(
-    path: &Arc<Path>,
-    reader: impl BufRead,
-    visit: &mut impl FnMut(Row) -> Result<()>,
-) -> Result<()> {
-    for (line, bytes) in (1..).zip(reader.split(b'\n')) {
-        let bytes = bytes.map_err(|error| Error::input(path, Some(line), error))?;
-        let text = str::from_utf8(&bytes).map_err(|_| Error::input(path, Some(line), NOT_UTF8))?;
+pub(super) fn read_lines(path: &Arc<Path>, mut text: impl BufRead, visit: Visit<'_>) -> Result<()> {
+    let mut bytes = Vec::new();
+    for line in 1.. {
+        let fault = |cause: &dyn fmt::Display| Error::input(path, Some(line), cause);
+        bytes.clear();
+        let mut limited = text.by_ref().take(RECORD_BYTES as u64 + 1);
+        match limited.read_until(b'\n', &mut bytes).map_err(|error| fault(&error))? {
+            0 => break,
+            1..=RECORD_BYTES => {}
+            _ => return Err(fault(&too_large("the row", RECORD_BYTES))),
+        }
+        let text = str::from_utf8(&bytes).map_err(|_| fault(&NOT_UTF8))?;
         // Files joined with `cat` keep each part's byte-order mark.
         let text = text.trim_start_matches('\u{feff}').trim();
         if !text.is_empty() {
@@ -31,38 +36,56 @@ pub(super) fn read_lines(
 }
 
 /// An array of objects, or objects one after another. The elements are parsed one at a time, so
-/// that each knows its line.
-pub(super) fn read_document(
-    path: &Arc<Path>,
-    text: &str,
-    visit: &mut impl FnMut(Row) -> Result<()>,
-) -> Result<()> {
-    let mut lines = LineCounter::new(text.as_bytes());
-    let mut line_of = |rest: &str| lines.line_at(text.len() - rest.len());
-    let array = text.trim_start().strip_prefix('[');
-    let mut rest = array.unwrap_or(text).trim_start();
-    while !rest.is_empty() && !rest.starts_with(']') {
-        let line = line_of(rest);
-        let mut stream = serde_json::Deserializer::from_str(rest).into_iter();
-        let Some(parsed) = stream.next() else { break };
-        let Fields(fields) = parsed.map_err(|error| invalid(path, line, &error))?;
-        visit(Row::new(path, line, fields))?;
-        rest = rest[stream.byte_offset()..].trim_start();
-        rest = rest.strip_prefix(',').unwrap_or(rest).trim_start();
+/// that each knows its line and the file need not fit in memory.
+pub(super) fn read_document(path: &Arc<Path>, text: impl BufRead, visit: Visit<'_>) -> Result<()> {
+    let mut text = Metered::new(text);
+    let next_mark = |text: &mut Metered<_>| {
+        let mut byte = [b' '];
+        while byte[0].is_ascii_whitespace() {
+            if text.read(&mut byte).map_err(|error| Error::input(path, None, error))? == 0 {
+                return Ok(None);
+            }
+        }
+        Ok::<_, Error>(Some(byte[0]))
+    };
+    let mut mark = next_mark(&mut text)?;
+    let is_array = mark == Some(b'[');
+    if is_array {
+        mark = next_mark(&mut text)?;
     }
-    match (array.is_some(), rest.trim_end()) {
-        (true, "]") | (false, "") => Ok(()),
-        (true, "") => Err(Error::input(path, None, "the array never closes; is the file cut off?")),
-        _ => Err(Error::input(path, Some(line_of(rest)), "there is more text after the last row")),
+    while let Some(first) = mark.filter(|&mark| mark != b']') {
+        let (line, first) = (text.line, [first]);
+        let mut parser = serde_json::Deserializer::from_reader(first.as_slice().chain(&mut text));
+        let Fields(fields) =
+            Fields::deserialize(&mut parser).map_err(|error| invalid(path, line, &error))?;
+        visit(Row::new(path, line, fields))?;
+        text.spent = 0;
+        mark = next_mark(&mut text)?;
+        if mark == Some(b',') {
+            mark = next_mark(&mut text)?;
+        }
+    }
+    match (is_array, mark.is_some(), next_mark(&mut text)?) {
+        (true, true, None) | (false, false, _) => Ok(()),
+        (true, false, _) => {
+            Err(Error::input(path, None, "the array never closes; is the file cut off?"))
+        }
+        _ => Err(Error::input(path, Some(text.line), "there is more text after the last row")),
     }
 }
 
 pub(super) fn invalid(path: &Path, first_line: usize, error: &serde_json::Error) -> Error {
     // serde_json counts lines from the start of the row, which would mislead.
     let message = error.to_string();
-    let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-    let line = first_line + error.line().saturating_sub(1);
-    Error::input(path, Some(line), format!("bad JSON at column {}: {cause}", error.column()))
+    let cause = match message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause) {
+        cause if error.is_io() => cause.into(),
+        "recursion limit exceeded" => {
+            format!("lists and objects are nested deeper than the limit of {NESTING}")
+        }
+        "invalid unicode code point" => NOT_UTF8.into(),
+        cause => format!("bad JSON at column {}: {cause}", error.column()),
+    };
+    Error::input(path, Some(first_line + error.line().saturating_sub(1)), cause)
 }
 
 /// An object whose keys are normalised, and refused when repeated.

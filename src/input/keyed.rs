@@ -1,7 +1,7 @@
 //! Files that are one JSON object, with a record under each topic's id.
 
 use std::collections::HashSet;
-use std::fs::File;
+use std::io::Cursor;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,55 +9,47 @@ use serde_json::{Map, Value};
 
 use super::json::{Fields, invalid};
 use super::row::field_name;
+use super::source::{self, Body, Source, line_ends};
 use super::spelling::canonical_name;
-use super::{LineCounter, Row, decoded, folder, read_from, read_rows, read_text};
+use super::{Intake, Row};
 use crate::error::{Error, Result};
-
-/// An object with one of these fields is a row, and not a collection of topics.
-const ROW_FIELDS: [&str; 4] = ["query_id", "topic", "answer", "claim"];
 
 pub(super) enum Contents {
     Keyed(Vec<(String, Row)>),
-    Rows(Vec<Row>),
+    Rows(Source),
 }
 
-/// The whole of a text file, in any encoding that rows may have. The path `-` is standard input.
-pub(crate) fn read_whole(path: &Path) -> Result<String> {
-    if path == Path::new("-") {
-        return read_text(path, &mut decoded(std::io::stdin().lock()));
+pub(super) fn read_contents(path: &Path, intake: &Intake) -> Result<Contents> {
+    let source = source::open(path)?;
+    if !matches!(source.body, Body::Text(_)) {
+        return Ok(Contents::Rows(source));
     }
-    let file = File::open(path).map_err(|error| Error::input(path, None, error))?;
-    read_text(path, &mut decoded(file))
-}
-
-pub(super) fn read_contents(path: &Path) -> Result<Contents> {
-    if folder::extension(path).is_some_and(|extension| extension == "parquet") {
-        return read_rows(path).map(Contents::Rows);
-    }
-    let text = read_whole(path)?;
+    let (path, text) = (Arc::clone(&source.path), source.text()?);
     let first = serde_json::Deserializer::from_str(&text).into_iter::<Map<String, Value>>().next();
-    let is_row_field = |(key, value): (&String, &Value)| {
-        !value.is_object() && ROW_FIELDS.contains(&field_name(key).as_str())
-    };
+    let is_row_field =
+        |(key, value): (&String, &Value)| !value.is_object() && intake.knows(&field_name(key));
     if matches!(first, Some(Ok(object)) if !object.iter().any(is_row_field)) {
-        return topics(&path.into(), &text).map(Contents::Keyed);
+        let admitted = |(topic, row)| Some((topic, intake.admit(row)?));
+        return Ok(Contents::Keyed(
+            topics(&path, &text)?.into_iter().filter_map(admitted).collect(),
+        ));
     }
-    let mut rows = Vec::new();
-    read_from(path, text.as_bytes(), |row| {
-        rows.push(row);
-        Ok(())
-    })?;
-    Ok(Contents::Rows(rows))
+    Ok(Contents::Rows(Source { path, body: Body::Text(Box::new(Cursor::new(text))) }))
 }
 
 /// `text` starts with a well-formed object. Its entries are parsed one at a time, so that each
 /// knows its line and a repeated id is noticed.
 fn topics(path: &Arc<Path>, text: &str) -> Result<Vec<(String, Row)>> {
-    let mut lines = LineCounter::new(text.as_bytes());
+    let (mut counted, mut line) = (0, 1);
+    let mut line_of = |rest: &str| {
+        let offset = text.len() - rest.len();
+        line += line_ends(&text.as_bytes()[std::mem::replace(&mut counted, offset)..offset]);
+        line
+    };
     let (mut topics, mut seen) = (Vec::new(), HashSet::new());
     let mut rest = text.trim_start()[1..].trim_start();
     while rest.starts_with('"') {
-        let line = lines.line_at(text.len() - rest.len());
+        let line = line_of(rest);
         let fault = |cause: String| Err(Error::input(path, Some(line), cause));
         let mut keys = serde_json::Deserializer::from_str(rest).into_iter::<String>();
         let Some(Ok(key)) = keys.next() else { break };
@@ -77,7 +69,7 @@ fn topics(path: &Arc<Path>, text: &str) -> Result<Vec<(String, Row)>> {
         rest = rest[values.byte_offset()..].trim_start().trim_start_matches(',').trim_start();
     }
     if rest.trim_end() != "}" {
-        let line = lines.line_at(text.len() - rest.len());
+        let line = line_of(rest);
         return Err(Error::input(path, Some(line), "there is more text after the last topic"));
     } else if topics.is_empty() {
         return Err(Error::input(path, None, "the file has no topics"));

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::keyed::{Contents, in_topic, read_contents};
 use super::spelling::{canonical_name, canonical_text, keyword};
-use super::{Row, source_id};
+use super::{Intake, Row, data_files, source_id};
 use crate::error::{Error, Result};
 use crate::record::article::{Article, Basis, Label};
 
@@ -30,24 +30,30 @@ struct Reader<'a> {
 }
 
 /// The labels that concern `articles`, and how many records concern some other topic or system.
-pub(crate) fn read_labels(path: &Path, articles: &[Article]) -> Result<(Vec<Label>, usize)> {
-    let name = canonical_name(&path.file_name().unwrap_or_default().to_string_lossy());
-    let systems = articles.iter().map(|article| article.system.as_str());
-    let starts_name =
-        |system: &&str| name.strip_prefix(system).is_some_and(|rest| rest.starts_with('.'));
-    let system = systems.filter(starts_name).max_by_key(|system| system.len());
+pub(crate) fn read_labels(
+    path: &Path,
+    articles: &[Article],
+    intake: &Intake,
+) -> Result<(Vec<Label>, usize)> {
     let mut by_topic = HashMap::<_, Vec<_>>::new();
     for (place, article) in articles.iter().enumerate() {
         by_topic.entry(article.topic.as_str()).or_default().push(place);
     }
-    let mut reader = Reader { articles, by_topic, system, labels: Vec::new(), unmatched: 0 };
-    match read_contents(path)? {
-        Contents::Keyed(topics) => topics
-            .iter()
-            .try_for_each(|(topic, row)| reader.judgments(topic, row).map_err(in_topic(topic)))?,
-        Contents::Rows(rows) => rows.iter().try_for_each(|row| {
-            if row.has("video_id") { reader.grounding(row) } else { reader.own(row) }
-        })?,
+    let mut reader = Reader { articles, by_topic, system: None, labels: Vec::new(), unmatched: 0 };
+    for file in data_files(path)? {
+        let name = canonical_name(&file.file_name().unwrap_or_default().to_string_lossy());
+        let systems = articles.iter().map(|article| article.system.as_str());
+        let starts_name =
+            |system: &&str| name.strip_prefix(system).is_some_and(|rest| rest.starts_with('.'));
+        reader.system = systems.filter(starts_name).max_by_key(|system| system.len());
+        match read_contents(&file, intake)? {
+            Contents::Keyed(topics) => topics.iter().try_for_each(|(topic, row)| {
+                reader.judgments(topic, row).map_err(in_topic(topic))
+            })?,
+            Contents::Rows(source) => source.rows(intake, &mut |row| {
+                if row.has("video_id") { reader.grounding(&row) } else { reader.own(&row) }
+            })?,
+        }
     }
     if reader.labels.is_empty() {
         return Err(Error::input(path, None, "no label matches a topic and system of this run"));

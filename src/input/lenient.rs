@@ -5,6 +5,8 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
 use serde_json::{Error, Value};
 
+use super::literal::nested_in;
+
 #[derive(Clone, Copy)]
 pub(super) struct Lenient<'a> {
     pub value: &'a Value,
@@ -16,14 +18,12 @@ impl Lenient<'_> {
         Lenient { value, decimal_comma: self.decimal_comma }
     }
 
-    /// A list or an object, which a table's cell holds as JSON.
+    /// A list or an object, which a table's cell holds as text.
     fn nested<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let Value::String(cell) = self.value else { return self.deserialize_any(visitor) };
-        match serde_json::from_str(cell) {
-            Ok(value @ (Value::Array(_) | Value::Object(_))) => {
-                self.of(&value).deserialize_any(visitor)
-            }
-            _ => Err(Error::custom("expected a list or an object, written as JSON")),
+        match nested_in(cell) {
+            Some(value) => self.of(&value).deserialize_any(visitor),
+            None => Err(Error::custom("expected a list or an object, written as JSON or Python")),
         }
     }
 

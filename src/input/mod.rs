@@ -1,49 +1,59 @@
 //! Users' files, turned into rows and then into checked records.
+//!
+//! Every file takes one path: `source` finds its format and gives rows, the [`Intake`] applies what
+//! the user said about them, and `layouts` translates other tools' fields into ours.
 
 mod answers;
 mod articles;
+mod delimited;
 mod findings;
 mod folder;
+mod further;
+mod intake;
 mod json;
 mod keyed;
 mod labels;
 mod language;
+mod layouts;
 mod lenient;
+mod literal;
+mod mapping;
 mod parquet;
 mod preferences;
 mod roster;
 mod row;
+mod source;
 mod spelling;
 mod table;
 #[cfg(test)]
 mod tests;
 mod verdicts;
+mod vocabulary;
+mod workbook;
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
-use std::sync::Arc;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+pub(crate) use self::answers::read_answers;
+pub(crate) use self::articles::{is_text_file, read_predictions, read_references, source_id};
+pub(crate) use self::folder::{data_files, files_below, stem};
+pub(crate) use self::intake::{Hints, Intake};
+pub(crate) use self::labels::read_labels;
+pub(crate) use self::language::{is_known_language, language_code, language_name};
+pub(crate) use self::mapping::{Condition, Mapping};
+pub(crate) use self::preferences::ReadPreference;
+pub(crate) use self::row::Row;
+pub(crate) use self::source::read_whole;
+pub(crate) use self::spelling::keyword;
+pub(crate) use self::verdicts::read_verdicts;
+use crate::error::Result;
 
-use crate::error::{Error, Result};
-pub(crate) use answers::read_answers;
-pub(crate) use articles::{is_text_file, read_predictions, read_references, source_id};
-pub(crate) use folder::{data_files, files_below};
-pub(crate) use keyed::read_whole;
-pub(crate) use labels::read_labels;
-pub(crate) use language::{is_known_language, language_code, language_name};
-pub(crate) use preferences::ReadPreference;
-pub(crate) use row::Row;
-pub(crate) use spelling::keyword;
-pub(crate) use verdicts::read_verdicts;
+/// The file and line of a row.
+type Place = (std::sync::Arc<Path>, usize);
 
-const NOT_UTF8: &str = "the text is not UTF-8; save the file as UTF-8";
-
-/// Every row of a JSON Lines, JSON, CSV, TSV or Parquet file. The path `-` is standard input.
-pub(crate) fn read_rows(path: &Path) -> Result<Vec<Row>> {
+/// Every row of a file in any format, or of a folder's files. The path `-` is standard input.
+pub(crate) fn read_rows(path: &Path, intake: &Intake) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for_each_row(path, |row| {
+    for_each_row(path, intake, |row| {
         rows.push(row);
         Ok(())
     })?;
@@ -51,97 +61,10 @@ pub(crate) fn read_rows(path: &Path) -> Result<Vec<Row>> {
 }
 
 /// Like [`read_rows`], for files too large to hold as rows.
-pub(crate) fn for_each_row(path: &Path, mut visit: impl FnMut(Row) -> Result<()>) -> Result<()> {
-    if path == Path::new("-") {
-        return read_from(Path::new("standard input"), std::io::stdin().lock(), visit);
-    }
-    let file = File::open(path).map_err(|error| Error::input(path, None, error))?;
-    if folder::extension(path).is_some_and(|extension| extension == "parquet") {
-        return parquet::read(&path.into(), file, &mut visit);
-    }
-    read_from(path, file, visit)
-}
-
-/// UTF-8 passes through untouched, so that a bad byte is reported instead of replaced.
-fn decoded(bytes: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
-}
-
-fn read_from(
+pub(crate) fn for_each_row(
     path: &Path,
-    bytes: impl Read,
+    intake: &Intake,
     mut visit: impl FnMut(Row) -> Result<()>,
 ) -> Result<()> {
-    let mut reader = BufReader::with_capacity(1 << 16, decoded(bytes));
-    let unreadable = |error| Error::input(path, None, error);
-
-    let mut head = Vec::new();
-    while head.trim_ascii().is_empty()
-        && reader.read_until(b'\n', &mut head).map_err(unreadable)? > 0
-    {}
-    let format = Format::of(path, head.trim_ascii());
-    let mut reader = head.as_slice().chain(reader);
-
-    let source: Arc<Path> = path.into();
-    let mut count = 0_usize;
-    let mut counted = |row| {
-        count += 1;
-        visit(row)
-    };
-    match format {
-        Format::JsonLines => json::read_lines(&source, reader, &mut counted)?,
-        Format::Json => json::read_document(&source, &read_text(path, &mut reader)?, &mut counted)?,
-        Format::Table => table::read(&source, &read_text(path, &mut reader)?, &mut counted)?,
-    }
-    if count == 0 {
-        return Err(Error::input(path, None, "the file has no rows"));
-    }
-    Ok(())
-}
-
-enum Format {
-    JsonLines,
-    Json,
-    Table,
-}
-
-impl Format {
-    fn of(path: &Path, first_line: &[u8]) -> Self {
-        match (folder::extension(path).as_deref(), first_line.first()) {
-            (Some("csv" | "tsv"), _) => Self::Table,
-            (_, Some(b'[')) | (Some("json"), _) => Self::Json,
-            // An object printed over several lines.
-            _ if first_line == b"{" => Self::Json,
-            (_, Some(b'{')) | (Some("jsonl" | "ndjson"), _) => Self::JsonLines,
-            _ => Self::Table,
-        }
-    }
-}
-
-fn read_text(path: &Path, reader: &mut impl Read) -> Result<String> {
-    let mut bytes = Vec::new();
-    reader.read_to_end(&mut bytes).map_err(|error| Error::input(path, None, error))?;
-    String::from_utf8(bytes).map_err(|error| {
-        let line = LineCounter::new(error.as_bytes()).line_at(error.utf8_error().valid_up_to());
-        Error::input(path, Some(line), NOT_UTF8)
-    })
-}
-
-/// Line numbers of rising offsets into a text, in linear time overall.
-struct LineCounter<'a> {
-    text: &'a [u8],
-    offset: usize,
-    line: usize,
-}
-
-impl<'a> LineCounter<'a> {
-    fn new(text: &'a [u8]) -> Self {
-        Self { text, offset: 0, line: 1 }
-    }
-
-    fn line_at(&mut self, offset: usize) -> usize {
-        self.line += self.text[self.offset..offset].iter().filter(|&&b| b == b'\n').count();
-        self.offset = offset;
-        self.line
-    }
+    data_files(path)?.iter().try_for_each(|file| source::open(file)?.rows(intake, &mut visit))
 }

@@ -1,29 +1,40 @@
 //! Parquet. A row's number stands in for its line.
 
 use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
-use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::file::reader::SerializedFileReader;
 
 use super::row::{Row, field_name};
+use super::source::Visit;
 use crate::error::{Error, Result};
+use crate::limits::{RECORD_BYTES, too_large};
 
-pub(super) fn read(
-    path: &Arc<Path>,
-    file: File,
-    visit: &mut impl FnMut(Row) -> Result<()>,
-) -> Result<()> {
-    let unreadable = |row, error| Error::input(path, row, format!("cannot be read: {error}"));
-    let reader = SerializedFileReader::new(file).map_err(|error| unreadable(None, error))?;
-    if reader.metadata().file_metadata().num_rows() == 0 {
-        return Err(Error::input(path, None, "the file has no rows"));
+/// The parquet crate panics on some damaged files.
+fn guarded<T>(
+    path: &Path,
+    row: Option<usize>,
+    read: impl FnOnce() -> parquet::errors::Result<T>,
+) -> Result<T> {
+    match catch_unwind(AssertUnwindSafe(read)) {
+        Ok(result) => result.map_err(|e| Error::input(path, row, format!("cannot be read: {e}"))),
+        Err(_) => Err(Error::input(path, row, "cannot be read: the file is damaged")),
     }
-    for (number, row) in (1..).zip(reader) {
-        let row = row.map_err(|error| unreadable(Some(number), error))?;
+}
+
+pub(super) fn read(path: &Arc<Path>, file: File, visit: Visit<'_>) -> Result<()> {
+    let mut rows = guarded(path, None, || Ok(SerializedFileReader::new(file)?.into_iter()))?;
+    for number in 1.. {
+        let Some(row) = guarded(path, Some(number), || rows.next().transpose())? else { break };
         let fields =
             row.get_column_iter().map(|(name, field)| (field_name(name), field.to_json_value()));
-        visit(Row::new(path, number, fields.collect()))?;
+        let row = Row::new(path, number, fields.collect());
+        if row.text_bytes() > RECORD_BYTES {
+            return Err(row.error(too_large("the row", RECORD_BYTES)));
+        }
+        visit(row)?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::Row;
+use super::literal::nested_in;
 use crate::error::Result;
 use crate::record::{Filing, Message, Preference};
 
@@ -28,8 +29,7 @@ enum Side {
 impl Row {
     pub fn filing(&self) -> Result<Filing> {
         let first = |fields: &[&str]| -> Result<Option<String>> {
-            let found = fields.iter().find_map(|field| self.field::<String>(field).transpose());
-            Ok(found.transpose()?.map(|text| text.trim().to_owned()))
+            Ok(self.first::<String>(fields)?.map(|text| text.trim().to_owned()))
         };
         Ok(Filing {
             id: first(&["id", "pair_id", "row"])?,
@@ -135,10 +135,9 @@ impl Row {
                 ))
             }),
             Value::String(text) => {
-                // A table's cell holds a conversation as JSON.
-                let listed =
-                    self.is_from_table().then(|| serde_json::from_str(text).ok()).flatten();
-                let listed = listed.and_then(|listed: Vec<Value>| turns(&listed));
+                // A table's cell holds a conversation as text.
+                let listed = self.is_from_table().then(|| nested_in(text)).flatten();
+                let listed = listed.and_then(|listed| turns(listed.as_array()?));
                 let listed = listed.filter(|turns| !turns.is_empty());
                 Ok(listed.map_or_else(|| Side::Text(text.clone()), Side::Turns))
             }

@@ -11,7 +11,9 @@ use serde_json::{Map, Value};
 
 use super::lenient::Lenient;
 use super::spelling::canonical_name;
+use super::vocabulary::OURS;
 use crate::error::{Error, Result};
+use crate::limits::PASSAGES;
 use crate::record::Passage;
 
 /// A row's fields, under lower-case names. Every cell of a table is a string.
@@ -43,6 +45,22 @@ impl Row {
         Self::new(&self.path, self.line, fields)
     }
 
+    pub(super) fn set(&mut self, field: &str, value: Value) {
+        self.fields[field] = value;
+    }
+
+    /// The size of all the text in the row.
+    pub(super) fn text_bytes(&self) -> usize {
+        fn size(value: &Value) -> usize {
+            match value {
+                Value::Array(items) => items.iter().map(size).sum(),
+                Value::Object(fields) => fields.values().map(size).sum(),
+                other => other.as_str().map_or(1, str::len),
+            }
+        }
+        size(&self.fields)
+    }
+
     pub(super) fn is_from_table(&self) -> bool {
         self.delimiter.is_some()
     }
@@ -66,6 +84,23 @@ impl Row {
             .map_err(|e| self.error(format!("field `{field}`: {e}")))
     }
 
+    /// The first of `fields` that has a value.
+    pub fn first<T: DeserializeOwned>(&self, fields: &[&str]) -> Result<Option<T>> {
+        fields.iter().find_map(|field| self.field(field).transpose()).transpose()
+    }
+
+    /// The first of `fields` that holds an id, in its canonical spelling.
+    pub(super) fn id(&self, fields: &[&str]) -> Result<Option<String>> {
+        Ok(self.first::<String>(fields)?.map(|written| {
+            let id = canonical_name(&written);
+            // pandas writes the id 7 as 7.0 once its column has had a gap.
+            match id.strip_suffix(".0") {
+                Some(whole) if self.is_from_table() && whole.parse::<u64>().is_ok() => whole.into(),
+                _ => id,
+            }
+        }))
+    }
+
     /// A name or an id, which must not be blank, in its canonical spelling.
     pub fn name(&self, field: &str) -> Result<String> {
         match self.field::<String>(field)? {
@@ -80,7 +115,11 @@ impl Row {
             return self.error(format!("field `{field}` is empty"));
         }
         let names = self.names().collect::<Vec<_>>().join(", ");
-        self.error(format!("missing field `{field}`; the row has: {names}"))
+        let advice = match OURS.contains(&field) {
+            true => format!(". If one of those stands for it, pass --map {field}=NAME"),
+            false => String::new(),
+        };
+        self.error(format!("missing field `{field}`; the row has: {names}{advice}"))
     }
 
     /// Whether the row has this field, even as null.
@@ -122,6 +161,11 @@ impl Row {
         let mut passages = Vec::new();
         let mut ids = HashSet::new();
         let listed: Vec<Value> = self.field("passages")?.unwrap_or_default();
+        if listed.len() > PASSAGES {
+            return Err(
+                self.error(format!("the row has more than the limit of {PASSAGES} passages"))
+            );
+        }
         for (place, value) in (1_usize..).zip(listed) {
             let written = match value {
                 Value::String(text) => Written { id: None, text, relevant: None },

@@ -1,104 +1,128 @@
-//! CSV and TSV, as programs and spreadsheets write them.
+//! Lines of cells, from a text file or a sheet, read as a header and rows.
 
-use std::io::Read;
+use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::LineCounter;
+use super::Intake;
 use super::row::{Row, field_name};
+use super::source::Visit;
 use super::spelling::keyword;
 use crate::error::{Error, Result};
 
-/// Appended as a last record. The csv crate lets an unclosed quote swallow the rest of a file in
-/// silence; it would swallow this too, which gives it away.
-const END: &str = "\u{3}end of table";
-/// Starts a first line that tells Excel the separator.
-const SEPARATOR_HINT: &str = "sep=";
+/// The header is sought among this many lines.
+pub(super) const OPENING_LINES: usize = 20;
 /// What a spreadsheet calls the sums in its last row.
 const TOTALS: [&str; 3] = ["total", "totals", "grand total"];
 
+pub(super) struct Line {
+    pub number: usize,
+    pub cells: Vec<String>,
+}
+
+fn filled(line: &Line) -> usize {
+    line.cells.iter().filter(|cell| !cell.trim().is_empty()).count()
+}
+
+pub(super) fn is_blank(line: &Line) -> bool {
+    line.cells.iter().all(|cell| cell.trim().is_empty())
+}
+
+/// The place of the header, and how many of its names are known. Titles may stand above it, as
+/// long as each has fewer cells.
+pub(super) fn find_header(lines: &[Line], intake: &Intake) -> Option<(usize, usize)> {
+    let mut widest = 0;
+    let wider = |(_, line): &(usize, &Line)| {
+        let before = widest;
+        widest = widest.max(filled(line));
+        widest > before
+    };
+    let merit = |(at, line): (usize, &Line)| {
+        let known = line.cells.iter().filter(|cell| intake.knows(&field_name(cell))).count();
+        (known, known == 0 && filled(line) > 1, Reverse(at))
+    };
+    let (known, _, Reverse(at)) = lines.iter().enumerate().filter(wider).map(merit).max()?;
+    Some((at, known))
+}
+
 pub(super) fn read(
     path: &Arc<Path>,
-    text: &str,
-    visit: &mut impl FnMut(Row) -> Result<()>,
+    delimiter: u8,
+    lines: impl Iterator<Item = Result<Line>>,
+    intake: &Intake,
+    visit: Visit<'_>,
 ) -> Result<()> {
-    let delimiter = delimiter(text);
-    let reader = csv::ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes().chain(&b"\n"[..]).chain(END.as_bytes()));
-    let mut lines = LineCounter::new(text.as_bytes());
-    let mut header: Option<(usize, Vec<String>)> = None;
-    let mut spaced = false;
-    let mut records = reader.into_records().peekable();
-    while let Some(record) = records.next() {
-        let record = record.map_err(|error| Error::input(path, None, error))?;
-        if &record[0] == END {
-            break;
+    let mut lines = lines.filter(|line| !line.as_ref().is_ok_and(is_blank)).fuse();
+    let opening: Vec<_> = lines.by_ref().take(OPENING_LINES).collect::<Result<_>>()?;
+    let Some((at, _)) = find_header(&opening, intake) else { return Ok(()) };
+    let header = Header::new(&opening[at])
+        .map_err(|cause| Error::input(path, Some(opening[at].number), cause))?;
+    let mut lines = opening.into_iter().skip(at + 1).map(Ok).chain(lines).peekable();
+    while let Some(Line { number, cells }) = lines.next().transpose()? {
+        let fault = |cause: String| Error::input(path, Some(number), cause);
+        header.check_width(&cells).map_err(fault)?;
+        if lines.peek().is_none() && TOTALS.contains(&keyword(&cells[0]).as_str()) {
+            return Err(fault(format!("`{}` is a row of totals; remove it", cells[0])));
         }
-        // A record's position lies before the line ends that precede it.
-        let start = record.position().map_or(0, |p| p.byte() as usize).min(text.len());
-        let line = lines.line_at(text.len() - text[start..].trim_start_matches(['\r', '\n']).len());
-        let fault = |cause: String| Error::input(path, Some(line), cause);
-        if record.as_slice().ends_with(END) {
-            return Err(fault("a quote opens in this row and never closes".into()));
+        if !header.is_repeated_by(&cells) {
+            visit(Row::new(path, number, header.fields(cells)).with_delimiter(delimiter))?;
         }
-        if record.iter().all(|cell| cell.trim().is_empty()) {
-            continue;
-        }
-        let Some((header_line, names)) = &header else {
-            if !record[0].starts_with(SEPARATOR_HINT) {
-                header = Some((line, column_names(&record).map_err(fault)?));
-                // Typed as `a, b, c`: the space belongs to the separator.
-                spaced =
-                    record.len() > 1 && record.iter().skip(1).all(|name| name.starts_with(' '));
-            }
-            continue;
-        };
-        if record.len() < names.len() || record.iter().skip(names.len()).any(|c| !c.is_empty()) {
-            let (found, expected) = (record.len(), names.len());
-            let advice = if found < expected {
-                "remove any notes, or end the row with empty cells"
-            } else {
-                "remove any title above the column names, and quote cells that hold the separator"
-            };
-            return Err(fault(format!(
-                "the row has {found} cells, but the header on line {header_line} has {expected}; {advice}"
-            )));
-        }
-        let is_last = matches!(records.peek(), Some(Ok(next)) if &next[0] == END);
-        if is_last && TOTALS.contains(&keyword(&record[0]).as_str()) {
-            return Err(fault(format!("`{}` is a row of totals; remove it", &record[0])));
-        }
-        let text =
-            |cell: &str| Value::from(cell.strip_prefix(' ').filter(|_| spaced).unwrap_or(cell));
-        // Unnamed columns are pandas' index, or a spreadsheet's margin.
-        let cells = names.iter().zip(&record).filter(|(name, _)| !name.is_empty());
-        let fields = cells.map(|(name, cell)| (name.clone(), text(cell))).collect();
-        visit(Row::new(path, line, fields).with_delimiter(delimiter))?;
     }
     Ok(())
 }
 
-/// The separator that the header uses most, outside quotes.
-fn delimiter(text: &str) -> u8 {
-    let header = text.split(['\r', '\n']).find(|line| !line.trim().is_empty()).unwrap_or_default();
-    let unquoted: String = header.split('"').step_by(2).collect();
-    let uses = |separator: &u8| unquoted.bytes().filter(|b| b == separator).count();
-    [b';', b'\t', b','].into_iter().max_by_key(uses).unwrap_or(b',')
+struct Header {
+    line: usize,
+    names: Vec<String>,
+    /// Typed as `a, b, c`: the space belongs to the separator.
+    spaced: bool,
 }
 
-fn column_names(header: &csv::StringRecord) -> Result<Vec<String>, String> {
-    let mut names: Vec<String> = header.iter().map(field_name).collect();
-    while names.last().is_some_and(String::is_empty) {
-        names.pop();
+impl Header {
+    fn new(Line { number, cells }: &Line) -> Result<Self, String> {
+        let mut names: Vec<String> = cells.iter().map(|cell| field_name(cell)).collect();
+        while names.pop_if(|name| name.is_empty()).is_some() {}
+        let mut seen = HashSet::new();
+        if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
+            return Err(format!("the column `{name}` appears twice"));
+        }
+        let spaced = cells.len() > 1 && cells[1..].iter().all(|name| name.starts_with(' '));
+        Ok(Self { line: *number, names, spaced })
     }
-    let mut seen = std::collections::HashSet::new();
-    match names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
-        Some(name) => Err(format!("the column `{name}` appears twice")),
-        None => Ok(names),
+
+    fn check_width(&self, cells: &[String]) -> Result<(), String> {
+        let (found, expected, line) = (cells.len(), self.names.len(), self.line);
+        let advice = if found < expected {
+            "remove any notes, or end the row with empty cells"
+        } else if cells[expected..].iter().any(|cell| !cell.is_empty()) {
+            "name every column, and quote cells that hold the separator"
+        } else {
+            return Ok(());
+        };
+        Err(format!(
+            "the row has {found} cells, but the header on line {line} has {expected}; {advice}"
+        ))
+    }
+
+    /// As happens when files are joined with `cat`. In a lone column it could as well be a value.
+    fn is_repeated_by(&self, cells: &[String]) -> bool {
+        let is_name = |(name, cell): (&String, &String)| {
+            cell.len() < 2 * name.len() + 8
+                && field_name(cell.trim_start_matches('\u{feff}')) == *name
+        };
+        self.names.len() > 1 && self.names.iter().zip(cells).all(is_name)
+    }
+
+    fn fields(&self, cells: Vec<String>) -> serde_json::Map<String, Value> {
+        let value = |cell: String| match cell.strip_prefix(' ') {
+            Some(rest) if self.spaced => Value::from(rest),
+            _ => Value::from(cell),
+        };
+        // Unnamed columns are pandas' index, or a spreadsheet's margin.
+        let named = self.names.iter().zip(cells).filter(|(name, _)| !name.is_empty());
+        named.map(|(name, cell)| (name.clone(), value(cell))).collect()
     }
 }

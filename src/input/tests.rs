@@ -9,9 +9,9 @@ struct Sample {
 }
 
 fn read(name: &str, bytes: &[u8]) -> Result<Vec<Sample>> {
-    let mut samples = Vec::new();
-    read_from(Path::new(name), bytes, |row| row.parse().map(|sample| samples.push(sample)))?;
-    Ok(samples)
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), bytes).unwrap();
+    read_rows(&folder.path().join(name), &Intake::default())?.iter().map(Row::parse).collect()
 }
 
 #[test]
@@ -29,6 +29,8 @@ fn every_way_of_saving_a_file_reads_alike() {
         ("a", ",query_id,score,\n0,\"7\", 0.5,\n1,é,,".as_bytes()),
         ("a.csv", "sep=;\rquery_id;score\r7;0,5\ré;".as_bytes()),
         ("a.csv", "score, query_id\n0.5, 7\n, é".as_bytes()),
+        ("a.csv", "Votes, round 2, final\nExported;today;\n\nquery_id;score;note\n7;0,5;\né;;".as_bytes()),
+        ("a.csv", "query_id,score\n7,0.5\n\u{feff}query_id,score\né,".as_bytes()),
         ("a.txt", &utf16),
     ] {
         assert_eq!(read(name, bytes).unwrap(), expected, "{name}");
@@ -58,7 +60,11 @@ fn a_fault_is_named_with_its_line() {
         ),
         ("a.csv", b"score,query_id\n1,\"open\n2,b\n", "a.csv, line 2: a quote opens"),
         ("a.csv", b"query_id,score\n1,0,5\n", "a.csv, line 2: the row has 3 cells"),
-        ("a.csv", b"Votes\n\nquery_id,score\n", "on line 1 has 1; remove any title"),
+        (
+            "a.csv",
+            b"Votes\n\nquery_id,score\n\"a\nb\",1\n\"c\nd\",x",
+            "a.csv, line 6: field `score`",
+        ),
         ("a.csv", b"query_id,Query_ID\n1,2\n", "the column `query_id` appears twice"),
         ("a.csv", b"query_id,score\n1,2\nTotal,2\n", "line 3: `Total` is a row of totals"),
         ("a.csv", b"query_id,score\n", "a.csv: the file has no rows"),

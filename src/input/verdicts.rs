@@ -2,100 +2,150 @@
 
 use std::path::PathBuf;
 
-use super::roster::Numbering;
-use super::spelling::{canonical_name, keyword};
-use super::{Row, for_each_row, language_code};
-use crate::error::Result;
-use crate::record::{Query, Roster, Verdict, VerdictSet, Winner};
+use super::layouts::verdicts::{LAYOUTS, PLAIN, Read, Vote};
+use super::layouts::{Layout, answers, queries, recognise};
+use super::roster::{Numbering, check_size};
+use super::{Intake, Row, folder, language_code, source};
+use crate::error::{Error, Result};
+use crate::record::{Query, Roster, Verdict, VerdictSet};
 
-const SPELLINGS: [(Winner, &[&str]); 3] = [
-    (Winner::ModelA, &["model_a", "a", "left"]),
-    (Winner::ModelB, &["model_b", "b", "right"]),
-    (Winner::Tie, &["tie", "draw", "tie (bothbad)", "both_bad"]),
-];
+/// What a file holds, going by its first row.
+#[derive(Clone, Copy)]
+enum Holding {
+    Verdicts(&'static Layout<Read>),
+    /// Answers whose ids the verdicts use.
+    Authors,
+    /// Something else, in a folder that was named.
+    Other,
+}
 
-/// Reads and checks verdicts. A row whose winner is null or blank counts as unscored.
-pub(crate) fn read_verdicts(paths: &[PathBuf]) -> Result<VerdictSet> {
-    let (mut systems, mut queries) = (Numbering::new(), Numbering::new());
-    let mut set = VerdictSet::default();
-    for path in paths {
-        for_each_row(path, |row| {
-            let (a, b) = (row.name("model_a")?, row.name("model_b")?);
-            if a == b {
-                return Err(row.error(format!("`{a}` is compared with itself")));
+impl Holding {
+    fn of(row: &Row, in_folder: bool) -> Self {
+        match recognise(LAYOUTS, row) {
+            Some(layout) => Self::Verdicts(layout),
+            None if answers::CROWDRAG.fits(row) => Self::Authors,
+            None if in_folder
+                && !["model_a", "model_b", "winner"].iter().any(|own| row.has(own)) =>
+            {
+                Self::Other
             }
-            let (a_name, b_name) = (a.as_str(), b.as_str());
-            let outcome = outcome(&row, [a_name, b_name])?;
-            let (a, b) = (systems.number(a), systems.number(b));
-            match outcome {
-                Some((winner, p_a)) => {
-                    set.verdicts.push(Verdict {
-                        query: queries.number(query(&row)?),
-                        a,
-                        b,
-                        winner,
-                        p_a,
-                    });
+            None => Self::Verdicts(&PLAIN),
+        }
+    }
+}
+
+struct Tally {
+    systems: Numbering<String>,
+    queries: Numbering<Query>,
+    set: VerdictSet,
+    against_itself: usize,
+}
+
+impl Tally {
+    fn add(&mut self, vote: Vote, usual_language: Option<&str>) -> Result<()> {
+        let Vote { query_id, language, systems: [a, b], outcome } = vote;
+        if a == b {
+            self.against_itself += 1;
+            return Ok(());
+        }
+        let (a, b) = (self.systems.number(a), self.systems.number(b));
+        if let Some((winner, p_a)) = outcome {
+            let language =
+                language_code(language.as_deref().or(usual_language).unwrap_or_default());
+            let query = self.queries.number(Query { id: query_id.unwrap_or_default(), language });
+            self.set.verdicts.push(Verdict { query, a, b, winner, p_a });
+        } else {
+            self.set.unscored += 1;
+        }
+        check_size(self.systems.count(), &[])
+    }
+
+    fn finish(self) -> Result<VerdictSet> {
+        let Self { systems, queries, mut set, .. } = self;
+        let ((systems, system_places), (queries, query_places)) =
+            (systems.sorted(), queries.sorted());
+        check_size(systems.len(), &queries)?;
+        for verdict in &mut set.verdicts {
+            verdict.query = query_places[verdict.query];
+            (verdict.a, verdict.b) = (system_places[verdict.a], system_places[verdict.b]);
+        }
+        set.verdicts.sort_unstable_by(Verdict::order);
+        Ok(VerdictSet { roster: Roster { systems, queries }, ..set })
+    }
+}
+
+/// Reads and checks verdicts in any layout. A row whose winner is null or blank counts as
+/// unscored. Rows that state no language are in `language`, if one is given.
+pub(crate) fn read_verdicts(
+    paths: &[PathBuf],
+    language: Option<&str>,
+    intake: &Intake,
+) -> Result<VerdictSet> {
+    let (systems, queries) = (Numbering::new(), Numbering::new());
+    let mut tally = Tally { systems, queries, set: VerdictSet::default(), against_itself: 0 };
+    let mut waiting: Vec<(&Layout<Read>, Vec<Row>)> = Vec::new();
+    for (path, in_folder) in folder::expanded(paths)? {
+        let source = source::open(&path)?;
+        let (path, mut holding, mut count) = (source.path.clone(), None, 0);
+        let mut usual_language = language.map(str::to_owned);
+        source.rows(intake, &mut |row| {
+            count += 1;
+            let holding = *holding.get_or_insert_with(|| {
+                let holding = Holding::of(&row, in_folder);
+                match holding {
+                    Holding::Verdicts(layout) if language.is_none() => {
+                        usual_language = layout.language_in(&path)
+                    }
+                    Holding::Other
+                        if recognise(answers::LAYOUTS, &row)
+                            .or(recognise(queries::LAYOUTS, &row))
+                            .is_none() =>
+                    {
+                        intake.warn(format!(
+                            "{} is in no known layout of verdicts, and is left out.",
+                            path.display()
+                        ));
+                    }
+                    _ => {}
                 }
-                None => set.unscored += 1,
+                holding
+            });
+            match holding {
+                Holding::Verdicts(Layout { read: Read::EachRow(read), .. }) => {
+                    let mut votes = read(&row, intake)?.into_iter();
+                    votes.try_for_each(|vote| tally.add(vote, usual_language.as_deref()))?;
+                }
+                Holding::Verdicts(layout) => {
+                    match waiting.iter_mut().find(|own| own.0.name == layout.name) {
+                        Some((_, rows)) => rows.push(row),
+                        None => waiting.push((layout, vec![row])),
+                    }
+                }
+                Holding::Authors => {
+                    for entry in answers::CROWDRAG.entries(&row, intake)? {
+                        super::answers::note_author(&row, &entry, intake)?;
+                    }
+                }
+                Holding::Other => {}
             }
             Ok(())
         })?;
-    }
-    let ((systems, system_places), (queries, query_places)) = (systems.sorted(), queries.sorted());
-    for verdict in &mut set.verdicts {
-        verdict.query = query_places[verdict.query];
-        (verdict.a, verdict.b) = (system_places[verdict.a], system_places[verdict.b]);
-    }
-    set.verdicts.sort_unstable_by(Verdict::order);
-    Ok(VerdictSet { roster: Roster { systems, queries }, ..set })
-}
-
-fn query(row: &Row) -> Result<Query> {
-    let field = if row.has("query_id") { "query_id" } else { "question_id" };
-    let id = canonical_name(&row.field::<String>(field)?.unwrap_or_default());
-    Ok(Query { id, language: language_code(&row.field::<String>("language")?.unwrap_or_default()) })
-}
-
-fn outcome(row: &Row, names: [&str; 2]) -> Result<Option<(Winner, Option<f64>)>> {
-    if !["winner", "p_a", "unscored"].iter().any(|field| row.has(field)) {
-        return Err(row.missing("winner"));
-    }
-    let p_a: Option<f64> = row.field("p_a")?;
-    if let Some(p_a) = p_a.filter(|p_a| !(0.0..=1.0).contains(p_a)) {
-        return Err(row.error(format!("`p_a` is {p_a}, but a probability lies between 0 and 1")));
-    }
-    let Some(written) = row.field::<String>("winner")? else {
-        return Ok(p_a.map(|p_a| (Winner::favoured_by(p_a), Some(p_a))));
-    };
-    let winner = winner(&canonical_name(&written), names).map_err(|cause| row.error(cause))?;
-    match p_a {
-        Some(p_a) if (winner.score() - 0.5) * (p_a - 0.5) < 0.0 => {
-            Err(row.error(format!("the winner is `{written}`, but `p_a` is {p_a}")))
-        }
-        _ => Ok(Some((winner, p_a))),
-    }
-}
-
-/// A winner is a side, or the name of one of the two systems.
-fn winner(written: &str, names: [&str; 2]) -> Result<Winner, String> {
-    let lowered = keyword(written);
-    let spelled = SPELLINGS.iter().find(|(_, spellings)| spellings.contains(&lowered.as_str()));
-    let named =
-        names.iter().zip([Winner::ModelA, Winner::ModelB]).find(|(name, _)| **name == written);
-    match (spelled.map(|(winner, _)| *winner), named.map(|(_, winner)| winner)) {
-        // `model_a` and `model_b` are this format's own words, whatever the systems are called.
-        (Some(side), Some(system)) if side != system && !lowered.starts_with("model_") => {
-            Err(format!(
-                "the winner `{written}` names one side and the other side's system; write model_a or model_b"
-            ))
-        }
-        (Some(winner), _) | (None, Some(winner)) => Ok(winner),
-        (None, None) => {
-            let accepted = SPELLINGS.map(|(_, spellings)| spellings.join(", ")).join("; ");
-            Err(format!(
-                "unknown winner `{written}`; accepted: {accepted}; or the winning system's name"
-            ))
+        if let Some(Holding::Verdicts(layout)) = holding {
+            intake.note_read(&path, "rows of verdicts", layout.name, count);
         }
     }
+    for (layout, rows) in waiting {
+        if let Read::AtTheEnd(read) = layout.read {
+            read(&rows, intake)?.into_iter().try_for_each(|vote| tally.add(vote, language))?;
+        }
+    }
+    if tally.against_itself > 0 {
+        let count = tally.against_itself;
+        intake.warn(format!("Verdicts that compare a system with itself are left out: {count}."));
+    }
+    if let (0, Some(path)) = (tally.systems.count(), paths.first()) {
+        intake.blame_conditions()?;
+        return Err(Error::input(path, None, "no row compares two systems"));
+    }
+    tally.finish()
 }

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::Media;
 use crate::error::{Error, Result};
+use crate::limits::RECORDING_HOURS;
 
 /// Containers that hold their own data. Playlists, which lead to other files, are not among them.
 const FORMATS: &str = "mov,matroska,avi,mpeg,mpegts,flv,asf,gif,wav,mp3,aac,flac,ogg";
@@ -51,6 +52,10 @@ struct Stream {
     codec_type: String,
     #[serde(default)]
     disposition: serde_json::Value,
+    #[serde(default)]
+    width: u64,
+    #[serde(default)]
+    height: u64,
     #[serde(flatten)]
     timed: Timed,
 }
@@ -95,7 +100,15 @@ pub(super) fn probe(path: &Path) -> Result<Result<Media, String>> {
         (Some(_), None) => {
             Err("its length is not recorded; copy it with `ffmpeg -i IN -c copy OUT`".into())
         }
-        _ => Ok(Media { path: path.to_owned(), has_picture: video.is_some(), has_sound, seconds }),
+        (_, Some(seconds)) if seconds > RECORDING_HOURS * 3600.0 => {
+            Err(format!("it is longer than the limit of {RECORDING_HOURS} hours"))
+        }
+        _ => video.map_or(Ok(()), |own| super::check_size(own.width, own.height)).map(|()| Media {
+            path: path.to_owned(),
+            has_picture: video.is_some(),
+            has_sound,
+            seconds,
+        }),
     })
 }
 

@@ -20,7 +20,8 @@ fn picture_decoder(path: &Path) -> Result<impl ImageDecoder, ImageError> {
 }
 
 pub(super) fn check_picture(path: &Path) -> Result<(), String> {
-    picture_decoder(path).map(drop).map_err(unreadable)
+    let (width, height) = picture_decoder(path).map_err(unreadable)?.dimensions();
+    super::check_size(width.into(), height.into())
 }
 
 /// As a viewer shows it: turned upright, and on white where it is transparent.

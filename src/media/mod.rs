@@ -15,6 +15,7 @@ use serde::Serialize;
 pub(crate) use self::frames::Frames;
 pub(crate) use self::sound::Sound;
 use crate::error::Result;
+use crate::limits::PIXELS;
 
 const PICTURES: [&str; 4] = ["png", "jpg", "jpeg", "webp"];
 const RECORDINGS: [&str; 20] = [
@@ -28,6 +29,16 @@ fn has_extension(path: &Path, among: &[&str]) -> bool {
 
 pub(crate) fn is_media_file(path: &Path) -> bool {
     has_extension(path, &PICTURES) || has_extension(path, &RECORDINGS)
+}
+
+fn check_size(width: u64, height: u64) -> Result<(), String> {
+    match width.saturating_mul(height) {
+        ..=PIXELS => Ok(()),
+        _ => Err(format!(
+            "it has {width} by {height} pixels, more than the limit of {} million",
+            PIXELS / 1_000_000
+        )),
+    }
 }
 
 /// How many frames of a video are looked at.

@@ -55,7 +55,15 @@ pub(crate) fn csv(leaderboard: &Leaderboard) -> String {
 
 /// A spreadsheet runs a cell that starts like a formula, even in quotes; an apostrophe stops it.
 fn text_cell(text: &str) -> String {
-    let guard = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    let guard = if is_formula { "'" } else { "" };
+    // A spreadsheet that splits at semicolons or tabs heeds no quote that opened after a comma.
+    let mut text = text.to_owned();
+    for (at, _) in text.clone().rmatch_indices([';', '\t', '\r', '\n']) {
+        if text[at + 1..].trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']) {
+            text.insert(at + 1, '\'');
+        }
+    }
     if text.contains([',', ';', '"', '\t', '\r', '\n']) {
         format!("\"{guard}{}\"", text.replace('"', "\"\""))
     } else {

@@ -20,7 +20,7 @@ mod runtime;
 mod sight;
 mod similarity;
 mod speech;
-mod verdict;
+pub(crate) mod verdict;
 mod verify;
 mod windows;
 mod write;

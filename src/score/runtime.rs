@@ -40,8 +40,13 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub fn new(options: RuntimeOptions) -> Result<Self> {
-        let RuntimeOptions { placements, cache, sources, max_tokens } = options;
-        let cache = cache.as_deref().map(Cache::open).transpose()?;
+        let cache = options.cache.as_deref().map(Cache::open).transpose()?;
+        Self::with_cache(options, cache)
+    }
+
+    /// With `cache` in place of the one that `options` names.
+    pub fn with_cache(options: RuntimeOptions, cache: Option<Cache>) -> Result<Self> {
+        let RuntimeOptions { placements, sources, max_tokens, .. } = options;
         Ok(Self {
             session: Arc::new(Session::new(placements, cache, sources.progress.clone())?),
             sources,

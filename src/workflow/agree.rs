@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::listed;
 use crate::error::{Error, Result};
-use crate::input::for_each_row;
+use crate::input::{Intake, for_each_row};
 use crate::stats::concordance::Concordance;
 use crate::stats::random::Random;
 use crate::stats::summary::{Interval, kendall_tau, mean};
@@ -17,10 +17,10 @@ use crate::stats::summary::{Interval, kendall_tau, mean};
 pub(crate) struct Scores(BTreeMap<(String, String), Option<f64>>);
 
 impl Scores {
-    pub fn read(path: &Path, column: &str) -> Result<Self> {
+    pub fn read(path: &Path, column: &str, intake: &Intake) -> Result<Self> {
         let column = column.trim().to_lowercase().replace(' ', "_");
         let mut scores = BTreeMap::new();
-        for_each_row(path, |row| {
+        for_each_row(path, intake, |row| {
             let (topic, system) = (row.topic()?, row.name("system")?);
             if !row.has(&column) {
                 return Err(row.missing(&column));

@@ -58,10 +58,16 @@ fn find_query(query: &Query, roster: &Roster) -> Result<Option<usize>, String> {
     if query.id.is_empty() {
         return Err("every verdict needs a query_id, to join it to its answers".into());
     }
-    let start = roster.queries.partition_point(|known| known.id < query.id);
-    let same_id =
-        &roster.queries[start..roster.queries.partition_point(|known| known.id <= query.id)];
-    if let Some(offset) = same_id.iter().position(|known| known == query) {
+    let having = |id: &str| {
+        let start = roster.queries.partition_point(|known| *known.id < *id);
+        (start, &roster.queries[start..roster.queries.partition_point(|known| *known.id <= *id)])
+    };
+    // A table's 7.0 is read as 7, and the answers may have it as a text.
+    let (start, same_id) = match having(&query.id) {
+        (_, []) => having(&format!("{}.0", query.id)),
+        found => found,
+    };
+    if let Some(offset) = same_id.iter().position(|known| known.language == query.language) {
         return Ok(Some(start + offset));
     }
     match same_id {

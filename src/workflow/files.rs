@@ -11,6 +11,7 @@ use serde_json::Value;
 use tempfile::TempPath;
 
 use crate::error::{Error, Result};
+use crate::input::data_files;
 
 /// The names of files that are still being written start with this.
 const UNFINISHED_PREFIX: &str = ".dikast-unfinished-";
@@ -110,6 +111,19 @@ impl InputFile {
     /// Whether this is `earlier` again, edited or moved. A pipe never is.
     pub fn continues(&self, earlier: &Self) -> bool {
         earlier.hash.is_some() && (self.path == earlier.path || self.hash == earlier.hash)
+    }
+
+    /// The files of each role. A folder stands for the data files in it.
+    pub fn all(roles: &[(&str, &[PathBuf])]) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for (role, paths) in roles {
+            for path in *paths {
+                for file in data_files(path)? {
+                    all.push(Self::new(role, &file)?);
+                }
+            }
+        }
+        Ok(all)
     }
 
     pub fn new(role: &str, path: &Path) -> Result<Self> {

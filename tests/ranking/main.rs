@@ -4,6 +4,7 @@ mod arena;
 mod audit;
 mod claims;
 mod judges;
+mod layouts;
 mod media;
 mod public_data;
 mod rank;

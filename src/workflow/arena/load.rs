@@ -7,7 +7,7 @@ use super::judge::JudgeKind;
 use super::settings::{Files, GROUNDING, LONGEST, Settings};
 use super::{Arena, Panel};
 use crate::error::{Error, Result};
-use crate::input::{read_answers, read_verdicts};
+use crate::input::{Intake, read_answers, read_verdicts};
 use crate::record::{Roster, Verdict};
 use crate::score::{JudgeOptions, ModelKind, Runtime, Task};
 use crate::workflow::align::{Aligned, align};
@@ -22,11 +22,13 @@ use crate::workflow::surrogate::paper::FEWEST_HELD_OUT;
 fn read_aligned(
     paths: &[PathBuf],
     roster: &Roster,
+    intake: &Intake,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Aligned>> {
     let mut all: Option<Aligned> = None;
     for path in paths {
-        let (aligned, left_out) = align(&read_verdicts(std::slice::from_ref(path))?, roster, path)?;
+        let set = read_verdicts(std::slice::from_ref(path), None, intake)?;
+        let (aligned, left_out) = align(&set, roster, path)?;
         if aligned.verdicts.is_empty() {
             let cause = left_out.map_or("no row has a winner".into(), |cause| {
                 format!("no verdict matches the answers: {cause}")
@@ -43,9 +45,9 @@ fn read_aligned(
 }
 
 impl Arena {
-    pub fn load(files: &Files, settings: Settings) -> Result<Self> {
+    pub fn load(files: &Files, settings: Settings, intake: &Intake) -> Result<Self> {
         let features = settings.selected_features()?;
-        let set = read_answers(&files.answers, settings.language.as_deref())?;
+        let set = read_answers(&files.answers, settings.language.as_deref(), intake)?;
         let roster = &set.roster;
         let find_all = |flag, names: &[String]| {
             names.iter().map(|name| find_system(roster, flag, name)).collect::<Result<Vec<_>>>()
@@ -63,9 +65,10 @@ impl Arena {
         let reference_system =
             find_all("--reference-system", settings.reference_system.as_slice())?.pop();
         let mut warnings = Vec::new();
-        let recorded = read_aligned(&files.verdicts, roster, &mut warnings)?;
-        let labels =
-            read_aligned(&files.labels, roster, &mut warnings)?.unwrap_or_default().verdicts;
+        let recorded = read_aligned(&files.verdicts, roster, intake, &mut warnings)?;
+        let labels = read_aligned(&files.labels, roster, intake, &mut warnings)?
+            .unwrap_or_default()
+            .verdicts;
         let budget = settings.budget;
         let arena = Self {
             set,

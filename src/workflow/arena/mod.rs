@@ -52,7 +52,7 @@ pub(crate) struct Arena {
     earlier: Vec<Verdict>,
     /// How many further pairs may be judged.
     budget: Option<usize>,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// A run's models, open and checked.

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::schedule::Pairing;
 use crate::error::{Error, Result};
+use crate::input::Hints;
 use crate::score::JudgeOptions;
 use crate::workflow::features::scorers::Role;
 use crate::workflow::features::{Feature, Selection};
@@ -25,6 +26,8 @@ pub(crate) struct Files {
     pub answers: Vec<PathBuf>,
     pub verdicts: Vec<PathBuf>,
     pub labels: Vec<PathBuf>,
+    pub queries: Vec<PathBuf>,
+    pub passages: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -43,6 +46,8 @@ pub(crate) struct Settings {
     pub features: Selection,
     /// Of answers that state none.
     pub language: Option<String>,
+    #[serde(skip_serializing_if = "Hints::is_empty")]
+    pub hints: Hints,
     pub reference_system: Option<String>,
     /// Systems that are left to the forest.
     pub predict: Vec<String>,

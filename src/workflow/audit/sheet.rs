@@ -14,7 +14,7 @@ use super::benchmark::Benchmark;
 use super::cases::{Cases, Place, Seen};
 use super::sources::{Fetch, Source, Sources};
 use crate::error::{Error, Result};
-use crate::input::{ReadPreference, Row, for_each_row};
+use crate::input::{Intake, ReadPreference, Row, for_each_row, stem};
 use crate::record::{Finding, Preference};
 use crate::score::ModelInfo;
 
@@ -108,6 +108,7 @@ impl Sheet {
         scores: &[PathBuf],
         languages: &[String],
         benchmark: Option<Benchmark>,
+        intake: &Intake,
         fetch: Fetch<'_>,
     ) -> Result<Self> {
         let preferences = Sources::find(preferences, languages, fetch)?;
@@ -129,18 +130,22 @@ impl Sheet {
             warnings: [preferences.warnings, scores.warnings].concat(),
             texts: tempfile::tempfile().map_err(spool_failure)?,
         };
-        let with_texts = sheet.read_preferences(&preferences.files)?;
-        sheet.read_scores(&scores.files, (!preferences.files.is_empty()).then_some(&with_texts))?;
+        let with_texts = sheet.read_preferences(&preferences.files, intake)?;
+        sheet.read_scores(
+            &scores.files,
+            (!preferences.files.is_empty()).then_some(&with_texts),
+            intake,
+        )?;
         sheet.benchmark =
             sheet.cases.benchmark(benchmark.or(preferences.benchmark), &mut sheet.warnings)?;
         Ok(sheet)
     }
 
-    fn read_preferences(&mut self, files: &[Source]) -> Result<Seen> {
+    fn read_preferences(&mut self, files: &[Source], intake: &Intake) -> Result<Seen> {
         let (mut seen, mut spool) = (Seen::default(), BufWriter::new(&self.texts));
         let [mut guessed, mut blank, mut alike] = <[Oddity; 3]>::default();
         for source in files {
-            for_each_row(&source.path, |row| {
+            for_each_row(&source.path, intake, |row| {
                 let ReadPreference { preference, prompt_guessed } = row.preference()?;
                 let Some(case) = self.cases.enter(source, &row, row.filing()?, &mut seen)? else {
                     return Ok(());
@@ -176,7 +181,12 @@ impl Sheet {
         Ok(seen)
     }
 
-    fn read_scores(&mut self, files: &[Source], with_texts: Option<&Seen>) -> Result<()> {
+    fn read_scores(
+        &mut self,
+        files: &[Source],
+        with_texts: Option<&Seen>,
+        intake: &Intake,
+    ) -> Result<()> {
         let mut columns = BTreeMap::<String, (Column, Seen)>::new();
         for source in files {
             let mut add = |row: &Row, position: Option<usize>| {
@@ -224,7 +234,7 @@ impl Sheet {
                 );
                 Ok(())
             };
-            for_each_row(&source.path, |row| match row.unzipped()? {
+            for_each_row(&source.path, intake, |row| match row.unzipped()? {
                 Some(rows) => {
                     (1..).zip(&rows).try_for_each(|(position, row)| add(row, Some(position)))
                 }
@@ -257,7 +267,7 @@ impl Sheet {
 
 /// A file's name, less any language in it, so that a file for each language makes one model.
 fn model_in_name(path: &Path) -> String {
-    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let stem = stem(path);
     let name = match super::sources::language_in_name(path) {
         Some(code) => stem.trim_end_matches("-all").trim_end_matches(&code).trim_end_matches('-'),
         None => &stem,

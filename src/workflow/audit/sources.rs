@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::benchmark::Benchmark;
 use super::languages::{ENGLISH, PROFILES};
 use crate::error::{Error, Result};
-use crate::input::{data_files, is_known_language, language_code};
+use crate::input::{data_files, is_known_language, language_code, stem};
 use crate::workflow::listed;
 
 const MULTILINGUAL: &str = "CohereLabsCommunity/multilingual-reward-bench";
@@ -39,7 +39,7 @@ fn file_name(path: &Path) -> &str {
 
 /// The language in a file's name, as in `heb_Hebr.jsonl` or `model-heb_Hebr-all.jsonl`.
 pub(super) fn language_in_name(path: &Path) -> Option<String> {
-    let stem = path.file_stem()?.to_str()?;
+    let stem = stem(path);
     let code = stem.trim_end_matches("-all").rsplit('-').next()?;
     // After a hyphen, a short code is more likely something else: gemma-2-9b-it is not Italian.
     (is_known_language(code) && (code == stem || code.contains('_'))).then(|| code.to_owned())

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::settings::Files;
 use super::{naming, usage};
 use crate::error::{Error, Result};
-use crate::input::{for_each_row, read_predictions, read_references};
+use crate::input::{Intake, for_each_row, read_predictions, read_references};
 use crate::record::article::{Article, Claim, Fact, Origin, Reference, Statement};
 use crate::record::{Answer, AnswerSet, Passage, UNKNOWN_LANGUAGE};
 use crate::text::citation::Cited;
@@ -21,9 +21,10 @@ type Missing = BTreeMap<String, Vec<String>>;
 pub(super) fn read(
     files: &Files,
     language: &str,
+    intake: &Intake,
     warnings: &mut Vec<String>,
 ) -> Result<(Vec<Article>, Missing)> {
-    let (mut articles, set) = read_predictions(&files.predictions, language)?;
+    let (mut articles, set) = read_predictions(&files.predictions, language, intake)?;
     let unsplit = articles.len();
     let queries = &set.roster.queries;
     let ids_repeat =
@@ -35,7 +36,8 @@ pub(super) fn read(
         Article { topic, ..article }
     }));
 
-    let references = files.references.as_deref().map(read_references).transpose()?;
+    let references =
+        files.references.as_deref().map(|path| read_references(path, intake)).transpose()?;
     for (place, article) in articles.iter_mut().enumerate() {
         if let Some(stated) = references.as_ref().and_then(|all| all.get(&article.topic)) {
             join(article, stated);
@@ -85,7 +87,7 @@ pub(super) fn read(
         missing.insert(system.clone(), lacking.cloned().collect());
     }
     if let Some(path) = &files.weights {
-        weigh(&mut articles, path)?;
+        weigh(&mut articles, path, intake)?;
     }
     Ok((articles, missing))
 }
@@ -216,9 +218,9 @@ pub(super) fn settle_citations(
 }
 
 /// Applies rows of `topic`, `claim` and `weight` to every claim with that text.
-fn weigh(articles: &mut [Article], path: &Path) -> Result<()> {
+fn weigh(articles: &mut [Article], path: &Path, intake: &Intake) -> Result<()> {
     let mut weights = HashMap::new();
-    for_each_row(path, |row| {
+    for_each_row(path, intake, |row| {
         if !row.has("weight") && !row.has("importance") {
             return Err(row.missing("weight"));
         }

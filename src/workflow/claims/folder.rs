@@ -52,18 +52,18 @@ pub(crate) struct Document<'a> {
 
 impl Provenance {
     pub fn new(files: &Files, settings: &Settings) -> Result<Self> {
-        let roles = [
+        let mut inputs = InputFile::all(&[
             ("predictions", files.predictions.as_slice()),
             ("references", files.references.as_slice()),
-            ("media", files.media.as_slice()),
             ("weights", files.weights.as_slice()),
             ("labels", &files.labels),
             ("labels to calibrate on", &files.calibrate),
             ("calibration", files.calibration.as_slice()),
-        ];
-        let inputs = roles
-            .into_iter()
-            .flat_map(|(role, paths)| paths.iter().map(|path| InputFile::new(role, path)));
+            ("queries", &files.queries),
+            ("passages", &files.passages),
+        ])?;
+        inputs
+            .extend(files.media.as_deref().map(|path| InputFile::new("media", path)).transpose()?);
         let mut recorded = json!(settings);
         recorded["prompts"] = json!({
             "verifier": verifier_fingerprint(settings.template.as_deref()),
@@ -74,7 +74,7 @@ impl Provenance {
             format_version: FORMAT_VERSION,
             dikast_version: env!("CARGO_PKG_VERSION").into(),
             created: now(),
-            inputs: inputs.collect::<Result<_>>()?,
+            inputs,
             settings: recorded,
             models: BTreeMap::new(),
             runtime: None,

@@ -29,7 +29,7 @@ use self::scorecard::Scorecard;
 use self::settings::{Against, Files, Metric, Settings};
 use super::listed;
 use crate::error::{Error, Result};
-use crate::input::read_labels;
+use crate::input::{Intake, read_labels};
 use crate::record::article::{Article, Basis, Label};
 
 /// Articles and their evidence, read and checked.
@@ -44,18 +44,19 @@ pub(crate) struct Study {
     calibration: Option<Calibration>,
     /// By system, the topics on which it wrote nothing.
     missing: BTreeMap<String, Vec<String>>,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Study {
     /// Everything that can be refused without a model is refused here.
-    pub fn load(files: &Files, settings: Settings) -> Result<Self> {
+    pub fn load(files: &Files, settings: Settings, intake: &Intake) -> Result<Self> {
         let mut warnings = Vec::new();
-        let (mut articles, missing) = articles::read(files, &settings.language, &mut warnings)?;
+        let (mut articles, missing) =
+            articles::read(files, &settings.language, intake, &mut warnings)?;
         let mut read_all = |paths: &[PathBuf]| -> Result<Option<Vec<Label>>> {
             let mut all = None::<Vec<_>>;
             for path in paths {
-                let (labels, unmatched) = read_labels(path, &articles)?;
+                let (labels, unmatched) = read_labels(path, &articles, intake)?;
                 all.get_or_insert_default().extend(labels);
                 warnings.extend((unmatched > 0).then(|| {
                     let path = path.display();
@@ -84,10 +85,6 @@ impl Study {
             taught.map(|labels| Lessons::new(&labels, &articles, &library)).transpose()?;
         let calibration = files.calibration.as_deref().map(Calibration::read).transpose()?;
         Ok(Self { articles, settings, library, labels, lessons, calibration, missing, warnings })
-    }
-
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
     }
 
     /// Runs the models one after another. The scorecards are parallel to the articles.

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::{naming, usage};
 use crate::error::Result;
+use crate::input::Hints;
 use crate::media::Sampling;
 use crate::record::article::Article;
 use crate::score::Pooling;
@@ -72,6 +73,8 @@ pub(crate) struct Files {
     pub labels: Vec<PathBuf>,
     pub calibrate: Vec<PathBuf>,
     pub calibration: Option<PathBuf>,
+    pub queries: Vec<PathBuf>,
+    pub passages: Vec<PathBuf>,
 }
 
 /// Which scores are wanted.
@@ -117,6 +120,8 @@ pub(crate) struct Settings {
     pub scope: Scope,
     /// Of articles that state none.
     pub language: String,
+    #[serde(skip_serializing_if = "Hints::is_empty")]
+    pub hints: Hints,
     pub models: ModelNames,
     /// Recorded as a hash, apart from the other settings.
     #[serde(skip)]

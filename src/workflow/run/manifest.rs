@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::record::AnswerSet;
 use crate::score::{JudgeOptions, ModelInfo, RatingOptions, RuntimeInfo, canonical_name};
 use crate::workflow::arena::judge::JudgeKind;
-use crate::workflow::arena::settings::Files;
+use crate::workflow::arena::settings::{Files, RECORDED};
 use crate::workflow::arena::{Arena, Panel};
 use crate::workflow::features::scorers::Role;
 use crate::workflow::files::{InputFile, now};
@@ -55,18 +55,20 @@ impl Manifest {
     /// Without the models, which are opened later.
     pub fn new(arena: &Arena, files: &Files, runtime: RuntimeInfo) -> Result<Self> {
         let settings = &arena.settings;
-        let roles =
-            [("answers", &files.answers), ("verdicts", &files.verdicts), ("labels", &files.labels)];
-        let inputs = roles
-            .into_iter()
-            .flat_map(|(role, paths)| paths.iter().map(move |path| InputFile::new(role, path)));
+        let inputs = InputFile::all(&[
+            ("answers", &files.answers),
+            ("verdicts", &files.verdicts),
+            ("labels", &files.labels),
+            ("queries", &files.queries),
+            ("passages", &files.passages),
+        ])?;
         Ok(Self {
             format: FORMAT.into(),
             format_version: FORMAT_VERSION,
             complete: true,
             dikast_version: env!("CARGO_PKG_VERSION").into(),
             created: now(),
-            inputs: inputs.collect::<Result<_>>()?,
+            inputs,
             systems: system_hashes(&arena.set),
             judge: JudgeRecord {
                 name: settings.judge.clone(),
@@ -141,6 +143,10 @@ impl Manifest {
             Some("with another rubric or template".into())
         } else if !all_kept("answers") && !same_answers {
             Some("of other answers".into())
+        } else if self.settings["hints"] != earlier.settings["hints"]
+            && (!same_answers || self.judge.name == RECORDED)
+        {
+            Some("which read its files in another way".into())
         } else if !all_kept("verdicts") {
             Some("of other verdicts".into())
         } else {

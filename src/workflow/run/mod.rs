@@ -18,7 +18,7 @@ use super::arena::judge::Grounds;
 use super::arena::leaderboard::Leaderboard;
 use super::files::{read_json, read_versioned};
 use crate::error::{Error, Result};
-use crate::input::{read_answers, read_verdicts};
+use crate::input::{Intake, read_answers, read_verdicts};
 use crate::record::{AnswerSet, Roster, Verdict, VerdictSet, Winner};
 
 const MANIFEST: &str = "manifest.json";
@@ -87,7 +87,7 @@ impl Run {
     }
 
     fn verdict_set(&self) -> Result<VerdictSet> {
-        read_verdicts(&[self.folder.join(VERDICTS)])
+        read_verdicts(&[self.folder.join(VERDICTS)], None, &Intake::default())
     }
 
     /// Its verdicts on the systems and queries of `roster`.
@@ -98,7 +98,7 @@ impl Run {
     /// `None` for a run that kept no text.
     pub fn answers(&self) -> Result<Option<AnswerSet>> {
         let path = self.folder.join(TEXTS);
-        path.exists().then(|| read_answers(&[path], None)).transpose()
+        path.exists().then(|| read_answers(&[path], None, &Intake::default())).transpose()
     }
 
     pub fn examples(&self) -> Result<Vec<Example>> {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Run, VERDICTS, VerdictRow};
 use crate::error::{Error, Result};
-use crate::input::for_each_row;
+use crate::input::{Intake, for_each_row};
 use crate::outcome::Outcome;
 use crate::record::{Answer, AnswerSet, Query};
 use crate::score::{ModelInfo, Runtime};
@@ -103,7 +103,7 @@ impl Run {
     fn find_verdict(&self, wanted: &Wanted) -> Result<(VerdictRow, usize)> {
         let Wanted { query_id, systems, language } = *wanted;
         let (mut first, mut others) = (None::<VerdictRow>, 0);
-        for_each_row(&self.folder.join(VERDICTS), |row| {
+        for_each_row(&self.folder.join(VERDICTS), &Intake::default(), |row| {
             let is = |field, text: &str| row.get(field).is_some_and(|value| value == text);
             if !(query_id.is_none_or(|id| is("query_id", id))
                 && language.is_none_or(|code| is("language", code))

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Evaluation;
 use super::table::{Table, feature_values, rows_by_system};
 use crate::error::{Error, Result};
+use crate::input::Intake;
 use crate::stats::calibration::Forecast;
 use crate::stats::forest::{Forest, Settings};
 use crate::stats::summary::TAIL;
@@ -94,8 +95,8 @@ impl Surrogate {
     }
 
     /// Predicts every system of a table. Columns that the forest does not use are ignored.
-    pub fn predict(&self, path: &Path) -> Result<Predictions> {
-        let rows = rows_by_system(path)?;
+    pub fn predict(&self, path: &Path, intake: &Intake) -> Result<Predictions> {
+        let rows = rows_by_system(path, intake)?;
         let absent =
             self.table.features.iter().filter(|name| !rows.values().any(|row| row.has(name)));
         let absent = listed(absent.map(String::as_str));

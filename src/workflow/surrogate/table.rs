@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Evaluation, HeldOut, MIN_SYSTEMS, Rows, tau_where_present};
 use crate::error::{Error, Result};
-use crate::input::{Row, read_rows};
+use crate::input::{Intake, Row, read_rows};
+use crate::limits::SYSTEMS;
 use crate::stats::forest::{Forest, Sample, Settings};
 use crate::stats::random::Random;
 use crate::stats::summary::{kendall_tau, mean, r_squared};
@@ -33,12 +34,17 @@ pub(crate) struct Table {
 }
 
 /// The rows of a file by their `system`, each of which may appear once.
-pub(super) fn rows_by_system(path: &Path) -> Result<BTreeMap<String, Row>> {
+pub(super) fn rows_by_system(path: &Path, intake: &Intake) -> Result<BTreeMap<String, Row>> {
     let mut rows = BTreeMap::new();
-    for row in read_rows(path)? {
+    for row in read_rows(path, intake)? {
         let system = row.name("system")?;
         if rows.contains_key(&system) {
             return Err(row.error(format!("the system `{system}` appears twice")));
+        }
+        if rows.len() == SYSTEMS {
+            return Err(
+                row.error(format!("the table has more than the limit of {SYSTEMS} systems"))
+            );
         }
         rows.insert(system, row);
     }
@@ -57,10 +63,12 @@ pub(super) fn feature_values(row: &Row, features: &[String]) -> Result<Vec<Optio
 impl Table {
     /// Reads `system`, `target`, and every other column as a feature. Columns of nothing but text
     /// are left out, with a warning.
-    pub fn read(path: &Path) -> Result<(Self, Option<String>)> {
-        let rows = rows_by_system(path)?;
-        let names =
-            rows.values().flat_map(Row::names).filter(|name| !["system", "target"].contains(name));
+    pub fn read(path: &Path, intake: &Intake) -> Result<(Self, Option<String>)> {
+        let rows = rows_by_system(path, intake)?;
+        // A column that is mapped to the target would otherwise predict it perfectly.
+        let is_feature =
+            |name: &&str| !["system", "target"].contains(name) && !intake.maps_from(name);
+        let names = rows.values().flat_map(Row::names).filter(is_feature);
         let mut features: Vec<_> = names.map(str::to_owned).collect();
         features.sort();
         features.dedup();

@@ -1,0 +1,157 @@
+//! Further files, which supply the queries and passages that answers lack.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::layouts::{Entries, Entry, OWN, Passages, queries, recognise};
+use super::spelling::canonical_name;
+use super::{Intake, Place, Row, folder, language_code, source};
+use crate::error::Result;
+use crate::record::Passage;
+
+#[derive(Default)]
+pub(super) struct Further {
+    /// By id; one for each language.
+    queries: HashMap<String, Vec<(Entry, Place)>>,
+    /// The passages of a collection that some answer names, by id.
+    collection: HashMap<String, (Passage, Place)>,
+    /// Whether any file gave passages.
+    pub has_passages: bool,
+}
+
+fn twice(row: &Row, what: &str, id: &str, (path, line): &Place) -> crate::Error {
+    row.error(format!(
+        "the {what} `{id}` appears twice; the other is in {}, line {line}",
+        path.display()
+    ))
+}
+
+impl Further {
+    /// Reads `--queries` and `--passages`. Of a collection, only the passages are kept that
+    /// `answers` or the queries name.
+    pub fn read<'a>(
+        &mut self,
+        intake: &Intake,
+        answers: impl Iterator<Item = &'a Passages>,
+    ) -> Result<()> {
+        let mut wanted: HashSet<String> = answers.flat_map(named).collect();
+        for (paths, of_queries) in [(&intake.queries, true), (&intake.passages, false)] {
+            wanted.extend(
+                self.queries.values().flatten().flat_map(|(query, _)| named(&query.passages)),
+            );
+            for (path, _) in folder::expanded(paths)? {
+                let (mut layout, mut count) = (None, 0);
+                source::open(&path)?.rows(intake, &mut |row| {
+                    count += 1;
+                    let plain = || (of_queries || row.has("passages")).then_some(&queries::PLAIN);
+                    match *layout
+                        .get_or_insert_with(|| recognise(queries::LAYOUTS, &row).or_else(plain))
+                    {
+                        Some(layout) => self.add_query(layout, &row, intake),
+                        None => self.add_passage(&row, &wanted),
+                    }
+                })?;
+                match layout.flatten() {
+                    Some(layout) => intake.note_read(&path, "queries", layout.name, count),
+                    None => intake.note_read(&path, "passages", OWN, count),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Two files may describe one query, as long as they agree on its text.
+    pub fn add_query(&mut self, layout: &Entries, row: &Row, intake: &Intake) -> Result<()> {
+        for mut new in layout.entries(row, intake)? {
+            let (place, id) = (row.place(), new.query_id.take());
+            let id = canonical_name(&id.ok_or_else(|| row.missing("query_id"))?);
+            new.language = new
+                .language
+                .or_else(|| layout.language_in(&place.0).map(|name| language_code(&name)));
+            new.query = new.query.as_deref().map(canonical_name);
+            self.has_passages |= matches!(new.passages, Passages::Given(_));
+            let known = self.queries.entry(id.clone()).or_default();
+            let Some((old, other)) =
+                known.iter_mut().find(|(old, _)| goes_with(old, new.language.as_deref()))
+            else {
+                known.push((new, place));
+                continue;
+            };
+            let differs = old.query.is_some() && new.query.is_some() && old.query != new.query;
+            if differs || Arc::ptr_eq(&other.0, &place.0) {
+                return Err(twice(row, "query", &id, other));
+            }
+            old.query = old.query.take().or(new.query);
+            old.language = old.language.take().or(new.language);
+            old.reference = old.reference.take().or(new.reference);
+            if matches!(old.passages, Passages::Unstated) {
+                old.passages = new.passages;
+            }
+        }
+        Ok(())
+    }
+
+    /// A passage of the query that the row names, or else of the collection.
+    fn add_passage(&mut self, row: &Row, wanted: &HashSet<String>) -> Result<()> {
+        self.has_passages = true;
+        let id = row.id(&["passage_id", "docid", "doc_id", "_id", "id"])?;
+        let id = id.ok_or_else(|| row.missing("passage_id"))?;
+        let text = row.first(&["passage", "text", "segment", "contents"])?;
+        let text = text.ok_or_else(|| row.missing("text"))?;
+        let passage = Passage { id: id.clone(), text, relevant: row.field("relevant")? };
+        let Some(query) = row.id(&["query_id"])? else {
+            let kept = wanted.contains(id.as_str());
+            return match kept.then(|| self.collection.insert(id.clone(), (passage, row.place()))) {
+                Some(Some((_, other))) => Err(twice(row, "passage", &id, &other)),
+                _ => Ok(()),
+            };
+        };
+        let language = row.field::<String>("language")?.map(|name| language_code(&name));
+        let known = self.queries.entry(query.clone()).or_default();
+        let at = known
+            .iter()
+            .position(|(old, _)| goes_with(old, language.as_deref()))
+            .unwrap_or_else(|| {
+                known.push((Entry { language, ..Entry::default() }, row.place()));
+                known.len() - 1
+            });
+        match &mut known[at].0.passages {
+            Passages::Given(passages) if passages.iter().any(|own| own.id == id) => {
+                return Err(row.error(format!("query `{query}` has the passage `{id}` twice")));
+            }
+            Passages::Given(passages) => passages.push(passage),
+            other => *other = Passages::Given(vec![passage]),
+        }
+        Ok(())
+    }
+
+    /// The language may go unstated on either side, as long as the id alone is enough.
+    pub fn query(&self, id: &str, language: Option<&str>) -> Result<Option<&Entry>, String> {
+        let known = self.queries.get(id).into_iter().flatten().map(|(entry, _)| entry);
+        let mut fitting = known.filter(|entry| goes_with(entry, language));
+        match (fitting.next(), fitting.next()) {
+            (_, Some(_)) => Err(format!(
+                "the query `{id}` exists in several languages, so its answers need a `language`"
+            )),
+            (found, None) => Ok(found),
+        }
+    }
+
+    /// A passage of the query, or else of the collection.
+    pub fn passage<'a>(&'a self, query: Option<&'a Entry>, id: &str) -> Option<&'a Passage> {
+        let own = match query.map(|query| &query.passages) {
+            Some(Passages::Given(passages)) => passages.iter().find(|passage| passage.id == id),
+            _ => None,
+        };
+        own.or_else(|| Some(&self.collection.get(id)?.0))
+    }
+}
+
+fn goes_with(query: &Entry, language: Option<&str>) -> bool {
+    query.language.as_deref().zip(language).is_none_or(|(own, other)| own == other)
+}
+
+fn named(passages: &Passages) -> impl Iterator<Item = String> {
+    let ids = if let Passages::Named(ids) = passages { ids.as_slice() } else { &[] };
+    ids.iter().map(|[_, id]| id.clone())
+}

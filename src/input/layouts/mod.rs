@@ -1,0 +1,138 @@
+//! Other tools' layouts, each known by the fields of a file's first row and translated into ours.
+
+pub(super) mod answers;
+mod chat;
+pub(super) mod queries;
+pub(super) mod verdicts;
+
+use std::path::Path;
+
+use super::spelling::canonical_name;
+use super::{Intake, Row, is_known_language, language_code, stem};
+use crate::error::Result;
+use crate::record::Passage;
+
+pub(super) const OWN: &str = "dikast";
+const MIRAGE: &str = "MIRAGE-Bench";
+
+pub(super) struct Layout<Read> {
+    pub name: &'static str,
+    /// A row has all of these, where `a|b` is either.
+    fields: &'static str,
+    pub read: Read,
+}
+
+impl<Read> Layout<Read> {
+    pub fn fits(&self, row: &Row) -> bool {
+        self.fields.split(' ').all(|choice| choice.split('|').any(|field| row.has(field)))
+    }
+
+    /// MIRAGE-Bench's rows state no language: each has a folder or a file of its own.
+    pub fn language_in(&self, path: &Path) -> Option<String> {
+        let folder = || Some(path.parent()?.file_name()?.to_string_lossy().into_owned());
+        let mut names = [Some(stem(path)), folder()].into_iter().flatten();
+        names.find(|name| self.name == MIRAGE && is_known_language(name))
+    }
+}
+
+/// The first of `layouts` that fits.
+pub(super) fn recognise<Read>(
+    layouts: &'static [Layout<Read>],
+    row: &Row,
+) -> Option<&'static Layout<Read>> {
+    layouts.iter().find(|layout| layout.fits(row))
+}
+
+/// The fields by which any layout is known.
+pub(super) fn telling_fields() -> impl Iterator<Item = &'static str> {
+    let entries = answers::LAYOUTS.iter().chain(queries::LAYOUTS).map(|layout| layout.fields);
+    let all = entries.chain(verdicts::LAYOUTS.iter().map(|layout| layout.fields));
+    all.flat_map(|fields| fields.split([' ', '|']))
+}
+
+/// The id of a query that has only its text. A hash, so that a run without text holds none.
+fn id_of_text(text: &str) -> String {
+    blake3::hash(canonical_name(text).as_bytes()).to_hex()[..16].to_owned()
+}
+
+/// A text that the layout cannot do without.
+fn required(row: &Row, fields: &[&str]) -> Result<String> {
+    row.first(fields)?.ok_or_else(|| {
+        row.missing(fields.iter().find(|field| row.has(field)).unwrap_or(&fields[0]))
+    })
+}
+
+/// The first of `fields` that is there. A blank text is an answer, and null is a failed call.
+fn reply(row: &Row, fields: &[&str]) -> Result<Option<String>> {
+    let Some(field) = fields.iter().find(|field| row.has(field)) else {
+        return Err(row.missing(fields[0]));
+    };
+    row.get(field).map(|_| Ok(row.field(field)?.unwrap_or_default())).transpose()
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) enum Passages {
+    /// They are those of the query, if a further file gives any.
+    #[default]
+    Unstated,
+    Given(Vec<Passage>),
+    /// For each, the id by which the answer cites it and the id under which a further file has it.
+    Named(Vec<[String; 2]>),
+}
+
+/// An answer or a query, as far as one row states it.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Entry {
+    pub query_id: Option<String>,
+    pub query: Option<String>,
+    pub language: Option<String>,
+    pub reference: Option<String>,
+    pub passages: Passages,
+    pub system: Option<String>,
+    /// Absent where the system's call failed.
+    pub answer: Option<String>,
+    pub answer_id: Option<String>,
+    /// Part of a comparison, so the same answer may come again.
+    pub recurs: bool,
+    /// Only adds passages to the answer in the row before.
+    pub continues: bool,
+}
+
+pub(super) type Entries = Layout<fn(&Row) -> Result<Vec<Entry>>>;
+
+impl Entry {
+    /// For layouts whose files are joined on the text of the query.
+    fn asking(query: String) -> Self {
+        Self { query_id: Some(id_of_text(&query)), query: Some(query), ..Self::default() }
+    }
+}
+
+impl Entries {
+    /// The row's entries. Any fields of ours that it has as well, or that `--map` gave it, count.
+    pub fn entries(&self, row: &Row, intake: &Intake) -> Result<Vec<Entry>> {
+        let mapped = |field| intake.fills(field) && row.has(field);
+        let mut entries = (self.read)(row)?;
+        for entry in &mut entries {
+            entry.query_id = row.id(&["query_id"])?.or(entry.query_id.take());
+            entry.system = row.field("system")?.or(entry.system.take());
+            entry.language = row.field::<String>("language")?.map(|name| language_code(&name));
+            if mapped("query") {
+                entry.query = Some(row.name("query")?);
+            }
+            if mapped("answer") {
+                entry.answer = reply(row, &["answer"])?;
+            }
+            let is_text = row.get("reference").is_some_and(serde_json::Value::is_string);
+            if mapped("reference") || (entry.reference.is_none() && is_text) {
+                entry.reference = row.field("reference")?;
+            }
+            if row.get("passages").is_some_and(|listed| listed != "") {
+                entry.passages = Passages::Given(row.passages()?);
+            } else if let Some(ids) = row.field::<Vec<String>>("passage_ids")? {
+                entry.passages =
+                    Passages::Named(ids.into_iter().map(|id| [id.clone(), id]).collect());
+            }
+        }
+        Ok(entries)
+    }
+}

@@ -1,0 +1,358 @@
+//! Files of verdicts.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::answers::BATTLE_IDS;
+use super::{Layout, MIRAGE, OWN, id_of_text, required};
+use crate::error::Result;
+use crate::input::spelling::{canonical_name, keyword};
+use crate::input::{Intake, Row};
+use crate::record::Winner::{self, ModelA, ModelB, Tie};
+
+/// One comparison, as a file states it.
+#[derive(Clone)]
+pub struct Vote {
+    pub query_id: Option<String>,
+    pub language: Option<String>,
+    /// The one shown first comes first.
+    pub systems: [String; 2],
+    pub outcome: Outcome,
+}
+
+/// The winner and any `p_a`; `None` where the judge failed.
+type Outcome = Option<(Winner, Option<f64>)>;
+type Spellings = [(Winner, &'static [&'static str]); 3];
+
+pub enum Read {
+    EachRow(fn(&Row, &Intake) -> Result<Vec<Vote>>),
+    /// For rows that mean something only once every file is read.
+    AtTheEnd(fn(&[Row], &Intake) -> Result<Vec<Vote>>),
+}
+
+use Read::{AtTheEnd, EachRow};
+
+pub const PLAIN: Layout<Read> =
+    Layout { name: OWN, fields: "model_a model_b winner|p_a|unscored", read: EachRow(own) };
+
+/// The first that fits counts.
+pub const LAYOUTS: &[Layout<Read>] = &[
+    Layout {
+        name: "Chatbot Arena",
+        fields: "model_a model_b winner anony|conv_metadata|tstamp|timestamp",
+        read: EachRow(battle),
+    },
+    Layout {
+        name: "MT-Bench",
+        fields: "question_id model_a model_b winner judge turn",
+        read: EachRow(battle),
+    },
+    Layout {
+        name: "Chatbot Arena",
+        fields: "model_a model_b winner conversation_a|response_a",
+        read: EachRow(battle),
+    },
+    PLAIN,
+    Layout {
+        name: "Chatbot Arena",
+        fields: "model_a model_b winner_model_a winner_model_b",
+        read: EachRow(one_hot),
+    },
+    Layout {
+        name: "ComparIA",
+        fields: "model_a_name model_b_name chosen_model_name",
+        read: EachRow(comparia),
+    },
+    Layout { name: MIRAGE, fields: "model_a model_b verdict", read: EachRow(mirage) },
+    Layout { name: "Evalica", fields: "left right winner", read: EachRow(evalica) },
+    Layout { name: "AlpacaEval", fields: "preference generator_2", read: EachRow(alpaca_eval) },
+    Layout { name: "Arena-Hard", fields: "uid|question_id model games", read: EachRow(arena_hard) },
+    Layout {
+        name: "MT-Bench",
+        fields: "model_1 model_2 g1_winner g2_winner",
+        read: EachRow(mt_bench),
+    },
+    Layout {
+        name: "MT-Bench grades",
+        fields: "question_id model score judgment|judge",
+        read: AtTheEnd(grades),
+    },
+    Layout { name: "Rakuda", fields: "model1_id model2_id score", read: EachRow(rakuda) },
+    Layout {
+        name: "CrowdRAG-25",
+        fields: "response_a response_b quality_overall_gold|quality_overall",
+        read: AtTheEnd(crowdrag),
+    },
+];
+
+const SPELLINGS: Spellings = [
+    (ModelA, &["model_a", "a", "left", "model_1"]),
+    (ModelB, &["model_b", "b", "right", "model_2"]),
+    (Tie, &["tie", "draw", "tie (bothbad)", "both_bad", "tie (inconsistent)"]),
+];
+
+impl Vote {
+    /// Our own names for the id and the systems come before the layout's.
+    fn between(row: &Row, ids: &[&str], sides: [&str; 2]) -> Result<Self> {
+        let name = |ours, theirs| row.name(if row.has(ours) { ours } else { theirs });
+        Self::of(row, ids, [name("model_a", sides[0])?, name("model_b", sides[1])?])
+    }
+
+    fn of(row: &Row, ids: &[&str], systems: [String; 2]) -> Result<Self> {
+        let query_id = row.id(if row.has("query_id") { &["query_id"] } else { ids })?;
+        Ok(Self { query_id, language: row.field("language")?, systems, outcome: None })
+    }
+
+    /// A `winner` field, as `--map` can make one, comes before what the layout says.
+    fn decided(
+        self,
+        row: &Row,
+        layout: impl FnOnce(&Self) -> Result<Outcome>,
+    ) -> Result<Vec<Self>> {
+        let outcome = if row.has("winner") { self.stated(row)? } else { layout(&self)? };
+        Ok(vec![Self { outcome, ..self }])
+    }
+
+    /// By `winner` and `p_a`.
+    fn stated(&self, row: &Row) -> Result<Outcome> {
+        if !["winner", "p_a", "unscored"].iter().any(|field| row.has(field)) {
+            return Err(row.missing("winner"));
+        }
+        let p_a: Option<f64> = row.field("p_a")?;
+        if let Some(p_a) = p_a.filter(|p_a| !(0.0..=1.0).contains(p_a)) {
+            return Err(
+                row.error(format!("`p_a` is {p_a}, but a probability lies between 0 and 1"))
+            );
+        }
+        match (self.named_in(row, "winner", &SPELLINGS)?, p_a) {
+            (None, _) => Ok(p_a.map(|p_a| (Winner::favoured_by(p_a), Some(p_a)))),
+            (Some((winner, _)), Some(p_a)) if (winner.score() - 0.5) * (p_a - 0.5) < 0.0 => {
+                let written = row.name("winner")?;
+                Err(row.error(format!("the winner is `{written}`, but `p_a` is {p_a}")))
+            }
+            (Some((winner, _)), _) => Ok(Some((winner, p_a))),
+        }
+    }
+
+    /// A winner is a side, or the name of one of the two systems.
+    fn named_in(&self, row: &Row, field: &str, spellings: &Spellings) -> Result<Outcome> {
+        let Some(written) = row.id(&[field])? else { return Ok(None) };
+        let lowered = keyword(&written);
+        let spelled = spellings.iter().find(|(_, words)| words.contains(&lowered.as_str()));
+        let named = self.systems.iter().zip([ModelA, ModelB]).find(|(name, _)| **name == written);
+        // These are our layout's own words, whatever the systems are called.
+        let is_ours = ["model_a", "model_b"].contains(&lowered.as_str());
+        match (spelled.map(|(winner, _)| *winner), named.map(|(_, winner)| winner)) {
+            (Some(_), Some(system)) if field == "winner" && ["model_1", "model_2"].contains(&lowered.as_str()) => {
+                Ok(Some((system, None)))
+            }
+            (Some(side), Some(system)) if side != system && field == "winner" && !is_ours => {
+                Err(row.error(format!(
+                    "the winner `{written}` names one side and the other side's system; write model_a or model_b"
+                )))
+            }
+            (Some(winner), _) | (None, Some(winner)) => Ok(Some((winner, None))),
+            (None, None) => {
+                let accepted = spellings.map(|(_, words)| words.join(", ")).join("; ");
+                Err(row.error(format!(
+                    "unknown winner `{written}`; accepted: {accepted}; or the winning system's name"
+                )))
+            }
+        }
+    }
+}
+
+fn own(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+    let vote = Vote::between(row, &["question_id"], ["model_a", "model_b"])?;
+    if vote.systems[0] == vote.systems[1] {
+        return Err(row.error(format!("`{}` is compared with itself", vote.systems[0])));
+    }
+    vote.decided(row, |vote| vote.stated(row))
+}
+
+fn battle(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+    Vote::between(row, &BATTLE_IDS, ["model_a", "model_b"])?.decided(row, |vote| vote.stated(row))
+}
+
+fn evalica(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+    if row.field::<f64>("weight")?.is_some_and(|weight| weight != 1.0) {
+        return Err(row.error("weighted comparisons are not supported; repeat the row instead"));
+    }
+    Vote::between(row, &["question_id"], ["left", "right"])?.decided(row, |vote| vote.stated(row))
+}
+
+fn mirage(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+    let vote = Vote::between(row, &["question_id"], ["model_a", "model_b"])?;
+    vote.decided(row, |vote| vote.named_in(row, "verdict", &SPELLINGS))
+}
+
+fn rakuda(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+    let vote = Vote::between(row, &["question_id"], ["model1_id", "model2_id"])?;
+    vote.decided(row, |vote| {
+        vote.named_in(row, "score", &[(ModelA, &["1"]), (ModelB, &["2"]), (Tie, &["3"])])
+    })
+}
+
+fn one_hot(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+    Vote::between(row, &BATTLE_IDS, ["model_a", "model_b"])?.decided(row, |_| {
+        let mut marked = Vec::new();
+        for (field, winner) in
+            [("winner_model_a", ModelA), ("winner_model_b", ModelB), ("winner_tie", Tie)]
+        {
+            marked.extend((row.field(field)? == Some(true)).then_some((winner, None)));
+        }
+        match marked[..] {
+            [] | [_] => Ok(marked.pop()),
+            _ => {
+                Err(row
+                    .error("more than one of winner_model_a, winner_model_b and winner_tie is set"))
+            }
+        }
+    })
+}
+
+fn comparia(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+    let vote = Vote::between(row, &BATTLE_IDS, ["model_a_name", "model_b_name"])?;
+    vote.decided(row, |vote| match row.field("both_equal")? {
+        Some(true) => Ok(Some((Tie, None))),
+        _ => vote.named_in(row, "chosen_model_name", &SPELLINGS),
+    })
+}
+
+fn alpaca_eval(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+    let baseline = if row.has("generator_1") { "generator_1" } else { "generator" };
+    let mut vote = Vote::between(row, &[], [baseline, "generator_2"])?;
+    vote.query_id =
+        vote.query_id.or(row.field::<String>("instruction")?.as_deref().map(id_of_text));
+    vote.decided(row, |_| match row.field::<f64>("preference")? {
+        None => Ok(None),
+        // Older files write a tie as 0.
+        Some(0.0 | 1.5) => Ok(Some((Tie, None))),
+        Some(preference @ 1.0..=2.0) => {
+            let p_a = 2.0 - preference;
+            Ok(Some((Winner::favoured_by(p_a), (p_a.fract() != 0.0).then_some(p_a))))
+        }
+        Some(other) => {
+            Err(row.error(format!("`preference` is {other}; accepted: 1 to 2, or 0 for a tie")))
+        }
+    })
+}
+
+/// Each game is a verdict, and a strong one is three, as on Arena-Hard's own board.
+fn arena_hard(row: &Row, intake: &Intake) -> Result<Vec<Vote>> {
+    const SCORES: [(&str, Winner, usize); 10] = [
+        ("A>>B", ModelA, 3),
+        ("B<<A", ModelA, 3),
+        ("A>B", ModelA, 1),
+        ("B<A", ModelA, 1),
+        ("B>>A", ModelB, 3),
+        ("A<<B", ModelB, 3),
+        ("B>A", ModelB, 1),
+        ("A<B", ModelB, 1),
+        ("A=B", Tie, 1),
+        ("B=A", Tie, 1),
+    ];
+    #[derive(Deserialize)]
+    struct Game {
+        score: Option<String>,
+    }
+
+    let baseline =
+        row.first(&["model_a", "baseline"])?.or_else(|| intake.system_of(&row.place().0));
+    let baseline = baseline.ok_or_else(|| {
+        row.error(
+            "the row does not name the baseline that it was judged against; pass --system NAME",
+        )
+    })?;
+    let systems =
+        [baseline, required(row, &["model_b", "model"])?].map(|name| canonical_name(&name));
+    let mut vote = Vote::of(row, &["uid", "question_id"], systems)?;
+    if row.has("winner") {
+        return vote.decided(row, |_| Ok(None));
+    }
+    let mut votes = Vec::new();
+    for game in row.field::<Vec<Option<Game>>>("games")?.unwrap_or_else(|| vec![None]) {
+        let Some(score) = game.and_then(|game| game.score) else {
+            votes.push(vote.clone());
+            vote.systems.reverse();
+            continue;
+        };
+        let known = SCORES.iter().find(|own| score.trim().eq_ignore_ascii_case(own.0));
+        let &(_, winner, weight) = known.ok_or_else(|| {
+            row.error(format!(
+                "unknown score `{score}`; accepted: {}",
+                SCORES.map(|own| own.0).join(", ")
+            ))
+        })?;
+        votes.extend(vec![Vote { outcome: Some((winner, None)), ..vote.clone() }; weight]);
+        // The baseline is A in the first game, and B in the second.
+        vote.systems.reverse();
+    }
+    Ok(votes)
+}
+
+/// As in FastChat, a system wins only if it wins in both orders. The second is already unswapped.
+fn mt_bench(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+    Vote::between(row, &["question_id"], ["model_1", "model_2"])?.decided(row, |vote| {
+        let game = |field| match row.field::<String>(field)? {
+            Some(written) if keyword(&written) == "error" => Ok(None),
+            _ => vote.named_in(row, field, &SPELLINGS),
+        };
+        let games = game("g1_winner")?.zip(game("g2_winner")?);
+        Ok(games.map(|(first, second)| if first == second { first } else { (Tie, None) }))
+    })
+}
+
+/// Every two systems that one judge graded on one turn make a verdict. A grade of -1 is a failure.
+fn grades(rows: &[Row], _: &Intake) -> Result<Vec<Vote>> {
+    let mut turns = BTreeMap::<_, BTreeMap<String, (&Row, Option<f64>)>>::new();
+    for row in rows {
+        let (id, system) = (row.id(&["query_id", "question_id"])?, row.name("model")?);
+        let id = id.ok_or_else(|| row.missing("question_id"))?;
+        let judge = row.get("judge").map(ToString::to_string);
+        let turn = (id.clone(), row.id(&["language"])?, row.id(&["turn"])?, judge);
+        let grade = row.field("score")?.filter(|&grade| grade != -1.0);
+        let graded = turns.entry(turn).or_default();
+        if graded.insert(system.clone(), (row, grade)).is_some() {
+            return Err(row.error(format!("`{system}` is graded twice on query `{id}`")));
+        }
+        crate::input::roster::check_size(graded.len(), &[])?;
+    }
+    let mut votes = Vec::new();
+    for graded in turns.values() {
+        for (place, (a, &(row, first))) in graded.iter().enumerate() {
+            for (b, &(_, second)) in graded.iter().skip(place + 1) {
+                let outcome =
+                    first.zip(second).map(|(a, b)| (Winner::favoured_by(0.5 + (a - b)), None));
+                votes.push(Vote {
+                    outcome,
+                    ..Vote::of(row, &["question_id"], [a.clone(), b.clone()])?
+                });
+            }
+        }
+    }
+    Ok(votes)
+}
+
+/// It names answers, and the file of answers names their systems.
+fn crowdrag(rows: &[Row], intake: &Intake) -> Result<Vec<Vote>> {
+    let vote = |row: &Row| {
+        let author = |field| {
+            let id = row.name(field)?;
+            intake.author(&id).ok_or_else(|| {
+                row.error(format!(
+                    "no file of answers has the response `{id}`; add responses.jsonl"
+                ))
+            })
+        };
+        let vote = Vote::of(row, &[], [author("response_a")?, author("response_b")?])?;
+        let field = ["winner", "quality_overall_gold"].into_iter().find(|field| row.has(field));
+        let spellings: Spellings = [(ModelA, &["a"]), (ModelB, &["b"]), (Tie, &["n"])];
+        Ok(Vote {
+            outcome: vote.named_in(row, field.unwrap_or("quality_overall"), &spellings)?,
+            ..vote
+        })
+    };
+    rows.iter().map(vote).collect()
+}

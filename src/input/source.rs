@@ -1,0 +1,186 @@
+//! From a path to rows, whatever the file's format.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+use super::{Intake, Row, delimited, folder, json, parquet, workbook};
+use crate::error::{Error, Result};
+use crate::limits::{DOCUMENT_BYTES, RECORD_BYTES, too_large};
+
+pub(super) const NOT_UTF8: &str = "the text is not UTF-8; save the file as UTF-8";
+pub(super) const STANDARD_INPUT: &str = "standard input";
+
+const GZIP: &[u8] = b"\x1f\x8b";
+const PARQUET: &[u8] = b"PAR1\x15";
+/// xlsx and ods, and the older xls.
+const WORKBOOKS: [&[u8]; 2] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0"];
+/// Enough of a text to hold any titles and the header.
+const HEAD_BYTES: u64 = 1 << 16;
+
+pub(super) type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
+
+pub(super) struct Source {
+    /// As messages name it.
+    pub path: Arc<Path>,
+    pub body: Body,
+}
+
+pub(super) enum Body {
+    /// As UTF-8.
+    Text(Box<dyn Read>),
+    Parquet(File),
+    Workbook(Vec<u8>),
+}
+
+/// The first bytes, and a reader that still has them all.
+fn peek(mut bytes: impl Read + 'static, count: u64) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
+    let mut start = Vec::new();
+    bytes.by_ref().take(count).read_to_end(&mut start)?;
+    Ok((start.clone(), Box::new(Cursor::new(start).chain(bytes))))
+}
+
+/// The path `-` is standard input.
+pub(super) fn open(path: &Path) -> Result<Source> {
+    let piped = path == Path::new("-");
+    let body = || {
+        let (mut start, mut bytes) =
+            if piped { peek(io::stdin().lock(), 8)? } else { peek(File::open(path)?, 8)? };
+        let zipped = start.starts_with(GZIP);
+        if zipped {
+            (start, bytes) = peek(MultiGzDecoder::new(bytes), 8)?;
+        }
+        if start.starts_with(PARQUET) || folder::extension(path).as_deref() == Some("parquet") {
+            if !piped && !zipped && path.is_file() {
+                return File::open(path).map(Body::Parquet);
+            }
+            // Parquet is read from its end.
+            let mut copy = tempfile::tempfile()?;
+            io::copy(&mut bytes, &mut copy).map(|_| Body::Parquet(copy))
+        } else if WORKBOOKS.iter().any(|mark| start.starts_with(mark)) {
+            whole(bytes).map(Body::Workbook)
+        } else {
+            // UTF-8 passes through untouched, so that a bad byte is reported instead of replaced.
+            let text =
+                DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+            Ok(Body::Text(Box::new(text)))
+        }
+    };
+    let path = if piped { Path::new(STANDARD_INPUT) } else { path };
+    Ok(Source { body: body().map_err(|error| Error::input(path, None, error))?, path: path.into() })
+}
+
+fn whole(reader: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if reader.take(DOCUMENT_BYTES as u64 + 1).read_to_end(&mut bytes)? > DOCUMENT_BYTES {
+        return Err(io::Error::other(too_large("the file", DOCUMENT_BYTES)));
+    }
+    Ok(bytes)
+}
+
+/// The whole of a text file, in any encoding that rows may have.
+pub(crate) fn read_whole(path: &Path) -> Result<String> {
+    open(path)?.text()
+}
+
+impl Source {
+    pub fn text(self) -> Result<String> {
+        let Body::Text(reader) = self.body else {
+            return Err(Error::input(&self.path, None, "this is not a text file"));
+        };
+        let bytes = whole(reader).map_err(|error| Error::input(&self.path, None, error))?;
+        String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            Error::input(&self.path, Some(1 + line_ends(valid)), NOT_UTF8)
+        })
+    }
+
+    /// Visits the rows that `intake` admits. A file with no row at all is an error.
+    pub fn rows(self, intake: &Intake, visit: Visit<'_>) -> Result<()> {
+        let (path, mut is_empty) = (&self.path, true);
+        let visit: Visit<'_> = &mut |row| {
+            is_empty = false;
+            intake.admit(row).map_or(Ok(()), &mut *visit)
+        };
+        match self.body {
+            Body::Parquet(file) => parquet::read(path, file, visit)?,
+            Body::Workbook(bytes) => workbook::read(path, &bytes, intake, visit)?,
+            Body::Text(text) => {
+                let (head, text) =
+                    peek(text, HEAD_BYTES).map_err(|error| Error::input(path, None, error))?;
+                let text = BufReader::with_capacity(1 << 16, text);
+                match Format::of(path, &head) {
+                    Format::JsonLines => json::read_lines(path, text, visit)?,
+                    Format::Json => json::read_document(path, text, visit)?,
+                    Format::Table => delimited::read(path, &head, text, intake, visit)?,
+                }
+            }
+        }
+        if is_empty { Err(Error::input(path, None, "the file has no rows")) } else { Ok(()) }
+    }
+}
+
+enum Format {
+    JsonLines,
+    Json,
+    Table,
+}
+
+impl Format {
+    fn of(path: &Path, head: &[u8]) -> Self {
+        let first_line = head.trim_ascii_start().split(|&byte| byte == b'\n').next();
+        let first_line = first_line.unwrap_or_default().trim_ascii();
+        match (folder::extension(path).as_deref(), first_line.first()) {
+            (Some("csv" | "tsv"), _) => Self::Table,
+            (_, Some(b'[')) | (Some("json"), _) => Self::Json,
+            // An object printed over several lines.
+            _ if first_line == b"{" => Self::Json,
+            (_, Some(b'{')) | (Some("jsonl" | "ndjson"), _) => Self::JsonLines,
+            _ => Self::Table,
+        }
+    }
+}
+
+pub(super) fn line_ends(text: &[u8]) -> usize {
+    text.iter().filter(|&&byte| byte == b'\n').count()
+}
+
+/// Gives a parser at most a line at a time, so that it is known where the parser is, and stops it
+/// in a record that is too large.
+pub(super) struct Metered<R> {
+    text: R,
+    /// The line of the last byte given.
+    pub line: usize,
+    at_line_end: bool,
+    /// The bytes given for the present record.
+    pub spent: usize,
+}
+
+impl<R: BufRead> Metered<R> {
+    pub fn new(text: R) -> Self {
+        Self { text, line: 0, at_line_end: true, spent: 0 }
+    }
+}
+
+impl<R: BufRead> Read for Metered<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.spent > RECORD_BYTES {
+            return Err(io::Error::other(too_large("the row", RECORD_BYTES)));
+        }
+        let waiting = self.text.fill_buf()?;
+        let waiting = &waiting[..waiting.len().min(buffer.len())];
+        let count =
+            waiting.iter().position(|&byte| byte == b'\n').map_or(waiting.len(), |at| at + 1);
+        buffer[..count].copy_from_slice(&waiting[..count]);
+        self.text.consume(count);
+        if let Some(&last) = buffer[..count].last() {
+            self.line += usize::from(self.at_line_end);
+            (self.at_line_end, self.spent) = (last == b'\n', self.spent + count);
+        }
+        Ok(count)
+    }
+}

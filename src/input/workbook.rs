@@ -1,0 +1,76 @@
+//! One sheet of a workbook: xlsx, xls or ods.
+
+use std::io::Cursor;
+use std::path::Path;
+use std::sync::Arc;
+
+use calamine::{CellErrorType, Data, Range, Reader, SheetType, SheetVisible};
+
+use super::Intake;
+use super::source::Visit;
+use super::table::{self, Line, OPENING_LINES, find_header, is_blank};
+use crate::error::{Error, Result};
+
+pub(super) fn read(
+    path: &Arc<Path>,
+    bytes: &[u8],
+    intake: &Intake,
+    visit: Visit<'_>,
+) -> Result<()> {
+    let fault = |cause: String| Error::input(path, None, cause);
+    let mut book = calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(|_| {
+        fault("this is a damaged or protected workbook, or an archive that must be unpacked".into())
+    })?;
+    let all = book.sheet_names().join(", ");
+    let wanted = intake.sheet();
+    let mut sheets = Vec::new();
+    for sheet in book.sheets_metadata().to_vec() {
+        let is_usual = sheet.visible == SheetVisible::Visible && sheet.typ == SheetType::WorkSheet;
+        if wanted.map_or(is_usual, |name| name.to_lowercase() == sheet.name.to_lowercase()) {
+            let unreadable = |error| fault(format!("sheet `{}`: {error}", sheet.name));
+            sheets.push(book.worksheet_range(&sheet.name).map_err(unreadable)?);
+        }
+    }
+    if let (Some(name), []) = (wanted, sheets.as_slice()) {
+        return Err(fault(format!("there is no sheet `{name}`; the sheets are {all}")));
+    }
+    sheets.retain(|sheet| !sheet.is_empty());
+    // A sheet of notes beside the data needs no choice.
+    if sheets.iter().any(|sheet| has_known_header(path, sheet, intake)) {
+        sheets.retain(|sheet| has_known_header(path, sheet, intake));
+    }
+    match sheets.as_slice() {
+        [] => Ok(()),
+        [only] => table::read(path, b'\t', lines(path, only), intake, visit),
+        _ => Err(fault(format!("several sheets hold rows; choose one of {all} with --sheet"))),
+    }
+}
+
+fn has_known_header(path: &Path, sheet: &Range<Data>, intake: &Intake) -> bool {
+    let opening = lines(path, sheet).flatten().filter(|line| !is_blank(line)).take(OPENING_LINES);
+    find_header(&opening.collect::<Vec<_>>(), intake).is_some_and(|(_, known)| known > 0)
+}
+
+fn lines(path: &Path, sheet: &Range<Data>) -> impl Iterator<Item = Result<Line>> {
+    let first = sheet.start().map_or(0, |(row, _)| row as usize) + 1;
+    (first..).zip(sheet.rows()).map(move |(number, cells)| {
+        let text = |cell| text(cell).map_err(|cause| Error::input(path, Some(number), cause));
+        Ok(Line { number, cells: cells.iter().map(text).collect::<Result<_>>()? })
+    })
+}
+
+fn text(cell: &Data) -> Result<String, String> {
+    match cell {
+        Data::Error(CellErrorType::NA) => Ok(String::new()),
+        Data::Error(error) => {
+            Err(format!("a cell shows {error}; was its text taken for a formula?"))
+        }
+        Data::DateTime(moment) if moment.is_datetime() => Ok(match moment.to_ymd_hms_milli() {
+            (year, month, day, 0, 0, 0, _) => format!("{year}-{month:02}-{day:02}"),
+            (year, month, day, hour, minute, second, _) => {
+                format!("{year}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}")
+            }
+        }),
+        other => Ok(other.to_string()),
+    }
+}
