@@ -6,11 +6,12 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
+use super::input::{self, InputArgs};
 use super::output;
 use super::rank::share;
 use super::runtime::{ModelArgs, RuntimeArgs};
 use crate::error::{Error, Result};
-use crate::input::{read_rows, read_whole};
+use crate::input::{as_queries, read_rows, read_whole};
 use crate::report::training;
 use crate::score::AnswerOptions;
 use crate::workflow::files::Staged;
@@ -68,6 +69,11 @@ pub(super) struct Args {
     /// Print one JSON document with the counts, and with the rows if there is no --out
     #[arg(long)]
     json: bool,
+    /// A file of passages, by query or by id; may be repeated
+    #[arg(long, value_name = "FILE", help_heading = input::HEADING)]
+    passages: Vec<PathBuf>,
+    #[command(flatten)]
+    input: InputArgs,
     #[command(flatten)]
     runtime: RuntimeArgs,
 }
@@ -102,7 +108,11 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         temperature: args.temperature,
         seed: args.seed,
     };
-    let mut queries = generate::read_queries(&read_rows(&args.file)?, args.language.as_deref())?;
+    let mut intake = args.input.intake();
+    intake.passages.clone_from(&args.passages);
+    let rows = as_queries(read_rows(&args.file, &intake)?, &intake)?;
+    let mut queries = generate::read_queries(&rows, args.language.as_deref())?;
+    input::finish(&intake)?.iter().for_each(|warning| output::warn(warning));
     args.out.iter().try_for_each(|path| check_destination(path, args.overwrite))?;
     let (runtime, name) = (args.runtime.start()?, args.model.name());
     let (model, system) = (runtime.open(&name)?, args.system.as_ref().unwrap_or(&name));

@@ -6,7 +6,7 @@ use super::output;
 use crate::error::Result;
 use crate::input::{Condition, Hints, Intake, Mapping};
 
-const HEADING: &str = "Reading files";
+pub(super) const HEADING: &str = "Reading files";
 
 #[derive(clap::Args, Debug, Clone)]
 pub(super) struct InputArgs {

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use super::input::{self, AnswerArgs};
 use super::output;
 use super::rank::share;
 use super::runtime::{ModelArgs, RuntimeArgs};
 use crate::error::{Error, Result};
-use crate::input::{read_rows, read_whole};
+use crate::input::{Intake, as_answers, is_foreign_answer, read_rows, read_whole};
 use crate::media::Sampling;
 use crate::report::training;
 use crate::workflow::claims::settings::Files;
@@ -61,6 +62,8 @@ struct Common {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    input: AnswerArgs,
 }
 
 #[derive(clap::Args)]
@@ -183,10 +186,13 @@ fn up_to_most(text: &str) -> Result<f64, &'static str> {
 }
 
 fn comparisons(file: &Path, common: &Common) -> Result<Comparisons> {
-    match common.verdicts.as_slice() {
-        [] => Comparisons::of_preferences(&read_rows(file)?, common.seed),
-        verdicts => Comparisons::of_verdicts(&[file.to_owned()], verdicts, common.seed),
-    }
+    let intake = common.input.intake();
+    let mut data = match common.verdicts.as_slice() {
+        [] => Comparisons::of_preferences(&read_rows(file, &intake)?, common.seed),
+        verdicts => Comparisons::of_verdicts(&[file.to_owned()], verdicts, common.seed, &intake),
+    }?;
+    data.warnings.extend(input::finish(&intake)?);
+    Ok(data)
 }
 
 fn run_head(args: HeadArgs) -> Result<ExitCode> {
@@ -211,24 +217,29 @@ fn run_head(args: HeadArgs) -> Result<ExitCode> {
 }
 
 impl LoraArgs {
-    fn material(&self, warnings: &mut Vec<String>) -> Result<Material> {
+    fn material(&self, intake: &Intake, warnings: &mut Vec<String>) -> Result<Material> {
         let Common { verdicts, seed, .. } = &self.common;
         let material = if !self.predictions.is_empty() {
             let (predictions, labels) = (self.predictions.clone(), self.files.clone());
             let (references, media) = (self.references.clone(), self.media.clone());
             let files = Files { predictions, references, media, labels, ..Files::default() };
-            Material::Verify(taught::of_labels(&files, warnings)?)
+            Material::Verify(taught::of_labels(&files, intake, warnings)?)
         } else if !verdicts.is_empty() {
-            Material::Reward(Comparisons::of_verdicts(&self.files, verdicts, *seed)?)
+            Material::Reward(Comparisons::of_verdicts(&self.files, verdicts, *seed, intake)?)
         } else {
-            let rows =
-                self.files.iter().map(|file| read_rows(file)).collect::<Result<Vec<_>>>()?.concat();
+            let rows = self.files.iter().map(|file| read_rows(file, intake));
+            let mut rows = rows.collect::<Result<Vec<_>>>()?.concat();
             match self
                 .objective
                 .or(rows.first().map(Objective::suiting))
                 .unwrap_or(Objective::Answers)
             {
                 Objective::Answers => {
+                    // A conversation is learnt as it stands.
+                    let is_foreign = |row| is_foreign_answer(row) && !row.has("messages");
+                    if rows.iter().any(is_foreign) || intake.has_further_files() {
+                        rows = as_answers(rows, intake)?;
+                    }
                     Material::Answers(rows.iter().map(Demonstration::read).collect::<Result<_>>()?)
                 }
                 Objective::Reward => Material::Reward(Comparisons::of_preferences(&rows, *seed)?),
@@ -288,7 +299,9 @@ fn run_lora(mut args: LoraArgs) -> Result<ExitCode> {
     args.runtime.set_threads()?;
     args.runtime.max_tokens = args.runtime.max_tokens.or(TRAINING_TOKENS);
     let (mut warnings, settings) = (Vec::new(), args.settings()?);
-    let material = args.material(&mut warnings)?;
+    let intake = args.common.input.intake();
+    let material = args.material(&intake, &mut warnings)?;
+    warnings.extend(input::finish(&intake)?);
     let runtime = args.runtime.start()?;
     let model = runtime.open(&args.model)?;
     let mut training = Training::prepare(material, &runtime, &model, settings, args.sitting())?;

@@ -5,10 +5,12 @@ use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde_json::{Map, json};
+
 use super::further::Further;
 use super::layouts::{Entries, Entry, OWN, Passages, answers, queries, recognise, verdicts};
 use super::roster::{Numbering, check_size};
-use super::source::{self, STANDARD_INPUT, Source};
+use super::source::{self, STANDARD_INPUT, Source, Visit};
 use super::spelling::{canonical_name, canonical_text};
 use super::{Intake, Place, Row, folder, language_code};
 use crate::error::{Error, Result};
@@ -33,6 +35,21 @@ pub(crate) fn read_answers(
         return Err(Error::input(path, None, "no row holds an answer"));
     }
     Ok(set)
+}
+
+/// Rows of answers in any layout, as rows in ours and in their order. They need not make a run.
+pub(crate) fn as_answers(rows: Vec<Row>, intake: &Intake) -> Result<Vec<Row>> {
+    Reader::new(intake, None, rows.len()).translate(rows)
+}
+
+/// Likewise, a row for each query of a file of queries or answers.
+pub(crate) fn as_queries(rows: Vec<Row>, intake: &Intake) -> Result<Vec<Row>> {
+    Reader { only_queries: true, ..Reader::new(intake, None, 1) }.translate(rows)
+}
+
+/// Whether the row is an answer in a layout of another tool.
+pub(crate) fn is_foreign_answer(row: &Row) -> bool {
+    recognise(answers::LAYOUTS, row).is_some_and(|layout| layout.name != OWN)
 }
 
 /// What a file holds, going by its first row.
@@ -60,6 +77,8 @@ pub(super) struct Reader<'a> {
     intake: &'a Intake,
     language: Option<String>,
     several_files: bool,
+    /// Every query counts as answered, with nothing.
+    only_queries: bool,
     drafts: Vec<Draft>,
     further: Further,
     texts: HashSet<Arc<str>>,
@@ -86,6 +105,7 @@ impl<'a> Reader<'a> {
             intake,
             language: language.map(language_code),
             several_files: files > 1,
+            only_queries: false,
             drafts: Vec::new(),
             further: Further::default(),
             texts: HashSet::new(),
@@ -96,9 +116,40 @@ impl<'a> Reader<'a> {
     }
 
     pub fn read(&mut self, source: Source, in_folder: bool) -> Result<()> {
-        let (path, intake, before) = (Arc::clone(&source.path), self.intake, self.drafts.len());
+        let (path, intake) = (Arc::clone(&source.path), self.intake);
+        self.read_file(&path, in_folder, |visit| source.rows(intake, visit))
+    }
+
+    fn translate(mut self, rows: Vec<Row>) -> Result<Vec<Row>> {
+        let mut rows = rows.into_iter().peekable();
+        while let Some((path, _)) = rows.peek().map(Row::place) {
+            let mut own = std::iter::from_fn(|| rows.next_if(|row| row.place().0 == path));
+            self.read_file(&path, false, |visit| own.try_for_each(visit))?;
+        }
+        let row = |Draft { query, answer, place: (path, line), .. }| {
+            let language = Some(query.language).filter(|code| code != UNKNOWN_LANGUAGE);
+            let fields = [
+                ("query_id", json!(query.id)),
+                ("language", json!(language)),
+                ("query", json!(*answer.question)),
+                ("answer", json!(answer.text)),
+                ("reference", json!(answer.reference.as_deref())),
+                ("passages", json!(*answer.passages)),
+            ];
+            Row::new(&path, line, Map::from_iter(fields.map(|(name, value)| (name.into(), value))))
+        };
+        Ok(self.joined()?.into_iter().map(row).collect())
+    }
+
+    fn read_file(
+        &mut self,
+        path: &Path,
+        in_folder: bool,
+        each_row: impl FnOnce(Visit<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (intake, before) = (self.intake, self.drafts.len());
         let (mut known, mut rows, mut named_after_file) = (None, 0, false);
-        source.rows(intake, &mut |row| {
+        each_row(&mut |row| {
             rows += 1;
             let holding = match known {
                 Some(holding) => holding,
@@ -107,7 +158,10 @@ impl<'a> Reader<'a> {
             match holding {
                 Holding::Answers(layout) => {
                     for mut entry in layout.entries(&row, intake)? {
-                        if entry.system.is_none() && entry.answer.is_some() {
+                        if self.only_queries {
+                            entry.system.get_or_insert_default();
+                            entry.answer = (!entry.continues).then(String::new);
+                        } else if entry.system.is_none() && entry.answer.is_some() {
                             named_after_file = intake.hints.systems.is_empty();
                             entry.system = Some(self.system_of(&row, layout)?);
                         }
@@ -122,20 +176,21 @@ impl<'a> Reader<'a> {
         match known {
             Some(Holding::Answers(layout)) => {
                 if let Some(language) =
-                    layout.language_in(&path).filter(|_| self.language.is_none())
+                    layout.language_in(path).filter(|_| self.language.is_none())
                 {
                     let own =
                         self.drafts[before..].iter_mut().map(|draft| &mut draft.query.language);
                     own.filter(|own| own.is_empty())
                         .for_each(|own| *own = language_code(&language));
                 }
-                intake.note_read(&path, "answers", layout.name, self.drafts.len() - before);
+                let what = if self.only_queries { "rows of queries" } else { "answers" };
+                intake.note_read(path, what, layout.name, self.drafts.len() - before);
             }
-            Some(Holding::Queries(layout)) => intake.note_read(&path, "queries", layout.name, rows),
+            Some(Holding::Queries(layout)) => intake.note_read(path, "queries", layout.name, rows),
             _ => {}
         }
         if named_after_file {
-            let (shown, name) = (path.display(), folder::stem(&path));
+            let (shown, name) = (path.display(), folder::stem(path));
             intake.note(format!("{shown} names no system, so it is called `{name}`."));
         }
         Ok(())
@@ -150,6 +205,8 @@ impl<'a> Reader<'a> {
         let asked = recognise(queries::LAYOUTS, row).filter(|_| !row.has("answer"));
         if let Some(layout) = recognise(answers::LAYOUTS, row) {
             return Ok(Holding::Answers(layout));
+        } else if self.only_queries {
+            return Ok(Holding::Answers(asked.unwrap_or(&queries::PLAIN)));
         } else if let Some(layout) =
             asked.or((only_asks && self.several_files).then_some(&queries::PLAIN))
         {
@@ -235,7 +292,11 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<AnswerSet> {
+    pub fn finish(self) -> Result<AnswerSet> {
+        assemble(self.joined()?)
+    }
+
+    fn joined(mut self) -> Result<Vec<Draft>> {
         let mut drafts = std::mem::take(&mut self.drafts);
         self.further.read(self.intake, drafts.iter().filter_map(|draft| draft.pending.as_ref()))?;
         let names_some =
@@ -250,7 +311,7 @@ impl<'a> Reader<'a> {
                 path.display()
             ));
         }
-        assemble(drafts)
+        Ok(drafts)
     }
 
     /// Gives an answer what it lacks, from the further files.

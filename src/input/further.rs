@@ -35,7 +35,7 @@ impl Further {
         answers: impl Iterator<Item = &'a Passages>,
     ) -> Result<()> {
         let mut wanted: HashSet<String> = answers.flat_map(named).collect();
-        for (paths, of_queries) in [(&intake.queries, true), (&intake.passages, false)] {
+        for (paths, of_queries) in intake.further_files().into_iter().zip([true, false]) {
             wanted.extend(
                 self.queries.values().flatten().flat_map(|(query, _)| named(&query.passages)),
             );

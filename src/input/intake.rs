@@ -41,6 +41,7 @@ struct Log {
     used_mappings: HashSet<usize>,
     met_conditions: HashSet<usize>,
     met_workbook: bool,
+    read_further_files: bool,
     /// Files that have asked for a system's name.
     nameless: Vec<PathBuf>,
     /// The system behind each answer's id.
@@ -60,6 +61,10 @@ pub(crate) struct Receipt {
 impl Intake {
     pub fn new(hints: Hints, queries: Vec<PathBuf>, passages: Vec<PathBuf>) -> Self {
         Self { hints, queries, passages, log: RefCell::default() }
+    }
+
+    pub fn has_further_files(&self) -> bool {
+        !self.queries.is_empty() || !self.passages.is_empty()
     }
 
     /// The row with its mapped fields, unless a condition leaves it out. Of several mappings for
@@ -103,6 +108,12 @@ impl Intake {
     pub(super) fn sheet(&self) -> Option<&str> {
         self.log.borrow_mut().met_workbook = true;
         self.hints.sheet.as_deref()
+    }
+
+    /// The files of queries, and those of passages.
+    pub(super) fn further_files(&self) -> [&[PathBuf]; 2] {
+        self.log.borrow_mut().read_further_files = true;
+        [&self.queries, &self.passages]
     }
 
     /// What `--system` calls the system of a file that names none.
@@ -159,6 +170,8 @@ impl Intake {
         self.check_conditions(&log)?;
         if hints.sheet.is_some() && !log.met_workbook {
             return Err(Error::Usage("--sheet applies to workbooks, and no file is one".into()));
+        } else if self.has_further_files() && !log.read_further_files {
+            return Err(Error::Usage("--queries and --passages apply only to answers".into()));
         } else if names > 1 && names != files {
             return Err(Error::Usage(format!(
                 "--system is given {names} times, and {files} files name no system; give it once, or once for each"

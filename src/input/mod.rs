@@ -33,7 +33,7 @@ mod workbook;
 
 use std::path::Path;
 
-pub(crate) use self::answers::read_answers;
+pub(crate) use self::answers::{as_answers, as_queries, is_foreign_answer, read_answers};
 pub(crate) use self::articles::{is_text_file, read_predictions, read_references, source_id};
 pub(crate) use self::folder::{data_files, files_below, stem};
 pub(crate) use self::intake::{Hints, Intake};

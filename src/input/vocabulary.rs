@@ -17,6 +17,7 @@ pub(super) const OURS: &[&str] = &[
     "judge",
     "label",
     "language",
+    "messages",
     "model",
     "model_a",
     "model_b",

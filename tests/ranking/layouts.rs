@@ -325,3 +325,25 @@ fn input_past_a_limit_is_refused_by_name() {
         desk.assert_refused(&format!("arena a.jsonl {PLAIN}"), cause);
     }
 }
+
+#[test]
+fn generate_and_tune_take_it_too() {
+    let desk = Desk::new();
+    let model = "--model @tests/fixtures/models/llama";
+    let written = |files: &str, fields| {
+        let flags = format!("{model} --max-new-tokens 2 --language en");
+        kept(items(&desk.json(&format!("generate answers {SAMPLES}/{files} {flags}"))["rows"]), fields)
+    };
+    let fields = "query_id query passages answer";
+    assert_eq!(written("mirage-bench/prompts", fields), written("ours/answers.xlsx", fields));
+    assert_eq!(written("mt-bench/question.jsonl", "query"), written("ragas", "query"));
+
+    let tune = |files: String| {
+        let flags = format!("{model} --max-steps 1 --validation 0 --overwrite --out tuned");
+        desk.json(&format!("tune lora {SAMPLES}/{files} {flags}"));
+        fs::read(desk.path("tuned/adapter_model.safetensors")).unwrap()
+    };
+    let arena = format!("chatbot-arena --verdicts {SAMPLES}/chatbot-arena");
+    assert!(tune(arena) == tune(format!("mt-bench --verdicts {SAMPLES}/mt-bench")));
+    assert!(tune("ragas/ash.jsonl".into()) == tune("deepeval/ash.json".into()));
+}

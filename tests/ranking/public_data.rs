@@ -1,8 +1,6 @@
-//! Checks against published boards and reference fits. They need the data sets in `DIKAST_DATA`,
-//! and `python3` to convert them.
+//! Checks against published boards and reference fits. They need the data sets in `DIKAST_DATA`.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -13,29 +11,53 @@ pub fn data(path: &str) -> PathBuf {
         .join(path)
 }
 
-pub fn converted(name: &str, flags: &str) -> Desk {
+/// A desk with a copy of the data set's files.
+pub fn desk_of(name: &str) -> Desk {
     let desk = Desk::new();
-    let mut python = Command::new("python3");
-    python.arg(repository("scripts/data/convert.py")).arg(name).arg(data(name)).arg(desk.path(""));
-    assert!(python.args(flags.split_whitespace()).status().unwrap().success());
+    for file in std::fs::read_dir(data(name)).unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), desk.path("").join(file.file_name())).unwrap();
+    }
     desk
+}
+
+pub const LLMFAO: &str = "results.jsonl --queries prompts.jsonl --language en \
+    --map query_id=prompt,system=name,answer=result";
+
+/// AlpacaEval's preferences are held with a column for each system.
+fn write_annotations(desk: &Desk) {
+    let table = desk.read("preferences.csv");
+    let mut lines = table.lines().map(|line| line.split(',').collect::<Vec<_>>());
+    let header = lines.next().unwrap();
+    let mut rows = Vec::new();
+    for cells in lines {
+        rows.extend(header.iter().zip(&cells).skip(1).map(|(system, cell)| {
+            json!({"query_id": cells[0], "generator_1": "text_davinci_003", "generator_2": system, "preference": cell})
+        }));
+    }
+    desk.write_rows("annotations.jsonl", &rows);
 }
 
 #[test]
 #[ignore = "needs DIKAST_DATA"]
 fn rank_matches_every_reference_fit() {
-    for (name, file, key) in [
-        ("alpaca-eval", "gpt4", "preferences.csv"),
-        ("crowdrag25", "human", "ratings.jsonl quality_overall_gold"),
-        ("crowdrag25", "gpt4", "llm_ratings.jsonl combined quality_overall"),
-        ("llmfao", "human", "crowd-comparisons.csv"),
-        ("llmfao", "gpt4", "gpt4-crowd-comparisons.csv"),
-        ("rakuda", "gpt4", "reviews.jsonl"),
+    for (name, files, key) in [
+        ("alpaca-eval", "annotations.jsonl", "preferences.csv"),
+        ("crowdrag25", "ratings.jsonl responses.jsonl", "ratings.jsonl quality_overall_gold"),
+        (
+            "crowdrag25",
+            "llm_ratings.jsonl responses.jsonl --where inference=combined",
+            "llm_ratings.jsonl combined quality_overall",
+        ),
+        ("llmfao", "crowd-comparisons.csv --map query_id=prompt", "crowd-comparisons.csv"),
+        ("llmfao", "gpt4-crowd-comparisons.csv --map query_id=prompt", "gpt4-crowd-comparisons.csv"),
+        ("rakuda", "reviews.jsonl", "reviews.jsonl"),
     ] {
-        let desk = converted(name, "");
-        let rank = |flags: &str| {
-            desk.json(&format!("rank {file}.jsonl --prior 0 --max-unscored 1 {flags}"))
-        };
+        let desk = desk_of(name);
+        if name == "alpaca-eval" {
+            write_annotations(&desk);
+        }
+        let rank =
+            |flags: &str| desk.json(&format!("rank {files} --prior 0 --max-unscored 1 {flags}"));
         let expected = &read_json(&data(name).join("expected-bt.json"))[key];
         let board = rank("");
         assert_eq!(board["verdicts"], expected["verdicts"]);
@@ -82,13 +104,27 @@ fn the_forest_ranks_unseen_systems() {
 #[test]
 #[ignore = "needs DIKAST_DATA"]
 fn the_forest_on_answers_beats_the_forest_on_systems() {
-    let desk = converted("llmfao", "");
-    for judge in ["human", "gpt4"] {
-        let run = desk.json(&format!("arena answers.jsonl --verdicts {judge}.jsonl --features text --reference-system GPT~4 --out {judge}"));
+    let desk = desk_of("llmfao");
+    for judge in ["crowd", "gpt4-crowd"] {
+        let run = desk.json(&format!("arena {LLMFAO} --verdicts {judge}-comparisons.csv --features text --reference-system GPT~4 --out {judge}"));
         let [ours, per_system] =
             ["tau_held_out", "tau_per_system"].map(|key| number(&run["surrogate"][key]));
         println!("llmfao {judge}: tau {ours:.3} on answers, {per_system:.3} on systems");
         assert!(ours >= 0.68 && ours > per_system);
+    }
+}
+
+#[test]
+#[ignore = "needs DIKAST_DATA"]
+fn answers_and_their_votes_are_joined_with_no_converter() {
+    for (name, answers, votes, key) in [
+        ("crowdrag25", "responses.jsonl retrieval.jsonl", "ratings.jsonl", "ratings.jsonl quality_overall_gold"),
+        ("llmfao", LLMFAO, "crowd-comparisons.csv", "crowd-comparisons.csv"),
+        ("rakuda", "answers.jsonl questions.jsonl --language ja", "reviews.jsonl", "reviews.jsonl"),
+    ] {
+        let flags = "--features uncited --prior 0 --bootstrap 0 --out run";
+        let run = desk_of(name).json(&format!("arena {answers} --verdicts {votes} {flags}"));
+        assert_fit(&run, &read_json(&data(name).join("expected-bt.json"))[key]["ties_half"]);
     }
 }
 

@@ -1,8 +1,10 @@
 //! The arena with the `small` preset's own models.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use crate::public_data::{converted, feature_of, rows_of};
+use crate::public_data::{LLMFAO, desk_of, feature_of, rows_of};
 use crate::support::*;
 
 #[test]
@@ -24,8 +26,15 @@ fn the_sample_separates_good_systems_from_bad() {
 #[test]
 #[ignore = "needs DIKAST_DATA; downloads models"]
 fn the_probes_flag_a_tiny_chat_model_as_a_judge() {
-    let desk = converted("llmfao", "--systems 4 --queries 5");
-    let run = desk.json("arena answers.jsonl --judge HuggingFaceTB/SmolLM2-135M-Instruct --features none --budget 3 --probes 6 --out run");
+    let (desk, mut rows) = (desk_of("llmfao"), rows_of("llmfao/results.jsonl"));
+    let spread = |field: &str, count: usize| {
+        let all = Vec::from_iter(BTreeSet::from_iter(rows.iter().map(|row| row[field].to_string())));
+        Vec::from_iter((0..count).map(|at| all[at * all.len() / count].clone()))
+    };
+    let (prompts, systems) = (spread("prompt", 5), spread("name", 4));
+    rows.retain(|row| prompts.contains(&row["prompt"].to_string()) && systems.contains(&row["name"].to_string()));
+    desk.write_rows("results.jsonl", &rows);
+    let run = desk.json(&format!("arena {LLMFAO} --judge HuggingFaceTB/SmolLM2-135M-Instruct --features none --budget 3 --probes 6 --out run"));
     println!("SmolLM2's probes: {}", run["judge"]["probes"]);
     assert_eq!(run["judge"]["near_chance"], true);
 }

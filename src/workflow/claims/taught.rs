@@ -9,7 +9,7 @@ use super::recorded::Recorded;
 use super::settings::{Files, Unlabelled};
 use super::verifier::text_of;
 use crate::error::Result;
-use crate::input::{Row, read_labels, source_id};
+use crate::input::{Intake, Row, read_labels, source_id};
 use crate::media::Media;
 use crate::record::UNKNOWN_LANGUAGE;
 use crate::record::article::{Article, Basis};
@@ -52,11 +52,11 @@ fn evidence(library: &Library, article: &Article, basis: &Basis) -> Evidence {
 }
 
 /// The labels of `files` on its predictions, as `claims --calibrate` reads them.
-pub(crate) fn of_labels(files: &Files, warnings: &mut Vec<String>) -> Result<Vec<LabelledClaim>> {
-    let (articles, _) = articles::read(files, UNKNOWN_LANGUAGE, warnings)?;
+pub(crate) fn of_labels(files: &Files, intake: &Intake, warnings: &mut Vec<String>) -> Result<Vec<LabelledClaim>> {
+    let (articles, _) = articles::read(files, UNKNOWN_LANGUAGE, intake, warnings)?;
     let mut labels = Vec::new();
     for path in &files.labels {
-        labels.extend(read_labels(path, &articles)?.0);
+        labels.extend(read_labels(path, &articles, intake)?.0);
     }
     let mut library = Library::find(files.media.as_deref())?;
     let on_file =

@@ -60,11 +60,7 @@ pub(crate) fn read_queries(rows: &[Row], language: Option<&str>) -> Result<Vec<Q
     for row in rows {
         let stated: Option<String> = row.field("language")?;
         let query = Query {
-            query_id: row.name(if row.has("id") && !row.has("query_id") {
-                "id"
-            } else {
-                "query_id"
-            })?,
+            query_id: row.name("query_id")?,
             language: language_code(stated.as_deref().or(language).unwrap_or_default()),
             query: row.name("query")?,
             reference: row.field("reference")?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Rejects, place_of};
 use crate::error::{Error, Result};
-use crate::input::{Row, read_answers, read_verdicts};
+use crate::input::{Intake, Row, read_answers, read_verdicts};
 use crate::record::{Message, Passage, Preference, Verdict};
 use crate::score::RewardInput;
 use crate::stats::linear_reward::Pair;
@@ -36,7 +36,7 @@ pub(crate) struct Comparisons {
     pub(super) pairs: Vec<Pair>,
     pub(super) systems: Vec<String>,
     pub(super) rejects: Rejects,
-    pub(super) warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// A tie says nothing of a direction.
@@ -91,13 +91,13 @@ impl Comparisons {
     }
 
     /// A judge's `p_a` is kept as a soft label. Only the answers that have a verdict are kept.
-    pub fn of_verdicts(answers: &[PathBuf], verdicts: &[PathBuf], seed: u64) -> Result<Self> {
-        let set = read_answers(answers, None)?;
+    pub fn of_verdicts(answers: &[PathBuf], verdicts: &[PathBuf], seed: u64, intake: &Intake) -> Result<Self> {
+        let set = read_answers(answers, None, intake)?;
         let mut all = Self { systems: set.roster.systems.clone(), ..Self::default() };
         let mut places = vec![None; set.answers.len()];
         for path in verdicts {
             let (aligned, left_out) =
-                align(&read_verdicts(std::slice::from_ref(path))?, &set.roster, path)?;
+                align(&read_verdicts(std::slice::from_ref(path), None, intake)?, &set.roster, path)?;
             all.warnings.extend(left_out.map(|cause| format!("In {}, {cause}.", path.display())));
             let before = all.pairs.len();
             for verdict @ &Verdict { query, a, b, .. } in &aligned.verdicts {
