@@ -1,5 +1,8 @@
 //! Runs open-weight judge, reward, reranker and NLI models in-process, and turns their verdicts
 //! into a ranking with intervals.
+//!
+//! [`Model`] scores texts, [`rank`] ranks verdicts, and [`main`] is the whole command line.
+//! `examples/rank_answers.rs` uses the first two.
 
 mod cache;
 mod cli;
@@ -9,6 +12,7 @@ mod error;
 #[doc(hidden)]
 pub mod fuzzing;
 mod input;
+mod library;
 mod limits;
 mod load;
 mod media;
@@ -20,10 +24,12 @@ mod record;
 mod report;
 mod score;
 mod stats;
+mod stop;
 mod text;
 mod train;
 mod workflow;
 
 pub use cli::main;
 pub use error::{Error, Result};
+pub use library::{Model, Options, Ranking, Standing, Verdict, rank};
 pub use outcome::Outcome;

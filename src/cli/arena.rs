@@ -9,6 +9,7 @@ use super::judge_args::JudgeArgs;
 use super::output;
 use super::rank::{MethodArgs, share};
 use super::runtime::{RuntimeArgs, adapted};
+use super::shard::{Output, Part, ShardArgs};
 use crate::error::{Error, Result};
 use crate::report::{export, page::page, terminal};
 use crate::score::{JudgeOptions, Preset};
@@ -49,7 +50,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "CODE")]
     language: Option<String>,
     /// Say what is cached, what remains and how long it would take, and write nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "shard")]
     dry_run: bool,
     /// Keep queries, answers and passages out of the run folder and the report
     #[arg(long)]
@@ -57,6 +58,8 @@ pub(super) struct Args {
     /// Exit with 1 if more than this share of a stage, or of one system's pairs, goes unscored
     #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
     max_unscored: f64,
+    #[command(flatten)]
+    pub shard: ShardArgs,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -96,7 +99,7 @@ struct Judging {
     #[arg(long, value_enum)]
     pairs: Option<Pairing>,
     /// Judge at most this many new pairs, where ranks are least sure
-    #[arg(long, value_name = "PAIRS")]
+    #[arg(long, value_name = "PAIRS", conflicts_with = "shard")]
     budget: Option<usize>,
     /// Test the judge on spoilt copies of this many answers a language; 0 skips it
     #[arg(long, value_name = "N", default_value_t = 12)]
@@ -189,8 +192,8 @@ impl Args {
     }
 }
 
-pub(super) fn run(args: Args) -> Result<ExitCode> {
-    let runtime = args.runtime.start()?;
+pub(super) fn run(args: Args, part: &Part) -> Result<ExitCode> {
+    let runtime = part.start(&args.runtime)?;
     let preset = Preset::named(args.preset.as_deref().unwrap_or(if runtime.on_gpu() {
         "standard"
     } else {
@@ -234,8 +237,15 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         output::result(&plan, &plan.warnings, args.json, terminal::plan)?;
         return Ok(ExitCode::SUCCESS);
     };
-    destination.prepare()?;
     manifest.record_models(&panel);
+    let to =
+        Output { folder: Some(&destination.folder), overwrite: args.overwrite, json: args.json };
+    if let Some(code) =
+        part.run(&runtime, to, || manifest.terms(), |shard| arena.run_shard(&panel, shard))?
+    {
+        return Ok(code);
+    }
+    let _reservation = destination.reserve(&manifest, args.overwrite)?;
 
     let mut results = arena.run(&panel, args.max_unscored)?;
     results.leaderboard.since =

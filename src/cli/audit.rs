@@ -3,20 +3,21 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::input::{self, InputArgs};
 use super::judge_args::JudgeArgs;
 use super::output;
 use super::rank::share;
 use super::runtime::{RuntimeArgs, adapted};
+use super::shard::{Output, Part, ShardArgs};
 use crate::error::{Error, Result};
 use crate::input::language_code;
 use crate::report::{page::audit_page, terminal};
 use crate::score::{Implicit, JudgeOptions, Runtime};
 use crate::workflow::audit::benchmark::Benchmark;
 use crate::workflow::audit::contestant::{Asking, Contestant};
-use crate::workflow::audit::folder::{Folder, Provenance, REPORT};
+use crate::workflow::audit::folder::{self, REPORT};
 use crate::workflow::audit::grading::Unparsed;
 use crate::workflow::audit::sheet::{Kind, Sheet};
 use crate::workflow::audit::{Audit, Method};
@@ -71,6 +72,8 @@ pub(super) struct Args {
     /// Exit with 1 if more than this share of a model's rows or verdicts is missing
     #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
     max_unscored: f64,
+    #[command(flatten)]
+    pub shard: ShardArgs,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -162,7 +165,7 @@ impl Args {
     }
 }
 
-pub(super) fn run(mut args: Args) -> Result<ExitCode> {
+pub(super) fn run(mut args: Args, part: &Part) -> Result<ExitCode> {
     args.settle_models()?;
     args.runtime.set_threads()?;
     let asking = Asking {
@@ -172,6 +175,8 @@ pub(super) fn run(mut args: Args) -> Result<ExitCode> {
         judge: JudgeOptions { seed: args.seed, ..args.prompt.options()? },
         upstream_limits: args.upstream_limits,
     };
+    let method =
+        Method { unparsed: args.unparsed, bootstrap: args.bootstrap as usize, seed: args.seed };
     let (mut sheet, mut other) = args.sheets()?;
     let mut settings = json!({
         "kind": asking.kind, "label": asking.label, "implicit": asking.implicit,
@@ -182,37 +187,51 @@ pub(super) fn run(mut args: Args) -> Result<ExitCode> {
     if !hints.is_empty() {
         settings["hints"] = json!(hints);
     }
-    let mut provenance = Provenance::new(&sheet, other.as_ref(), settings)?;
-    let prepare =
-        |path: &PathBuf| Folder::prepare(path, &provenance, &sheet, &args.model, args.overwrite);
-    let folder = args.out.as_ref().map(prepare).transpose()?;
+    let mut provenance = folder::provenance(&sheet, other.as_ref(), settings)?;
+    let to = Output { folder: args.out.as_deref(), overwrite: args.overwrite, json: args.json };
+    let reserve = |target| folder::reserve(target, &provenance, &sheet, &args.model);
+    let folder = part.target(to).map(reserve).transpose()?;
 
     let mut warnings = Vec::new();
-    if !args.model.is_empty() {
-        let runtime = args.runtime.start()?;
-        for (contestant, name) in
-            args.contestants(&runtime, &asking, &sheet)?.into_iter().zip(&args.model)
-        {
+    let needs_runtime = !args.model.is_empty() || !part.is_whole();
+    if let Some(runtime) = needs_runtime.then(|| part.start(&args.runtime)).transpose()? {
+        let contestants = args.contestants(&runtime, &asking, &sheet)?;
+        let terms = || {
+            let models = (1..)
+                .zip(&contestants)
+                .map(|(place, own): (u32, _)| (place.to_string(), json!(own.info())));
+            let mut terms = provenance.terms(Value::Object(models.collect()), &runtime.info())?;
+            terms.add("method", json!([args.benchmark.map(Benchmark::title), method]));
+            Ok(terms)
+        };
+        let work = |shard| {
+            let sheets = || [&sheet].into_iter().chain(&other);
+            contestants
+                .iter()
+                .try_for_each(|own| sheets().try_for_each(|sheet| own.run_shard(sheet, shard)))
+        };
+        if let Some(code) = part.run(&runtime, to, terms, work)? {
+            return Ok(code);
+        }
+        for (contestant, name) in contestants.into_iter().zip(&args.model) {
             for sheet in [Some(&mut sheet), other.as_mut()].into_iter().flatten() {
                 let rows = sheet.rows();
                 contestant
                     .fill(sheet, &|done| output::note(&format!("{name}: {done} of {rows} rows")))?;
             }
         }
-        (provenance.runtime, provenance.work, warnings) =
-            (Some(runtime.info()), runtime.work(), runtime.warnings());
+        provenance.runtime = (!args.model.is_empty()).then(|| runtime.info());
+        (provenance.work, warnings) = (runtime.work(), runtime.warnings());
     }
 
-    let method =
-        Method { unparsed: args.unparsed, bootstrap: args.bootstrap as usize, seed: args.seed };
     let mut audit = Audit::new(&sheet, other.as_ref(), method);
     audit.warnings.extend(warnings);
-    let document = provenance.document(&audit);
+    let document = folder::document(&audit, &provenance);
     // Printed first, so that a full disk does not take the results with it.
     output::result(&document, &audit.warnings, args.json, |_| terminal::audit(&audit))?;
     if let Some(folder) = folder {
-        folder.save(&sheet, &audit, &document, &audit_page(&audit, &provenance))?;
-        output::note(&format!("Report: {}", folder.0.join(REPORT).display()));
+        folder::save(&folder, &sheet, &audit, &document, &audit_page(&audit, &provenance))?;
+        output::note(&format!("Report: {}", folder.path.join(REPORT).display()));
     }
     match audit.excess(args.max_unscored) {
         Some(excess) => Err(Error::Run(format!(

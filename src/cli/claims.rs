@@ -5,18 +5,20 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::ValueEnum;
+use serde_json::json;
 
 use super::input::{self, AnswerArgs};
 use super::output;
 use super::rank::share;
 use super::runtime::{RuntimeArgs, adapted};
+use super::shard::{Output, Part, ShardArgs};
 use crate::error::{Error, Result};
 use crate::input::{language_code, read_whole};
 use crate::media::Sampling;
 use crate::report::{page::claims_page, terminal};
 use crate::score::Pooling;
 use crate::workflow::claims::Study;
-use crate::workflow::claims::folder::{Document, Folder, Provenance, REPORT};
+use crate::workflow::claims::folder::{self, Document, REPORT};
 use crate::workflow::claims::settings::{
     Against, Files, Metric, ModelNames, Reading, RougeWords, Scope, Settings, Unlabelled,
 };
@@ -89,6 +91,8 @@ pub(super) struct Args {
     /// Exit with 1 if more than this share of the items of a system's score goes unscored
     #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
     max_unscored: f64,
+    #[command(flatten)]
+    pub shard: ShardArgs,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -235,7 +239,7 @@ impl Args {
     }
 }
 
-pub(super) fn run(args: Args) -> Result<ExitCode> {
+pub(super) fn run(args: Args, part: &Part) -> Result<ExitCode> {
     args.runtime.set_threads()?;
     let settings = args.settings()?;
     let Args { predictions, references, media, weights, labels, calibrate, calibration, .. } = args;
@@ -254,32 +258,38 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     };
     let mut study = Study::load(&files, settings, &intake)?;
     study.warnings.extend(input::finish(&intake)?);
-    let mut provenance = Provenance::new(&files, &study.settings)?;
-    let prepare = |path: &PathBuf| Folder::prepare(path, &provenance, args.overwrite);
-    let folder = args.out.as_ref().map(prepare).transpose()?;
+    let mut provenance = folder::provenance(&files, &study.settings)?;
+    let to = Output { folder: args.out.as_deref(), overwrite: args.overwrite, json: args.json };
+    let folder = part.target(to).map(|target| folder::reserve(target, &provenance)).transpose()?;
 
-    let runtime = study.needs_models().then(|| args.runtime.start()).transpose()?;
+    let needs_runtime = study.needs_models() || !part.is_whole();
+    let runtime = needs_runtime.then(|| part.start(&args.runtime)).transpose()?;
     let panel =
         runtime.as_ref().map(|runtime| study.open_models(runtime)).transpose()?.unwrap_or_default();
     // Told before the long work, since a missing file is worth stopping for.
     let told = study.warnings.len();
     study.warnings.iter().for_each(|warning| output::warn(warning));
+    if let Some(runtime) = &runtime {
+        let terms = || provenance.terms(json!(panel.models()), &runtime.info());
+        if let Some(code) = part.run(runtime, to, terms, |shard| study.run_shard(&panel, shard))? {
+            return Ok(code);
+        }
+    }
     let (mut results, cards) = study.run(&panel)?;
-    if let Some(runtime) = runtime {
+    if let Some(runtime) = runtime.filter(|_| study.needs_models()) {
         results.warnings.extend(runtime.warnings());
         (provenance.runtime, provenance.work) = (Some(runtime.info()), runtime.work());
-        provenance.models = panel.models();
     }
 
-    let document = Document { results: &results, provenance: &provenance };
+    let document = Document { results: &results, provenance: &provenance, models: panel.models() };
     // Printed first, so that a full disk does not take the results with it.
     output::result(&document, &results.warnings[told..], args.json, |_| {
         terminal::claims(&results)
     })?;
     if let Some(folder) = folder {
         let page = claims_page(&study.articles, &cards, &document);
-        folder.save(&study.articles, &cards, &document, &page)?;
-        output::note(&format!("Report: {}", folder.0.join(REPORT).display()));
+        folder::save(&folder, &study.articles, &cards, &document, &page)?;
+        output::note(&format!("Report: {}", folder.path.join(REPORT).display()));
     }
     match results.excess(args.max_unscored) {
         Some(excess) => Err(Error::Run(format!(

@@ -10,6 +10,8 @@ use crate::ops::device::{self, Placement};
 use crate::ops::self_check::Check;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  dikast doctor --device cuda --dtype bf16")]
 pub(super) struct Args {
     /// Check only this: auto, cpu, cuda, cuda:N, cuda:N,M,... or metal [default: every device]
     #[arg(long)]

@@ -7,10 +7,14 @@ mod arena;
 mod audit;
 mod claims;
 mod compare;
+mod completions;
+mod config;
 mod doctor;
+mod flags;
 mod generate;
 mod input;
 mod judge_args;
+mod merge;
 mod models;
 mod output;
 mod progress;
@@ -18,26 +22,36 @@ mod rank;
 mod report;
 mod runtime;
 mod score;
+mod shard;
 mod show;
+#[cfg(unix)]
+mod signals;
 mod surrogate;
 mod tune;
+mod verify;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::workflow::shard::Recipe;
 
 /// Rank systems with judge, reward, reranker and NLI models that run on your own machine.
 #[derive(Parser)]
-#[command(name = "dikast", version, after_help = EXIT_CODES)]
+#[command(name = "dikast", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    _config: config::ConfigArgs,
 }
 
-const EXIT_CODES: &str = "Exit codes: 0 done; 1 the run failed, or too many items went unscored; \
-    2 bad arguments or input.";
+const AFTER_HELP: &str = "Examples:
+  dikast arena answers.jsonl --out runs/first
+  dikast rank votes.csv
+
+Exit codes: 0 done; 1 the run failed, or too many items went unscored; 2 bad arguments or input.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -59,6 +73,10 @@ enum Command {
     Compare(compare::Args),
     /// Print one verdict of a run, with the judge's exact prompts and probabilities
     Show(show::Args),
+    /// Check a run's hashes, and score a sample of it again
+    Verify(verify::Args),
+    /// Join the shards of an arena, an audit or a study of claims into its results
+    Merge(merge::Args),
     /// Score each row of a file with one model, and print JSON Lines
     Score(Box<score::Args>),
     /// Train a reward head or a LoRA adapter on your own labels
@@ -69,33 +87,88 @@ enum Command {
     Models(models::Args),
     /// Show the devices that this binary can use, and check every kernel on them
     Doctor(doctor::Args),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 impl Command {
-    fn run(self) -> Result<ExitCode> {
+    fn run(self, recipe: Recipe) -> Result<ExitCode> {
         match self {
-            Self::Arena(args) => arena::run(*args),
+            Self::Arena(args) => {
+                let part = args.shard.part(recipe);
+                arena::run(*args, &part)
+            }
             Self::Rank(args) => rank::run(args),
             Self::Surrogate(args) => surrogate::run(args),
-            Self::Audit(args) => audit::run(*args),
-            Self::Claims(args) => claims::run(*args),
+            Self::Audit(args) => {
+                let part = args.shard.part(recipe);
+                audit::run(*args, &part)
+            }
+            Self::Claims(args) => {
+                let part = args.shard.part(recipe);
+                claims::run(*args, &part)
+            }
             Self::Agree(args) => agree::run(args),
             Self::Report(args) => report::run(args),
             Self::Compare(args) => compare::run(args),
             Self::Show(args) => show::run(args),
+            Self::Verify(args) => verify::run(args),
+            Self::Merge(args) => merge::run(&args, recipe.flags),
             Self::Score(args) => score::run(*args),
             Self::Tune(args) => tune::run(*args),
             Self::Generate(args) => generate::run(*args),
             Self::Models(args) => models::run(args),
             Self::Doctor(args) => doctor::run(args),
+            Self::Completions(args) => completions::run(&args),
         }
     }
 }
 
-/// Runs the `dikast` command with this process's arguments.
+/// Every command and flag, with their defaults filled in.
+fn definition() -> clap::Command {
+    let mut root = Cli::command();
+    root.build();
+    root
+}
+
+fn parse_and_run() -> Result<ExitCode> {
+    #[cfg(unix)]
+    signals::watch().map_err(|cause| Error::Run(format!("signals cannot be watched: {cause}")))?;
+    let root = definition();
+    let matches =
+        Cli::command().get_matches_from(config::extended(&root, std::env::args_os().collect())?);
+    let (path, command, own) = flags::chosen(&root, &matches);
+    let recipe = Recipe {
+        command: path.join(" "),
+        flags: flags::typed(command, own),
+        working_folder: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
+    };
+    Cli::from_arg_matches(&matches)
+        .map_err(|error| Error::Usage(error.to_string()))?
+        .command
+        .run(recipe)
+}
+
+/// Runs the `dikast` command with this process's arguments. It handles Ctrl-C and SIGTERM itself.
 pub fn main() -> ExitCode {
-    Cli::parse().command.run().unwrap_or_else(|error| {
+    parse_and_run().unwrap_or_else(|error| {
         output::note(&format!("error: {error}"));
         ExitCode::from(error.exit_code())
     })
+}
+
+#[test]
+fn every_command_has_examples_that_parse() {
+    let mut commands = vec![Cli::command()];
+    while let Some(command) = commands.pop() {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let examples = help.lines().filter_map(|line| line.trim().strip_prefix("dikast "));
+        let examples = Vec::from_iter(examples.filter_map(|line| line.split(" > ").next()));
+        assert!(!examples.is_empty(), "`{command}` has no example");
+        for example in examples {
+            let parsed = Cli::try_parse_from(["dikast"].into_iter().chain(example.split(' ')));
+            assert!(parsed.is_ok(), "{example}: {}", parsed.err().unwrap());
+        }
+        commands.extend(command.get_subcommands().cloned());
+    }
 }

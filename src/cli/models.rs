@@ -11,6 +11,9 @@ use crate::error::Result;
 use crate::load::{Card, Preset, Sources};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dikast models list
+  dikast models pull bge-reranker-v2-m3")]
 pub(super) struct Args {
     #[command(subcommand)]
     action: Action,
@@ -19,6 +22,7 @@ pub(super) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List the built-in cards. Any other model of a supported architecture runs without one
+    #[command(after_help = "Example:\n  dikast models list --models-dir models")]
     List {
         /// Print one JSON document with every key of every card
         #[arg(long)]

@@ -13,6 +13,9 @@ use crate::workflow::run::changes::Changes;
 use crate::workflow::run::{REPORT, Run};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  dikast report runs/next --since runs/last
+  dikast report runs/next --no-text --out shareable.html")]
 pub(super) struct Args {
     /// A run folder
     run: PathBuf,

@@ -98,6 +98,11 @@ impl RuntimeArgs {
         Runtime::new(self.options()?)
     }
 
+    /// Whether a cache was asked for by name.
+    pub fn names_cache(&self) -> bool {
+        self.cache.is_some()
+    }
+
     pub fn options(&self) -> Result<RuntimeOptions> {
         self.set_threads()?;
         fallback_warning(&self.device).inspect(|warning| super::output::warn(warning));

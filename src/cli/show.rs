@@ -13,6 +13,8 @@ use crate::workflow::run::Run;
 use crate::workflow::run::show::Wanted;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:
+  dikast show runs/sample q1 thorough concise")]
 pub(super) struct Args {
     /// A run folder
     run: PathBuf,

@@ -26,6 +26,9 @@ pub(super) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Train a forest, and measure how well it ranks systems that it has not seen
+    #[command(
+        after_help = "Example:\n  dikast surrogate fit systems.csv --map target=elo --save forest.json"
+    )]
     Fit {
         /// One row a system: `system`, feature columns and `target`
         table: PathBuf,
@@ -42,6 +45,7 @@ enum Action {
         input: InputArgs,
     },
     /// Predict strengths with a saved forest
+    #[command(after_help = "Example:\n  dikast surrogate predict forest.json new-systems.csv")]
     Predict {
         /// A file written by `surrogate fit --save`
         forest: PathBuf,

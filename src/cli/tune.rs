@@ -29,6 +29,9 @@ const TRAINING_TOKENS: Option<NonZeroUsize> = NonZeroUsize::new(6144);
 const LINE_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  dikast tune head preferences.jsonl --model smollm2-135m-instruct --out heads/mine"
+)]
 pub(super) struct Args {
     #[command(subcommand)]
     method: Method,

@@ -24,17 +24,33 @@ pub(crate) fn read_answers(
     language: Option<&str>,
     intake: &Intake,
 ) -> Result<AnswerSet> {
-    let files = folder::expanded(paths)?;
-    let mut reader = Reader::new(intake, language, files.len());
-    for (path, in_folder) in &files {
-        reader.read(source::open(path)?, *in_folder)?;
-    }
-    let set = reader.finish()?;
+    let set = read_files(&folder::expanded(paths)?, language, intake)?;
     if let ([], Some(path)) = (set.answers.as_slice(), paths.first()) {
         intake.blame_conditions()?;
         return Err(Error::input(path, None, "no row holds an answer"));
     }
     Ok(set)
+}
+
+/// For the files that a run recorded. Any that came from a folder may hold something else.
+pub(crate) fn reread_answers(
+    files: &[PathBuf],
+    language: Option<&str>,
+    intake: &Intake,
+) -> Result<AnswerSet> {
+    read_files(&Vec::from_iter(files.iter().map(|file| (file.clone(), true))), language, intake)
+}
+
+fn read_files(
+    files: &[(PathBuf, bool)],
+    language: Option<&str>,
+    intake: &Intake,
+) -> Result<AnswerSet> {
+    let mut reader = Reader::new(intake, language, files.len());
+    for (path, in_folder) in files {
+        reader.read(source::open(path)?, *in_folder)?;
+    }
+    reader.finish()
 }
 
 /// Rows of answers in any layout, as rows in ours and in their order. They need not make a run.
@@ -175,8 +191,7 @@ impl<'a> Reader<'a> {
         })?;
         match known {
             Some(Holding::Answers(layout)) => {
-                if let Some(language) =
-                    layout.language_in(path).filter(|_| self.language.is_none())
+                if let Some(language) = layout.language_in(path).filter(|_| self.language.is_none())
                 {
                     let own =
                         self.drafts[before..].iter_mut().map(|draft| &mut draft.query.language);

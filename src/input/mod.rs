@@ -33,7 +33,9 @@ mod workbook;
 
 use std::path::Path;
 
-pub(crate) use self::answers::{as_answers, as_queries, is_foreign_answer, read_answers};
+pub(crate) use self::answers::{
+    as_answers, as_queries, is_foreign_answer, read_answers, reread_answers,
+};
 pub(crate) use self::articles::{is_text_file, read_predictions, read_references, source_id};
 pub(crate) use self::folder::{data_files, files_below, stem};
 pub(crate) use self::intake::{Hints, Intake};
@@ -44,7 +46,7 @@ pub(crate) use self::preferences::ReadPreference;
 pub(crate) use self::row::Row;
 pub(crate) use self::source::read_whole;
 pub(crate) use self::spelling::keyword;
-pub(crate) use self::verdicts::read_verdicts;
+pub(crate) use self::verdicts::{read_verdicts, verdicts_of};
 use crate::error::Result;
 
 /// The file and line of a row.

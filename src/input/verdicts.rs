@@ -7,7 +7,7 @@ use super::layouts::{Layout, answers, queries, recognise};
 use super::roster::{Numbering, check_size};
 use super::{Intake, Row, folder, language_code, source};
 use crate::error::{Error, Result};
-use crate::record::{Query, Roster, Verdict, VerdictSet};
+use crate::record::{Query, Roster, Verdict, VerdictSet, Winner};
 
 /// What a file holds, going by its first row.
 #[derive(Clone, Copy)]
@@ -42,6 +42,11 @@ struct Tally {
 }
 
 impl Tally {
+    fn new() -> Self {
+        let (systems, queries) = (Numbering::new(), Numbering::new());
+        Self { systems, queries, set: VerdictSet::default(), against_itself: 0 }
+    }
+
     fn add(&mut self, vote: Vote, usual_language: Option<&str>) -> Result<()> {
         let Vote { query_id, language, systems: [a, b], outcome } = vote;
         if a == b {
@@ -74,6 +79,19 @@ impl Tally {
     }
 }
 
+/// From the query, the two systems and `p_a` of each.
+pub(crate) fn verdicts_of<'a>(
+    votes: impl Iterator<Item = (&'a str, [&'a str; 2], f64)>,
+) -> Result<VerdictSet> {
+    let mut tally = Tally::new();
+    for (query, systems, p_a) in votes {
+        let (systems, outcome) =
+            (systems.map(Into::into), Some((Winner::favoured_by(p_a), Some(p_a))));
+        tally.add(Vote { query_id: Some(query.into()), language: None, systems, outcome }, None)?;
+    }
+    tally.finish()
+}
+
 /// Reads and checks verdicts in any layout. A row whose winner is null or blank counts as
 /// unscored. Rows that state no language are in `language`, if one is given.
 pub(crate) fn read_verdicts(
@@ -81,8 +99,7 @@ pub(crate) fn read_verdicts(
     language: Option<&str>,
     intake: &Intake,
 ) -> Result<VerdictSet> {
-    let (systems, queries) = (Numbering::new(), Numbering::new());
-    let mut tally = Tally { systems, queries, set: VerdictSet::default(), against_itself: 0 };
+    let mut tally = Tally::new();
     let mut waiting: Vec<(&Layout<Read>, Vec<Row>)> = Vec::new();
     for (path, in_folder) in folder::expanded(paths)? {
         let source = source::open(&path)?;

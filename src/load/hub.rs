@@ -99,28 +99,37 @@ impl Downloader {
 
 #[cfg(feature = "hub")]
 mod download {
+    use std::io::{self, BufRead, BufReader};
     use std::sync::atomic::{AtomicU64, Ordering};
 
     use hf_hub::HFError;
     use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 
-    use super::{Arc, Downloader, HubId, PathBuf, Progress, cache_folder, commit_of};
+    use sha2::{Digest, Sha256};
+
+    use super::{Arc, Downloader, HubId, Path, PathBuf, Progress, cache_folder, commit_of};
     use crate::progress::Unit;
 
     struct Relay {
-        progress: Arc<dyn Progress>,
+        progress: Option<Arc<dyn Progress>>,
         label: String,
+        /// The size that the Hub announced; 0 if it gave none.
+        size: Arc<AtomicU64>,
         shown: AtomicU64,
     }
 
     impl ProgressHandler for Relay {
         fn on_progress(&self, event: &ProgressEvent) {
             const WORTH_SHOWING: u64 = 20_000_000;
+            if let ProgressEvent::Download(DownloadEvent::Start { total_bytes, .. }) = event {
+                self.size.store(*total_bytes, Ordering::Relaxed);
+            }
+            let Some(progress) = &self.progress else { return };
             let done = match event {
                 ProgressEvent::Download(DownloadEvent::Start { total_bytes, .. })
                     if *total_bytes > WORTH_SHOWING =>
                 {
-                    return self.progress.begin(&self.label, *total_bytes, Unit::Bytes);
+                    return progress.begin(&self.label, *total_bytes, Unit::Bytes);
                 }
                 ProgressEvent::Download(DownloadEvent::Progress { files }) => {
                     files.iter().map(|file| file.bytes_completed).sum()
@@ -131,9 +140,39 @@ mod download {
                 }) => *bytes_completed,
                 _ => return,
             };
-            self.progress
-                .advance(done.saturating_sub(self.shown.fetch_max(done, Ordering::Relaxed)));
+            progress.advance(done.saturating_sub(self.shown.fetch_max(done, Ordering::Relaxed)));
         }
+    }
+
+    fn sha256(path: &Path) -> io::Result<String> {
+        let (mut file, mut hasher) =
+            (BufReader::with_capacity(1 << 20, std::fs::File::open(path)?), Sha256::new());
+        while let bytes @ [_, ..] = file.fill_buf()? {
+            let count = bytes.len();
+            hasher.update(bytes);
+            file.consume(count);
+        }
+        Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
+    /// hf-hub keeps whatever arrives, even an error page. A large file's place in the cache is named
+    /// for its SHA-256.
+    fn discard_if_damaged(link: &Path, announced: u64) -> io::Result<()> {
+        let blob = link.canonicalize()?;
+        let (size, name) =
+            (blob.metadata()?.len(), blob.file_name().unwrap_or_default().to_string_lossy());
+        let is_hash = name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let cause = if announced == 0 {
+            return Ok(());
+        } else if size != announced {
+            format!("{size} bytes arrived, and the Hub announced {announced}")
+        } else if is_hash && sha256(&blob)? != name {
+            "what arrived does not have the Hub's checksum".into()
+        } else {
+            return Ok(());
+        };
+        [link, &blob].map(std::fs::remove_file).into_iter().for_each(drop);
+        Err(io::Error::other(cause))
     }
 
     impl Downloader {
@@ -154,26 +193,31 @@ mod download {
         pub fn fetch(&mut self, file: &str) -> Result<Option<PathBuf>, String> {
             let (id, repository) = (&self.id, self.id.repository());
             let label = format!("downloading {repository}/{file}");
-            let relay = self.progress.clone().map(|progress| Relay {
-                progress,
+            let size = Arc::new(AtomicU64::new(0));
+            let relay = Relay {
+                progress: self.progress.clone(),
                 label,
+                size: Arc::clone(&size),
                 shown: AtomicU64::new(0),
-            });
+            };
             let (client, revision) = (&self.client, id.revision.clone());
             let (fetched, page, remedy) = if id.is_dataset {
                 let repository = client.dataset(&id.owner, &id.name);
                 let request = repository.download_file().filename(file).maybe_revision(revision);
                 let remedy = "download the data set on another and pass its folder";
-                (request.maybe_progress(relay).send(), "datasets/", remedy)
+                (request.progress(relay).send(), "datasets/", remedy)
             } else {
                 let repository = client.model(&id.owner, &id.name);
                 let request = repository.download_file().filename(file).maybe_revision(revision);
                 let remedy = "run `dikast models pull` on another and pass --models-dir";
-                (request.maybe_progress(relay).send(), "", remedy)
+                (request.progress(relay).send(), "", remedy)
             };
             self.progress.iter().for_each(|progress| progress.end());
             match fetched {
                 Ok(path) => {
+                    discard_if_damaged(&path, size.load(Ordering::Relaxed)).map_err(|cause| {
+                        format!("{file} could not be downloaded: {cause}. Try again")
+                    })?;
                     let snapshot = path.ancestors().nth(file.split('/').count());
                     self.id.revision = snapshot.and_then(commit_of);
                     Ok(Some(path))

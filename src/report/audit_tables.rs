@@ -7,8 +7,8 @@ use super::tables::Table;
 use crate::stats::summary::Interval;
 use crate::workflow::audit::across::Gap;
 use crate::workflow::audit::figures::Figures;
-use crate::workflow::audit::folder::Provenance;
 use crate::workflow::audit::{Audit, ModelAudit};
+use crate::workflow::provenance::Provenance;
 
 fn bounded(interval: impl Into<Option<Interval>>, number: impl Fn(f64) -> String) -> String {
     match interval.into() {

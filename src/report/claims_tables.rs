@@ -7,9 +7,10 @@ use super::format::{NONE, short_hash, timestamp, with_range};
 use super::tables::{self, Table};
 use crate::record::article::Origin;
 use crate::workflow::agree::Agreement;
-use crate::workflow::claims::folder::Provenance;
+use crate::workflow::claims::folder::Document;
 use crate::workflow::claims::results::{Results, SystemScores};
 use crate::workflow::claims::settings::Against;
+use crate::workflow::provenance::Provenance;
 
 /// Keys of scores, with their titles.
 type Columns = [(&'static str, &'static str)];
@@ -150,8 +151,8 @@ pub(super) fn failures(results: &Results) -> Table {
     Table::new(["System", "Score", "Unscored", "Reason"], rows)
 }
 
-pub(super) fn provenance(provenance: &Provenance) -> Table {
-    let Provenance { created, dikast_version, runtime, work, models, inputs, .. } = provenance;
+pub(super) fn provenance(Document { provenance, models, .. }: &Document<'_>) -> Table {
+    let Provenance { created, dikast_version, runtime, work, inputs, .. } = provenance;
     let mut rows =
         vec![["Run".into(), format!("{}, dikast {dikast_version}", timestamp(*created))]];
     rows.extend(runtime.iter().flat_map(|runtime| tables::model_work(runtime, work)));

@@ -12,6 +12,7 @@ use crate::workflow::board::{Board, Boards};
 use crate::workflow::claims::results::Results;
 use crate::workflow::run::compare::{Comparison, Finding};
 use crate::workflow::run::show::Shown;
+use crate::workflow::run::verify::Verification;
 use crate::workflow::surrogate::Evaluation;
 use crate::workflow::surrogate::saved::Predictions;
 
@@ -258,4 +259,28 @@ pub(crate) fn evaluation(evaluation: &Evaluation) -> String {
 
 pub(crate) fn predictions(predictions: &Predictions) -> String {
     draw(&tables::predictions(predictions))
+}
+
+pub(crate) fn verification(found: &Verification) -> String {
+    let rows = found.drift.iter().map(|(name, own)| {
+        [
+            name.clone(),
+            own.compared.to_string(),
+            own.drifted.to_string(),
+            format!("{:.1e}", own.largest),
+            own.example.clone().unwrap_or_default(),
+        ]
+    });
+    let table = Table::new(
+        ["Computed again", "Values", "Drifted", "Largest difference", "For example"],
+        rows,
+    );
+    let mut parts = Vec::from_iter((!table.rows.is_empty()).then(|| draw(&table)));
+    parts.extend((!found.changed.is_empty()).then(|| found.changed.join("\n")));
+    let Verification { hashes, queries, tolerance, .. } = found;
+    parts.push(match found.passed {
+        true => format!("The run stands: {hashes} hashes match, and the scores of {queries} queries are within {tolerance}."),
+        false => "The run does NOT stand: something has changed or drifted.".into(),
+    });
+    paragraphs(parts)
 }

@@ -100,6 +100,10 @@ impl Runtime {
         Ok(opened)
     }
 
+    pub fn cache(&self) -> Option<&Cache> {
+        self.session.cache.as_ref()
+    }
+
     pub fn on_gpu(&self) -> bool {
         self.session.on_gpu()
     }

@@ -12,14 +12,16 @@ use tempfile::TempPath;
 
 use crate::error::{Error, Result};
 use crate::input::data_files;
+use crate::stop::{Postponement, postpone};
 
 /// The names of files that are still being written start with this.
-const UNFINISHED_PREFIX: &str = ".dikast-unfinished-";
+pub(super) const UNFINISHED_PREFIX: &str = ".dikast-unfinished-";
 
 /// A file written in full under a temporary name. Dropping it leaves the destination untouched.
 pub(crate) struct Staged {
     temporary: TempPath,
     destination: PathBuf,
+    _postponement: Postponement,
 }
 
 impl Staged {
@@ -39,9 +41,15 @@ impl Staged {
             Ok(file.into_temp_path())
         };
         Ok(Self {
+            _postponement: postpone(),
             temporary: stage().map_err(Error::io(destination))?,
             destination: destination.to_owned(),
         })
+    }
+
+    /// The hash of what was written.
+    pub fn hash(&self) -> Result<String> {
+        hash_of(&self.temporary).map_err(Error::io(&self.destination))
     }
 
     pub fn text(destination: &Path, text: &str) -> Result<Self> {
@@ -75,17 +83,29 @@ impl Staged {
     }
 }
 
-/// Makes `folder`, clears what a killed run left half written, and tries a write.
-pub(super) fn check_writable(folder: &Path) -> Result<()> {
+/// Keeps other runs out of a folder, until it is dropped or the process ends.
+pub(crate) struct Reservation {
+    _lock: Option<fs::File>,
+}
+
+/// Makes `folder`, reserves it, clears what a killed run left half written, and tries a write.
+pub(super) fn reserve(folder: &Path) -> Result<Reservation> {
     let clear = || {
         fs::create_dir_all(folder)?;
+        // Not every file system can lock a folder.
+        let lock = fs::File::open(folder).ok();
+        if let Some(Err(fs::TryLockError::WouldBlock)) = lock.as_ref().map(fs::File::try_lock) {
+            return Err(io::Error::other("another dikast is writing to this folder"));
+        }
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             if entry.file_name().to_string_lossy().starts_with(UNFINISHED_PREFIX) {
-                fs::remove_file(entry.path())?;
+                let remove =
+                    if entry.file_type()?.is_dir() { fs::remove_dir_all } else { fs::remove_file };
+                remove(entry.path())?;
             }
         }
-        tempfile::tempfile_in(folder).map(drop)
+        tempfile::tempfile_in(folder).map(|_| Reservation { _lock: lock })
     };
     clear().map_err(|error: std::io::Error| {
         Error::input(folder, None, format!("the results cannot be saved here: {error}"))
@@ -97,20 +117,29 @@ pub(super) fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
 }
 
+pub(super) fn hash_of(file: &Path) -> io::Result<String> {
+    Ok(blake3::Hasher::new().update_reader(fs::File::open(file)?)?.finalize().to_string())
+}
+
 /// A file that results were made from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct InputFile {
     /// What it held, such as `answers` or `labels`.
     pub role: String,
     pub path: String,
-    /// Absent for a pipe, which cannot be read twice.
+    /// Absent for a folder of media, and for a pipe, which cannot be read twice.
     pub hash: Option<String>,
 }
 
 impl InputFile {
     /// Whether this is `earlier` again, edited or moved. A pipe never is.
     pub fn continues(&self, earlier: &Self) -> bool {
-        earlier.hash.is_some() && (self.path == earlier.path || self.hash == earlier.hash)
+        !earlier.is_pipe()
+            && (self.path == earlier.path || self.hash.is_some() && self.hash == earlier.hash)
+    }
+
+    pub fn is_pipe(&self) -> bool {
+        self.hash.is_none() && !Path::new(&self.path).is_dir()
     }
 
     /// The files of each role. A folder stands for the data files in it.
@@ -129,12 +158,9 @@ impl InputFile {
     pub fn new(role: &str, path: &Path) -> Result<Self> {
         let file: Option<PathBuf> =
             path.canonicalize().ok().filter(|file| path != Path::new("-") && file.is_file());
-        let hash = |file: &PathBuf| {
-            Ok(blake3::Hasher::new().update_reader(fs::File::open(file)?)?.finalize().to_string())
-        };
         Ok(Self {
             role: role.into(),
-            hash: file.as_ref().map(hash).transpose().map_err(Error::io(path))?,
+            hash: file.as_deref().map(hash_of).transpose().map_err(Error::io(path))?,
             path: file.as_deref().unwrap_or(path).to_string_lossy().into_owned(),
         })
     }
@@ -152,7 +178,16 @@ pub(super) fn read_versioned<T: DeserializeOwned>(
     format: &str,
     version: u32,
 ) -> Result<T> {
-    let document: Value = read_json(path)?;
+    versioned(read_json(path)?, path, format, version)
+}
+
+/// As [`read_versioned`], for a `document` that came from `path`.
+pub(super) fn versioned<T: DeserializeOwned>(
+    document: Value,
+    path: &Path,
+    format: &str,
+    version: u32,
+) -> Result<T> {
     let cause = if document["format"] != format {
         format!("this is not a {format} file")
     } else if document["format_version"] != version {

@@ -10,8 +10,10 @@ pub(crate) mod features;
 pub(crate) mod files;
 pub(crate) mod generate;
 pub(crate) mod ledger;
+pub(crate) mod provenance;
 pub(crate) mod ratings;
 pub(crate) mod run;
+pub(crate) mod shard;
 #[cfg(test)]
 mod simulation;
 pub(crate) mod surrogate;

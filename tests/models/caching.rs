@@ -76,7 +76,7 @@ fn new_weights_under_the_old_name_and_date_reuse_nothing() {
 fn a_cache_of_format_1_still_answers() {
     let sandbox = Sandbox::new();
     std::fs::create_dir(sandbox.path("cache")).unwrap();
-    std::fs::copy(fixtures().join("cache-format-1.sqlite"), sandbox.path("cache/results.sqlite"))
+    std::fs::copy(fixtures().join("stored/cache-1.sqlite"), sandbox.path("cache/results.sqlite"))
         .unwrap();
     // The plain kernels have the same name, and so the same keys, on every processor.
     let mut command = sandbox.scoring("fluency", &crate::model("qwen3"), &rows("north"));

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use assert_cmd::Command;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::{Run, Sandbox, fixtures, model};
 
@@ -14,6 +15,7 @@ const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const TOKEN: &str = "hf_made_up";
 
 /// Serves each fixture as `lab/NAME`, and behind a token as `gated/NAME`. Any data set has three rows.
+/// The owners `torn`, `denied` and `flipped` spoil the first download of the weights.
 struct Hub {
     address: String,
     requests: Arc<Mutex<Vec<String>>>,
@@ -45,14 +47,23 @@ fn respond(mut stream: TcpStream, requests: &Mutex<Vec<String>>) {
     } else {
         std::fs::read(Path::new(&model(name)).join(file))
     };
-    let (status, body) = match stored {
+    let (mut status, mut body) = match stored {
         _ if !allowed => ("401 Unauthorized", Vec::new()),
         Ok(body) => ("200 OK", body),
         Err(_) => ("404 Not Found", Vec::new()),
     };
+    let tag: String = Sha256::digest(&body).iter().map(|byte| format!("{byte:02x}")).collect();
+    let mut length = body.len();
+    let is_new = requests.lock().unwrap().iter().filter(|line| *line == first).count() == 1;
+    match owner {
+        _ if !(is_new && first.starts_with("GET") && file.ends_with(".safetensors")) => {}
+        "torn" => body.truncate(length / 2),
+        "denied" => (status, body, length) = ("403 Forbidden", b"No.".into(), 3),
+        "flipped" => body[length - 1] ^= 1,
+        _ => {}
+    }
     let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Length: {}\r\nETag: \"{name}-{file}\"\r\nX-Repo-Commit: {COMMIT}\r\nConnection: close\r\n\r\n",
-        body.len()
+        "HTTP/1.1 {status}\r\nContent-Length: {length}\r\nETag: \"{tag}\"\r\nX-Repo-Commit: {COMMIT}\r\nConnection: close\r\n\r\n"
     );
     stream
         .write_all(&[head.as_bytes(), if first.starts_with("GET") { &body } else { &[] }].concat())
@@ -142,6 +153,18 @@ fn a_pulled_folder_works_on_a_machine_with_no_network() {
         document["rows"][0],
         offline.score("fluency", "carried/lab/mistral", &rows(), &["--no-cache"]).rows()[0]
     );
+}
+
+#[test]
+fn a_broken_download_is_named_and_never_kept() {
+    let (hub, sandbox) = (Hub::start(), Sandbox::new());
+    let expected = sandbox.score("fluency", &model("qwen3"), &rows(), &["--no-cache"]).rows();
+    for model in ["torn/qwen3", "denied/qwen3", "flipped/qwen3"] {
+        hub.score(&sandbox, model, &[]).refused("model.safetensors could not be downloaded");
+        hub.score(&sandbox, model, &["--offline"])
+            .refused("model.safetensors is not on this machine");
+        assert_eq!(hub.score(&sandbox, model, &["--no-cache"]).rows(), expected);
+    }
 }
 
 #[test]

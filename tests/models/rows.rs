@@ -27,11 +27,15 @@ fn rows_keep_their_order_and_ids_and_failures_have_reasons() {
 
 #[test]
 fn a_reward_is_the_same_alone_and_beside_a_long_answer_on_any_number_of_threads() {
-    let (short, long) = (
-        json!({"prompt": "Is it?", "response": "Yes."}),
-        json!({"prompt": "Is it?", "response": "Yes. Wet. ".repeat(150)}),
-    );
-    let (sandbox, model) = (Sandbox::new(), model("llama-reward"));
+    let turns = [("user", "Look."), ("assistant", "I do."), ("user", "Is it?")];
+    let prompt = turns.map(|(role, content)| json!({"role": role, "content": content}));
+    let [short, long] =
+        ["Yes.", &"Yes. Wet. ".repeat(150)].map(|text| json!({"prompt": prompt, "response": text}));
+    let (sandbox, model) = (Sandbox::new(), "model".to_owned());
+    sandbox.copy("llama-reward", &model);
+    // Tools that pad then take the first turn's end for the last token.
+    let end = &crate::read_json(&sandbox.path("model/config.json"))["eos_token_id"];
+    sandbox.edit("model/config.json", &json!({"pad_token_id": end}));
     let alone = sandbox
         .score("reward", &model, std::slice::from_ref(&short), &["--no-cache", "--threads", "1"])
         .rows();

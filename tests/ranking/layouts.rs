@@ -332,7 +332,10 @@ fn generate_and_tune_take_it_too() {
     let model = "--model @tests/fixtures/models/llama";
     let written = |files: &str, fields| {
         let flags = format!("{model} --max-new-tokens 2 --language en");
-        kept(items(&desk.json(&format!("generate answers {SAMPLES}/{files} {flags}"))["rows"]), fields)
+        kept(
+            items(&desk.json(&format!("generate answers {SAMPLES}/{files} {flags}"))["rows"]),
+            fields,
+        )
     };
     let fields = "query_id query passages answer";
     assert_eq!(written("mirage-bench/prompts", fields), written("ours/answers.xlsx", fields));

@@ -2,13 +2,20 @@
 
 mod arena;
 mod audit;
+mod cases;
 mod claims;
+mod config;
+#[cfg(unix)]
+mod faults;
 mod judges;
 mod layouts;
+mod library;
 mod media;
 mod public_data;
 mod rank;
 mod real_models;
 mod run_folder;
+mod shards;
 mod support;
 mod surrogate;
+mod verify;

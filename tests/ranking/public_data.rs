@@ -49,7 +49,11 @@ fn rank_matches_every_reference_fit() {
             "llm_ratings.jsonl combined quality_overall",
         ),
         ("llmfao", "crowd-comparisons.csv --map query_id=prompt", "crowd-comparisons.csv"),
-        ("llmfao", "gpt4-crowd-comparisons.csv --map query_id=prompt", "gpt4-crowd-comparisons.csv"),
+        (
+            "llmfao",
+            "gpt4-crowd-comparisons.csv --map query_id=prompt",
+            "gpt4-crowd-comparisons.csv",
+        ),
         ("rakuda", "reviews.jsonl", "reviews.jsonl"),
     ] {
         let desk = desk_of(name);
@@ -118,7 +122,12 @@ fn the_forest_on_answers_beats_the_forest_on_systems() {
 #[ignore = "needs DIKAST_DATA"]
 fn answers_and_their_votes_are_joined_with_no_converter() {
     for (name, answers, votes, key) in [
-        ("crowdrag25", "responses.jsonl retrieval.jsonl", "ratings.jsonl", "ratings.jsonl quality_overall_gold"),
+        (
+            "crowdrag25",
+            "responses.jsonl retrieval.jsonl",
+            "ratings.jsonl",
+            "ratings.jsonl quality_overall_gold",
+        ),
         ("llmfao", LLMFAO, "crowd-comparisons.csv", "crowd-comparisons.csv"),
         ("rakuda", "answers.jsonl questions.jsonl --language ja", "reviews.jsonl", "reviews.jsonl"),
     ] {

@@ -28,11 +28,14 @@ fn the_sample_separates_good_systems_from_bad() {
 fn the_probes_flag_a_tiny_chat_model_as_a_judge() {
     let (desk, mut rows) = (desk_of("llmfao"), rows_of("llmfao/results.jsonl"));
     let spread = |field: &str, count: usize| {
-        let all = Vec::from_iter(BTreeSet::from_iter(rows.iter().map(|row| row[field].to_string())));
+        let all =
+            Vec::from_iter(BTreeSet::from_iter(rows.iter().map(|row| row[field].to_string())));
         Vec::from_iter((0..count).map(|at| all[at * all.len() / count].clone()))
     };
     let (prompts, systems) = (spread("prompt", 5), spread("name", 4));
-    rows.retain(|row| prompts.contains(&row["prompt"].to_string()) && systems.contains(&row["name"].to_string()));
+    rows.retain(|row| {
+        prompts.contains(&row["prompt"].to_string()) && systems.contains(&row["name"].to_string())
+    });
     desk.write_rows("results.jsonl", &rows);
     let run = desk.json(&format!("arena {LLMFAO} --judge HuggingFaceTB/SmolLM2-135M-Instruct --features none --budget 3 --probes 6 --out run"));
     println!("SmolLM2's probes: {}", run["judge"]["probes"]);

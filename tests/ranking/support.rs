@@ -1,6 +1,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -21,6 +22,34 @@ pub fn repository(path: &str) -> PathBuf {
 
 pub fn read_json(path: &Path) -> Value {
     serde_json::from_str(&fs::read_to_string(path).unwrap()).unwrap()
+}
+
+impl Output {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            code: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+}
+
+/// Returns once `has_come` holds, or `child` has ended.
+pub fn wait_until(child: &mut Child, has_come: impl Fn() -> bool) {
+    while !has_come() && child.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Results without the count of work and the date, in which reruns differ.
+pub fn findings(mut results: Value) -> Value {
+    results
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| !["work", "created", "schedule"].contains(&key.as_str()));
+    results
 }
 
 impl Desk {
@@ -61,13 +90,40 @@ impl Desk {
     }
 
     pub fn run(&self, line: &str) -> Output {
-        let output = self.command(line).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Output {
-            code: output.status.code().unwrap(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
+        Output::of(&mut self.command(line))
+    }
+
+    pub fn start(&self, line: &str) -> Child {
+        self.command(line)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
+    }
+
+    /// Copies a folder of this repository.
+    pub fn copy(&self, folder: &str, to: &str) {
+        fs::create_dir_all(self.path(to)).unwrap();
+        for entry in fs::read_dir(repository(folder)).unwrap().map(Result::unwrap) {
+            let name = entry.file_name().into_string().unwrap();
+            match entry.path().is_dir() {
+                true => self.copy(&format!("{folder}/{name}"), &format!("{to}/{name}")),
+                false => drop(fs::copy(entry.path(), self.path(to).join(name)).unwrap()),
+            }
         }
+    }
+
+    /// Replaces the first `old` in a file.
+    #[track_caller]
+    pub fn edit(&self, name: &str, old: &str, new: &str) {
+        let text = self.read(name);
+        assert!(text.contains(old), "{name} has no `{old}`");
+        self.write(name, &text.replacen(old, new, 1));
+    }
+
+    pub fn cache(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path("cache/results.sqlite")).unwrap()
     }
 
     /// The JSON that a successful command prints.
@@ -144,3 +200,6 @@ pub fn graded_desk(systems: usize, queries: usize) -> Desk {
 /// An arena run that needs no model.
 pub const BY_LENGTH: &str =
     "arena a.jsonl --judge longest --features length,consensus --bootstrap 200";
+
+/// An arena run in which a tiny model judges pairs.
+pub const BY_MODEL: &str = "arena a.jsonl --judge @tests/fixtures/models/llama --features length --probes 1 --bootstrap 50";

@@ -8,8 +8,8 @@ use super::frame::{frame, section, shade, table, warnings};
 use crate::report::audit_tables::{self as tables, points, share, weakness};
 use crate::report::format::NONE;
 use crate::workflow::audit::figures::Figures;
-use crate::workflow::audit::folder::Provenance;
 use crate::workflow::audit::{Audit, ModelAudit};
+use crate::workflow::provenance::Provenance;
 
 /// It holds none of the user's text but names.
 pub(crate) fn audit_page(audit: &Audit, provenance: &Provenance) -> String {

@@ -35,7 +35,7 @@ pub(crate) fn claims_page(
             section(&counts, "What went unscored is left out of the scores."),
         ),
         ("articles", "Articles", topics(articles, cards)),
-        ("provenance", "Provenance", Some(table(&tables::provenance(document.provenance)))),
+        ("provenance", "Provenance", Some(table(&tables::provenance(document)))),
     ];
     frame(&html! { h1 { (results.conclusion) } (warnings(&results.warnings)) }, sections)
 }

@@ -34,7 +34,7 @@ pub(crate) enum JudgeKind {
 
 impl JudgeKind {
     /// The models that it uses.
-    pub(super) fn roles(self) -> &'static [Role] {
+    pub fn roles(self) -> &'static [Role] {
         match self {
             Self::Pairwise | Self::Reward => &[Role::Judge],
             Self::Grounding => &[Role::Reranker, Role::Nli],
@@ -61,13 +61,13 @@ pub(crate) struct Grounds {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Decision {
+pub(crate) struct Decision {
     pub winner: Winner,
     pub p_a: f64,
     pub grounds: Grounds,
 }
 
-pub(super) struct Judge<'a> {
+pub(crate) struct Judge<'a> {
     pub kind: JudgeKind,
     pub options: &'a JudgeOptions,
     pub scorers: &'a Scorers<'a>,

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::record::Verdict;
 use crate::workflow::ledger::{JUDGE_STAGE, Ledger};
 use crate::workflow::ratings::{Method, Ratings};
+use crate::workflow::shard::Shard;
 
 /// A judge gets this many pairs at a time, which bounds the memory that its prompts take.
 const PAIRS_A_CALL: usize = 20_000;
@@ -76,6 +77,19 @@ pub(super) fn judge_all(arena: &Arena, judge: &Judge, ledger: &mut Ledger) -> Re
         ledger.record_file(recorded.verdicts.len(), recorded.unscored);
     }
     Ok(session.judged)
+}
+
+/// Puts the pairs of the shard's queries to the judge. No budget applies.
+pub(super) fn judge_share(
+    arena: &Arena,
+    judge: &Judge,
+    shard: Shard,
+    ledger: &mut Ledger,
+) -> Result<()> {
+    let (kept, candidates) = schedule(arena, &HashMap::new());
+    let own = kept.into_iter().chain(candidates).filter(|pair| shard.has(pair.query));
+    Session { arena, judge, recorded: HashMap::new(), judged: Judged::default() }
+        .judge(own.collect(), ledger)
 }
 
 /// The pairs that an earlier run judged, and the others in order of priority.

@@ -22,7 +22,7 @@ use serde::Serialize;
 use self::card::JudgeCard;
 use self::examples::{Example, examples};
 use self::judge::{Judge, JudgeKind};
-use self::judging::{Judged, judge_all};
+use self::judging::{Judged, judge_all, judge_share};
 use self::leaderboard::{Corrected, Leaderboard, Schedule, head_to_head};
 use self::probes::{ProbeResult, probe};
 use self::settings::Settings;
@@ -33,6 +33,7 @@ use super::features::scorers::{Load, Role, Scorers};
 use super::features::{Feature, Features};
 use super::ledger::Ledger;
 use super::ratings::{Method, Ratings};
+use super::shard::Shard;
 use super::surrogate::inputs::Inputs;
 use super::surrogate::paper::test_languages;
 use super::surrogate::predict::predict;
@@ -115,6 +116,16 @@ impl Arena {
         let probes = probe(&judge, ratings.as_ref(), count, settings.method.seed)?;
         panel.judge.roles().iter().for_each(|&role| scorers.unload(role));
         Ok(Scored { features, judged, probes, ledger })
+    }
+
+    /// Asks the models about the shard's queries, so that the cache has their replies. The probes
+    /// depend on the whole board, and are left to the merge.
+    pub fn run_shard(&self, panel: &Panel, shard: Shard) -> Result<()> {
+        let (scorers, ledger) = (&panel.scorers, &mut Ledger::new(&self.set.roster));
+        let own = Vec::from_iter(self.set.answers.iter().filter(|answer| shard.has(answer.query)));
+        Features::by_models(&self.features, &own, scorers, panel.judge.roles(), ledger)?;
+        let judge = Judge { kind: panel.judge, options: &self.settings.judge_options, scorers };
+        judge_share(self, &judge, shard, ledger)
     }
 
     fn schedule(&self, judged: &Judged) -> Schedule {

@@ -6,9 +6,10 @@ use crate::error::{Error, Result};
 use crate::outcome::Outcome;
 use crate::record::{Finding, Pick, Preference};
 use crate::score::{
-    Implicit, JudgeInput, JudgeOptions, Model, ModelKind, RatingInput, RatingOptions, RewardInput,
-    RewardOptions,
+    Implicit, JudgeInput, JudgeOptions, Model, ModelInfo, ModelKind, RatingInput, RatingOptions,
+    RewardInput, RewardOptions,
 };
+use crate::workflow::shard::Shard;
 
 /// How models are asked. Each takes what applies to its kind.
 #[derive(Debug, Clone)]
@@ -124,6 +125,21 @@ impl Contestant {
         self.model.unload();
         sheet.columns.push(column);
         Ok(())
+    }
+
+    /// Asks about the shard's rows, so that the cache has the replies.
+    pub fn run_shard(&self, sheet: &Sheet, shard: Shard) -> Result<()> {
+        sheet.in_parts(|part| {
+            let own =
+                part.iter().filter(|(case, _)| shard.has(sheet.cases.list[*case].lot() as usize));
+            self.ask(&Vec::from_iter(own.filter_map(|(_, row)| row.as_ref().ok()))).map(drop)
+        })?;
+        self.model.unload();
+        Ok(())
+    }
+
+    pub fn info(&self) -> &ModelInfo {
+        self.model.info()
     }
 
     fn ask(&self, rows: &[&Preference]) -> Result<Vec<Entry>> {

@@ -2,9 +2,8 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::grading::{Graded, Grader};
@@ -12,8 +11,9 @@ use super::sheet::Sheet;
 use super::{Audit, Method, upstream};
 use crate::error::{Error, Result};
 use crate::record::{Finding, UNKNOWN_LANGUAGE};
-use crate::score::{RuntimeInfo, Work};
-use crate::workflow::files::{InputFile, Staged, check_writable, now, read_versioned};
+use crate::stop::postpone;
+use crate::workflow::files::{InputFile, Staged, UNFINISHED_PREFIX};
+use crate::workflow::provenance::{Folder, Provenance, Target};
 
 const FORMAT: &str = "dikast-audit";
 /// Covers `audit.json` and `scores.jsonl`.
@@ -23,25 +23,8 @@ const SCORES: &str = "scores.jsonl";
 const UPSTREAM: &str = "upstream";
 pub(crate) const REPORT: &str = "report.html";
 
-/// What an audit was made from.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Provenance {
-    format: String,
-    format_version: u32,
-    pub dikast_version: String,
-    /// Seconds since 1970, UTC.
-    pub created: u64,
-    pub inputs: Vec<InputFile>,
-    /// The flags that bear on findings, and a hash of each prompt.
-    pub settings: Value,
-    pub runtime: Option<RuntimeInfo>,
-    pub work: Work,
-}
-
 #[derive(Deserialize)]
 struct Earlier {
-    #[serde(flatten)]
-    provenance: Provenance,
     models: Vec<EarlierModel>,
 }
 
@@ -50,125 +33,91 @@ struct EarlierModel {
     model: String,
 }
 
-impl Provenance {
-    pub fn new(sheet: &Sheet, other: Option<&Sheet>, settings: Value) -> Result<Self> {
-        let roles = [("rows", Some(sheet)), ("other translation", other)];
-        let inputs = roles.into_iter().flat_map(|(role, sheet)| {
-            sheet
-                .into_iter()
-                .flat_map(|sheet| &sheet.files)
-                .map(move |path| InputFile::new(role, path))
-        });
-        Ok(Self {
-            format: FORMAT.into(),
-            format_version: FORMAT_VERSION,
-            dikast_version: env!("CARGO_PKG_VERSION").into(),
-            created: now(),
-            inputs: inputs.collect::<Result<_>>()?,
-            settings,
-            runtime: None,
-            work: Work::default(),
-        })
-    }
-
-    /// What `--json` prints. The best model's figures also stand at the top.
-    pub fn document(&self, audit: &Audit) -> Value {
-        let parts = [json!(audit.models[0]), json!(audit), json!(self)];
-        Value::Object(
-            parts
-                .into_iter()
-                .filter_map(|part| serde_json::from_value(part).ok())
-                .flat_map(|part: serde_json::Map<_, _>| part)
-                .collect(),
-        )
-    }
+pub(crate) fn provenance(
+    sheet: &Sheet,
+    other: Option<&Sheet>,
+    settings: Value,
+) -> Result<Provenance> {
+    let other = other.map_or(&[][..], |other| &other.files);
+    let inputs = InputFile::all(&[("rows", &sheet.files), ("other translation", other)])?;
+    Ok(Provenance::new(FORMAT, FORMAT_VERSION, inputs, settings))
 }
 
-pub(crate) struct Folder(pub PathBuf);
+/// What `--json` prints. The best model's figures also stand at the top.
+pub(crate) fn document(audit: &Audit, provenance: &Provenance) -> Value {
+    let parts = [json!(audit.models[0]), json!(audit), json!(provenance)];
+    Value::Object(
+        parts
+            .into_iter()
+            .filter_map(|part| serde_json::from_value(part).ok())
+            .flat_map(|part: serde_json::Map<_, _>| part)
+            .collect(),
+    )
+}
 
-impl Folder {
-    /// Refuses, before the long work, a folder in which the audit could not be saved or would
-    /// destroy something. An earlier audit may be extended with more files or `models`.
-    pub fn prepare(
-        path: &Path,
-        provenance: &Provenance,
-        sheet: &Sheet,
-        models: &[String],
-        overwrite: bool,
-    ) -> Result<Self> {
-        let refuse = |cause: &str| Err(Error::input(path, None, cause));
-        let own =
-            [RESULTS, SCORES, REPORT, UPSTREAM].map(|name| path.join(name).canonicalize().ok());
-        let is_input = |own: &PathBuf| {
-            provenance.inputs.iter().any(|input| Path::new(&input.path).starts_with(own))
-        };
-        if own.iter().flatten().any(is_input) {
-            return refuse("the audit would replace its own input; choose another --out");
+/// An earlier audit in the folder may be extended with more files or `models`.
+pub(crate) fn reserve(
+    target: Target<'_>,
+    provenance: &Provenance,
+    sheet: &Sheet,
+    models: &[String],
+) -> Result<Folder> {
+    let names = || models.iter().chain(sheet.columns.iter().map(|own| &own.name));
+    provenance.reserve(target, &[RESULTS, SCORES, REPORT, UPSTREAM], |earlier: Earlier| {
+        earlier.models.iter().all(|old| names().any(|name| *name == old.model))
+    })
+}
+
+/// Every file is written in full before any is put in place.
+pub(crate) fn save(
+    folder: &Folder,
+    sheet: &Sheet,
+    audit: &Audit,
+    document: &Value,
+    page: &str,
+) -> Result<()> {
+    let _postponement = postpone();
+    let grader = &Grader::new(sheet, Method { bootstrap: 0, ..audit.method });
+    let rows = sheet.columns.iter().flat_map(|column| {
+        grader.grade(sheet, column).into_iter().map(|row| score_row(sheet, &column.name, &row))
+    });
+    // The record comes first, so that a run killed in between still knows its own folder.
+    let files = [
+        Staged::json(&folder.path.join(RESULTS), document)?,
+        Staged::json_lines(&folder.path.join(SCORES), rows)?,
+        Staged::text(&folder.path.join(REPORT), page)?,
+    ];
+
+    let staging = tempfile::Builder::new()
+        .prefix(UNFINISHED_PREFIX)
+        .tempdir_in(&folder.path)
+        .map_err(Error::io(&folder.path))?;
+    let (new, mut taken) = (staging.path().join(UPSTREAM), HashSet::new());
+    for column in &sheet.columns {
+        let mut names = upstream::owner_and_name(&column.name);
+        while !taken.insert(names.clone()) {
+            names[1].push('_');
         }
-        let extends = |Earlier { provenance: earlier, models: audited }| {
-            let kept = |old: &InputFile| provenance.inputs.iter().any(|new| new.continues(old));
-            let again = |old: &EarlierModel| {
-                models
-                    .iter()
-                    .chain(sheet.columns.iter().map(|own| &own.name))
-                    .any(|name| *name == old.model)
-            };
-            earlier.settings == provenance.settings
-                && earlier.inputs.iter().all(kept)
-                && audited.iter().all(again)
-        };
-        if !overwrite
-            && own.iter().any(Option::is_some)
-            && !read_versioned(&path.join(RESULTS), FORMAT, FORMAT_VERSION).is_ok_and(extends)
+        let own = audit.models.iter().filter(|own| own.model == column.name);
+        for (name, text) in
+            own.flat_map(|own| upstream::files(grader, own, &grader.grade(sheet, column), &names))
         {
-            return refuse(
-                "this folder holds other results; choose another --out, or replace them with --overwrite",
-            );
+            let path = new.join(name);
+            let parent = path.parent().unwrap_or(&new);
+            fs::create_dir_all(parent)
+                .and_then(|()| fs::write(&path, text))
+                .map_err(Error::io(&folder.path))?;
         }
-        check_writable(path)?;
-        Ok(Self(path.to_owned()))
     }
 
-    /// Every file is written in full before any is put in place.
-    pub fn save(&self, sheet: &Sheet, audit: &Audit, document: &Value, page: &str) -> Result<()> {
-        let grader = &Grader::new(sheet, Method { bootstrap: 0, ..audit.method });
-        let rows = sheet.columns.iter().flat_map(|column| {
-            grader.grade(sheet, column).into_iter().map(|row| score_row(sheet, &column.name, &row))
-        });
-        let files = [
-            Staged::json_lines(&self.0.join(SCORES), rows)?,
-            Staged::text(&self.0.join(REPORT), page)?,
-            Staged::json(&self.0.join(RESULTS), document)?,
-        ];
-
-        let staging = tempfile::tempdir_in(&self.0).map_err(Error::io(&self.0))?;
-        let (new, mut taken) = (staging.path().join(UPSTREAM), HashSet::new());
-        for column in &sheet.columns {
-            let mut names = upstream::owner_and_name(&column.name);
-            while !taken.insert(names.clone()) {
-                names[1].push('_');
-            }
-            let own = audit.models.iter().filter(|own| own.model == column.name);
-            for (name, text) in own
-                .flat_map(|own| upstream::files(grader, own, &grader.grade(sheet, column), &names))
-            {
-                let path = new.join(name);
-                let folder = path.parent().unwrap_or(&new);
-                fs::create_dir_all(folder)
-                    .and_then(|()| fs::write(&path, text))
-                    .map_err(Error::io(&self.0))?;
-            }
+    files.into_iter().try_for_each(Staged::commit)?;
+    let current = folder.path.join(UPSTREAM);
+    for (from, to) in [(&current, &staging.path().join("earlier")), (&new, &current)] {
+        if from.exists() {
+            fs::rename(from, to).map_err(Error::io(&current))?;
         }
-
-        files.into_iter().try_for_each(Staged::commit)?;
-        let current = self.0.join(UPSTREAM);
-        for (from, to) in [(&current, &staging.path().join("earlier")), (&new, &current)] {
-            if from.exists() {
-                fs::rename(from, to).map_err(Error::io(&current))?;
-            }
-        }
-        Ok(())
     }
+    Ok(())
 }
 
 /// A row in the layout that `--scores` reads.

@@ -1,9 +1,8 @@
 //! The folder that `claims --out` writes.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::measures::Measure;
@@ -13,8 +12,9 @@ use super::settings::{Files, Settings};
 use super::verifier::Check;
 use crate::error::{Error, Result};
 use crate::record::article::{Article, Basis};
-use crate::score::{Errand, ModelInfo, RuntimeInfo, Work, verifier_fingerprint};
-use crate::workflow::files::{InputFile, Staged, check_writable, now, read_versioned};
+use crate::score::{Errand, ModelInfo, verifier_fingerprint};
+use crate::workflow::files::{InputFile, Staged};
+use crate::workflow::provenance::{Folder, Provenance, Target};
 
 const FORMAT: &str = "dikast-claims";
 /// Covers `results.json`, `claims.jsonl` and `scores.jsonl`.
@@ -25,22 +25,6 @@ const SCORES: &str = "scores.jsonl";
 const CALIBRATION: &str = "calibration.json";
 pub(crate) const REPORT: &str = "report.html";
 
-/// What a study was made from.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Provenance {
-    format: String,
-    format_version: u32,
-    pub dikast_version: String,
-    /// Seconds since 1970, UTC.
-    pub created: u64,
-    pub inputs: Vec<InputFile>,
-    pub settings: Value,
-    /// By role.
-    pub models: BTreeMap<String, ModelInfo>,
-    pub runtime: Option<RuntimeInfo>,
-    pub work: Work,
-}
-
 /// What `--json` prints.
 #[derive(Serialize)]
 pub(crate) struct Document<'a> {
@@ -48,102 +32,70 @@ pub(crate) struct Document<'a> {
     pub results: &'a Results,
     #[serde(flatten)]
     pub provenance: &'a Provenance,
+    /// By role.
+    pub models: BTreeMap<String, ModelInfo>,
 }
 
-impl Provenance {
-    pub fn new(files: &Files, settings: &Settings) -> Result<Self> {
-        let mut inputs = InputFile::all(&[
-            ("predictions", files.predictions.as_slice()),
-            ("references", files.references.as_slice()),
-            ("weights", files.weights.as_slice()),
-            ("labels", &files.labels),
-            ("labels to calibrate on", &files.calibrate),
-            ("calibration", files.calibration.as_slice()),
-            ("queries", &files.queries),
-            ("passages", &files.passages),
-        ])?;
-        inputs
-            .extend(files.media.as_deref().map(|path| InputFile::new("media", path)).transpose()?);
-        let mut recorded = json!(settings);
-        recorded["prompts"] = json!({
-            "verifier": verifier_fingerprint(settings.template.as_deref()),
-            "writer": Errand::fingerprint(),
-        });
-        Ok(Self {
-            format: FORMAT.into(),
-            format_version: FORMAT_VERSION,
-            dikast_version: env!("CARGO_PKG_VERSION").into(),
-            created: now(),
-            inputs,
-            settings: recorded,
-            models: BTreeMap::new(),
-            runtime: None,
-            work: Work::default(),
+pub(crate) fn provenance(files: &Files, settings: &Settings) -> Result<Provenance> {
+    let mut inputs = InputFile::all(&[
+        ("predictions", files.predictions.as_slice()),
+        ("references", files.references.as_slice()),
+        ("weights", files.weights.as_slice()),
+        ("labels", &files.labels),
+        ("labels to calibrate on", &files.calibrate),
+        ("calibration", files.calibration.as_slice()),
+        ("queries", &files.queries),
+        ("passages", &files.passages),
+    ])?;
+    inputs.extend(files.media.as_deref().map(|path| InputFile::new("media", path)).transpose()?);
+    let mut recorded = json!(settings);
+    recorded["prompts"] = json!({
+        "verifier": verifier_fingerprint(settings.template.as_deref()),
+        "writer": Errand::fingerprint(),
+    });
+    Ok(Provenance::new(FORMAT, FORMAT_VERSION, inputs, recorded))
+}
+
+/// The same settings may be run again on the same files, or on more.
+pub(crate) fn reserve(target: Target<'_>, provenance: &Provenance) -> Result<Folder> {
+    let names = [RESULTS, CLAIMS, SCORES, CALIBRATION, REPORT];
+    provenance.reserve(target, &names, |_: Map<String, Value>| true)
+}
+
+/// Every file is written in full before any is put in place.
+pub(crate) fn save(
+    folder: &Folder,
+    articles: &[Article],
+    cards: &[Scorecard],
+    document: &Document<'_>,
+    page: &str,
+) -> Result<()> {
+    let claims = articles.iter().zip(cards).flat_map(|(article, card)| {
+        let items = card
+            .items
+            .iter()
+            .flat_map(|(&measure, own)| own.iter().map(move |item| (measure, item)));
+        items.map(move |(measure, item)| claim_row(article, measure, item))
+    });
+    let scores = document.results.systems.iter().flat_map(|(system, own)| {
+        own.topics.iter().map(move |(topic, scores)| {
+            joined(json!({"topic": topic, "system": system}), json!(scores))
         })
+    });
+    // The record comes first, so that a run killed in between still knows its own folder.
+    let mut files = vec![
+        Staged::json(&folder.path.join(RESULTS), document)?,
+        Staged::json_lines(&folder.path.join(CLAIMS), claims)?,
+        Staged::json_lines(&folder.path.join(SCORES), scores)?,
+        Staged::text(&folder.path.join(REPORT), page)?,
+    ];
+    let path = folder.path.join(CALIBRATION);
+    match &document.results.calibration {
+        Some(calibration) => files.push(Staged::json(&path, calibration)?),
+        None if path.exists() => std::fs::remove_file(&path).map_err(Error::io(&path))?,
+        None => {}
     }
-}
-
-pub(crate) struct Folder(pub PathBuf);
-
-impl Folder {
-    /// Refuses, before the long work, a folder in which the results could not be saved or would
-    /// destroy something. The same settings may be run again on the same files, or on more.
-    pub fn prepare(path: &Path, provenance: &Provenance, overwrite: bool) -> Result<Self> {
-        let names = [RESULTS, CLAIMS, SCORES, CALIBRATION, REPORT];
-        let existing: Vec<_> =
-            names.iter().filter_map(|name| path.join(name).canonicalize().ok()).collect();
-        let is_read = |file: &str| provenance.inputs.iter().any(|input| input.path == file);
-        let is_repeated = |earlier: Provenance| {
-            earlier.settings == provenance.settings
-                && earlier.inputs.iter().all(|old| is_read(&old.path))
-        };
-        let cause = if existing.iter().any(|file| is_read(&file.to_string_lossy())) {
-            "the results would replace one of the inputs; choose another --out"
-        } else if overwrite
-            || existing.is_empty()
-            || read_versioned(&path.join(RESULTS), FORMAT, FORMAT_VERSION).is_ok_and(is_repeated)
-        {
-            return check_writable(path).map(|()| Self(path.to_owned()));
-        } else {
-            "this folder holds other results; choose another --out, or replace them with --overwrite"
-        };
-        Err(Error::input(path, None, cause))
-    }
-
-    /// Every file is written in full before any is put in place.
-    pub fn save(
-        &self,
-        articles: &[Article],
-        cards: &[Scorecard],
-        document: &Document<'_>,
-        page: &str,
-    ) -> Result<()> {
-        let claims = articles.iter().zip(cards).flat_map(|(article, card)| {
-            let items = card
-                .items
-                .iter()
-                .flat_map(|(&measure, own)| own.iter().map(move |item| (measure, item)));
-            items.map(move |(measure, item)| claim_row(article, measure, item))
-        });
-        let scores = document.results.systems.iter().flat_map(|(system, own)| {
-            own.topics.iter().map(move |(topic, scores)| {
-                joined(json!({"topic": topic, "system": system}), json!(scores))
-            })
-        });
-        let mut files = vec![
-            Staged::json_lines(&self.0.join(CLAIMS), claims)?,
-            Staged::json_lines(&self.0.join(SCORES), scores)?,
-            Staged::text(&self.0.join(REPORT), page)?,
-            Staged::json(&self.0.join(RESULTS), document)?,
-        ];
-        let path = self.0.join(CALIBRATION);
-        match &document.results.calibration {
-            Some(calibration) => files.push(Staged::json(&path, calibration)?),
-            None if path.exists() => std::fs::remove_file(&path).map_err(Error::io(&path))?,
-            None => {}
-        }
-        files.into_iter().try_for_each(Staged::commit)
-    }
+    files.into_iter().try_for_each(Staged::commit)
 }
 
 fn joined(first: Value, second: Value) -> Value {

@@ -106,6 +106,10 @@ impl Library {
         Ok(warnings)
     }
 
+    pub(super) fn keep_open(&mut self, needed: &BTreeSet<String>) {
+        self.opened.retain(|id, _| needed.contains(id));
+    }
+
     pub(super) fn media(&self) -> impl Iterator<Item = &Media> {
         self.opened.values().flat_map(|source| &source.media)
     }

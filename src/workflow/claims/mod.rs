@@ -28,6 +28,7 @@ use self::results::Results;
 use self::scorecard::Scorecard;
 use self::settings::{Against, Files, Metric, Settings};
 use super::listed;
+use super::shard::Shard;
 use crate::error::{Error, Result};
 use crate::input::{Intake, read_labels};
 use crate::record::article::{Article, Basis, Label};
@@ -87,8 +88,27 @@ impl Study {
         Ok(Self { articles, settings, library, labels, lessons, calibration, missing, warnings })
     }
 
-    /// Runs the models one after another. The scorecards are parallel to the articles.
+    /// The scorecards are parallel to the articles.
     pub fn run(&mut self, panel: &Panel) -> Result<(Results, Vec<Scorecard>)> {
+        let cards = self.score(panel)?;
+        Ok((Results::new(self, &cards, panel), cards))
+    }
+
+    /// Asks the models about the shard's topics, so that the cache has their replies. A threshold
+    /// is fitted on all the topics, and so by the merge. The study keeps only these topics.
+    pub fn run_shard(&mut self, panel: &Panel, shard: Shard) -> Result<()> {
+        let topics = BTreeSet::from_iter(self.articles.iter().map(|own| own.topic.clone()));
+        let own = topics.into_iter().enumerate().filter(|&(place, _)| shard.has(place));
+        let own = BTreeSet::from_iter(own.map(|(_, topic)| topic));
+        self.articles.retain(|article| own.contains(&article.topic));
+        self.labels.iter_mut().for_each(Vec::clear);
+        self.lessons = None;
+        self.library.keep_open(&needed_files(&self.articles, &self.settings, &[]));
+        self.score(panel).map(drop)
+    }
+
+    /// Runs the models one after another.
+    fn score(&mut self, panel: &Panel) -> Result<Vec<Scorecard>> {
         let Self { articles, settings, library, warnings, .. } = self;
         if let Some(model) = &panel.decomposer {
             warnings.extend(decompose::decompose(articles, model)?);
@@ -116,7 +136,7 @@ impl Study {
             (None, None) => vec![Scorecard::default(); articles.len()],
         };
         baselines::score(articles, &mut cards, library, panel, settings)?;
-        Ok((Results::new(self, &cards, panel), cards))
+        Ok(cards)
     }
 }
 

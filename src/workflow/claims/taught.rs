@@ -52,7 +52,11 @@ fn evidence(library: &Library, article: &Article, basis: &Basis) -> Evidence {
 }
 
 /// The labels of `files` on its predictions, as `claims --calibrate` reads them.
-pub(crate) fn of_labels(files: &Files, intake: &Intake, warnings: &mut Vec<String>) -> Result<Vec<LabelledClaim>> {
+pub(crate) fn of_labels(
+    files: &Files,
+    intake: &Intake,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<LabelledClaim>> {
     let (articles, _) = articles::read(files, UNKNOWN_LANGUAGE, intake, warnings)?;
     let mut labels = Vec::new();
     for path in &files.labels {

@@ -170,26 +170,34 @@ impl Features {
         let mut features =
             Self(selected.iter().map(|&f| (f, vec![None; set.answers.len()])).collect());
         text::measure(&mut features, set, scorers.reference_system);
+        let answers = Vec::from_iter(&set.answers);
+        features.0.extend(Self::by_models(selected, &answers, scorers, still_needed, ledger)?.0);
+        Ok(features)
+    }
+
+    /// Only the features that need a model, and only of `answers`.
+    pub fn by_models(
+        selected: &BTreeSet<Feature>,
+        answers: &[&Answer],
+        scorers: &Scorers,
+        still_needed: &[Role],
+        ledger: &mut Ledger,
+    ) -> Result<Self> {
+        let (set, mut features) = (scorers.set, Self::default());
         for role in [Role::Rater, Role::Fluency, Role::Reranker, Role::Nli] {
             let due = |feature: &&Feature| {
                 feature.role() == Some(role) && feature.has_input(set, scorers.reference_system)
             };
             for &feature in selected.iter().filter(due) {
-                let mut column = Vec::with_capacity(set.answers.len());
-                scorers.runtime.in_parts(
-                    set.answers.chunks(ANSWERS_A_CALL).collect(),
-                    |chunk| {
-                        let answers: Vec<_> = chunk.iter().collect();
-                        for (answer, outcome) in
-                            chunk.iter().zip(by_model(feature, &answers, scorers)?)
-                        {
-                            column.push(outcome.and_then(|outcome| {
-                                ledger.record(&feature.name(), &[answer], outcome).ok()
-                            }));
-                        }
-                        Ok(())
-                    },
-                )?;
+                let mut column = Vec::with_capacity(answers.len());
+                scorers.runtime.in_parts(answers.chunks(ANSWERS_A_CALL).collect(), |chunk| {
+                    for (answer, outcome) in chunk.iter().zip(by_model(feature, chunk, scorers)?) {
+                        column.push(outcome.and_then(|outcome| {
+                            ledger.record(&feature.name(), &[answer], outcome).ok()
+                        }));
+                    }
+                    Ok(())
+                })?;
                 features.0.insert(feature, column);
             }
             if !still_needed.contains(&role) {

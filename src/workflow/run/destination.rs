@@ -16,7 +16,7 @@ use crate::record::{Answer, AnswerSet, Passage};
 use crate::workflow::arena::Results;
 use crate::workflow::arena::judging::Ruling;
 use crate::workflow::features::Features;
-use crate::workflow::files::{Staged, check_writable};
+use crate::workflow::files::{Reservation, Staged, reserve};
 
 pub(crate) struct Destination {
     pub folder: PathBuf,
@@ -63,9 +63,11 @@ impl Destination {
         Ok(destination)
     }
 
-    /// Makes sure, before the long work, that the results can be saved.
-    pub fn prepare(&self) -> Result<()> {
-        check_writable(&self.folder)
+    /// Makes sure, before the long work, that the results can be saved. Another run may have
+    /// come since the first check, while models were fetched.
+    pub fn reserve(&self, manifest: &Manifest, overwrite: bool) -> Result<Reservation> {
+        let reservation = reserve(&self.folder)?;
+        Self::check(&self.folder, manifest, overwrite).map(|_| reservation)
     }
 
     /// Every file is written in full before any is put in place. `reports` are names and contents.
@@ -84,24 +86,25 @@ impl Destination {
             .iter()
             .map(|ruling| verdict_row(set, ruling, &manifest.judge.name, keep_text));
         let mut files = vec![
-            Staged::json(&path(MANIFEST), &Manifest { complete: false, ..manifest.clone() })?,
-            Staged::json(&path(LEADERBOARD), &results.leaderboard)?,
-            Staged::json_lines(&path(VERDICTS), verdicts)?,
-            Staged::json_lines(&path(UNSCORED), &results.judged.undecided)?,
-            Staged::json_lines(&path(FEATURES), feature_rows(set, &results.features))?,
+            (LEADERBOARD, Staged::json(&path(LEADERBOARD), &results.leaderboard)?),
+            (VERDICTS, Staged::json_lines(&path(VERDICTS), verdicts)?),
+            (UNSCORED, Staged::json_lines(&path(UNSCORED), &results.judged.undecided)?),
+            (FEATURES, Staged::json_lines(&path(FEATURES), feature_rows(set, &results.features))?),
         ];
-        for (name, contents) in reports {
-            files.push(Staged::text(&path(name), contents)?);
-        }
         if keep_text {
-            files.push(Staged::json_lines(
-                &path(TEXTS),
-                set.answers.iter().map(|answer| TextRow::new(set, answer)),
-            )?);
-            files.push(Staged::json(&path(EXAMPLES), &results.examples)?);
+            let texts = set.answers.iter().map(|answer| TextRow::new(set, answer));
+            files.push((TEXTS, Staged::json_lines(&path(TEXTS), texts)?));
+            files.push((EXAMPLES, Staged::json(&path(EXAMPLES), &results.examples)?));
         }
-        let finished = Staged::json(&path(MANIFEST), manifest)?;
-        files.into_iter().try_for_each(Staged::commit)?;
+        // The reports have no hash, since `report` may write them again.
+        let hashes = files.iter().map(|(name, file)| Ok((name.to_string(), file.hash()?)));
+        let manifest = Manifest { files: hashes.collect::<Result<_>>()?, ..manifest.clone() };
+        for (name, contents) in reports {
+            files.push((name, Staged::text(&path(name), contents)?));
+        }
+        let finished = Staged::json(&path(MANIFEST), &manifest)?;
+        Staged::json(&path(MANIFEST), &Manifest { complete: false, ..manifest })?.commit()?;
+        files.into_iter().try_for_each(|(_, file)| file.commit())?;
         for stale in [TEXTS, EXAMPLES].map(path).iter().filter(|path| !keep_text && path.exists()) {
             fs::remove_file(stale).map_err(Error::io(stale))?;
         }

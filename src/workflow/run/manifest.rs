@@ -14,6 +14,7 @@ use crate::workflow::arena::{Arena, Panel};
 use crate::workflow::features::scorers::Role;
 use crate::workflow::files::{InputFile, now};
 use crate::workflow::ratings::Method;
+use crate::workflow::shard::terms::Terms;
 
 pub(super) const FORMAT: &str = "dikast-run";
 /// Covers every file of a run folder.
@@ -41,6 +42,9 @@ pub(crate) struct Manifest {
     pub seed: u64,
     pub method: Method,
     pub settings: Value,
+    /// A hash of each data file of the folder, by its name. Early runs have none.
+    #[serde(default)]
+    pub(super) files: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -85,6 +89,7 @@ impl Manifest {
             seed: settings.method.seed,
             method: settings.method,
             settings: json!(settings),
+            files: BTreeMap::new(),
         })
     }
 
@@ -95,16 +100,29 @@ impl Manifest {
             .iter()
             .map(|(&role, model)| (role, model.info().clone()))
             .collect();
-        if panel.judge == JudgeKind::Pairwise {
-            self.templates.insert("judge".into(), self.judge.options.fingerprint());
+        self.templates = self.current_templates(panel.judge);
+    }
+
+    /// The hashes of the run's prompts, as this release writes them.
+    pub(super) fn current_templates(&self, judge: JudgeKind) -> BTreeMap<String, String> {
+        let mut templates = BTreeMap::new();
+        if judge == JudgeKind::Pairwise {
+            templates.insert("judge".into(), self.judge.options.fingerprint());
         }
         if self.models.contains_key(&Role::Rater) {
-            self.templates.insert(
+            templates.insert(
                 "answer_overlap_score".into(),
                 RatingOptions::answer_overlap().fingerprint(),
             );
-            self.templates.insert("fluency_score".into(), RatingOptions::fluency().fingerprint());
+            templates.insert("fluency_score".into(), RatingOptions::fluency().fingerprint());
         }
+        templates
+    }
+
+    pub fn terms(&self) -> Result<Terms> {
+        let mut settings = self.settings.clone();
+        settings["prompts"] = json!(self.templates);
+        Terms::new(&self.inputs, settings, json!(self.models), &self.runtime)
     }
 
     pub fn is_same_command(&self, other: &Self) -> bool {
@@ -155,7 +173,7 @@ impl Manifest {
     }
 }
 
-fn system_hashes(set: &AnswerSet) -> BTreeMap<String, String> {
+pub(super) fn system_hashes(set: &AnswerSet) -> BTreeMap<String, String> {
     let mut hashers = vec![blake3::Hasher::new(); set.roster.systems.len()];
     for answer in &set.answers {
         let query = set.query_of(answer);

@@ -1,11 +1,12 @@
-//! Run folders: writing them, reading them back, and the questions that they can answer with no
-//! model. `docs/run-folder.md` describes the files.
+//! Run folders: writing them, reading them back, and the questions that they can answer.
+//! `docs/run-folder.md` describes the files.
 
 pub(crate) mod changes;
 pub(crate) mod compare;
 pub(crate) mod destination;
 pub(crate) mod manifest;
 pub(crate) mod show;
+pub(crate) mod verify;
 
 use std::path::{Path, PathBuf};
 

@@ -159,7 +159,7 @@ impl Run {
     }
 }
 
-fn answers_of<'a>(set: &'a AnswerSet, row: &VerdictRow) -> Option<[&'a Answer; 2]> {
+pub(super) fn answers_of<'a>(set: &'a AnswerSet, row: &VerdictRow) -> Option<[&'a Answer; 2]> {
     let query = set
         .roster
         .queries

@@ -91,13 +91,21 @@ impl Comparisons {
     }
 
     /// A judge's `p_a` is kept as a soft label. Only the answers that have a verdict are kept.
-    pub fn of_verdicts(answers: &[PathBuf], verdicts: &[PathBuf], seed: u64, intake: &Intake) -> Result<Self> {
+    pub fn of_verdicts(
+        answers: &[PathBuf],
+        verdicts: &[PathBuf],
+        seed: u64,
+        intake: &Intake,
+    ) -> Result<Self> {
         let set = read_answers(answers, None, intake)?;
         let mut all = Self { systems: set.roster.systems.clone(), ..Self::default() };
         let mut places = vec![None; set.answers.len()];
         for path in verdicts {
-            let (aligned, left_out) =
-                align(&read_verdicts(std::slice::from_ref(path), None, intake)?, &set.roster, path)?;
+            let (aligned, left_out) = align(
+                &read_verdicts(std::slice::from_ref(path), None, intake)?,
+                &set.roster,
+                path,
+            )?;
             all.warnings.extend(left_out.map(|cause| format!("In {}, {cause}.", path.display())));
             let before = all.pairs.len();
             for verdict @ &Verdict { query, a, b, .. } in &aligned.verdicts {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::checkpoint;
 use crate::error::{Error, Result};
 use crate::score::{FittedHead, ModelInfo, RuntimeInfo, canonical_name, peft};
-use crate::workflow::files::{Staged, check_writable, read_versioned};
+use crate::workflow::files::{Reservation, Staged, read_versioned, reserve};
 
 const RECORD: &str = "tuning.json";
 const FORMAT: &str = "dikast-tuning";
@@ -33,6 +33,7 @@ pub(super) struct Folder {
     runtime: RuntimeInfo,
     /// It holds another run's files, which go when this run first has something to save.
     holds_another: bool,
+    _reservation: Reservation,
 }
 
 impl Folder {
@@ -44,7 +45,7 @@ impl Folder {
         runtime: RuntimeInfo,
         overwrite: bool,
     ) -> Result<Self> {
-        check_writable(path)?;
+        let _reservation = reserve(path)?;
         let earlier = path
             .join(RECORD)
             .is_file()
@@ -60,6 +61,7 @@ impl Folder {
                     model: model.clone(),
                     runtime,
                     holds_another,
+                    _reservation,
                 });
             }
             Some(Err(error)) => return Err(error),

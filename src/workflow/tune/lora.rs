@@ -289,7 +289,9 @@ impl<'a> Training<'a> {
             0 => self.validate(&*pupil, 0, tell)?,
             _ => tell(Event::Resumed(&self.report)),
         }
-        for step in first..end {
+        // Ctrl-C or SIGTERM waits for the step, and for its checkpoint.
+        let _postponement = crate::stop::postpone();
+        for step in (first..end).take_while(|&step| step == first || !crate::stop::is_asked()) {
             let started = Instant::now();
             let batch: Vec<_> = self.batches[step].iter().map(|&at| &self.lessons[at]).collect();
             let (marks, gradient) = pupil.study(&self.parameters, &batch, step).map_err(failure)?;
@@ -316,7 +318,7 @@ impl<'a> Training<'a> {
                 saved = (step + 1, Instant::now());
             }
         }
-        self.report.finished = end == planned;
+        self.report.finished = self.report.steps == planned;
         if let [before, .., after] = self.report.history.validation.as_slice()
             && after.loss >= before.loss
         {

@@ -55,7 +55,9 @@ impl Case {
         };
         let runtime = Runtime::new(options).unwrap();
         let model = runtime.open(fixture(&self.model).to_str().unwrap()).unwrap();
-        let rows = read_rows(&fixture(&format!("training/{}.jsonl", self.rows)), &Default::default()).unwrap();
+        let rows =
+            read_rows(&fixture(&format!("training/{}.jsonl", self.rows)), &Default::default())
+                .unwrap();
         let material = match self.rows.as_str() {
             "answers" => Material::Answers(
                 rows.iter().map(|row| Demonstration::read(row).unwrap()).collect(),

@@ -12,11 +12,7 @@ const CHAT: &str = "--verifier @tests/fixtures/models/qwen2";
 /// A desk with a copy of a tiny model in the folder `name`.
 fn desk_with(model: &str, name: &str) -> Desk {
     let desk = Desk::new();
-    fs::create_dir(desk.path(name)).unwrap();
-    for file in fs::read_dir(repository("tests/fixtures/models").join(model)).unwrap() {
-        let file = file.unwrap();
-        fs::copy(file.path(), desk.path(name).join(file.file_name())).unwrap();
-    }
+    desk.copy(&format!("tests/fixtures/models/{model}"), name);
     desk
 }
 

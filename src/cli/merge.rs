@@ -1,0 +1,72 @@
+//! `dikast merge`: runs the shards' own command again, with their replies at hand.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use super::flags::{self, Flags};
+use super::runtime::RuntimeArgs;
+use super::shard::Part;
+use super::{Cli, Command, arena, audit, claims, definition};
+use crate::error::{Error, Result};
+use crate::workflow::shard::Shards;
+
+/// These concern one task, and not the job.
+const OF_A_TASK: [&str; 5] = ["shard", "json", "threads", "cache", "no-cache"];
+const PATHS: [&str; 3] = ["out", "cache", "models-dir"];
+
+/// The flags are passed on by name, and replace those of the shards.
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  for i in 0 1 2 3; do dikast arena answers.jsonl --out runs/big --shard $i/4; done
+  dikast merge runs/big")]
+pub(super) struct Args {
+    /// The --out of the shards
+    run: PathBuf,
+    /// Where the results go [default: RUN]
+    #[arg(long = "out", value_name = "DIR")]
+    _out: Option<PathBuf>,
+    /// Replace other results in that folder
+    #[arg(long = "overwrite")]
+    _overwrite: bool,
+    /// Print one JSON document
+    #[arg(long = "json")]
+    _json: bool,
+    #[command(flatten)]
+    _runtime: RuntimeArgs,
+}
+
+pub(super) fn run(args: &Args, mut own: Flags) -> Result<ExitCode> {
+    let absolute = |path: &Path| std::path::absolute(path).map_err(Error::io(path));
+    let shards = Shards::gather(&absolute(&args.run)?)?;
+    let run = own.remove("run").unwrap_or_default();
+    own.entry("out".into()).or_insert(run);
+    for (_, values) in own.iter_mut().filter(|(name, _)| PATHS.contains(&name.as_str())) {
+        for value in values {
+            *value = absolute(value.as_ref())?.to_string_lossy().into_owned();
+        }
+    }
+    let recipe = shards.recipe.clone();
+    let mut all = recipe.flags;
+    all.retain(|name, _| !OF_A_TASK.contains(&name.as_str()));
+    all.extend(own);
+
+    let unknown = |cause: &str| {
+        Error::input(&args.run, None, format!("the shards' command cannot be run: {cause}"))
+    };
+    let root = definition();
+    let command = root.find_subcommand(&recipe.command).ok_or_else(|| unknown(&recipe.command))?;
+    let [options, positional] = flags::words(command, &all);
+    let line =
+        [vec!["dikast".into(), recipe.command.clone()], options, vec!["--".into()], positional];
+    let cli = Cli::try_parse_from(line.concat()).map_err(|error| unknown(&error.to_string()))?;
+    // Where that folder is gone, paths start here, and the hashes show whether they are right.
+    drop(std::env::set_current_dir(&recipe.working_folder));
+    match cli.command {
+        Command::Arena(args) => arena::run(*args, &Part::Merge(shards)),
+        Command::Audit(args) => audit::run(*args, &Part::Merge(shards)),
+        Command::Claims(args) => claims::run(*args, &Part::Merge(shards)),
+        _ => Err(unknown(&recipe.command)),
+    }
+}
