@@ -200,7 +200,7 @@ fn every_command_takes_an_adapter() {
     ));
     assert!(audit.document().to_string().contains("llama-reward"));
     let arena = format!(
-        "arena {ANSWERS} --judge @models/llama {adapter} --features none --probes 0 --json"
+        "arena {ANSWERS} --judge @models/llama {adapter} --features none --probes 0 --out run --json"
     );
     assert!(sandbox.run(&arena).document().to_string().contains("llama-reward"));
 
