@@ -8,8 +8,11 @@ use std::sync::Arc;
 use serde_json::{Map, json};
 
 use super::further::Further;
-use super::layouts::{Entries, Entry, OWN, Passages, answers, queries, recognise, verdicts};
+use super::layouts::{
+    Entries, Entry, OWN, Passages, answers, queries, recognise, unrecognised, verdicts,
+};
 use super::roster::{Numbering, check_size};
+use super::row::advised;
 use super::source::{self, STANDARD_INPUT, Source, Visit};
 use super::spelling::{canonical_name, canonical_text};
 use super::{Intake, Place, Row, folder, language_code};
@@ -240,6 +243,7 @@ impl<'a> Reader<'a> {
                 self.intake.warn(format!("{} is in no known layout of answers, and is left out.", path.display()));
                 Ok(Holding::Other)
             }
+            (None, _) if !row.has("query_id") => Err(unrecognised(answers::LAYOUTS, row, "query_id")),
             (None, _) => Ok(Holding::Answers(&answers::PLAIN)),
         }
     }
@@ -377,15 +381,6 @@ impl<'a> Reader<'a> {
         };
         answer.passages = share(&mut self.passages, checked(passages).map_err(fault)?);
         Ok(())
-    }
-}
-
-fn advised(error: Error, advice: &str) -> Error {
-    match error {
-        Error::Input { path, line, cause } => {
-            Error::Input { path, line, cause: format!("{cause}; {advice}") }
-        }
-        other => other,
     }
 }
 

@@ -83,6 +83,10 @@ pub(super) fn invalid(path: &Path, first_line: usize, error: &serde_json::Error)
             format!("lists and objects are nested deeper than the limit of {NESTING}")
         }
         "invalid unicode code point" => NOT_UTF8.into(),
+        "expected value" => format!(
+            "bad JSON at column {}: expected a value; JSON has no NaN, Infinity, comments or code fences",
+            error.column()
+        ),
         cause => format!("bad JSON at column {}: {cause}", error.column()),
     };
     Error::input(path, Some(first_line + error.line().saturating_sub(1)), cause)

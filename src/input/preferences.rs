@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::Row;
 use super::literal::nested_in;
+use super::spelling::canonical_name;
 use crate::error::Result;
 use crate::record::{Filing, Message, Preference};
 
@@ -29,7 +30,7 @@ enum Side {
 impl Row {
     pub fn filing(&self) -> Result<Filing> {
         let first = |fields: &[&str]| -> Result<Option<String>> {
-            Ok(self.first::<String>(fields)?.map(|text| text.trim().to_owned()))
+            Ok(self.first::<String>(fields)?.map(|text| canonical_name(&text)))
         };
         Ok(Filing {
             id: first(&["id", "pair_id", "row"])?,

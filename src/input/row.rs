@@ -186,3 +186,12 @@ impl Row {
         Lenient { value, decimal_comma: self.delimiter == Some(b';') }
     }
 }
+
+pub(super) fn advised(error: Error, advice: &str) -> Error {
+    match error {
+        Error::Input { path, line, cause } => {
+            Error::Input { path, line, cause: format!("{cause}; {advice}") }
+        }
+        other => other,
+    }
+}

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::layouts::verdicts::{LAYOUTS, PLAIN, Read, Vote};
-use super::layouts::{Layout, answers, queries, recognise};
+use super::layouts::{Layout, answers, queries, recognise, unrecognised};
 use super::roster::{Numbering, check_size};
 use super::{Intake, Row, folder, language_code, source};
 use crate::error::{Error, Result};
@@ -20,17 +20,25 @@ enum Holding {
 }
 
 impl Holding {
-    fn of(row: &Row, in_folder: bool) -> Self {
-        match recognise(LAYOUTS, row) {
+    fn of(row: &Row, in_folder: bool, intake: &Intake) -> Result<Self> {
+        Ok(match recognise(LAYOUTS, row) {
             Some(layout) => Self::Verdicts(layout),
             None if answers::CROWDRAG.fits(row) => Self::Authors,
             None if in_folder
                 && !["model_a", "model_b", "winner"].iter().any(|own| row.has(own)) =>
             {
+                if recognise(answers::LAYOUTS, row).or(recognise(queries::LAYOUTS, row)).is_none() {
+                    let path = row.place().0;
+                    intake.warn(format!(
+                        "{} is in no known layout of verdicts, and is left out.",
+                        path.display()
+                    ));
+                }
                 Self::Other
             }
+            None if !row.has("model_a") => return Err(unrecognised(LAYOUTS, row, "model_a")),
             None => Self::Verdicts(&PLAIN),
-        }
+        })
     }
 }
 
@@ -107,26 +115,13 @@ pub(crate) fn read_verdicts(
         let mut usual_language = language.map(str::to_owned);
         source.rows(intake, &mut |row| {
             count += 1;
-            let holding = *holding.get_or_insert_with(|| {
-                let holding = Holding::of(&row, in_folder);
-                match holding {
-                    Holding::Verdicts(layout) if language.is_none() => {
-                        usual_language = layout.language_in(&path)
-                    }
-                    Holding::Other
-                        if recognise(answers::LAYOUTS, &row)
-                            .or(recognise(queries::LAYOUTS, &row))
-                            .is_none() =>
-                    {
-                        intake.warn(format!(
-                            "{} is in no known layout of verdicts, and is left out.",
-                            path.display()
-                        ));
-                    }
-                    _ => {}
-                }
-                holding
-            });
+            let holding = match holding {
+                Some(known) => known,
+                None => *holding.insert(Holding::of(&row, in_folder, intake)?),
+            };
+            if let (1, None, Holding::Verdicts(layout)) = (count, language, holding) {
+                usual_language = layout.language_in(&path);
+            }
             match holding {
                 Holding::Verdicts(Layout { read: Read::EachRow(read), .. }) => {
                     let mut votes = read(&row, intake)?.into_iter();

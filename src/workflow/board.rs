@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::listed;
 use super::ratings::{Method, Rating, Ratings, Source};
+use super::{listed, lookalikes};
 use crate::error::Result;
-use crate::input::keyword;
 use crate::record::{Roster, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
 use crate::stats::summary::Interval;
 
@@ -187,7 +186,7 @@ impl RatingsByLanguage {
                 "These systems have no verdict that counts, and are not ranked: {names}."
             ));
         }
-        overall.warnings.extend(lookalikes(roster));
+        overall.warnings.extend(lookalikes("systems", roster.systems.iter().map(String::as_str)));
         let board = |(code, ratings): (&String, _)| (code.clone(), Board::new(ratings, roster));
         Boards {
             overall,
@@ -196,20 +195,6 @@ impl RatingsByLanguage {
             languages: self.languages.iter().map(board).collect(),
         }
     }
-}
-
-/// A slip of the shift key would otherwise split one system's verdicts in silence.
-fn lookalikes(roster: &Roster) -> Option<String> {
-    let mut spellings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    for name in &roster.systems {
-        spellings.entry(keyword(name).split_whitespace().collect()).or_default().push(name);
-    }
-    let names = listed(spellings.into_values().filter(|names| names.len() > 1).flatten());
-    (!names.is_empty()).then(|| {
-        format!(
-            "These names differ only in case, spacing or a final stop, and count as different systems: {names}."
-        )
-    })
 }
 
 /// The `rank` command's job.

@@ -19,7 +19,10 @@ mod simulation;
 pub(crate) mod surrogate;
 pub(crate) mod tune;
 
+use std::collections::BTreeMap;
+
 use crate::error::{Error, Result};
+use crate::input::keyword;
 use crate::record::Roster;
 
 /// The index of the system that `flag` names.
@@ -40,4 +43,16 @@ fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
         }
         _ => names.join(", "),
     }
+}
+
+/// A slip of the shift key would otherwise split one name's rows in silence.
+fn lookalikes<'a>(what: &str, names: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let mut spellings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for name in names {
+        spellings.entry(keyword(name).split_whitespace().collect()).or_default().push(name);
+    }
+    let names = listed(spellings.into_values().filter(|names| names.len() > 1).flatten());
+    (!names.is_empty()).then(|| {
+        format!("These names differ only in case, spacing or a final stop, and count as different {what}: {names}.")
+    })
 }

@@ -236,6 +236,31 @@ fn flags_and_further_files_fill_the_gaps() {
     );
 }
 
+#[test]
+fn a_file_that_is_nearly_in_a_layout_is_told_what_it_lacks() {
+    let desk = Desk::new();
+    desk.write("votes.csv", "left,right,victor\nx,y,left\n");
+    desk.assert_refused("rank votes.csv", "with `winner`, the layout would be Evalica");
+    desk.write("a.json", r#"[{"instruction": "Q", "generator": "x"}]"#);
+    desk.assert_refused(
+        &format!("arena a.json {PLAIN}"),
+        "with `output`, the layout would be AlpacaEval",
+    );
+    desk.write("a.json", r#"[{"generator_2": "x", "preference": NaN}]"#);
+    desk.assert_refused("rank a.json", "JSON has no NaN");
+}
+
+#[test]
+fn a_stray_space_or_accent_splits_no_subset_and_hides_no_gold_passage() {
+    let desk = Desk::new();
+    desk.write("s.csv", "subset,chosen,rejected\ncafé,1,0\ncafe\u{301},1,0\nCafé,0,1\n");
+    let audit = desk.json("audit --scores s.csv");
+    assert_eq!(audit["subsets"], json!({"café": 1.0, "Café": 0.0}));
+    assert!(warns(&audit, "count as different subsets: Café, café"));
+    desk.write("d.csv", "input,actual_output,system,retrieval_context,context\nQ,A,x,Owls. | Mills.,Mills.\nQ,B,y,,\n");
+    assert_eq!(read(&desk, "d.csv").0[0]["passages"][1]["relevant"], true);
+}
+
 fn gzipped(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();

@@ -1,5 +1,7 @@
 //! Files of answers.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -8,6 +10,7 @@ use super::{Entries, Entry, Layout, MIRAGE, OWN, Passages, queries, reply, requi
 use crate::error::Result;
 use crate::input::Row;
 use crate::input::literal::nested_in;
+use crate::input::spelling::canonical_name;
 use crate::record::Passage;
 
 pub const PLAIN: Entries = Layout { name: OWN, fields: "query_id query system answer", read: own };
@@ -240,8 +243,10 @@ fn trec(row: &Row) -> Result<Vec<Entry>> {
 
 /// Passages without ids are numbered from 1. Those among `gold`, by id or by text, are relevant.
 fn retrieved(texts: Option<Vec<String>>, ids: &[String], gold: &[String]) -> Passages {
+    let gold: HashSet<_> = gold.iter().map(|own| canonical_name(own)).collect();
     let passage = |(at, text): (usize, String)| {
-        let is_gold = gold.iter().any(|own| *own == text || Some(own) == ids.get(at));
+        let is_gold =
+            ids.get(at).into_iter().chain([&text]).any(|own| gold.contains(&canonical_name(own)));
         let id = ids.get(at).cloned().unwrap_or_else(|| (at + 1).to_string());
         Passage { id, text, relevant: (!gold.is_empty()).then_some(is_gold) }
     };

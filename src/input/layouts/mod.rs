@@ -7,9 +7,10 @@ pub(super) mod verdicts;
 
 use std::path::Path;
 
+use super::row::advised;
 use super::spelling::canonical_name;
 use super::{Intake, Row, is_known_language, language_code, stem};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::record::Passage;
 
 pub(super) const OWN: &str = "dikast";
@@ -24,7 +25,11 @@ pub(super) struct Layout<Read> {
 
 impl<Read> Layout<Read> {
     pub fn fits(&self, row: &Row) -> bool {
-        self.fields.split(' ').all(|choice| choice.split('|').any(|field| row.has(field)))
+        self.lacking(row).next().is_none()
+    }
+
+    fn lacking(&self, row: &Row) -> impl Iterator<Item = &'static str> {
+        self.fields.split(' ').filter(|choice| !choice.split('|').any(|field| row.has(field)))
     }
 
     /// MIRAGE-Bench's rows state no language: each has a folder or a file of its own.
@@ -41,6 +46,22 @@ pub(super) fn recognise<Read>(
     row: &Row,
 ) -> Option<&'static Layout<Read>> {
     layouts.iter().find(|layout| layout.fits(row))
+}
+
+/// The error for a row that fits none of `layouts` and lacks our field `ours`.
+pub(super) fn unrecognised<Read>(layouts: &[Layout<Read>], row: &Row, ours: &str) -> Error {
+    let nearly = |layout: &Layout<Read>| match Vec::from_iter(layout.lacking(row))[..] {
+        [field] if layout.name != OWN && layout.fields != field => {
+            Some((layout.fields.split(' ').count(), layout.name, field.split('|').next()?))
+        }
+        _ => None,
+    };
+    match layouts.iter().rev().filter_map(nearly).max_by_key(|&(fields, ..)| fields) {
+        Some((_, name, field)) => {
+            advised(row.missing(ours), &format!("with `{field}`, the layout would be {name}"))
+        }
+        None => row.missing(ours),
+    }
 }
 
 /// The fields by which any layout is known.

@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::input::{Row, language_code};
 use crate::record::{Filing, UNKNOWN_LANGUAGE};
 use crate::stats::random::lot;
+use crate::workflow::lookalikes;
 
 /// The subset of rows that name none.
 const NO_SUBSET: &str = "all";
@@ -167,6 +168,7 @@ impl Cases {
             return Err(Error::Usage(format!("--languages: no row is in `{code}`")));
         }
         let subsets: Vec<&str> = self.subsets.keys().map(AsRef::as_ref).collect();
+        warnings.extend(lookalikes("subsets", subsets.iter().copied()));
         let translated = self.spellings.keys().any(|code| is_foreign(code));
         let benchmark =
             named.unwrap_or_else(|| Benchmark::recognise(&subsets, translated, self.several_wrong));
