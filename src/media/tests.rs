@@ -78,3 +78,20 @@ fn torn_files_and_playlists_are_failures() {
     std::fs::write(&list, "ffconcat version 1.0\nfile other.mp4\n").unwrap();
     assert!(Media::open(&list).unwrap().is_err());
 }
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn media_past_a_limit_are_refused_from_their_headers() {
+    let folder = TempDir::new().unwrap();
+    for (name, options, cause) in [
+        (
+            "wide.png",
+            "-f lavfi -i color=black:16000x8100 -frames:v 1 -pix_fmt gray",
+            "limit of 128 million",
+        ),
+        ("long.mkv", "-f lavfi -i color=black:16x16:1/1000:90000", "limit of 24 hours"),
+    ] {
+        let refusal = Media::open(&made(&folder, name, options)).unwrap().err().unwrap();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}

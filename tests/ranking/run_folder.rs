@@ -75,7 +75,14 @@ fn the_report_is_rebuilt_from_the_folder_alone_and_can_leave_out_text() {
 fn hostile_names_and_answers_stay_text() {
     let desk = graded_desk(3, 4);
     let name = "=HYPERLINK(1)|<script>x</script>\\u001b[2J";
-    desk.write("a.jsonl", &desk.read("a.jsonl").replace("s01", name).replace("w3", "<img src=x>"));
+    desk.write(
+        "a.jsonl",
+        &desk
+            .read("a.jsonl")
+            .replace("s01", name)
+            .replace("s02", "a;@SUM(1)")
+            .replace("w3", "<img src=x>"),
+    );
     let output = desk.run(&format!("{BY_LENGTH} --out run"));
     assert!(output.code == 0 && !output.stdout.contains('\u{1b}'));
     let page = desk.read("run/report.html");
@@ -83,6 +90,7 @@ fn hostile_names_and_answers_stay_text() {
         page.contains("&lt;img src=x&gt;") && !page.contains("<img") && !page.contains("<script")
     );
     assert!(desk.read("run/leaderboard.csv").contains(",'=HYPERLINK"));
+    assert!(desk.read("run/leaderboard.csv").contains("a;'@SUM"), "some spreadsheets split at `;`");
     assert!(desk.read("run/leaderboard.md").contains("\\|&lt;script>"));
 }
 
