@@ -13,7 +13,7 @@ use super::key_values::{Head, KeyValues};
 use super::math;
 use super::relative::Relative;
 use super::rows::Rows;
-use super::simd::{DEPTH, FROM_ZERO, LANES, Product, Start, Upcoming};
+use super::simd::{DEPTH, LANES, Product, Start};
 use crate::ops::{Attention, Span};
 
 /// Queries, counting each head of a group, that meet the keys together. More would push their
@@ -88,12 +88,11 @@ impl<'a> Task<'a> {
         })
     }
 
-    /// Each panel that holds a visible key, as the position of its first lane and its index.
+    /// The panels of each run that hold a visible key, behind the position of their first lane.
     /// A run's last panel may spill over; the next run's first panel then overwrites that.
-    pub fn panels(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.runs().flat_map(|(position, slot, len)| {
-            (slot / LANES..(slot + len).div_ceil(LANES))
-                .map(move |panel| (position + panel * LANES - slot, panel))
+    pub fn panels(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        self.runs().map(|(position, slot, len)| {
+            (position - slot % LANES, slot / LANES..(slot + len).div_ceil(LANES))
         })
     }
 }
@@ -151,18 +150,18 @@ impl Call<'_> {
 
     pub fn score(&self, task: &Task<'_>, queries: &Rows, head: &Head, scores: &mut Rows) {
         let output_stride = scores.stride;
-        for (position, panel) in task.panels() {
-            let (keys, later) = head.keys[panel * queries.width..].split_at(queries.width);
-            let product = Product {
+        for (position, panels) in task.panels() {
+            self.cpu.isa.multiply(Product {
                 left: queries.data(),
                 left_strides: [queries.stride, 1],
                 rows: queries.len,
-                panel: keys,
+                depth: queries.width,
+                panels: panels.len(),
+                panel: &|at| head.keys.get((panels.start + at) * queries.width..),
                 output: &mut scores.data_mut()[position - task.origin..],
                 output_stride,
-                start: FROM_ZERO,
-            };
-            self.cpu.isa.multiply(product, later.get(..keys.len()).map(Upcoming::of));
+                start: Start::Zero,
+            });
         }
     }
 
@@ -193,29 +192,24 @@ impl Call<'_> {
     }
 
     pub fn mix_values(&self, task: &Task<'_>, weights: &Rows, head: &Head, mixed: &mut Rows) {
-        let output_stride = mixed.stride;
+        let (output_stride, panels) = (mixed.stride, head.values.len());
         for (position, slot, len) in task.runs() {
             for offset in (0..len).step_by(DEPTH) {
-                let slots = slot + offset..slot + len.min(offset + DEPTH);
-                for (panel, values) in head.values.iter().enumerate() {
-                    let product = Product {
-                        left: &weights.data()[position + offset - task.origin..],
-                        left_strides: [weights.stride, 1],
-                        rows: weights.len,
-                        panel: &values[slots.clone()],
-                        output: &mut mixed.data_mut()[panel * LANES..],
-                        output_stride,
-                        start: if position + offset == task.keys.start {
-                            FROM_ZERO
-                        } else {
-                            Start::Output
-                        },
-                    };
-                    let next = head.values.get(panel + 1);
-                    self.cpu
-                        .isa
-                        .multiply(product, next.map(|next| Upcoming::of(&next[slots.clone()])));
-                }
+                let is_first = position + offset == task.keys.start;
+                self.cpu.isa.multiply(Product {
+                    left: &weights.data()[position + offset - task.origin..],
+                    left_strides: [weights.stride, 1],
+                    rows: weights.len,
+                    depth: DEPTH.min(len - offset),
+                    panels,
+                    // After the last panel comes the first, at the next keys.
+                    panel: &|at| {
+                        head.values[at % panels].get(slot + offset + at / panels * DEPTH..)
+                    },
+                    output: mixed.data_mut(),
+                    output_stride,
+                    start: if is_first { Start::Zero } else { Start::Output },
+                });
             }
         }
     }

@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use rayon::prelude::*;
 
 use super::rows::Rows;
-use super::simd::{Isa, LANES, Line, PanelRow, Product, Start, Upcoming, flat_mut};
+use super::simd::{Isa, LANES, Line, PanelRow, Product, Start, flat_mut};
 use crate::ops::Result;
 
 /// The most inputs that one product takes.
@@ -157,23 +157,20 @@ impl Matrix {
         (output, output_stride): (&mut [f32], usize),
     ) {
         let depth = self.inputs.div_ceil(self.inputs.div_ceil(MOST_INPUTS)).next_multiple_of(LANES);
+        let first = columns.start / LANES;
         // Inputs outermost, so that the part of `x` in use stays in the second-level cache.
         for input in (0..self.inputs).step_by(depth) {
-            let len = depth.min(self.inputs - input);
-            let piece = |panel: usize| lines.get(panel * self.inputs + input..)?.get(..len);
-            for column in columns.clone().step_by(LANES) {
-                let panel = column / LANES;
-                let product = Product {
-                    left: &x.data()[rows.start * x.stride + input..],
-                    left_strides: [x.stride, 1],
-                    rows: rows.len(),
-                    panel: &lines[panel * self.inputs + input..][..len],
-                    output: &mut output[column - columns.start..],
-                    output_stride,
-                    start: if input == 0 { Start::From(&self.bias[panel]) } else { Start::Output },
-                };
-                isa.multiply(product, piece(panel + 1).map(Upcoming::of));
-            }
+            isa.multiply(Product {
+                left: &x.data()[rows.start * x.stride + input..],
+                left_strides: [x.stride, 1],
+                rows: rows.len(),
+                depth: depth.min(self.inputs - input),
+                panels: columns.len().div_ceil(LANES),
+                panel: &|at| lines.get((first + at) * self.inputs + input..),
+                output,
+                output_stride,
+                start: if input == 0 { Start::From(&self.bias[first..]) } else { Start::Output },
+            });
         }
     }
 }

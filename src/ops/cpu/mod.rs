@@ -34,7 +34,7 @@ const BLOCK_STEP: usize = 12;
 /// Up to this many rows, threads divide a product by columns instead.
 const FEW_ROWS: usize = 64;
 /// Columns in one such share.
-const SHARE_COLUMNS: usize = 128;
+const SHARE_COLUMNS: usize = 96;
 /// Logits are made this many at a time, so a long text never holds them all.
 const VOCABULARY_STEP: usize = 1024;
 

@@ -6,7 +6,7 @@ use super::Cpu;
 use super::attention::Task;
 use super::matrix::Matrix;
 use super::rows::Rows;
-use super::simd::{FROM_ZERO, LANES, Line, Product};
+use super::simd::{LANES, Line, Product, Start};
 use crate::ops::{Heads, RelativeWeights, Result, bucket};
 
 /// One layer's relative keys and queries, by head.
@@ -61,20 +61,22 @@ impl Relative {
         );
 
         let mut by_key = cpu.pool.rows(band[0] + 1 - lowest, LANES);
-        for (position, panel) in task.panels() {
+        let each = |(position, panels)| (position..).step_by(LANES).zip(panels);
+        for (position, panel) in task.panels().flat_map(each) {
             let column = position - task.origin;
             let band = &band[column..column + LANES + queries.len - 1];
             let least = band[band.len() - 1];
-            let product = Product {
+            cpu.isa.multiply(Product {
                 left: &self.queries[head][least * size..],
                 left_strides: [size, 1],
                 rows: band[0] + 1 - least,
-                panel: &keys[panel * size..][..size],
+                depth: size,
+                panels: 1,
+                panel: &|at| keys.get((panel + at) * size..),
                 output_stride: by_key.stride,
                 output: by_key.data_mut(),
-                start: FROM_ZERO,
-            };
-            cpu.isa.multiply(product, None);
+                start: Start::Zero,
+            });
 
             let key_terms = by_key.data().as_chunks::<LANES>().0;
             for ((row, query_terms), buckets) in

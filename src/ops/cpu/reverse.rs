@@ -40,19 +40,19 @@ impl Cpu {
         panels: &[Vec<Line>],
         (output, output_stride): (&mut [f32], usize),
     ) {
-        for (index, panel) in panels.iter().enumerate() {
-            for (piece, panel) in panel.chunks(DEPTH).enumerate() {
-                let product = Product {
-                    left: &left[piece * DEPTH * left_stride..],
-                    left_strides: [1, left_stride],
-                    rows: count,
-                    panel,
-                    output: &mut output[index * LANES..],
-                    output_stride,
-                    start: Start::Output,
-                };
-                self.isa.multiply(product, None);
-            }
+        let lines = panels.first().map_or(0, Vec::len);
+        for first in (0..lines).step_by(DEPTH) {
+            self.isa.multiply(Product {
+                left: &left[first * left_stride..],
+                left_strides: [1, left_stride],
+                rows: count,
+                depth: DEPTH.min(lines - first),
+                panels: panels.len(),
+                panel: &|at| panels.get(at)?.get(first..),
+                output,
+                output_stride,
+                start: Start::Output,
+            });
         }
     }
 }

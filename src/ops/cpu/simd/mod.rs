@@ -6,7 +6,7 @@
 mod product;
 mod vector;
 
-pub(super) use self::product::{DEPTH, FROM_ZERO, Product, Start, Upcoming};
+pub(super) use self::product::{DEPTH, Product, Start};
 pub(super) use self::vector::PanelRow;
 
 /// Columns in a panel, and numbers in a [`Line`].

@@ -1,56 +1,53 @@
-//! The micro-kernel: some rows times one panel of 16 columns.
+//! The micro-kernel: some rows times panels of 16 columns.
 
 #[cfg(target_arch = "aarch64")]
 use std::arch::aarch64::float32x4_t;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::{__m256, __m512, _MM_HINT_T1, _mm_prefetch};
+use std::cell::Cell;
 
 use super::vector::{PanelRow, Vector};
 use super::{Isa, Kind, LANES, Line};
 
 /// So many lines of an f32 panel fill half of the first-level cache.
 pub(crate) const DEPTH: usize = 256;
+/// With fewer tiles, widening 16-bit panels again costs less than storing them.
+const FEWEST_TILES_TO_KEEP: usize = 4;
+
+thread_local! {
+    static WIDENED: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
+}
 
 /// What the sums of a product start from.
 #[derive(Clone, Copy)]
 pub(crate) enum Start<'a> {
-    /// This line, in every row.
-    From(&'a Line),
+    Zero,
+    /// A line for each panel, in every row.
+    From(&'a [Line]),
     /// What the output holds.
     Output,
 }
 
-pub(crate) const FROM_ZERO: Start<'static> = Start::From(&Line([0.0; LANES]));
-
-/// `output[rows, 16] = start + left[rows, panel.len()] · panel`.
+/// `output[rows, 16 * panels] = start + left[rows, depth] · panels[depth, 16 * panels]`.
 ///
-/// Each sum runs over the panel in order, whatever the number of rows and however a long panel
-/// is cut. That is why a row's result does not depend on what else is in the batch.
+/// Each sum runs over its panel in order, whatever the shape of the product and however a long
+/// panel is cut. That is why a row's result does not depend on what else is in the batch.
 pub(crate) struct Product<'a, P> {
     pub left: &'a [f32],
     /// From one row of `left` to the next, and from one number of a row to the next.
     pub left_strides: [usize; 2],
     pub rows: usize,
-    pub panel: &'a [P],
+    pub depth: usize,
+    pub panels: usize,
+    /// Where each panel starts. Any past `panels` are only fetched, for a later product.
+    pub panel: &'a dyn Fn(usize) -> Option<&'a [P]>,
     pub output: &'a mut [f32],
     pub output_stride: usize,
     pub start: Start<'a>,
 }
 
-/// Memory that the next product will read, to be fetched while this one runs.
+/// Walks evenly through an upcoming panel. Asking for it all at once would stall the sums.
 #[derive(Clone, Copy)]
-pub(crate) struct Upcoming {
-    start: *const u8,
-    bytes: usize,
-}
-
-impl Upcoming {
-    pub fn of<T>(items: &[T]) -> Self {
-        Self { start: items.as_ptr().cast(), bytes: size_of_val(items) }
-    }
-}
-
-/// Walks evenly through upcoming memory. Asking for it all at once would stall the sums.
 struct Fetcher {
     next: *const u8,
     step: usize,
@@ -69,104 +66,179 @@ impl Fetcher {
 }
 
 impl Isa {
-    pub(in crate::ops::cpu) fn multiply<P: PanelRow>(
-        self,
-        product: Product<'_, P>,
-        upcoming: Option<Upcoming>,
-    ) {
+    pub(in crate::ops::cpu) fn multiply<P: PanelRow>(self, mut product: Product<'_, P>) {
         let Some(last_row) = product.rows.checked_sub(1) else { return };
         let [row_step, step] = product.left_strides;
-        assert!(
-            last_row * row_step + product.panel.len().saturating_sub(1) * step < product.left.len()
-        );
-        assert!(last_row * product.output_stride + LANES <= product.output.len());
-        // Fetching what is there already costs less than a branch in the loop.
-        let upcoming = upcoming.unwrap_or(Upcoming::of(product.panel));
-        // SAFETY: the asserts keep every row inside its slice, and `available` saw the features.
-        unsafe {
-            match self.0 {
-                #[cfg(target_arch = "x86_64")]
-                Kind::Avx512 => super::with_avx512(
-                    #[inline(always)]
-                    || multiply::<__m512, P, 24>(product, upcoming),
-                ),
-                #[cfg(target_arch = "x86_64")]
-                Kind::Avx2 => super::with_avx2(
-                    #[inline(always)]
-                    || multiply::<[__m256; 2], P, 6>(product, upcoming),
-                ),
-                #[cfg(target_arch = "aarch64")]
-                Kind::Neon => multiply::<[[float32x4_t; 2]; 2], P, 6>(product, upcoming),
-                Kind::Portable => multiply::<Line, P, 2>(product, upcoming),
-            }
+        assert!(last_row * row_step + product.depth.saturating_sub(1) * step < product.left.len());
+        assert!(last_row * product.output_stride + product.panels * LANES <= product.output.len());
+        let mut first = 0;
+        while first < product.panels {
+            let product = &mut product;
+            // SAFETY: the asserts keep every row inside its slice, no strip is wider than the
+            // panels that remain, and `available` saw the features.
+            first += unsafe {
+                match self.0 {
+                    // Intel's cores multiply faster than they load, so each number of `left`
+                    // must serve several panels. Four go as two and two.
+                    #[cfg(target_arch = "x86_64")]
+                    Kind::Avx512 => match product.panels - first {
+                        1 => super::with_avx512(
+                            #[inline(always)]
+                            || strip::<__m512, P, 12, 1>(product, first),
+                        ),
+                        2 | 4 => super::with_avx512(
+                            #[inline(always)]
+                            || strip::<__m512, P, 12, 2>(product, first),
+                        ),
+                        _ => super::with_avx512(
+                            #[inline(always)]
+                            || strip::<__m512, P, 8, 3>(product, first),
+                        ),
+                    },
+                    #[cfg(target_arch = "x86_64")]
+                    Kind::Avx2 => super::with_avx2(
+                        #[inline(always)]
+                        || strip::<[__m256; 2], P, 6, 1>(product, first),
+                    ),
+                    #[cfg(target_arch = "aarch64")]
+                    Kind::Neon => strip::<[[float32x4_t; 2]; 2], P, 6, 1>(product, first),
+                    Kind::Portable => strip::<Line, P, 2, 1>(product, first),
+                }
+            };
         }
     }
 }
 
-/// Covers the rows with tiles of `HEIGHT`, the most that the registers hold, then smaller ones.
+/// Neighbouring panels that are multiplied together.
+struct Strip<'a, P, const WIDTH: usize> {
+    first: usize,
+    panels: [&'a [P]; WIDTH],
+    fetchers: [Fetcher; WIDTH],
+}
+
+/// Computes `WIDTH` panels from `first` on, and returns `WIDTH`.
 ///
 /// # Safety
-/// `V` must hold [`LANES`] numbers, its instructions must be available, and every row of the
-/// product must lie inside its slices.
+/// `V` must hold [`LANES`] numbers, and its instructions must be available. The product must have
+/// those panels, and its every row must lie inside its slices.
 #[inline(always)]
-unsafe fn multiply<V: Vector, P: PanelRow, const HEIGHT: usize>(
-    mut product: Product<'_, P>,
-    upcoming: Upcoming,
+unsafe fn strip<V: Vector, P: PanelRow, const HEIGHT: usize, const WIDTH: usize>(
+    product: &mut Product<'_, P>,
+    first: usize,
+) -> usize {
+    let Product { rows, depth, panel, .. } = *product;
+    let panels = std::array::from_fn(|at| &panel(first + at).unwrap_or_default()[..depth]);
+    // Fetching what is there already costs less than a branch in the loop.
+    let fetchers = std::array::from_fn(|at| Fetcher {
+        next: panel(first + WIDTH + at).unwrap_or(panels[at]).as_ptr().cast(),
+        step: (WIDTH * size_of::<P>()).div_ceil(rows.div_ceil(HEIGHT)),
+    });
+    let mut strip = Strip { first, panels, fetchers };
+    if size_of::<P>() == size_of::<Line>() || rows < FEWEST_TILES_TO_KEEP * HEIGHT {
+        // SAFETY: the caller's promise.
+        unsafe { tiles::<V, P, HEIGHT, WIDTH>(product, &mut strip, 0) };
+        return WIDTH;
+    }
+    // Widening competes with the sums for Intel's ports, so the first tile does it for all.
+    let mut kept = WIDENED.take();
+    kept.resize(kept.len().max(WIDTH * depth), Line::default());
+    let place = kept.as_mut_ptr();
+    // SAFETY: the product has more than `HEIGHT` rows, and `kept` has `depth` lines for each
+    // panel. The rest is the caller's promise.
+    unsafe {
+        let keep = |at: usize, k: usize, own: V| own.store(place.add(at * depth + k).cast());
+        let done = tile::<V, P, HEIGHT, WIDTH>(product, &mut strip, 0, keep);
+        let panels = std::array::from_fn(|at| &kept[at * depth..][..depth]);
+        let mut widened = Strip { first, panels, fetchers: strip.fetchers };
+        tiles::<V, P, HEIGHT, WIDTH>(product, &mut widened, done);
+    }
+    WIDENED.set(kept);
+    WIDTH
+}
+
+/// Covers the rows from `row` on with tiles of `HEIGHT`, the most that the registers hold, and
+/// then with lower ones.
+///
+/// # Safety
+/// As for [`tile`].
+#[inline(always)]
+unsafe fn tiles<V: Vector, P, const HEIGHT: usize, const WIDTH: usize>(
+    product: &mut Product<'_, P>,
+    strip: &mut Strip<'_, impl PanelRow, WIDTH>,
+    mut row: usize,
 ) {
-    let turns = product.rows.div_ceil(HEIGHT) * product.panel.len();
-    let mut fetcher = Fetcher { next: upcoming.start, step: upcoming.bytes.div_ceil(turns.max(1)) };
-    let mut row = 0;
+    let forget = |_, _, _| ();
     while row < product.rows {
-        let (product, fetcher) = (&mut product, &mut fetcher);
         // SAFETY: no tile is taller than the rows that remain; the rest is the caller's promise.
         row += unsafe {
             match product.rows - row {
-                left if left >= HEIGHT => tile::<V, P, HEIGHT>(product, row, fetcher),
-                16.. if HEIGHT > 16 => tile::<V, P, 16>(product, row, fetcher),
-                12.. if HEIGHT > 12 => tile::<V, P, 12>(product, row, fetcher),
-                8.. if HEIGHT > 8 => tile::<V, P, 8>(product, row, fetcher),
-                5.. if HEIGHT > 5 => tile::<V, P, 5>(product, row, fetcher),
-                4.. if HEIGHT > 4 => tile::<V, P, 4>(product, row, fetcher),
-                3.. if HEIGHT > 3 => tile::<V, P, 3>(product, row, fetcher),
-                2.. => tile::<V, P, 2>(product, row, fetcher),
-                _ => tile::<V, P, 1>(product, row, fetcher),
+                left if left >= HEIGHT => tile::<V, P, HEIGHT, WIDTH>(product, strip, row, forget),
+                8.. if HEIGHT > 8 => tile::<V, P, 8, WIDTH>(product, strip, row, forget),
+                5.. if HEIGHT > 5 => tile::<V, P, 5, WIDTH>(product, strip, row, forget),
+                4.. if HEIGHT > 4 => tile::<V, P, 4, WIDTH>(product, strip, row, forget),
+                3.. if HEIGHT > 3 => tile::<V, P, 3, WIDTH>(product, strip, row, forget),
+                2.. => tile::<V, P, 2, WIDTH>(product, strip, row, forget),
+                _ => tile::<V, P, 1, WIDTH>(product, strip, row, forget),
             }
         };
     }
 }
 
 /// Computes `ROWS` rows from `first` on, with the sums held in registers, and returns `ROWS`.
+/// `keep` is shown each line that is read, behind its panel and its index.
 ///
 /// # Safety
-/// As for [`multiply`], and the product must have those rows.
+/// As for [`strip`]. The product must have those rows, and each panel `depth` lines.
 #[inline(always)]
-unsafe fn tile<V: Vector, P: PanelRow, const ROWS: usize>(
+unsafe fn tile<V: Vector, P, const ROWS: usize, const WIDTH: usize>(
     product: &mut Product<'_, P>,
+    strip: &mut Strip<'_, impl PanelRow, WIDTH>,
     first: usize,
-    fetcher: &mut Fetcher,
+    keep: impl Fn(usize, usize, V),
 ) -> usize {
-    // SAFETY: row `r` reads `panel.len()` numbers of `left` and touches `LANES` of `output`,
-    // which the caller has checked.
+    let Product { left_strides: [row_step, step], depth, output_stride, start, .. } = *product;
+    // SAFETY: row `r` reads `depth` numbers of `left` and of each panel, and touches `LANES` of
+    // `output` for each panel, all of which the caller has checked.
     unsafe {
-        let [row_step, step] = product.left_strides;
         let left = product.left.as_ptr().add(first * row_step);
-        let output = product.output.as_mut_ptr().add(first * product.output_stride);
-        let mut sums = [V::splat(0.0); ROWS];
-        for (r, sum) in sums.iter_mut().enumerate() {
-            *sum = V::load(match product.start {
-                Start::From(line) => line.0.as_ptr(),
-                Start::Output => output.add(r * product.output_stride),
-            });
-        }
-        for (k, line) in product.panel.iter().enumerate() {
-            fetcher.advance();
-            let weights: V = line.widened();
-            for (r, sum) in sums.iter_mut().enumerate() {
-                *sum = sum.add_product(V::splat(*left.add(r * row_step + k * step)), weights);
+        let output = product.output.as_mut_ptr().add(first * output_stride + strip.first * LANES);
+        let mut weights = [V::splat(0.0); WIDTH];
+        if let Start::From(lines) = start {
+            for (own, line) in weights.iter_mut().zip(&lines[strip.first..][..WIDTH]) {
+                *own = line.widened();
             }
         }
-        for (r, sum) in sums.into_iter().enumerate() {
-            sum.store(output.add(r * product.output_stride));
+        let mut sums = [weights; ROWS];
+        if let Start::Output = start {
+            for (r, row) in sums.iter_mut().enumerate() {
+                for (at, sum) in row.iter_mut().enumerate() {
+                    *sum = V::load(output.add(r * output_stride + at * LANES));
+                }
+            }
+        }
+        // The fetchers take turns, since the registers have room for only one.
+        let (panels, turn) = (strip.panels, depth.div_ceil(WIDTH));
+        for (index, waiting) in strip.fetchers.iter_mut().enumerate() {
+            let mut fetcher = *waiting;
+            for k in index * turn..depth.min((index + 1) * turn) {
+                fetcher.advance();
+                for (at, own) in weights.iter_mut().enumerate() {
+                    *own = panels[at].get_unchecked(k).widened();
+                    keep(at, k, *own);
+                }
+                for (r, row) in sums.iter_mut().enumerate() {
+                    let number = V::splat(*left.add(r * row_step + k * step));
+                    for (sum, &own) in row.iter_mut().zip(&weights) {
+                        *sum = sum.add_product(number, own);
+                    }
+                }
+            }
+            *waiting = fetcher;
+        }
+        for (r, row) in sums.iter().enumerate() {
+            for (at, sum) in row.iter().enumerate() {
+                sum.store(output.add(r * output_stride + at * LANES));
+            }
         }
     }
     ROWS
