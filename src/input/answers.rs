@@ -1,24 +1,24 @@
 //! Files of answers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::{Map, json};
 
+use super::draft::{Draft, assemble};
 use super::further::Further;
 use super::layouts::{
     Entries, Entry, OWN, Passages, answers, queries, recognise, unrecognised, verdicts,
 };
-use super::roster::{Numbering, check_size};
 use super::row::advised;
 use super::source::{self, STANDARD_INPUT, Source, Visit};
 use super::spelling::{canonical_name, canonical_text};
 use super::{Intake, Place, Row, folder, language_code};
 use crate::error::{Error, Result};
 use crate::limits::{ANSWER_BYTES, PASSAGES, too_large};
-use crate::record::{Answer, AnswerSet, Passage, Query, Roster, UNKNOWN_LANGUAGE};
+use crate::record::{Answer, AnswerSet, Passage, Query, UNKNOWN_LANGUAGE};
 
 /// Reads and checks answers in any layout. Rows that state no language are in `language`, if one
 /// is given.
@@ -78,18 +78,6 @@ enum Holding {
     Queries(&'static Entries),
     /// Something else, in a folder that was named.
     Other,
-}
-
-/// An answer, before it is joined to further files and its query and system are numbered.
-struct Draft {
-    query: Query,
-    system: String,
-    /// Its question is empty while unknown.
-    answer: Answer,
-    /// Passages that are not in `answer` yet.
-    pending: Option<Passages>,
-    recurs: bool,
-    place: Place,
 }
 
 pub(super) struct Reader<'a> {
@@ -400,68 +388,9 @@ fn checked(passages: Vec<Passage>) -> Result<Arc<[Passage]>, String> {
     Ok(passages.into_iter().map(canonical).collect())
 }
 
-fn assemble(mut drafts: Vec<Draft>) -> Result<AnswerSet> {
-    fill_in_languages(&mut drafts);
-
-    let (mut systems, mut queries) = (Numbering::new(), Numbering::new());
-    let number = |Draft { query, system, answer, place, recurs, .. }| {
-        let (query, system) = (queries.number(query), systems.number(system));
-        (Answer { query, system, ..answer }, place, recurs)
-    };
-    let mut placed: Vec<_> = drafts.into_iter().map(number).collect();
-    let ((systems, system_places), (queries, query_places)) = (systems.sorted(), queries.sorted());
-    check_size(systems.len(), &queries)?;
-    for (answer, ..) in &mut placed {
-        (answer.query, answer.system) = (query_places[answer.query], system_places[answer.system]);
-    }
-    placed.sort_by_key(|(answer, _, recurs)| (answer.query, answer.system, *recurs));
-    placed.dedup_by(|(again, _, recurs), (first, ..)| {
-        *recurs
-            && (again.query, again.system, &again.text) == (first.query, first.system, &first.text)
-    });
-    let roster = Roster { systems, queries };
-    check_neighbours(&placed, &roster)?;
-    Ok(AnswerSet { roster, answers: placed.into_iter().map(|(answer, ..)| answer).collect() })
-}
-
 fn share<T: Eq + Hash + ?Sized>(known: &mut HashSet<Arc<T>>, item: Arc<T>) -> Arc<T> {
     known.get(&item).cloned().unwrap_or_else(|| {
         known.insert(Arc::clone(&item));
         item
     })
-}
-
-/// A row without a language takes that of other rows with its query's id and text.
-fn fill_in_languages(drafts: &mut [Draft]) {
-    let key = |draft: &Draft| (draft.query.id.clone(), Arc::clone(&draft.answer.question));
-    let mut stated: HashMap<_, String> = HashMap::new();
-    for draft in drafts.iter().filter(|draft| draft.query.language != UNKNOWN_LANGUAGE) {
-        let language = stated.entry(key(draft)).or_insert_with(|| draft.query.language.clone());
-        if *language != draft.query.language {
-            *language = UNKNOWN_LANGUAGE.to_owned();
-        }
-    }
-    for draft in drafts.iter_mut().filter(|draft| draft.query.language == UNKNOWN_LANGUAGE) {
-        if let Some(language) = stated.get(&key(draft)) {
-            draft.query.language.clone_from(language);
-        }
-    }
-}
-
-fn check_neighbours(placed: &[(Answer, Place, bool)], roster: &Roster) -> Result<()> {
-    for [(first, first_place, _), (second, (path, line), _)] in placed.array_windows() {
-        let id = &roster.queries[first.query].id;
-        let cause = if first.query != second.query {
-            continue;
-        } else if first.system == second.system {
-            format!("system `{}` answers query `{id}` twice", roster.systems[first.system])
-        } else if first.question != second.question {
-            format!("query `{id}` has two different texts")
-        } else {
-            continue;
-        };
-        let other = format!("{}, line {}", first_place.0.display(), first_place.1);
-        return Err(Error::input(path, Some(*line), format!("{cause}; the other is in {other}")));
-    }
-    Ok(())
 }

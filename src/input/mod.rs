@@ -6,6 +6,7 @@
 mod answers;
 mod articles;
 mod delimited;
+mod draft;
 mod findings;
 mod folder;
 mod further;
