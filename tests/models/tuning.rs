@@ -205,10 +205,12 @@ fn every_command_takes_an_adapter() {
     assert!(sandbox.run(&arena).document().to_string().contains("llama-reward"));
 
     let row = &training_rows("verify")[0];
-    sandbox.write_rows("articles.jsonl", &[json!({"system": "s", "topic": "t", "prediction": row["claim"], "reference": row["evidence"]})]);
+    sandbox.write_rows("articles.jsonl", &[json!({"system": "s", "query_id": "t", "query": "t", "answer": row["claim"], "reference": row["evidence"]})]);
     let claims = |flags: &str| {
         sandbox
-            .run(&format!("claims articles.jsonl --verifier @models/llama --json {flags}"))
+            .run(&format!(
+                "claims --predictions articles.jsonl --verifier @models/llama --json {flags}"
+            ))
             .document()
             .to_string()
     };

@@ -117,3 +117,24 @@ fn a_forest_predicts_and_a_card_scores_as_they_did() {
     let rows = &desk.json("score rerank row.jsonl --model card-1.toml")["rows"];
     assert_kept(&json!([{"score": -1.090_180_5, "cut_tokens": 58}]), rows, "");
 }
+
+#[test]
+fn a_head_and_an_adapter_score_as_they_did() {
+    let desk = desk();
+    let stored = read_json(&desk.path("tuned-1-results.json"));
+    desk.write_rows("row.jsonl", [&stored["row"]]);
+    for folder in ["head-1", "adapter-1"] {
+        let scored = desk.json(&format!("score reward row.jsonl --model {folder}"));
+        assert_kept(&stored[folder], &scored["rows"], folder);
+    }
+}
+
+#[test]
+fn a_checkpoint_resumes_to_the_losses_of_an_unbroken_run() {
+    let desk = desk();
+    let resumed = desk.json(
+        "tune lora preferences.csv --model models/llama --out adapter-1 --rank 1 --targets v_proj --epochs 3 --lr 0.01",
+    );
+    assert_eq!(items(&resumed["step_seconds"]).len(), 1);
+    assert_kept(&read_json(&desk.path("tuned-1-results.json"))["losses"], &resumed["losses"], "");
+}
