@@ -51,9 +51,9 @@ def measure(binary: Path, folder: Path, queries: int) -> None:
         save_with_tokenizer(library.LlamaForCausalLM(almost_no_weights()), judge)
     file.write_text(json_lines(list(answers(Writer(real), queries))))
     arena = [binary, "arena", file, "--judge", judge, "--cache", folder / "cache"]
-    arena += ["--pairs", "all", "--features", "none"]
+    arena += ["--pairs", "all", "--features", "none", "--out", folder / "run", "--overwrite"]
     timed(arena)
-    runs = [timed([*arena, "--out", folder / "run", "--overwrite"]) for _ in range(ROUNDS)]
+    runs = [timed(arena) for _ in range(ROUNDS)]
     seconds, (_, result, peak) = sorted(run[0] for run in runs), runs[0]
     if result["work"]["computed"]:
         raise SystemExit("the rerun was not fully cached")
