@@ -242,6 +242,13 @@ fn a_head_is_scikit_learns_and_works_as_a_model() {
     );
     assert_eq!(fit("--out chosen")["work"]["computed"], 0);
 
+    let mut grounded = rows.clone();
+    grounded[0]["passages"] = json!(["The canal opened in 1914."]);
+    sandbox.write_rows("pairs.jsonl", &grounded);
+    sandbox
+        .run(&format!("tune head pairs.jsonl {LLAMA} --out chosen"))
+        .refused("another model, data or settings");
+
     sandbox.write_rows("pairs.jsonl", &rows[..8]);
     sandbox.run(&format!("tune head pairs.jsonl {LLAMA} --out few")).refused("3 prompts or more");
     sandbox

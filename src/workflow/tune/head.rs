@@ -4,13 +4,14 @@ use std::path::Path;
 
 use rayon::prelude::*;
 use serde::Serialize;
+use serde_json::json;
 
 use super::comparisons::{Comparisons, Response, is_decided};
 use super::folder::Folder;
 use crate::cache::KeyBuilder;
 use crate::error::{Error, Result};
 use crate::outcome::Outcome;
-use crate::score::{FittedHead, Model, Runtime, Work};
+use crate::score::{FittedHead, Model, ModelInfo, Runtime, Work};
 use crate::stats::bradley_terry::Prior;
 use crate::stats::estimate::Resampler;
 use crate::stats::linear_reward::{Pair, fit, folds};
@@ -129,13 +130,12 @@ impl Comparisons {
     }
 
     fn fingerprint(&self, model: &Model, settings: &Settings) -> String {
-        let key = KeyBuilder::default()
-            .bytes(&model.info().weights)
-            .bytes(serde_json::json!(settings).to_string());
-        let key = self
-            .responses
-            .iter()
-            .fold(key, |key, own| key.bytes(own.input().prompt).bytes(&own.text));
+        let ModelInfo { weights, context, .. } = model.info();
+        let key =
+            KeyBuilder::default().bytes(weights).bytes(json!([settings, context]).to_string());
+        let key = self.responses.iter().map(Response::input).fold(key, |key, own| {
+            key.bytes(json!([own.earlier, own.passages, own.prompt, own.response]).to_string())
+        });
         let pair = |key: KeyBuilder, pair: &Pair| {
             key.words(pair.items.map(|item| item as u32)).bytes(pair.first_wins.to_le_bytes())
         };
@@ -231,6 +231,6 @@ pub(crate) fn run(
     let name = commit.map_or(name.clone(), |commit| format!("{name}@{commit}"));
     let stored = FittedHead::new(name, model.info().weights.clone(), head.weights, head.bias);
     let file = Staged::json(&out.join(FittedHead::FILE), &stored)?;
-    folder.save(vec![file], serde_json::json!({"settings": settings, "results": report}))?;
+    folder.save(vec![file], json!({"settings": settings, "results": report}))?;
     Ok(report)
 }
