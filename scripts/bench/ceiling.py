@@ -1,10 +1,11 @@
-"""The machine's ceiling: the fastest f32 matrix product that PyTorch's or NumPy's library reaches."""
+"""The machine's ceiling: the fastest f32 matrix product that PyTorch, NumPy or oneDNN reaches."""
 
 import timeit
 from functools import partial
 
 import numpy
 import torch
+from onednn import PackedLinear
 from workloads import Timing
 
 
@@ -15,6 +16,10 @@ class Ceiling:
         for size in (1152, 2304):
             a, b, product = (torch.rand(size, size) for _ in range(3))
             arrays = (a.numpy(), b.numpy(), product.numpy())
-            for multiply in (partial(torch.mm, a, b, out=product), partial(numpy.matmul, *arrays)):
+            for multiply in (
+                partial(torch.mm, a, b, out=product),
+                partial(numpy.matmul, *arrays),
+                partial(PackedLinear(b, None).forward, a),
+            ):
                 tries.append(min(timeit.repeat(multiply, number=1, repeat=8)) / (2 * size**3))
         return Timing(min(tries), [])

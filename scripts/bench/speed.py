@@ -31,8 +31,9 @@ def tokens(work: Prompts) -> int:
     return sum(map(len, work.prompts))
 
 
-def transformers(checkpoint: Checkpoint) -> Peer:
-    return Peer("transformers_peer", "Transformers", checkpoint)
+def transformers(checkpoint: Checkpoint) -> list[Peer]:
+    """As it comes, and with its linear layers on oneDNN. Which is faster depends on the processor."""
+    return [Peer("transformers_peer", name, checkpoint) for name in ("Transformers", "TransformersOnOneDnn")]
 
 
 def llama_cpp(checkpoint: Checkpoint, method: str, *arguments: Any) -> Engines:
@@ -51,10 +52,10 @@ class Contests:
     scratch: Path
 
     def unshared(self, work: Prompts | Pairs, batch_sizes: list[int], candle_sizes: list[int]) -> Engines:
-        peer = transformers(work.checkpoint)
+        peers = transformers(work.checkpoint)
         engines: Engines = {
             "dikast": [partial(self.dikast.time, work)],
-            "transformers": [peer.way("time", work, size) for size in batch_sizes],
+            "transformers": [peer.way("time", work, size) for peer in peers for size in batch_sizes],
             "stock candle-transformers": [partial(self.candle.time, work, size) for size in candle_sizes],
         }
         return {engine: ways for engine, ways in engines.items() if ways}
@@ -91,7 +92,7 @@ class Contests:
         work = Writer(Checkpoint.download(DECODER)).chats(16, 10, 40, new_tokens=128)
         engines: Engines = {
             "dikast": [partial(self.dikast.time_generation, work)],
-            "transformers": [transformers(work.checkpoint).way("time_generation", work)],
+            "transformers": [peer.way("time_generation", work) for peer in transformers(work.checkpoint)],
         }
         engines |= llama_cpp(work.checkpoint, "time_generation", work)
         return Contest(len(work.prompts), "replies", engines, inexact={FLASH})
@@ -99,18 +100,18 @@ class Contests:
     def arena(self) -> Contest:
         """A part is run, and its time is scaled to the whole by the tokens that the engine computes."""
         question, rows = Writer(Checkpoint.download(DECODER)).question(), self.arena_rows
-        peer, whole, part = transformers(question.checkpoint), question.prompts(), question.prompts(rows)
+        peers, whole, part = transformers(question.checkpoint), question.prompts(), question.prompts(rows)
         reusing: Engines = {
             "dikast": [partial(self.dikast.time, part)],
             "transformers, K/V reuse": [
-                peer.way("time_with_reuse", question, rows, size) for size in (1, 3, 6)
+                peer.way("time_with_reuse", question, rows, size) for peer in peers for size in (1, 3, 6)
             ],
         }
         reusing |= llama_cpp(question.checkpoint, "time_with_reuse", question, rows)
         factor = question.tree_tokens() / question.tree_tokens(rows)
         engines = {engine: [scaled(way, factor) for way in ways] for engine, ways in reusing.items()}
         few = replace(part, prompts=part.prompts[: 2 * rows])
-        engines["transformers"] = [scaled(peer.way("time", few), tokens(whole) / tokens(few))]
+        engines["transformers, plain"] = [scaled(peers[0].way("time", few), tokens(whole) / tokens(few))]
         # The part's operations are scaled as its time is: its tokens lie a little earlier in their prompts.
         return Contest(len(whole.prompts), "pairs", engines, question.operations(rows) * factor, {FLASH})
 

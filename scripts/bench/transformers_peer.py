@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 from checkpoints import Checkpoint, Tokens
+from onednn import pack_linear_layers
 from workloads import Chats, Pairs, Prompts, Question, Timing
 
 
@@ -111,3 +112,10 @@ class Transformers:
             lambda: self.model.generate(ids, attention_mask=mask, **settings)[:, ids.shape[1] :]
         )
         return Timing(timing.seconds, work.outputs(timing.outputs))
+
+
+class TransformersOnOneDnn(Transformers):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint)
+        # The head stays as it is, since `margins` reads two rows of it.
+        pack_linear_layers(self.model.base_model)
