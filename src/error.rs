@@ -43,6 +43,9 @@ pub enum Error {
     /// Any other failure of a run that had started.
     #[error("{0}")]
     Run(String),
+    /// The caller stopped the run. Finished batches are in the cache.
+    #[error("the run was cancelled")]
+    Cancelled,
 }
 
 impl Error {
@@ -59,7 +62,19 @@ impl Error {
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
             Self::Usage(_) | Self::Input { .. } | Self::Model { .. } => 2,
-            Self::Io { .. } | Self::Run(_) => 1,
+            Self::Io { .. } | Self::Run(_) | Self::Cancelled => 1,
         }
+    }
+}
+
+/// Names for a message: the first few, and how many more there are.
+pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 8;
+    let names: Vec<_> = names.into_iter().collect();
+    match names.split_at_checked(SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", shown.join(", "), rest.len())
+        }
+        _ => names.join(", "),
     }
 }

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use crate::input::{Hints, Intake, read_answers, read_verdicts};
+use crate::input::{ReadContext, ReadOptions, read_answers, read_verdicts};
 use crate::record::{Passage, Verdict};
 use crate::score::verdict::last_verdict;
 use crate::text::citation::{Cited, pool, recall_and_map};
@@ -56,26 +56,26 @@ pub fn verdicts(bytes: &[u8]) {
         assert_eq!(verdict, Ok(crate::record::Winner::ModelB), "the last verdict counts");
     }
 
-    let Ok(set) = with_files(bytes, |paths, intake| read_verdicts(paths, None, intake)) else {
+    let Ok(set) = with_files(bytes, |paths, reading| read_verdicts(paths, None, reading)) else {
         return;
     };
     assert!(set.verdicts.is_sorted_by(|a, b| Verdict::order(a, b).is_le()));
     for verdict in &set.verdicts {
-        assert!(verdict.a != verdict.b && verdict.a.max(verdict.b) < set.roster.systems.len());
-        assert!(verdict.query < set.roster.queries.len() && (0.0..=1.0).contains(&verdict.score()));
+        assert!(verdict.a != verdict.b && verdict.a.max(verdict.b) < set.index.systems.len());
+        assert!(verdict.query < set.index.queries.len() && (0.0..=1.0).contains(&verdict.score()));
         assert!((verdict.winner.score() - 0.5) * (verdict.score() - 0.5) >= 0.0);
     }
 }
 
 /// As files of answers and queries, in any layout.
 pub fn layouts(bytes: &[u8]) {
-    let Ok(set) = with_files(bytes, |paths, intake| read_answers(paths, None, intake)) else {
+    let Ok(set) = with_files(bytes, |paths, reading| read_answers(paths, None, reading)) else {
         return;
     };
     let keys: Vec<_> = set.answers.iter().map(|answer| (answer.query, answer.system)).collect();
     assert!(keys.is_sorted_by(|a, b| a < b), "no system answers a query twice");
     for answer in &set.answers {
-        let (query, system) = (set.query_of(answer), &set.roster.systems[answer.system]);
+        let (query, system) = (set.query_of(answer), &set.index.systems[answer.system]);
         assert!(![&*answer.question, &query.id, &query.language, system].contains(&""));
     }
 }
@@ -83,7 +83,7 @@ pub fn layouts(bytes: &[u8]) {
 /// A form feed parts `bytes` into two files. Any refusal must be one of the input, with exit code 2.
 fn with_files<T>(
     bytes: &[u8],
-    read: impl FnOnce(&[PathBuf], &Intake) -> crate::Result<T>,
+    read: impl FnOnce(&[PathBuf], &ReadContext) -> crate::Result<T>,
 ) -> crate::Result<T> {
     thread_local! {
         static FOLDER: tempfile::TempDir = tempfile::tempdir().expect("a temporary folder");
@@ -95,8 +95,8 @@ fn with_files<T>(
     };
     let parts = bytes.splitn(2, |&byte| byte == b'\x0c');
     let paths: Vec<_> = ["first", "second"].into_iter().zip(parts).map(write).collect();
-    let hints = Hints { systems: vec!["named".into()], ..Hints::default() };
-    let result = read(&paths, &Intake::new(hints, vec![], vec![]));
+    let hints = ReadOptions { systems: vec!["named".into()], ..ReadOptions::default() };
+    let result = read(&paths, &ReadContext::new(hints, vec![], vec![]));
     result.inspect_err(|error| assert_eq!(error.exit_code(), 2, "{error}"))
 }
 

@@ -4,14 +4,21 @@
 //! [`Model`] scores texts, [`rank`] ranks verdicts, and [`main`] is the whole command line.
 //! `examples/rank_answers.rs` uses the first two.
 
+mod arena;
+mod audit;
 mod cache;
+mod cancel;
+mod claims;
 mod cli;
 mod engine;
 mod error;
+mod features;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod generate;
 mod input;
+mod job;
 mod library;
 mod limits;
 mod load;
@@ -20,14 +27,16 @@ mod nn;
 mod ops;
 mod outcome;
 mod progress;
+mod ranking;
 mod record;
 mod report;
 mod score;
 mod stats;
-mod stop;
+mod store;
+mod surrogate;
 mod text;
 mod train;
-mod workflow;
+mod tune;
 
 pub use cli::main;
 pub use error::{Error, Result};

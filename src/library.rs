@@ -6,13 +6,13 @@ use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::input::verdicts_of;
 use crate::load::Sources;
-use crate::ops::device::Placement;
 use crate::outcome::Outcome;
+use crate::ranking::board;
+use crate::ranking::ratings::FitOptions;
 use crate::score::{
-    self, JudgeInput, JudgeOptions, RewardInput, RewardOptions, Runtime, RuntimeOptions,
+    self, CacheLocation, JudgeInput, JudgeOptions, RewardInput, RewardOptions, Runtime,
+    RuntimeOptions,
 };
-use crate::workflow::board;
-use crate::workflow::ratings::Method;
 
 /// Where a model runs and where it comes from. The defaults are those of the command line's flags.
 #[derive(Debug, Clone)]
@@ -54,8 +54,8 @@ impl Model {
     pub fn open(name: &str, options: &Options) -> Result<Self> {
         let Options { device, dtype, cache, offline, models_dir } = options.clone();
         let sources = Sources { offline, models_dir, progress: None };
-        let placements = Placement::parse(&device, &dtype)?;
-        Runtime::new(RuntimeOptions { placements, cache, sources, max_tokens: None })?
+        let cache = cache.map_or(CacheLocation::None, CacheLocation::Folder);
+        Runtime::new(RuntimeOptions { device, dtype, cache, sources, ..RuntimeOptions::default() })?
             .open(name)
             .map(Self)
     }
@@ -69,7 +69,7 @@ impl Model {
             passages: &[],
         });
         let outcomes = self.0.judge(&Vec::from_iter(inputs), &JudgeOptions::default())?;
-        Ok(outcomes.into_iter().map(|outcome| outcome.map(|own| own.p_a)).collect())
+        Ok(outcomes.into_iter().map(|outcome| outcome.map(|orders| orders.p_a())).collect())
     }
 
     /// For a prompt and a response, the reward.
@@ -152,7 +152,7 @@ pub fn rank(verdicts: &[Verdict<'_>]) -> Result<Ranking> {
     let set = verdicts_of(
         verdicts.iter().map(|own| (own.query_id, [own.model_a, own.model_b], own.p_a)),
     )?;
-    let board::Board { systems, warnings, .. } = board::rank(&set, &Method::default())?.overall;
+    let board::Board { systems, warnings, .. } = board::rank(&set, &FitOptions::default())?.overall;
     let standing = |board::Standing { system, strength, low, high, group, .. }| Standing {
         system,
         strength,

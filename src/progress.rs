@@ -1,7 +1,11 @@
 //! How long work tells of its progress, without printing anything itself.
 
-/// Hears how long work is going.
+/// Receives the progress of long work.
 pub(crate) trait Progress: Send + Sync {
+    /// Says what is going on.
+    fn note(&self, text: &str);
+    /// Gives a warning early, so that the user can stop before the long work.
+    fn warn(&self, text: &str);
     /// A new piece of work starts; it replaces any earlier one.
     fn begin(&self, label: &str, total: u64, unit: Unit);
     fn advance(&self, amount: u64);

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::preference::{Filing, Finding, Message, Pick, Preference};
+pub(crate) use self::preference::{Message, Pick, Prediction, Preference, RowKey};
+use crate::error::{Error, Result, listed};
 
 /// A retrieved passage. An answer cites it as `[id]`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -70,14 +71,22 @@ impl Query {
 /// The systems and queries that answers and verdicts refer to by index. Both lists are sorted, so
 /// the order of a file's rows never matters.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Roster {
+pub(crate) struct Index {
     pub systems: Vec<String>,
     pub queries: Vec<Query>,
 }
 
-impl Roster {
+impl Index {
     pub fn system(&self, name: &str) -> Option<usize> {
         self.systems.binary_search_by(|system| system.as_str().cmp(name)).ok()
+    }
+
+    /// The system that `flag` names.
+    pub fn named_system(&self, flag: &str, name: &str) -> Result<usize> {
+        self.system(name.trim()).ok_or_else(|| {
+            let known = listed(self.systems.iter().map(String::as_str));
+            Error::Usage(format!("{flag}: there is no system `{name}`; the systems are {known}"))
+        })
     }
 
     /// The languages of the queries, sorted.
@@ -108,7 +117,7 @@ impl Answer {
 /// Answers sorted by query and then by system, at most one for each.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct AnswerSet {
-    pub roster: Roster,
+    pub index: Index,
     pub answers: Vec<Answer>,
 }
 
@@ -129,7 +138,7 @@ impl AnswerSet {
     }
 
     pub fn query_of(&self, answer: &Answer) -> &Query {
-        &self.roster.queries[answer.query]
+        &self.index.queries[answer.query]
     }
 }
 
@@ -160,7 +169,7 @@ impl Verdict {
 /// Verdicts in [`Verdict::order`].
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct VerdictSet {
-    pub roster: Roster,
+    pub index: Index,
     pub verdicts: Vec<Verdict>,
     /// Rows that record a failure to judge.
     pub unscored: usize,

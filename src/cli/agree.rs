@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use super::input::{self, InputArgs};
 use super::output;
 use crate::error::Result;
+use crate::ranking::agree::{Agreement, Scores};
 use crate::report::terminal;
-use crate::workflow::agree::{Agreement, Scores};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -38,10 +38,10 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
-    let intake = args.input.intake();
-    let metric = Scores::read(&args.metric, &args.column, &intake)?;
-    let human = Scores::read(&args.human, &args.human_column, &intake)?;
-    input::finish(&intake)?;
+    let reading = args.input.reading();
+    let metric = Scores::read(&args.metric, &args.column, &reading)?;
+    let human = Scores::read(&args.human, &args.human_column, &reading)?;
+    input::finish(&reading)?;
     let agreement = Agreement::new(&metric, &human, args.bootstrap as usize, args.seed)?;
     output::result(&agreement, &agreement.warnings, args.json, terminal::agreement)?;
     Ok(ExitCode::SUCCESS)

@@ -7,23 +7,23 @@ use std::process::ExitCode;
 use super::input::{self, AnswerArgs};
 use super::judge_args::JudgeArgs;
 use super::output;
-use super::rank::{MethodArgs, share};
+use super::rank::{FitArgs, share};
 use super::runtime::{RuntimeArgs, adapted};
 use super::shard::{Output, Part, ShardArgs};
+use crate::arena::Arena;
+use crate::arena::run::changes::Changes;
+use crate::arena::run::destination::Destination;
+use crate::arena::run::manifest::Manifest;
+use crate::arena::run::{CSV, MARKDOWN, REPORT, Run};
+use crate::arena::schedule::Pairing;
+use crate::arena::settings::{Files, GROUNDING, LONGEST, RECORDED, Settings};
 use crate::error::{Error, Result};
+use crate::features::Selection;
+use crate::features::scorers::Role;
+use crate::ranking::ratings::FitOptions;
 use crate::report::{export, page::page, terminal};
 use crate::score::{JudgeOptions, Preset};
-use crate::workflow::arena::Arena;
-use crate::workflow::arena::schedule::Pairing;
-use crate::workflow::arena::settings::{Files, GROUNDING, LONGEST, RECORDED, Settings};
-use crate::workflow::features::Selection;
-use crate::workflow::features::scorers::Role;
-use crate::workflow::ratings::Method;
-use crate::workflow::run::changes::Changes;
-use crate::workflow::run::destination::Destination;
-use crate::workflow::run::manifest::Manifest;
-use crate::workflow::run::{CSV, MARKDOWN, REPORT, Run};
-use crate::workflow::surrogate::{Rows, paper};
+use crate::surrogate::{Rows, paper};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -72,7 +72,7 @@ pub(super) struct Args {
     #[command(flatten)]
     forest: Forest,
     #[command(flatten)]
-    method: MethodArgs,
+    method: FitArgs,
     #[command(flatten)]
     runtime: RuntimeArgs,
 }
@@ -146,7 +146,7 @@ impl Args {
     fn settings(&self, preset: Preset) -> Result<Settings> {
         let (judging, forest, paper) = (&self.judging, &self.forest, self.forest.paper);
         let method =
-            self.method.method(if paper { paper::ROUNDS } else { Method::default().bootstrap });
+            self.method.method(if paper { paper::ROUNDS } else { FitOptions::default().bootstrap });
         let models = [
             (Role::Nli, &forest.nli_model, Some(preset.nli)),
             (Role::Reranker, &forest.reranker_model, Some(preset.reranker)),
@@ -174,7 +174,7 @@ impl Args {
                 .collect(),
             features: forest.features.clone(),
             language: self.language.clone(),
-            hints: self.input.intake().hints,
+            hints: self.input.reading().hints,
             reference_system: forest.reference_system.clone(),
             predict: forest.predict.clone(),
             judge_queries: judging
@@ -193,22 +193,28 @@ impl Args {
 }
 
 pub(super) fn run(args: Args, part: &Part) -> Result<ExitCode> {
-    let runtime = part.start(&args.runtime)?;
+    let runtime = match args.dry_run {
+        true => crate::score::Runtime::new(crate::score::RuntimeOptions {
+            dry_run: true,
+            ..args.runtime.options()?
+        })?,
+        false => part.start(&args.runtime)?,
+    };
     let preset = Preset::named(args.preset.as_deref().unwrap_or(if runtime.on_gpu() {
         "standard"
     } else {
         "small"
     }))?;
-    let intake = args.input.intake();
+    let reading = args.input.reading();
     let files = Files {
         answers: args.answers.clone(),
         verdicts: args.judging.verdicts.clone(),
         labels: args.judging.labels.clone(),
-        queries: intake.queries.clone(),
-        passages: intake.passages.clone(),
+        queries: reading.queries.clone(),
+        passages: reading.passages.clone(),
     };
-    let mut arena = Arena::load(&files, args.settings(preset)?, &intake)?;
-    arena.warnings.extend(input::finish(&intake)?);
+    let mut arena = Arena::load(&files, args.settings(preset)?, &reading)?;
+    arena.warnings.extend(input::finish(&reading)?);
     let mut manifest = Manifest::new(&arena, &files, runtime.info())?;
     let destination = args
         .out
@@ -222,12 +228,12 @@ pub(super) fn run(args: Args, part: &Part) -> Result<ExitCode> {
         arena.continue_from(earlier, &manifest)?;
     }
 
-    let (roster, settings) = (&arena.set.roster, &arena.settings);
+    let (index, settings) = (&arena.set.index, &arena.settings);
     output::note(&format!(
         "{} answers from {} systems to {} queries. Preset {}, judge {}.",
         arena.set.answers.len(),
-        roster.systems.len(),
-        roster.queries.len(),
+        index.systems.len(),
+        index.queries.len(),
         settings.preset,
         settings.judge
     ));

@@ -11,16 +11,16 @@ use super::output;
 use super::rank::share;
 use super::runtime::{RuntimeArgs, adapted};
 use super::shard::{Output, Part, ShardArgs};
+use crate::audit::benchmark::Benchmark;
+use crate::audit::folder::{self, REPORT};
+use crate::audit::grading::Unparsed;
+use crate::audit::model::{AuditedModel, ScoringOptions};
+use crate::audit::preferences::{Kind, PreferenceSet};
+use crate::audit::{Audit, GradingOptions};
 use crate::error::{Error, Result};
 use crate::input::language_code;
 use crate::report::{page::audit_page, terminal};
 use crate::score::{Implicit, JudgeOptions, Runtime};
-use crate::workflow::audit::benchmark::Benchmark;
-use crate::workflow::audit::contestant::{Asking, Contestant};
-use crate::workflow::audit::folder::{self, REPORT};
-use crate::workflow::audit::grading::Unparsed;
-use crate::workflow::audit::sheet::{Kind, Sheet};
-use crate::workflow::audit::{Audit, Method};
 
 /// In `--reference-model` and `--adapter`, for a model that has none.
 const NONE: &str = "none";
@@ -125,112 +125,121 @@ impl Args {
     }
 
     /// The rows, and their other translation.
-    fn sheets(&self) -> Result<(Sheet, Option<Sheet>)> {
+    fn sheets(&self) -> Result<(PreferenceSet, Option<PreferenceSet>)> {
         let sources = self.runtime.sources.sources();
         let languages: Vec<String> =
             self.languages.iter().map(|code| language_code(code)).collect();
-        let intake = self.input.intake();
+        let reading = self.input.reading();
         let read = |preferences, scores| {
-            Sheet::read(preferences, scores, &languages, self.benchmark, &intake, &|set, file| {
-                sources.dataset_file(set, file)
-            })
+            PreferenceSet::read(
+                preferences,
+                scores,
+                &languages,
+                self.benchmark,
+                &reading,
+                &|set, file| sources.dataset_file(set, file),
+            )
         };
         let other = match (self.other_translation.as_slice(), self.scores.is_empty()) {
             ([], _) => None,
             (other, true) => Some(read(other, &[])?),
             (other, false) => Some(read(&[], other)?),
         };
-        let sheet = read(&self.preferences, &self.scores)?;
-        input::finish(&intake)?;
-        Ok((sheet, other))
+        let set = read(&self.preferences, &self.scores)?;
+        input::finish(&reading)?;
+        Ok((set, other))
     }
 
-    fn contestants(
+    fn audited_models(
         &self,
         runtime: &Runtime,
-        asking: &Asking,
-        sheet: &Sheet,
-    ) -> Result<Vec<Contestant>> {
+        scoring: &ScoringOptions,
+        set: &PreferenceSet,
+    ) -> Result<Vec<AuditedModel>> {
         let open = |(place, model): (usize, &String)| {
             let reference = self.reference_model.get(place).filter(|&name| name != NONE);
-            Contestant::new(
+            AuditedModel::new(
                 runtime.open_against(model, reference.map(String::as_str))?,
-                asking,
-                sheet,
+                scoring,
+                set,
             )
         };
-        let contestants: Vec<_> = self.model.iter().enumerate().map(open).collect::<Result<_>>()?;
-        asking.check_used(&contestants)?;
-        Ok(contestants)
+        let audited_models: Vec<_> =
+            self.model.iter().enumerate().map(open).collect::<Result<_>>()?;
+        scoring.check_used(&audited_models)?;
+        Ok(audited_models)
     }
 }
 
 pub(super) fn run(mut args: Args, part: &Part) -> Result<ExitCode> {
     args.settle_models()?;
     args.runtime.set_threads()?;
-    let asking = Asking {
+    let scoring = ScoringOptions {
         kind: args.kind,
         label: args.label.clone(),
         implicit: args.implicit,
         judge: JudgeOptions { seed: args.seed, ..args.prompt.options()? },
         upstream_limits: args.upstream_limits,
     };
-    let method =
-        Method { unparsed: args.unparsed, bootstrap: args.bootstrap as usize, seed: args.seed };
-    let (mut sheet, mut other) = args.sheets()?;
+    let method = GradingOptions {
+        unparsed: args.unparsed,
+        bootstrap: args.bootstrap as usize,
+        seed: args.seed,
+    };
+    let (mut set, mut other) = args.sheets()?;
     let mut settings = json!({
-        "kind": asking.kind, "label": asking.label, "implicit": asking.implicit,
-        "reference_models": args.reference_model, "upstream_limits": asking.upstream_limits,
-        "languages": args.languages, "prompt": asking.judge.fingerprint(),
+        "kind": scoring.kind, "label": scoring.label, "implicit": scoring.implicit,
+        "reference_models": args.reference_model, "upstream_limits": scoring.upstream_limits,
+        "languages": args.languages, "prompt": scoring.judge.fingerprint(),
     });
-    let hints = args.input.intake().hints;
+    let hints = args.input.reading().hints;
     if !hints.is_empty() {
         settings["hints"] = json!(hints);
     }
-    let mut provenance = folder::provenance(&sheet, other.as_ref(), settings)?;
+    let mut provenance = folder::provenance(&set, other.as_ref(), settings)?;
     let to = Output { folder: args.out.as_deref(), overwrite: args.overwrite, json: args.json };
-    let reserve = |target| folder::reserve(target, &provenance, &sheet, &args.model);
+    let reserve = |target| folder::reserve(target, &provenance, &set, &args.model);
     let folder = part.target(to).map(reserve).transpose()?;
 
     let mut warnings = Vec::new();
     let needs_runtime = !args.model.is_empty() || !part.is_whole();
     if let Some(runtime) = needs_runtime.then(|| part.start(&args.runtime)).transpose()? {
-        let contestants = args.contestants(&runtime, &asking, &sheet)?;
+        let audited_models = args.audited_models(&runtime, &scoring, &set)?;
         let terms = || {
             let models = (1..)
-                .zip(&contestants)
+                .zip(&audited_models)
                 .map(|(place, own): (u32, _)| (place.to_string(), json!(own.info())));
             let mut terms = provenance.terms(Value::Object(models.collect()), &runtime.info())?;
             terms.add("method", json!([args.benchmark.map(Benchmark::title), method]));
             Ok(terms)
         };
         let work = |shard| {
-            let sheets = || [&sheet].into_iter().chain(&other);
-            contestants
+            let sheets = || [&set].into_iter().chain(&other);
+            audited_models
                 .iter()
-                .try_for_each(|own| sheets().try_for_each(|sheet| own.run_shard(sheet, shard)))
+                .try_for_each(|own| sheets().try_for_each(|set| own.run_shard(set, shard)))
         };
         if let Some(code) = part.run(&runtime, to, terms, work)? {
             return Ok(code);
         }
-        for (contestant, name) in contestants.into_iter().zip(&args.model) {
-            for sheet in [Some(&mut sheet), other.as_mut()].into_iter().flatten() {
-                let rows = sheet.rows();
-                contestant
-                    .fill(sheet, &|done| output::note(&format!("{name}: {done} of {rows} rows")))?;
+        for (audited, name) in audited_models.into_iter().zip(&args.model) {
+            for set in [Some(&mut set), other.as_mut()].into_iter().flatten() {
+                let rows = set.rows();
+                audited
+                    .fill(set, &|done| output::note(&format!("{name}: {done} of {rows} rows")))?;
             }
         }
         provenance.runtime = (!args.model.is_empty()).then(|| runtime.info());
         (provenance.work, warnings) = (runtime.work(), runtime.warnings());
     }
 
-    let mut audit = Audit::new(&sheet, other.as_ref(), method);
+    let mut audit = Audit::new(&set, other.as_ref(), method);
     audit.warnings.extend(warnings);
     let document = folder::document(&audit, &provenance);
     // Printed first, so that a full disk does not take the results with it.
     output::result(&document, &audit.warnings, args.json, |_| terminal::audit(&audit))?;
     if let Some(folder) = folder {
-        folder::save(&folder, &sheet, &audit, &document, &audit_page(&audit, &provenance))?;
+        folder::save(&folder, &set, &audit, &document, &audit_page(&audit, &provenance))?;
         output::note(&format!("Report: {}", folder.path.join(REPORT).display()));
     }
     match audit.excess(args.max_unscored) {

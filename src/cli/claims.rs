@@ -12,16 +12,16 @@ use super::output;
 use super::rank::share;
 use super::runtime::{RuntimeArgs, adapted};
 use super::shard::{Output, Part, ShardArgs};
+use crate::claims::Study;
+use crate::claims::folder::{self, Document, REPORT};
+use crate::claims::settings::{
+    Against, Files, Metric, ModelNames, Reading, RougeWords, Scope, Settings, Unlabelled,
+};
 use crate::error::{Error, Result};
 use crate::input::{language_code, read_whole};
 use crate::media::Sampling;
 use crate::report::{page::claims_page, terminal};
 use crate::score::Pooling;
-use crate::workflow::claims::Study;
-use crate::workflow::claims::folder::{self, Document, REPORT};
-use crate::workflow::claims::settings::{
-    Against, Files, Metric, ModelNames, Reading, RougeWords, Scope, Settings, Unlabelled,
-};
 
 const VERIFYING: &str = "Verifying";
 const BASELINES: &str = "Baselines";
@@ -212,7 +212,7 @@ impl Args {
         Ok(Settings {
             scope: self.scope()?,
             language: language_code(self.language.as_deref().unwrap_or_default()),
-            hints: self.input.intake().hints,
+            hints: self.input.reading().hints,
             models: ModelNames {
                 verifier: self
                     .verifier
@@ -243,8 +243,8 @@ pub(super) fn run(args: Args, part: &Part) -> Result<ExitCode> {
     args.runtime.set_threads()?;
     let settings = args.settings()?;
     let Args { predictions, references, media, weights, labels, calibrate, calibration, .. } = args;
-    let intake = args.input.intake();
-    let (queries, passages) = (intake.queries.clone(), intake.passages.clone());
+    let reading = args.input.reading();
+    let (queries, passages) = (reading.queries.clone(), reading.passages.clone());
     let files = Files {
         predictions,
         references,
@@ -256,8 +256,8 @@ pub(super) fn run(args: Args, part: &Part) -> Result<ExitCode> {
         queries,
         passages,
     };
-    let mut study = Study::load(&files, settings, &intake)?;
-    study.warnings.extend(input::finish(&intake)?);
+    let mut study = Study::load(&files, settings, &reading)?;
+    study.warnings.extend(input::finish(&reading)?);
     let mut provenance = folder::provenance(&files, &study.settings)?;
     let to = Output { folder: args.out.as_deref(), overwrite: args.overwrite, json: args.json };
     let folder = part.target(to).map(|target| folder::reserve(target, &provenance)).transpose()?;

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::output;
+use crate::arena::run::Run;
+use crate::arena::run::compare::{Question, Requirement};
 use crate::error::{Error, Result};
 use crate::input::language_code;
 use crate::report::terminal;
-use crate::workflow::run::Run;
-use crate::workflow::run::compare::{Question, Requirement};
 
 #[derive(clap::Args)]
 #[command(

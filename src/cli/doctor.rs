@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::output;
 use crate::error::Result;
-use crate::ops::device::{self, Placement};
+use crate::ops::device::{self, DeviceConfig};
 use crate::ops::self_check::Check;
 
 #[derive(clap::Args)]
@@ -53,18 +53,18 @@ struct Unavailable {
 }
 
 fn examine(device: &str, dtype: &str) -> Result<Vec<Device>> {
-    let one = |placement: Placement| {
-        let backend = placement.examine()?;
+    let one = |device: DeviceConfig| {
+        let backend = device.examine()?;
         Ok(Device {
-            device: placement.location.to_string(),
+            device: device.id.to_string(),
             name: backend.card().map(|card| card.name.clone()),
-            dtype: placement.dtype.as_str(),
+            dtype: device.dtype.as_str(),
             backend: backend.name(),
             free_memory: backend.free_memory(),
             checks: backend.checks().to_vec(),
         })
     };
-    Placement::parse(device, dtype)?.into_iter().map(one).collect()
+    DeviceConfig::parse(device, dtype)?.into_iter().map(one).collect()
 }
 
 impl Device {
@@ -102,9 +102,9 @@ impl Report {
                 .map(|&(name, _)| name)
                 .collect(),
             threads: rayon::current_num_threads(),
-            default_device: Placement::parse("auto", "auto")
+            default_device: DeviceConfig::parse("auto", "auto")
                 .ok()
-                .map(|chosen| chosen[0].location.to_string()),
+                .map(|chosen| chosen[0].id.to_string()),
             devices: Vec::new(),
             unavailable: Vec::new(),
             passed: true,

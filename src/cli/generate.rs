@@ -11,11 +11,11 @@ use super::output;
 use super::rank::share;
 use super::runtime::{ModelArgs, RuntimeArgs};
 use crate::error::{Error, Result};
+use crate::generate::{self, teacher};
 use crate::input::{as_queries, read_rows, read_whole};
 use crate::report::training;
 use crate::score::AnswerOptions;
-use crate::workflow::files::Staged;
-use crate::workflow::generate::{self, teacher};
+use crate::store::files::Staged;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Product {
@@ -108,11 +108,11 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         temperature: args.temperature,
         seed: args.seed,
     };
-    let mut intake = args.input.intake();
-    intake.passages.clone_from(&args.passages);
-    let rows = as_queries(read_rows(&args.file, &intake)?, &intake)?;
+    let mut reading = args.input.reading();
+    reading.passages.clone_from(&args.passages);
+    let rows = as_queries(read_rows(&args.file, &reading)?, &reading)?;
     let mut queries = generate::read_queries(&rows, args.language.as_deref())?;
-    input::finish(&intake)?.iter().for_each(|warning| output::warn(warning));
+    input::finish(&reading)?.iter().for_each(|warning| output::warn(warning));
     args.out.iter().try_for_each(|path| check_destination(path, args.overwrite))?;
     let (runtime, name) = (args.runtime.start()?, args.model.name());
     let (model, system) = (runtime.open(&name)?, args.system.as_ref().unwrap_or(&name));

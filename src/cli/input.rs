@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::output;
 use crate::error::Result;
-use crate::input::{Condition, Hints, Intake, Mapping};
+use crate::input::{Condition, Mapping, ReadContext, ReadOptions};
 
 pub(super) const HEADING: &str = "Reading files";
 
@@ -38,28 +38,32 @@ pub(super) struct AnswerArgs {
 }
 
 impl InputArgs {
-    pub fn intake(&self) -> Intake {
+    pub fn reading(&self) -> ReadContext {
         self.intake_naming(&[])
     }
 
     /// `systems` are for the files that name none.
-    pub fn intake_naming(&self, systems: &[String]) -> Intake {
+    pub fn intake_naming(&self, systems: &[String]) -> ReadContext {
         let Self { map, conditions, sheet } = self.clone();
-        Intake::new(Hints { map, conditions, sheet, systems: systems.into() }, vec![], vec![])
+        ReadContext::new(
+            ReadOptions { map, conditions, sheet, systems: systems.into() },
+            vec![],
+            vec![],
+        )
     }
 }
 
 impl AnswerArgs {
-    pub fn intake(&self) -> Intake {
-        let mut intake = self.input.intake_naming(&self.system);
-        (intake.queries, intake.passages) = (self.queries.clone(), self.passages.clone());
-        intake
+    pub fn reading(&self) -> ReadContext {
+        let mut reading = self.input.intake_naming(&self.system);
+        (reading.queries, reading.passages) = (self.queries.clone(), self.passages.clone());
+        reading
     }
 }
 
 /// Call it once every file is read. It says which layouts were found, and returns the warnings.
-pub(super) fn finish(intake: &Intake) -> Result<Vec<String>> {
-    let receipt = intake.finish()?;
-    receipt.notes.iter().for_each(|note| output::note(note));
-    Ok(receipt.warnings)
+pub(super) fn finish(reading: &ReadContext) -> Result<Vec<String>> {
+    let summary = reading.finish()?;
+    summary.notes.iter().for_each(|note| output::note(note));
+    Ok(summary.warnings)
 }

@@ -10,7 +10,7 @@ use super::runtime::RuntimeArgs;
 use super::shard::Part;
 use super::{Cli, Command, arena, audit, claims, definition};
 use crate::error::{Error, Result};
-use crate::workflow::shard::Shards;
+use crate::store::shard::Shards;
 
 /// These concern one task, and not the job.
 const OF_A_TASK: [&str; 5] = ["shard", "json", "threads", "cache", "no-cache"];

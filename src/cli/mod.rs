@@ -31,11 +31,16 @@ mod tune;
 mod verify;
 
 use std::process::ExitCode;
+use std::sync::{Arc, LazyLock};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::cancel::Cancellation;
 use crate::error::{Error, Result};
-use crate::workflow::shard::Recipe;
+use crate::store::shard::Recipe;
+
+/// Requested by Ctrl-C and SIGTERM.
+static CANCELLATION: LazyLock<Arc<Cancellation>> = LazyLock::new(Arc::default);
 
 /// Rank systems with judge, reward, reranker and NLI models that run on your own machine.
 #[derive(Parser)]
@@ -151,7 +156,12 @@ fn parse_and_run() -> Result<ExitCode> {
 
 /// Runs the `dikast` command with this process's arguments. It handles Ctrl-C and SIGTERM itself.
 pub fn main() -> ExitCode {
-    parse_and_run().unwrap_or_else(|error| {
+    let outcome = parse_and_run();
+    // The thread that got the signal is about to end the process by it.
+    while CANCELLATION.check().is_err() {
+        std::thread::park();
+    }
+    outcome.unwrap_or_else(|error| {
         output::note(&format!("error: {error}"));
         ExitCode::from(error.exit_code())
     })

@@ -58,6 +58,14 @@ impl Display {
 }
 
 impl Progress for Display {
+    fn note(&self, text: &str) {
+        output::note(text);
+    }
+
+    fn warn(&self, text: &str) {
+        output::warn(text);
+    }
+
     fn begin(&self, label: &str, total: u64, unit: Unit) {
         let style = ProgressStyle::with_template("{prefix}\n{bar:30} {msg}")
             .unwrap_or_else(|_| ProgressStyle::default_bar());

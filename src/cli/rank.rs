@@ -8,9 +8,9 @@ use super::input::{self, InputArgs};
 use super::output;
 use crate::error::Result;
 use crate::input::read_verdicts;
+use crate::ranking::board::rank;
+use crate::ranking::ratings::{DEFAULT_PRIOR, FitOptions, Ties};
 use crate::report::terminal;
-use crate::workflow::board::rank;
-use crate::workflow::ratings::{DEFAULT_PRIOR, Method, Ties};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -39,12 +39,12 @@ pub(super) struct Args {
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
-    method: MethodArgs,
+    method: FitArgs,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Ranking")]
-pub(super) struct MethodArgs {
+pub(super) struct FitArgs {
     /// What a tie counts as
     #[arg(long, value_enum, default_value_t = Ties::Half)]
     ties: Ties,
@@ -65,11 +65,11 @@ pub(super) struct MethodArgs {
     seed: u64,
 }
 
-impl MethodArgs {
-    pub fn method(&self, default_bootstrap: usize) -> Method {
+impl FitArgs {
+    pub fn method(&self, default_bootstrap: usize) -> FitOptions {
         let Self { ties, hard, position, prior, seed, .. } = *self;
         let bootstrap = self.bootstrap.map_or(default_bootstrap, |rounds| rounds as usize);
-        Method { ties, hard, position, prior, bootstrap, seed }
+        FitOptions { ties, hard, position, prior, bootstrap, seed }
     }
 }
 
@@ -88,10 +88,10 @@ fn prior(text: &str) -> Result<f64, &'static str> {
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     super::runtime::set_threads(args.threads)?;
-    let intake = args.input.intake_naming(args.system.as_slice());
-    let set = read_verdicts(&args.verdicts, args.language.as_deref(), &intake)?;
-    let warnings = input::finish(&intake)?;
-    let mut boards = rank(&set, &args.method.method(Method::default().bootstrap))?;
+    let reading = args.input.intake_naming(args.system.as_slice());
+    let set = read_verdicts(&args.verdicts, args.language.as_deref(), &reading)?;
+    let warnings = input::finish(&reading)?;
+    let mut boards = rank(&set, &args.method.method(FitOptions::default().bootstrap))?;
     boards.overall.warnings.extend(warnings);
     output::result(&boards, &boards.overall.warnings, args.json, terminal::boards)?;
     if set.unscored as f64 > args.max_unscored * (set.unscored + set.verdicts.len()) as f64 {

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::output;
+use crate::arena::run::changes::Changes;
+use crate::arena::run::{REPORT, Run};
 use crate::error::{Error, Result};
 use crate::report::{export, page::page};
-use crate::workflow::files::Staged;
-use crate::workflow::run::changes::Changes;
-use crate::workflow::run::{REPORT, Run};
+use crate::store::files::Staged;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

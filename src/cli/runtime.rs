@@ -5,11 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::progress::Display;
-use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::load::Sources;
-use crate::ops::device::{Placement, fallback_warning};
-use crate::score::{Runtime, RuntimeOptions, stacked};
+use crate::score::{CacheLocation, Runtime, RuntimeOptions, stacked};
 
 #[derive(clap::Args, Debug, Clone)]
 #[command(next_help_heading = "Running models")]
@@ -105,12 +103,16 @@ impl RuntimeArgs {
 
     pub fn options(&self) -> Result<RuntimeOptions> {
         self.set_threads()?;
-        fallback_warning(&self.device).inspect(|warning| super::output::warn(warning));
         Ok(RuntimeOptions {
-            placements: Placement::parse(&self.device, &self.dtype)?,
-            cache: (!self.no_cache)
-                .then(|| self.cache.clone().map_or_else(Cache::default_folder, Ok))
-                .transpose()?,
+            device: self.device.clone(),
+            dtype: self.dtype.clone(),
+            cache: match &self.cache {
+                _ if self.no_cache => CacheLocation::None,
+                Some(folder) => CacheLocation::Folder(folder.clone()),
+                None => CacheLocation::Default,
+            },
+            dry_run: false,
+            cancellation: Arc::clone(&super::CANCELLATION),
             sources: self.sources.sources(),
             max_tokens: self.max_tokens.map(NonZeroUsize::get),
         })

@@ -17,9 +17,10 @@ use crate::input::{Row, read_rows};
 use crate::outcome::Outcome;
 use crate::record::Passage;
 use crate::score::{
-    ChoiceInput, Implicit, JudgeInput, JudgeOptions, Model, RatingInput, RatingOptions,
+    BothOrders, ChoiceInput, Implicit, JudgeInput, JudgeOptions, Model, RatingInput, RatingOptions,
     RerankOptions, RewardInput, RewardOptions, Task,
 };
+use crate::store::files::joined;
 
 /// Rows scored at a time, which bounds the memory that their tokens take.
 const ROWS_AT_A_TIME: usize = 16_384;
@@ -143,7 +144,14 @@ impl Args {
                 let inputs = each(rows, |JudgeRow { query, answer_a, answer_b }, passages| {
                     JudgeInput { query, answer_a, answer_b, passages }
                 });
-                model.judge(&inputs, &prompt)
+                let row = |orders: BothOrders| {
+                    joined([json!({"p_a": orders.p_a(), "winner": orders.winner()}), json!(orders)])
+                };
+                Ok(model
+                    .judge(&inputs, &prompt)?
+                    .into_iter()
+                    .map(|outcome| outcome.map(row))
+                    .collect())
             }),
             Task::Reward => {
                 let options = RewardOptions { label, implicit: self.implicit, clip: None };
@@ -220,10 +228,10 @@ fn row_out(row: &Row, outcome: Outcome<Value>) -> Value {
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     args.runtime.set_threads()?;
-    let intake = args.input.intake();
-    let rows = read_rows(&args.file, &intake)?;
+    let reading = args.input.reading();
+    let rows = read_rows(&args.file, &reading)?;
     let score = args.scorer(&rows)?;
-    input::finish(&intake)?;
+    input::finish(&reading)?;
     let runtime = args.runtime.start()?;
     let model = runtime.open_against(&args.model.name(), args.reference_model.as_deref())?;
     score(&model, 0..0)?;

@@ -7,12 +7,11 @@ use serde_json::json;
 
 use super::output;
 use super::runtime::RuntimeArgs;
-use crate::cache::Cache;
 use crate::error::Result;
-use crate::score::Runtime;
-use crate::workflow::provenance::Target;
-use crate::workflow::shard::terms::Terms;
-use crate::workflow::shard::{Recipe, Shard, ShardFile, Shards};
+use crate::score::{CacheLocation, Runtime, RuntimeOptions};
+use crate::store::provenance::Target;
+use crate::store::shard::fingerprint::Terms;
+use crate::store::shard::{Recipe, Shard, ShardFile, Shards};
 
 #[derive(clap::Args)]
 pub(super) struct ShardArgs {
@@ -48,10 +47,10 @@ impl Part {
     /// safe. So shards and merges use a temporary one, unless one was named.
     pub fn start(&self, args: &RuntimeArgs) -> Result<Runtime> {
         let options = args.options()?;
-        if self.is_whole() || (args.names_cache() && options.cache.is_some()) {
+        if self.is_whole() || (args.names_cache() && options.cache != CacheLocation::None) {
             return Runtime::new(options);
         }
-        Runtime::with_cache(options, Some(Cache::temporary()?))
+        Runtime::new(RuntimeOptions { cache: CacheLocation::Temporary, ..options })
     }
 
     /// Call it once the models are open. A merge takes in the shards' replies. A shard does its

@@ -6,11 +6,11 @@ use std::process::ExitCode;
 
 use super::output;
 use super::runtime::RuntimeArgs;
+use crate::arena::run::Run;
+use crate::arena::run::show::Wanted;
 use crate::error::Result;
 use crate::input::language_code;
 use crate::report::terminal;
-use crate::workflow::run::Run;
-use crate::workflow::run::show::Wanted;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:

@@ -9,8 +9,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
 
-use super::output;
-use crate::stop;
+use super::{CANCELLATION, output};
 
 pub(super) fn watch() -> io::Result<()> {
     // A write past `ulimit -f` then fails with a message, as one to a full disk does.
@@ -24,8 +23,9 @@ pub(super) fn watch() -> io::Result<()> {
     let wait = move || {
         let Some(signal) = signals.forever().next() else { return };
         output::note("\nStopping. The same command goes on from what is cached or saved.");
+        let _idle = CANCELLATION.request();
         // Ending by the signal tells a shell or a scheduler why.
-        stop::ask(|| drop(low_level::emulate_default_handler(signal)));
+        drop(low_level::emulate_default_handler(signal));
     };
     std::thread::Builder::new().spawn(wait).map(drop)
 }

@@ -8,8 +8,8 @@ use super::output;
 use crate::error::Result;
 use crate::report::terminal;
 use crate::stats::forest::Settings;
-use crate::workflow::surrogate::saved::Surrogate;
-use crate::workflow::surrogate::table::Table;
+use crate::surrogate::saved::Surrogate;
+use crate::surrogate::table::Table;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -59,9 +59,9 @@ enum Action {
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     match args.action {
         Action::Fit { table, save, trees, seed, input } => {
-            let intake = input.intake();
-            let (table, warning) = Table::read(&table, &intake)?;
-            input::finish(&intake)?;
+            let reading = input.reading();
+            let (table, warning) = Table::read(&table, &reading)?;
+            input::finish(&reading)?;
             save.as_deref().map(Surrogate::check_destination).transpose()?;
             let mut surrogate = Surrogate::fit(
                 table,
@@ -73,9 +73,9 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
             output::result(evaluation, &evaluation.warnings, args.json, terminal::evaluation)?;
         }
         Action::Predict { forest, table, input } => {
-            let intake = input.intake();
-            let predictions = Surrogate::load(&forest)?.predict(&table, &intake)?;
-            input::finish(&intake)?;
+            let reading = input.reading();
+            let predictions = Surrogate::load(&forest)?.predict(&table, &reading)?;
+            input::finish(&reading)?;
             output::result(&predictions, &predictions.warnings, args.json, terminal::predictions)?;
         }
     }

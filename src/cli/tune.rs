@@ -9,16 +9,16 @@ use super::input::{self, AnswerArgs};
 use super::output;
 use super::rank::share;
 use super::runtime::{ModelArgs, RuntimeArgs};
+use crate::claims::labelled;
+use crate::claims::settings::Files;
 use crate::error::{Error, Result};
-use crate::input::{Intake, as_answers, is_foreign_answer, read_rows, read_whole};
+use crate::input::{ReadContext, as_answers, is_foreign_answer, read_rows, read_whole};
 use crate::media::Sampling;
 use crate::report::training;
-use crate::workflow::claims::settings::Files;
-use crate::workflow::claims::taught;
-use crate::workflow::tune::comparisons::Comparisons;
-use crate::workflow::tune::lora::{Event, Sitting, Training};
-use crate::workflow::tune::material::{Demonstration, Material, Objective};
-use crate::workflow::tune::{head, lora};
+use crate::tune::comparisons::Comparisons;
+use crate::tune::dataset::{Dataset, Demonstration, Objective};
+use crate::tune::lora::{Event, Sitting, Training};
+use crate::tune::{head, lora};
 
 const ADAPTER: &str = "The adapter";
 const LEARNING: &str = "Learning";
@@ -189,12 +189,12 @@ fn up_to_most(text: &str) -> Result<f64, &'static str> {
 }
 
 fn comparisons(file: &Path, common: &Common) -> Result<Comparisons> {
-    let intake = common.input.intake();
+    let reading = common.input.reading();
     let mut data = match common.verdicts.as_slice() {
-        [] => Comparisons::of_preferences(&read_rows(file, &intake)?, common.seed),
-        verdicts => Comparisons::of_verdicts(&[file.to_owned()], verdicts, common.seed, &intake),
+        [] => Comparisons::of_preferences(&read_rows(file, &reading)?, common.seed),
+        verdicts => Comparisons::of_verdicts(&[file.to_owned()], verdicts, common.seed, &reading),
     }?;
-    data.warnings.extend(input::finish(&intake)?);
+    data.warnings.extend(input::finish(&reading)?);
     Ok(data)
 }
 
@@ -220,17 +220,17 @@ fn run_head(args: HeadArgs) -> Result<ExitCode> {
 }
 
 impl LoraArgs {
-    fn material(&self, intake: &Intake, warnings: &mut Vec<String>) -> Result<Material> {
+    fn dataset(&self, reading: &ReadContext, warnings: &mut Vec<String>) -> Result<Dataset> {
         let Common { verdicts, seed, .. } = &self.common;
-        let material = if !self.predictions.is_empty() {
+        let dataset = if !self.predictions.is_empty() {
             let (predictions, labels) = (self.predictions.clone(), self.files.clone());
             let (references, media) = (self.references.clone(), self.media.clone());
             let files = Files { predictions, references, media, labels, ..Files::default() };
-            Material::Verify(taught::of_labels(&files, intake, warnings)?)
+            Dataset::Verify(labelled::of_labels(&files, reading, warnings)?)
         } else if !verdicts.is_empty() {
-            Material::Reward(Comparisons::of_verdicts(&self.files, verdicts, *seed, intake)?)
+            Dataset::Reward(Comparisons::of_verdicts(&self.files, verdicts, *seed, reading)?)
         } else {
-            let rows = self.files.iter().map(|file| read_rows(file, intake));
+            let rows = self.files.iter().map(|file| read_rows(file, reading));
             let mut rows = rows.collect::<Result<Vec<_>>>()?.concat();
             match self
                 .objective
@@ -240,25 +240,25 @@ impl LoraArgs {
                 Objective::Answers => {
                     // A conversation is learnt as it stands.
                     let is_foreign = |row| is_foreign_answer(row) && !row.has("messages");
-                    if rows.iter().any(is_foreign) || intake.has_further_files() {
-                        rows = as_answers(rows, intake)?;
+                    if rows.iter().any(is_foreign) || reading.has_joined_files() {
+                        rows = as_answers(rows, reading)?;
                     }
-                    Material::Answers(rows.iter().map(Demonstration::read).collect::<Result<_>>()?)
+                    Dataset::Answers(rows.iter().map(Demonstration::read).collect::<Result<_>>()?)
                 }
-                Objective::Reward => Material::Reward(Comparisons::of_preferences(&rows, *seed)?),
+                Objective::Reward => Dataset::Reward(Comparisons::of_preferences(&rows, *seed)?),
                 Objective::Verify => {
-                    Material::Verify(taught::of_rows(&rows, self.media.as_deref(), warnings)?)
+                    Dataset::Verify(labelled::of_rows(&rows, self.media.as_deref(), warnings)?)
                 }
             }
         };
-        let own = material.objective();
+        let own = dataset.objective();
         if self.objective.is_some_and(|asked| asked != own)
             || (self.media.is_some() && own != Objective::Verify)
         {
             let cause = "--verdicts goes with --objective reward, and --predictions and --media with --objective verify";
             return Err(Error::Usage(cause.into()));
         }
-        Ok(material)
+        Ok(dataset)
     }
 
     fn settings(&self) -> Result<lora::Settings> {
@@ -302,12 +302,12 @@ fn run_lora(mut args: LoraArgs) -> Result<ExitCode> {
     args.runtime.set_threads()?;
     args.runtime.max_tokens = args.runtime.max_tokens.or(TRAINING_TOKENS);
     let (mut warnings, settings) = (Vec::new(), args.settings()?);
-    let intake = args.common.input.intake();
-    let material = args.material(&intake, &mut warnings)?;
-    warnings.extend(input::finish(&intake)?);
+    let reading = args.common.input.reading();
+    let dataset = args.dataset(&reading, &mut warnings)?;
+    warnings.extend(input::finish(&reading)?);
     let runtime = args.runtime.start()?;
     let model = runtime.open(&args.model)?;
-    let mut training = Training::prepare(material, &runtime, &model, settings, args.sitting())?;
+    let mut training = Training::prepare(dataset, &runtime, &model, settings, args.sitting())?;
     training.report.warnings.splice(..0, warnings);
     let told = training.report.warnings.len();
     training.report.warnings.iter().for_each(|warning| output::warn(warning));

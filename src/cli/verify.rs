@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use super::output;
 use super::rank::share;
 use super::runtime::RuntimeArgs;
+use crate::arena::run::verify::{Asked, verify};
 use crate::error::Result;
 use crate::report::terminal;
-use crate::score::{Runtime, RuntimeOptions};
-use crate::workflow::run::verify::{Asked, verify};
+use crate::score::{CacheLocation, Runtime, RuntimeOptions};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -44,7 +44,11 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         // Under the longest of the run's limits, every model has the one that it had.
         let used = manifest.models.values().map(|model| model.context).max();
         let max_tokens = args.runtime.max_tokens.map(NonZeroUsize::get).or(used);
-        Runtime::with_cache(RuntimeOptions { max_tokens, ..args.runtime.options()? }, None)
+        Runtime::new(RuntimeOptions {
+            max_tokens,
+            cache: CacheLocation::None,
+            ..args.runtime.options()?
+        })
     })?;
     output::result(&found, &found.warnings, args.json, terminal::verification)?;
     Ok(if found.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -28,27 +28,28 @@ pub(crate) use self::session::{NUMERICS_VERSION, Session, Work};
 pub(crate) use self::speech::{Dictation, Ear, Prompting};
 use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
-use crate::nn::{Architecture, Blueprint};
+use crate::nn::{Architecture, ModelSpec};
 use crate::ops::describe;
-use crate::ops::device::Placement;
+use crate::ops::device::DeviceConfig;
 use crate::progress::Unit;
 
 /// One model in a session. Its weights load when the cache first misses.
 pub(crate) struct Engine {
     name: String,
     pub session: Arc<Session>,
-    blueprint: Arc<Blueprint>,
+    spec: Arc<ModelSpec>,
     /// Everything but the request that decides a reply.
     identity: KeyBuilder,
     pub rules: Rules,
     budget: Budget,
     replicas: Mutex<Option<Replicas>>,
+    work: Mutex<Work>,
 }
 
 /// Sizes batches from the memory that the weights leave. Powers of two, so that a little more
 /// or less free memory seldom changes the batches.
 fn budget(architecture: &Architecture, session: &Session, spare_bytes: u64) -> Budget {
-    let (heads, number) = (architecture.heads, session.placements[0].dtype.size_in_bytes());
+    let (heads, number) = (architecture.heads, session.devices[0].dtype.size_in_bytes());
     let fitting = |numbers_per_token: usize| {
         1 << (spare_bytes as usize / 2 / (numbers_per_token * number)).max(256).ilog2()
     };
@@ -66,27 +67,22 @@ fn budget(architecture: &Architecture, session: &Session, spare_bytes: u64) -> B
 
 impl Engine {
     /// `content` is a hash of the weights and the config. A model that cannot fit is refused.
-    pub fn new(
-        name: &str,
-        session: Arc<Session>,
-        blueprint: Blueprint,
-        content: Key,
-    ) -> Result<Self> {
+    pub fn new(name: &str, session: Arc<Session>, spec: ModelSpec, content: Key) -> Result<Self> {
         const ASSUMED_SPARE: u64 = 4 << 30;
         let refuse = |cause| Error::Model { model: name.to_owned(), cause };
-        let placement = session.placements[0];
-        let needed = blueprint
-            .bytes(&|stored| placement.weight_size(stored))
+        let device = session.devices[0];
+        let needed = spec
+            .bytes(&|stored| device.weight_size(stored))
             .map_err(|cause| refuse(describe(&cause)))?;
         let free = session.free_memory.unwrap_or(needed + ASSUMED_SPARE);
         let Some(spare) = free.checked_sub(needed) else {
             let [needed, free] = [needed, free].map(|bytes| bytes as f64 / 1e9);
             return Err(refuse(format!(
                 "its weights need {needed:.1} GB, but {} has {free:.1} GB free; use a smaller model or another device",
-                placement.location
+                device.id
             )));
         };
-        let architecture = &blueprint.architecture;
+        let architecture = &spec.architecture;
         Ok(Self {
             name: name.to_owned(),
             identity: session.identity(content),
@@ -95,14 +91,25 @@ impl Engine {
                 long_above: architecture.long_above(),
             },
             budget: budget(architecture, &session, spare),
-            blueprint: Arc::new(blueprint),
+            spec: Arc::new(spec),
             replicas: Mutex::new(None),
+            work: Mutex::default(),
             session,
         })
     }
 
-    pub fn blueprint(&self) -> &Blueprint {
-        &self.blueprint
+    pub fn spec(&self) -> &ModelSpec {
+        &self.spec
+    }
+
+    /// This model's part of the session's work.
+    pub fn work(&self) -> Work {
+        *lock(&self.work)
+    }
+
+    fn count(&self, add: impl Fn(&mut Work)) {
+        add(&mut lock(&self.work));
+        add(&mut self.session.work());
     }
 
     /// Frees the weights. They load again if they are needed.
@@ -125,7 +132,7 @@ impl Engine {
         let (mut answers, mut missing) = (HashMap::new(), Vec::new());
         for ((key, request), stored) in distinct_keys.into_iter().zip(distinct).zip(stored) {
             if let Some(bytes) = stored {
-                self.session.work().cached += 1;
+                self.count(|work| work.cached += 1);
                 answers.insert(key, Ok(Reply::from_bytes(&bytes, &request)));
             } else if let Some(fault) = self.fault(&request) {
                 answers.insert(key, Err(fault.to_owned()));
@@ -146,7 +153,7 @@ impl Engine {
 
     /// Why the network cannot take a request, if it cannot.
     pub fn fault(&self, request: &Request) -> Option<&'static str> {
-        let architecture = &self.blueprint.architecture;
+        let architecture = &self.spec.architecture;
         let labels =
             if let Readout::Logits(labels) = &request.readout { labels.as_slice() } else { &[] };
         if request.tokens.is_empty() {
@@ -180,17 +187,16 @@ impl Engine {
         };
         let total = (groups.iter().map(|group| group.tokens).sum::<usize>()
             + requests.iter().map(limit).sum::<usize>()) as u64;
-        if session.is_dry_run() {
-            let mut work = session.work();
-            work.remaining += requests.len() as u64;
-            work.remaining_tokens += total;
+        if session.dry_run {
+            self.count(|work| work.remaining += requests.len() as u64);
+            self.count(|work| work.remaining_tokens += total);
             return Ok(());
         }
 
         let handle = |event| {
             match event {
                 Event::Step(Step::Read(tokens) | Step::Wrote(tokens)) => {
-                    session.work().tokens += tokens as u64;
+                    self.count(|work| work.tokens += tokens as u64);
                     session.show(|progress| progress.advance(tokens as u64));
                 }
                 Event::OutOfMemory => session.warn(format!(
@@ -211,11 +217,11 @@ impl Engine {
                         .map(|(request, answer)| limit(request) - written(answer))
                         .sum();
                     session.show(|progress| progress.shorten(spared as u64));
-                    session.work().computed += batch.len() as u64;
+                    self.count(|work| work.computed += batch.len() as u64);
                     answers.extend(keys[first..].iter().copied().zip(batch));
                 }
             }
-            Ok(())
+            session.cancellation.check()
         };
         self.with_replicas(|replicas| {
             let part = match *session.part() {
@@ -239,16 +245,16 @@ impl Engine {
 
     /// Times one batch of arbitrary tokens, outside the cache and the count of work.
     pub fn tokens_per_second(&self) -> Result<f64> {
-        let architecture = &self.blueprint.architecture;
+        let architecture = &self.spec.architecture;
         let len = architecture.context.min(256);
-        let count = self.session.placements.len() * if self.session.on_gpu() { 16 } else { 2 };
+        let count = self.session.devices.len() * if self.session.on_gpu() { 16 } else { 2 };
         let prompt = |first: usize| {
             (first..first + len).map(|token| (token % architecture.vocabulary) as u32).collect()
         };
         let requests: Arc<[Request]> = (0..count)
             .map(|first| Request::new(prompt(first), Readout::States(vec![len - 1])))
             .collect();
-        let share = count / self.session.placements.len();
+        let share = count / self.session.devices.len();
         self.with_replicas(|replicas| {
             let mut seconds = 0.0;
             // The first pass pays for allocation and for compiling kernels.
@@ -275,16 +281,15 @@ impl Engine {
     }
 
     fn starts(&self) -> Vec<Start> {
-        let start = |&placement: &Placement| -> Start {
-            let (name, blueprint, rules) =
-                (self.name.clone(), Arc::clone(&self.blueprint), self.rules);
+        let start = |&device: &DeviceConfig| -> Start {
+            let (name, spec, rules) = (self.name.clone(), Arc::clone(&self.spec), self.rules);
             Box::new(move || {
-                let loaded = placement.open()?.run(Loader(&blueprint, rules));
+                let loaded = device.open()?.run(Loader(&spec, rules));
                 loaded.map_err(|cause| {
                     Error::Run(format!("model {name} could not be loaded: {}", describe(&cause)))
                 })
             })
         };
-        self.session.placements.iter().map(start).collect()
+        self.session.devices.iter().map(start).collect()
     }
 }

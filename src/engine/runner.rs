@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::generate;
 use super::plan::{Rules, Tree};
 use super::request::{Answer, Readout, Reply, Request};
-use crate::nn::{Blueprint, Head, Memory, Transformer};
+use crate::nn::{Head, Memory, ModelSpec, Transformer};
 use crate::ops::cpu::Cpu;
 use crate::ops::device::WithOps;
 use crate::ops::{LogitScale, Ops, Result, Reverse};
@@ -40,19 +40,19 @@ pub(super) struct Network<O: Ops> {
 }
 
 /// Reads a blueprint's weights onto a backend.
-pub(super) struct Loader<'a>(pub &'a Blueprint, pub Rules);
+pub(super) struct Loader<'a>(pub &'a ModelSpec, pub Rules);
 
 impl WithOps for Loader<'_> {
     type Output = Result<Box<dyn Runner>>;
 
     fn call<O: Reverse + 'static>(self, ops: O) -> Self::Output {
-        let (Self(blueprint, rules), host) = (self, Cpu::default());
+        let (Self(spec, rules), host) = (self, Cpu::default());
         Ok(Box::new(Network {
-            transformer: blueprint.transformer(&ops)?,
-            head: blueprint.head(&host)?,
-            layers: blueprint.depth,
-            logit_scale: blueprint.architecture.logit_scale,
-            width: blueprint.architecture.width,
+            transformer: spec.transformer(&ops)?,
+            head: spec.head(&host)?,
+            layers: spec.depth,
+            logit_scale: spec.architecture.logit_scale,
+            width: spec.architecture.width,
             scratch: Memory::scratch(),
             ops,
             rules,

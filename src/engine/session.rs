@@ -1,14 +1,14 @@
 //! What all the models of a run share: devices, the cache, progress and the count of work.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::cache::{Cache, Key, KeyBuilder};
+use crate::cancel::Cancellation;
 use crate::error::{Error, Result};
-use crate::ops::device::{Location, Placement};
+use crate::ops::device::{DeviceConfig, DeviceId};
 use crate::progress::Progress;
 
 /// Raised whenever a change to the kernels or the networks can change a result's bits, so that
@@ -33,14 +33,16 @@ pub(crate) struct Work {
 }
 
 pub(crate) struct Session {
-    pub placements: Vec<Placement>,
+    pub devices: Vec<DeviceConfig>,
     /// The name of the kernels in use, the same on every device.
     pub backend: String,
     pub cache: Option<Cache>,
     pub progress: Option<Arc<dyn Progress>>,
     /// The least that any device had free at the start.
     pub(super) free_memory: Option<u64>,
-    dry_run: AtomicBool,
+    /// What the cache lacks is only counted in [`Work`], and comes back unscored.
+    pub dry_run: bool,
+    pub cancellation: Arc<Cancellation>,
     /// Which part of a long stage is running, and how many it has.
     part: Mutex<(usize, usize)>,
     work: Mutex<Work>,
@@ -55,26 +57,28 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Session {
     /// Opens each device once, so that one that is absent is refused before any work.
     pub fn new(
-        placements: Vec<Placement>,
+        devices: Vec<DeviceConfig>,
         cache: Option<Cache>,
         progress: Option<Arc<dyn Progress>>,
     ) -> Result<Self> {
-        let backends =
-            placements.iter().map(|placement| placement.open()).collect::<Result<Vec<_>>>()?;
+        let backends = devices.iter().map(|device| device.open()).collect::<Result<Vec<_>>>()?;
         let backend = backends[0].name();
-        if backends.iter().zip(&placements).any(|(other, placement)| {
-            other.name() != backend || placement.dtype != placements[0].dtype
-        }) {
+        if backends
+            .iter()
+            .zip(&devices)
+            .any(|(other, device)| other.name() != backend || device.dtype != devices[0].dtype)
+        {
             return Err(Error::Usage("these devices need different kernels, so their scores would differ; use devices of one kind".into()));
         }
         Ok(Self {
             free_memory: backends.iter().filter_map(|backend| backend.free_memory()).min(),
             warnings: Mutex::new(backends.iter().flat_map(|backend| backend.warnings()).collect()),
-            dry_run: AtomicBool::new(false),
+            dry_run: false,
+            cancellation: Arc::default(),
             part: Mutex::default(),
             work: Mutex::default(),
             model_time: Mutex::default(),
-            placements,
+            devices,
             backend,
             cache,
             progress,
@@ -85,19 +89,11 @@ impl Session {
     /// Stored caches depend on these fields and their order.
     pub(super) fn identity(&self, content: Key) -> KeyBuilder {
         let identity = KeyBuilder::default().words([NUMERICS_VERSION]).bytes(content.as_bytes());
-        identity.bytes(&self.backend).bytes(self.placements[0].dtype.as_str())
+        identity.bytes(&self.backend).bytes(self.devices[0].dtype.as_str())
     }
 
     pub fn on_gpu(&self) -> bool {
-        self.placements[0].location != Location::Cpu
-    }
-
-    pub fn set_dry_run(&self, dry_run: bool) {
-        self.dry_run.store(dry_run, Ordering::Relaxed);
-    }
-
-    pub(super) fn is_dry_run(&self) -> bool {
-        self.dry_run.load(Ordering::Relaxed)
+        self.devices[0].id != DeviceId::Cpu
     }
 
     pub fn part(&self) -> MutexGuard<'_, (usize, usize)> {

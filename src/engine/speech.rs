@@ -52,7 +52,7 @@ type Listener = Box<dyn Fn(&[f32]) -> ops::Result<Dictation> + Send>;
 pub(crate) struct Ear {
     name: String,
     session: Arc<Session>,
-    blueprint: WhisperBlueprint,
+    spec: WhisperBlueprint,
     prompting: Prompting,
     identity: KeyBuilder,
     listener: Mutex<Option<Listener>>,
@@ -63,7 +63,7 @@ impl WithOps for &Ear {
 
     fn call<O: Reverse + 'static>(self, ops: O) -> Self::Output {
         let (whisper, prompting, context) =
-            (self.blueprint.build(&ops)?, self.prompting.clone(), self.blueprint.context);
+            (self.spec.build(&ops)?, self.prompting.clone(), self.spec.context);
         Ok(Box::new(move |spectrogram| dictate(&ops, &whisper, &prompting, context, spectrogram)))
     }
 }
@@ -72,7 +72,7 @@ impl Ear {
     pub fn new(
         name: &str,
         session: Arc<Session>,
-        blueprint: WhisperBlueprint,
+        spec: WhisperBlueprint,
         prompting: Prompting,
         content: Key,
     ) -> Self {
@@ -80,15 +80,15 @@ impl Ear {
         Self {
             name: name.to_owned(),
             session,
-            blueprint,
+            spec,
             prompting,
             identity,
             listener: Mutex::new(None),
         }
     }
 
-    pub fn blueprint(&self) -> &WhisperBlueprint {
-        &self.blueprint
+    pub fn spec(&self) -> &WhisperBlueprint {
+        &self.spec
     }
 
     pub fn session(&self) -> &Session {
@@ -106,6 +106,7 @@ impl Ear {
         spectrogram: impl FnOnce() -> ops::Result<Vec<f32>>,
     ) -> Result<Dictation> {
         let session = &self.session;
+        session.cancellation.check()?;
         let key =
             self.identity.clone().words(samples.iter().map(|sample| sample.to_bits())).finish();
         let stored = session.cache.as_ref().map(|cache| cache.get(&[key])).transpose()?;
@@ -120,7 +121,7 @@ impl Ear {
         let mut slot = lock(&self.listener);
         let listener = match slot.take() {
             Some(listener) => listener,
-            None => session.placements[0].open()?.run(self).map_err(failure)?,
+            None => session.devices[0].open()?.run(self).map_err(failure)?,
         };
         let dictation =
             spectrogram().and_then(|frames| slot.insert(listener)(&frames)).map_err(failure)?;

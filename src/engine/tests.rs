@@ -13,9 +13,9 @@ use crate::load::{self, Sources};
 fn engine(name: &str, plain: bool, replicas: usize, cache: Option<Cache>) -> Engine {
     let folder = format!("{}/tests/fixtures/models/{name}", env!("CARGO_MANIFEST_DIR"));
     let opened = load::open(&folder, &Sources::default(), None).unwrap();
-    let placement = Placement { plain, ..Placement::parse("cpu", "auto").unwrap()[0] };
-    let session = Session::new(vec![placement; replicas], cache, None).unwrap();
-    Engine::new(name, Arc::new(session), opened.blueprint, opened.content).unwrap()
+    let device = DeviceConfig { plain, ..DeviceConfig::parse("cpu", "auto").unwrap()[0] };
+    let session = Session::new(vec![device; replicas], cache, None).unwrap();
+    Engine::new(name, Arc::new(session), opened.spec, opened.content).unwrap()
 }
 
 /// Prompts that branch off one another at random places, with every kind of readout.
@@ -184,10 +184,11 @@ fn a_failed_run_keeps_its_finished_batches() {
 fn a_model_too_large_for_memory_is_refused_before_it_loads() {
     let folder = format!("{}/tests/fixtures/models/llama", env!("CARGO_MANIFEST_DIR"));
     let opened = load::open(&folder, &Sources::default(), None).unwrap();
-    let mut session = Session::new(Placement::parse("cpu", "auto").unwrap(), None, None).unwrap();
+    let mut session =
+        Session::new(DeviceConfig::parse("cpu", "auto").unwrap(), None, None).unwrap();
     session.free_memory = Some(100_000);
     let refusal =
-        Engine::new("llama", Arc::new(session), opened.blueprint, opened.content).err().unwrap();
+        Engine::new("llama", Arc::new(session), opened.spec, opened.content).err().unwrap();
     assert_eq!(refusal.exit_code(), 2);
     assert!(refusal.to_string().contains("its weights need"));
 }

@@ -15,7 +15,7 @@ use super::layouts::{
 use super::row::advised;
 use super::source::{self, STANDARD_INPUT, Source, Visit};
 use super::spelling::{canonical_name, canonical_text};
-use super::{Intake, Place, Row, folder, language_code};
+use super::{Place, ReadContext, Row, folder, language_code};
 use crate::error::{Error, Result};
 use crate::limits::{ANSWER_BYTES, PASSAGES, too_large};
 use crate::record::{Answer, AnswerSet, Passage, Query, UNKNOWN_LANGUAGE};
@@ -25,11 +25,11 @@ use crate::record::{Answer, AnswerSet, Passage, Query, UNKNOWN_LANGUAGE};
 pub(crate) fn read_answers(
     paths: &[PathBuf],
     language: Option<&str>,
-    intake: &Intake,
+    reading: &ReadContext,
 ) -> Result<AnswerSet> {
-    let set = read_files(&folder::expanded(paths)?, language, intake)?;
+    let set = read_files(&folder::expanded(paths)?, language, reading)?;
     if let ([], Some(path)) = (set.answers.as_slice(), paths.first()) {
-        intake.blame_conditions()?;
+        reading.blame_conditions()?;
         return Err(Error::input(path, None, "no row holds an answer"));
     }
     Ok(set)
@@ -39,17 +39,17 @@ pub(crate) fn read_answers(
 pub(crate) fn reread_answers(
     files: &[PathBuf],
     language: Option<&str>,
-    intake: &Intake,
+    reading: &ReadContext,
 ) -> Result<AnswerSet> {
-    read_files(&Vec::from_iter(files.iter().map(|file| (file.clone(), true))), language, intake)
+    read_files(&Vec::from_iter(files.iter().map(|file| (file.clone(), true))), language, reading)
 }
 
 fn read_files(
     files: &[(PathBuf, bool)],
     language: Option<&str>,
-    intake: &Intake,
+    reading: &ReadContext,
 ) -> Result<AnswerSet> {
-    let mut reader = Reader::new(intake, language, files.len());
+    let mut reader = Reader::new(reading, language, files.len());
     for (path, in_folder) in files {
         reader.read(source::open(path)?, *in_folder)?;
     }
@@ -57,13 +57,13 @@ fn read_files(
 }
 
 /// Rows of answers in any layout, as rows in ours and in their order. They need not make a run.
-pub(crate) fn as_answers(rows: Vec<Row>, intake: &Intake) -> Result<Vec<Row>> {
-    Reader::new(intake, None, rows.len()).translate(rows)
+pub(crate) fn as_answers(rows: Vec<Row>, reading: &ReadContext) -> Result<Vec<Row>> {
+    Reader::new(reading, None, rows.len()).translate(rows)
 }
 
 /// Likewise, a row for each query of a file of queries or answers.
-pub(crate) fn as_queries(rows: Vec<Row>, intake: &Intake) -> Result<Vec<Row>> {
-    Reader { only_queries: true, ..Reader::new(intake, None, 1) }.translate(rows)
+pub(crate) fn as_queries(rows: Vec<Row>, reading: &ReadContext) -> Result<Vec<Row>> {
+    Reader { only_queries: true, ..Reader::new(reading, None, 1) }.translate(rows)
 }
 
 /// Whether the row is an answer in a layout of another tool.
@@ -81,7 +81,7 @@ enum Holding {
 }
 
 pub(super) struct Reader<'a> {
-    intake: &'a Intake,
+    reading: &'a ReadContext,
     language: Option<String>,
     several_files: bool,
     /// Every query counts as answered, with nothing.
@@ -97,9 +97,9 @@ pub(super) struct Reader<'a> {
 }
 
 /// Remembers the system behind an answer's id, for verdicts that name only that.
-pub(super) fn note_author(row: &Row, entry: &Entry, intake: &Intake) -> Result<()> {
+pub(super) fn note_author(row: &Row, entry: &Entry, reading: &ReadContext) -> Result<()> {
     match (&entry.answer_id, &entry.system) {
-        (Some(id), Some(system)) if !intake.note_author(id.clone(), &canonical_name(system)) => {
+        (Some(id), Some(system)) if !reading.note_author(id.clone(), &canonical_name(system)) => {
             Err(row.error(format!("the answer's id `{id}` appears twice")))
         }
         _ => Ok(()),
@@ -107,9 +107,9 @@ pub(super) fn note_author(row: &Row, entry: &Entry, intake: &Intake) -> Result<(
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(intake: &'a Intake, language: Option<&str>, files: usize) -> Self {
+    pub fn new(reading: &'a ReadContext, language: Option<&str>, files: usize) -> Self {
         Self {
-            intake,
+            reading,
             language: language.map(language_code),
             several_files: files > 1,
             only_queries: false,
@@ -123,8 +123,8 @@ impl<'a> Reader<'a> {
     }
 
     pub fn read(&mut self, source: Source, in_folder: bool) -> Result<()> {
-        let (path, intake) = (Arc::clone(&source.path), self.intake);
-        self.read_file(&path, in_folder, |visit| source.rows(intake, visit))
+        let (path, reading) = (Arc::clone(&source.path), self.reading);
+        self.read_file(&path, in_folder, |visit| source.rows(reading, visit))
     }
 
     fn translate(mut self, rows: Vec<Row>) -> Result<Vec<Row>> {
@@ -154,7 +154,7 @@ impl<'a> Reader<'a> {
         in_folder: bool,
         each_row: impl FnOnce(Visit<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (intake, before) = (self.intake, self.drafts.len());
+        let (reading, before) = (self.reading, self.drafts.len());
         let (mut known, mut rows, mut named_after_file) = (None, 0, false);
         each_row(&mut |row| {
             rows += 1;
@@ -164,19 +164,19 @@ impl<'a> Reader<'a> {
             };
             match holding {
                 Holding::Answers(layout) => {
-                    for mut entry in layout.entries(&row, intake)? {
+                    for mut entry in layout.entries(&row, reading)? {
                         if self.only_queries {
                             entry.system.get_or_insert_default();
                             entry.answer = (!entry.continues).then(String::new);
                         } else if entry.system.is_none() && entry.answer.is_some() {
-                            named_after_file = intake.hints.systems.is_empty();
+                            named_after_file = reading.hints.systems.is_empty();
                             entry.system = Some(self.system_of(&row, layout)?);
                         }
                         self.add(&row, entry)?;
                     }
                     Ok(())
                 }
-                Holding::Queries(layout) => self.further.add_query(layout, &row, intake),
+                Holding::Queries(layout) => self.further.add_query(layout, &row, reading),
                 Holding::Other => Ok(()),
             }
         })?;
@@ -190,14 +190,14 @@ impl<'a> Reader<'a> {
                         .for_each(|own| *own = language_code(&language));
                 }
                 let what = if self.only_queries { "rows of queries" } else { "answers" };
-                intake.note_read(path, what, layout.name, self.drafts.len() - before);
+                reading.note_read(path, what, layout.name, self.drafts.len() - before);
             }
-            Some(Holding::Queries(layout)) => intake.note_read(path, "queries", layout.name, rows),
+            Some(Holding::Queries(layout)) => reading.note_read(path, "queries", layout.name, rows),
             _ => {}
         }
         if named_after_file {
             let (shown, name) = (path.display(), folder::stem(path));
-            intake.note(format!("{shown} names no system, so it is called `{name}`."));
+            reading.note(format!("{shown} names no system, so it is called `{name}`."));
         }
         Ok(())
     }
@@ -228,7 +228,7 @@ impl<'a> Reader<'a> {
             ))),
             (None, true) if ours < 2 => {
                 let path = row.place().0;
-                self.intake.warn(format!("{} is in no known layout of answers, and is left out.", path.display()));
+                self.reading.warn(format!("{} is in no known layout of answers, and is left out.", path.display()));
                 Ok(Holding::Other)
             }
             (None, _) if !row.has("query_id") => Err(unrecognised(answers::LAYOUTS, row, "query_id")),
@@ -241,14 +241,14 @@ impl<'a> Reader<'a> {
         let path = row.place().0;
         let is_one_system = layout.name != OWN || self.several_files;
         let by_file = is_one_system && !row.has("system") && *path != *Path::new(STANDARD_INPUT);
-        let name = self.intake.system_of(&path).or_else(|| by_file.then(|| folder::stem(&path)));
+        let name = self.reading.system_of(&path).or_else(|| by_file.then(|| folder::stem(&path)));
         name.ok_or_else(|| {
             advised(row.missing("system"), "--system names the system of a whole file")
         })
     }
 
     fn add(&mut self, row: &Row, entry: Entry) -> Result<()> {
-        note_author(row, &entry, self.intake)?;
+        note_author(row, &entry, self.reading)?;
         let id = canonical_name(&entry.query_id.ok_or_else(|| row.missing("query_id"))?);
         let place = row.place();
         let (Some(text), Some(system)) = (entry.answer, entry.system) else {
@@ -305,15 +305,16 @@ impl<'a> Reader<'a> {
 
     fn joined(mut self) -> Result<Vec<Draft>> {
         let mut drafts = std::mem::take(&mut self.drafts);
-        self.further.read(self.intake, drafts.iter().filter_map(|draft| draft.pending.as_ref()))?;
+        self.further
+            .read(self.reading, drafts.iter().filter_map(|draft| draft.pending.as_ref()))?;
         let names_some =
             |draft: &Draft| matches!(&draft.pending, Some(Passages::Named(ids)) if !ids.is_empty());
         if !self.further.has_passages && drafts.iter().any(names_some) {
-            self.intake.warn("The answers name their passages only by id, so they are read without any; --passages gives the texts.".into());
+            self.reading.warn("The answers name their passages only by id, so they are read without any; --passages gives the texts.".into());
         }
         drafts.iter_mut().try_for_each(|draft| self.join(draft))?;
         if let Some(((path, line), count)) = &self.failed {
-            self.intake.warn(format!(
+            self.reading.warn(format!(
                 "Calls that failed and gave no answer are left out: {count}, the first in {}, line {line}.",
                 path.display()
             ));

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::answers::Reader;
 use super::keyed::{Contents, in_topic, read_contents};
 use super::spelling::{canonical_name, composed};
-use super::{Intake, Row, folder, language_code};
+use super::{ReadContext, Row, folder, language_code};
 use crate::error::{Error, Result};
 use crate::media::is_media_file;
 use crate::record::article::{Article, Claim, Fact, Origin, Reference, Statement};
@@ -54,18 +54,18 @@ fn source_ids(row: &Row, written: &Value) -> Result<Vec<String>> {
 pub(crate) fn read_predictions(
     paths: &[PathBuf],
     language: &str,
-    intake: &Intake,
+    reading: &ReadContext,
 ) -> Result<(Vec<Article>, AnswerSet)> {
     let files = folder::expanded(paths)?;
     let language = Some(language).filter(|&code| code != UNKNOWN_LANGUAGE);
-    let (mut articles, mut answers) = (Vec::new(), Reader::new(intake, language, files.len()));
+    let (mut articles, mut answers) = (Vec::new(), Reader::new(reading, language, files.len()));
     for (path, in_folder) in &files {
-        match read_contents(path, intake)? {
+        match read_contents(path, reading)? {
             Contents::Rows(source) => answers.read(source, *in_folder)?,
             Contents::Keyed(topics) => {
-                let system = intake.system_of(path).unwrap_or_else(|| folder::stem(path));
+                let system = reading.system_of(path).unwrap_or_else(|| folder::stem(path));
                 let system = canonical_name(&system);
-                intake.note_read(path, "articles", "MiRAGE", topics.len());
+                reading.note_read(path, "articles", "MiRAGE", topics.len());
                 for (topic, row) in topics {
                     let article = prediction(&row).map_err(in_topic(&topic))?;
                     articles.push(Article { system: system.clone(), topic, ..article });
@@ -161,8 +161,11 @@ impl Row {
 }
 
 /// By topic, the part of an article that the references file states.
-pub(crate) fn read_references(path: &Path, intake: &Intake) -> Result<BTreeMap<String, Article>> {
-    let Contents::Keyed(topics) = read_contents(path, intake)? else {
+pub(crate) fn read_references(
+    path: &Path,
+    reading: &ReadContext,
+) -> Result<BTreeMap<String, Article>> {
+    let Contents::Keyed(topics) = read_contents(path, reading)? else {
         let cause = "expected one JSON object with each topic's `article` under the topic's id";
         return Err(Error::input(path, None, cause));
     };

@@ -4,7 +4,7 @@ use std::io::{BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Intake;
+use super::ReadContext;
 use super::source::{Metered, NOT_UTF8, Visit, line_ends};
 use super::table::{self, Line, OPENING_LINES, find_header, is_blank};
 use crate::error::{Error, Result};
@@ -26,10 +26,10 @@ pub(super) fn read(
     path: &Arc<Path>,
     head: &[u8],
     text: impl BufRead,
-    intake: &Intake,
+    reading: &ReadContext,
     visit: Visit<'_>,
 ) -> Result<()> {
-    let delimiter = delimiter(head, intake);
+    let delimiter = delimiter(head, reading);
     let mut parser = parser(Metered::new(text.chain(END.as_bytes())), delimiter);
     let (mut record, mut last_line) = (csv::ByteRecord::new(), 0);
     let mut next_line = || {
@@ -50,11 +50,11 @@ pub(super) fn read(
             |bytes: &[u8]| String::from_utf8(bytes.into()).map_err(|_| fault(number, NOT_UTF8));
         Ok(Some(Line { number, cells: record.iter().map(cell).collect::<Result<_>>()? }))
     };
-    table::read(path, delimiter, std::iter::from_fn(|| next_line().transpose()), intake, visit)
+    table::read(path, delimiter, std::iter::from_fn(|| next_line().transpose()), reading, visit)
 }
 
 /// The separator that gives the most convincing header.
-fn delimiter(head: &[u8], intake: &Intake) -> u8 {
+fn delimiter(head: &[u8], reading: &ReadContext) -> u8 {
     let merit = |&delimiter: &u8| {
         let line = |record: csv::ByteRecord| Line {
             number: 0,
@@ -62,7 +62,7 @@ fn delimiter(head: &[u8], intake: &Intake) -> u8 {
         };
         let lines = parser(head, delimiter).into_byte_records().flatten().map(line);
         let lines: Vec<_> = lines.filter(|line| !is_blank(line)).take(OPENING_LINES).collect();
-        find_header(&lines, intake).map(|(at, known)| (known, lines[at].cells.len()))
+        find_header(&lines, reading).map(|(at, known)| (known, lines[at].cells.len()))
     };
     [b';', b'\t', b','].into_iter().max_by_key(merit).unwrap_or(b',')
 }

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Place;
+use super::index::{Numbering, check_size};
 use super::layouts::Passages;
-use super::roster::{Numbering, check_size};
 use crate::error::{Error, Result};
-use crate::record::{Answer, AnswerSet, Query, Roster, UNKNOWN_LANGUAGE};
+use crate::record::{Answer, AnswerSet, Index, Query, UNKNOWN_LANGUAGE};
 
 /// An answer, before it is joined to further files and its query and system are numbered.
 pub(super) struct Draft {
@@ -40,9 +40,9 @@ pub(super) fn assemble(mut drafts: Vec<Draft>) -> Result<AnswerSet> {
         *recurs
             && (again.query, again.system, &again.text) == (first.query, first.system, &first.text)
     });
-    let roster = Roster { systems, queries };
-    check_neighbours(&placed, &roster)?;
-    Ok(AnswerSet { roster, answers: placed.into_iter().map(|(answer, ..)| answer).collect() })
+    let index = Index { systems, queries };
+    check_neighbours(&placed, &index)?;
+    Ok(AnswerSet { index, answers: placed.into_iter().map(|(answer, ..)| answer).collect() })
 }
 
 /// A row without a language takes that of other rows with its query's id and text.
@@ -62,13 +62,13 @@ fn fill_in_languages(drafts: &mut [Draft]) {
     }
 }
 
-fn check_neighbours(placed: &[(Answer, Place, bool)], roster: &Roster) -> Result<()> {
+fn check_neighbours(placed: &[(Answer, Place, bool)], index: &Index) -> Result<()> {
     for [(first, first_place, _), (second, (path, line), _)] in placed.array_windows() {
-        let id = &roster.queries[first.query].id;
+        let id = &index.queries[first.query].id;
         let cause = if first.query != second.query {
             continue;
         } else if first.system == second.system {
-            format!("system `{}` answers query `{id}` twice", roster.systems[first.system])
+            format!("system `{}` answers query `{id}` twice", index.systems[first.system])
         } else if first.question != second.question {
             format!("query `{id}` has two different texts")
         } else {

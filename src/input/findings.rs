@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::Row;
 use super::preferences::which_of_two;
 use crate::error::Result;
-use crate::record::{Finding, Pick};
+use crate::record::{Pick, Prediction};
 
 /// The parallel arrays of RewardBench's score files, each with our name for one entry.
 const ARRAYS: [(&str, &str); 7] = [
@@ -41,23 +41,26 @@ impl Row {
         Ok(Some(rows.into_iter().map(|fields| self.with_fields(fields)).collect()))
     }
 
-    pub fn finding(&self) -> Result<Finding> {
+    pub fn prediction(&self) -> Result<Prediction> {
         let given = |field| self.get(field).is_some_and(|value| value != "");
         if let Some(reason) = self.field("unscored")? {
-            Ok(Finding::Unscored(reason))
+            Ok(Prediction::Unscored(reason))
         } else if given("scores") {
             self.listed_scores()
         } else if given("chosen") || given("rejected") {
             let score = |field| self.field::<f64>(field)?.ok_or_else(|| self.missing(field));
-            Ok(Finding::Scores { scores: vec![score("chosen")?, score("rejected")?], correct: 1 })
+            Ok(Prediction::Scores {
+                scores: vec![score("chosen")?, score("rejected")?],
+                correct: 1,
+            })
         } else if self.has("original") {
             self.verdicts(&["original", "swapped"])
         } else if self.has("winner") {
             self.verdicts(&["winner"])
         } else if let Some(credit) = self.share("result")? {
-            Ok(Finding::Credit(credit))
+            Ok(Prediction::Credit(credit))
         } else if ["scores", "chosen", "result"].iter().any(|field| self.has(field)) {
-            Ok(Finding::Unscored("no score was recorded".into()))
+            Ok(Prediction::Unscored("no score was recorded".into()))
         } else {
             Err(self.error(format!(
                 "expected numbers `chosen` and `rejected`, `scores` with `num_correct`, verdicts \
@@ -76,7 +79,7 @@ impl Row {
         }
     }
 
-    fn listed_scores(&self) -> Result<Finding> {
+    fn listed_scores(&self) -> Result<Prediction> {
         let scores: Vec<f64> = self.field("scores")?.unwrap_or_default();
         let correct =
             self.field::<f64>("num_correct")?.ok_or_else(|| self.missing("num_correct"))?;
@@ -86,10 +89,10 @@ impl Row {
                 scores.len()
             )));
         }
-        Ok(Finding::Scores { scores, correct: correct as usize })
+        Ok(Prediction::Scores { scores, correct: correct as usize })
     }
 
-    fn verdicts(&self, orders: &[&str]) -> Result<Finding> {
+    fn verdicts(&self, orders: &[&str]) -> Result<Prediction> {
         let label =
             self.field::<String>("label")?.map(|_| self.names_second("label")).transpose()?;
         let pick = |field: &&str| {
@@ -107,7 +110,7 @@ impl Row {
                 ))),
             }
         };
-        Ok(Finding::Verdicts {
+        Ok(Prediction::Verdicts {
             picks: orders
                 .iter()
                 .filter(|field| self.has(field))

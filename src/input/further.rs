@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::layouts::{Entries, Entry, OWN, Passages, queries, recognise};
 use super::spelling::canonical_name;
-use super::{Intake, Place, Row, folder, language_code, source};
+use super::{Place, ReadContext, Row, folder, language_code, source};
 use crate::error::Result;
 use crate::record::Passage;
 
@@ -31,29 +31,29 @@ impl Further {
     /// `answers` or the queries name.
     pub fn read<'a>(
         &mut self,
-        intake: &Intake,
+        reading: &ReadContext,
         answers: impl Iterator<Item = &'a Passages>,
     ) -> Result<()> {
         let mut wanted: HashSet<String> = answers.flat_map(named).collect();
-        for (paths, of_queries) in intake.further_files().into_iter().zip([true, false]) {
+        for (paths, of_queries) in reading.further_files().into_iter().zip([true, false]) {
             wanted.extend(
                 self.queries.values().flatten().flat_map(|(query, _)| named(&query.passages)),
             );
             for (path, _) in folder::expanded(paths)? {
                 let (mut layout, mut count) = (None, 0);
-                source::open(&path)?.rows(intake, &mut |row| {
+                source::open(&path)?.rows(reading, &mut |row| {
                     count += 1;
                     let plain = || (of_queries || row.has("passages")).then_some(&queries::PLAIN);
                     match *layout
                         .get_or_insert_with(|| recognise(queries::LAYOUTS, &row).or_else(plain))
                     {
-                        Some(layout) => self.add_query(layout, &row, intake),
+                        Some(layout) => self.add_query(layout, &row, reading),
                         None => self.add_passage(&row, &wanted),
                     }
                 })?;
                 match layout.flatten() {
-                    Some(layout) => intake.note_read(&path, "queries", layout.name, count),
-                    None => intake.note_read(&path, "passages", OWN, count),
+                    Some(layout) => reading.note_read(&path, "queries", layout.name, count),
+                    None => reading.note_read(&path, "passages", OWN, count),
                 }
             }
         }
@@ -61,8 +61,8 @@ impl Further {
     }
 
     /// Two files may describe one query, as long as they agree on its text.
-    pub fn add_query(&mut self, layout: &Entries, row: &Row, intake: &Intake) -> Result<()> {
-        for mut new in layout.entries(row, intake)? {
+    pub fn add_query(&mut self, layout: &Entries, row: &Row, reading: &ReadContext) -> Result<()> {
+        for mut new in layout.entries(row, reading)? {
             let (place, id) = (row.place(), new.query_id.take());
             let id = canonical_name(&id.ok_or_else(|| row.missing("query_id"))?);
             new.language = new

@@ -11,7 +11,7 @@ use super::json::{Fields, invalid};
 use super::row::field_name;
 use super::source::{self, Body, Source, line_ends};
 use super::spelling::canonical_name;
-use super::{Intake, Row};
+use super::{ReadContext, Row};
 use crate::error::{Error, Result};
 
 pub(super) enum Contents {
@@ -19,7 +19,7 @@ pub(super) enum Contents {
     Rows(Source),
 }
 
-pub(super) fn read_contents(path: &Path, intake: &Intake) -> Result<Contents> {
+pub(super) fn read_contents(path: &Path, reading: &ReadContext) -> Result<Contents> {
     let source = source::open(path)?;
     if !matches!(source.body, Body::Text(_)) {
         return Ok(Contents::Rows(source));
@@ -27,9 +27,9 @@ pub(super) fn read_contents(path: &Path, intake: &Intake) -> Result<Contents> {
     let (path, text) = (Arc::clone(&source.path), source.text()?);
     let first = serde_json::Deserializer::from_str(&text).into_iter::<Map<String, Value>>().next();
     let is_row_field =
-        |(key, value): (&String, &Value)| !value.is_object() && intake.knows(&field_name(key));
+        |(key, value): (&String, &Value)| !value.is_object() && reading.knows(&field_name(key));
     if matches!(first, Some(Ok(object)) if !object.iter().any(is_row_field)) {
-        let admitted = |(topic, row)| Some((topic, intake.admit(row)?));
+        let admitted = |(topic, row)| Some((topic, reading.admit(row)?));
         return Ok(Contents::Keyed(
             topics(&path, &text)?.into_iter().filter_map(admitted).collect(),
         ));

@@ -8,9 +8,9 @@ use serde_json::{Map, Value};
 
 use super::keyed::{Contents, in_topic, read_contents};
 use super::spelling::{canonical_name, canonical_text, keyword};
-use super::{Intake, Row, data_files, source_id};
+use super::{ReadContext, Row, data_files, source_id};
 use crate::error::{Error, Result};
-use crate::record::article::{Article, Basis, Label};
+use crate::record::article::{Article, EvidenceRef, Label};
 
 const CHANNELS: [&str; 3] = ["audio", "video", "ocr"];
 
@@ -33,7 +33,7 @@ struct Reader<'a> {
 pub(crate) fn read_labels(
     path: &Path,
     articles: &[Article],
-    intake: &Intake,
+    reading: &ReadContext,
 ) -> Result<(Vec<Label>, usize)> {
     let mut by_topic = HashMap::<_, Vec<_>>::new();
     for (place, article) in articles.iter().enumerate() {
@@ -46,11 +46,11 @@ pub(crate) fn read_labels(
         let starts_name =
             |system: &&str| name.strip_prefix(system).is_some_and(|rest| rest.starts_with('.'));
         reader.system = systems.filter(starts_name).max_by_key(|system| system.len());
-        match read_contents(&file, intake)? {
+        match read_contents(&file, reading)? {
             Contents::Keyed(topics) => topics.iter().try_for_each(|(topic, row)| {
                 reader.judgments(topic, row).map_err(in_topic(topic))
             })?,
-            Contents::Rows(source) => source.rows(intake, &mut |row| {
+            Contents::Rows(source) => source.rows(reading, &mut |row| {
                 if row.has("video_id") { reader.grounding(&row) } else { reader.own(&row) }
             })?,
         }
@@ -81,7 +81,7 @@ impl Reader<'_> {
 
     fn judgments(&mut self, topic: &str, row: &Row) -> Result<()> {
         let Some(article) = self.named(topic, row)? else { return Ok(()) };
-        let mut add = |list: Vec<Judged>, sentence, basis: Basis| {
+        let mut add = |list: Vec<Judged>, sentence, basis: EvidenceRef| {
             self.labels.extend(list.into_iter().map(|Judged { claim, judgment }| Label {
                 article,
                 claim: canonical_name(&claim),
@@ -94,7 +94,7 @@ impl Reader<'_> {
             add(
                 row.field("claims")?.ok_or_else(|| row.missing("claims"))?,
                 None,
-                Basis::Prediction,
+                EvidenceRef::Prediction,
             );
             return Ok(());
         };
@@ -104,7 +104,7 @@ impl Reader<'_> {
             let mut places = (0..statements.len()).filter(|&at| statements[at].text == sentence);
             let only_place = places.next().filter(|_| places.next().is_none());
             let list = row.with_fields(Map::from_iter([("claims".into(), list.clone())]));
-            add(list.field("claims")?.unwrap_or_default(), only_place, Basis::Reference);
+            add(list.field("claims")?.unwrap_or_default(), only_place, EvidenceRef::Reference);
         }
         Ok(())
     }
@@ -125,7 +125,7 @@ impl Reader<'_> {
             }
             supported.iter_mut().zip(marks).for_each(|(any, mark)| *any = mark.max(*any));
         }
-        let basis = Basis::source(&source_id(&row.name("video_id")?));
+        let basis = EvidenceRef::source(&source_id(&row.name("video_id")?));
         self.labels.extend(claims.iter().zip(supported).map(|(claim, supported)| Label {
             article,
             claim: claim.text.clone(),
@@ -165,7 +165,7 @@ impl Reader<'_> {
     }
 }
 
-fn basis(row: &Row, article: &Article, names_system: bool) -> Result<Basis> {
+fn basis(row: &Row, article: &Article, names_system: bool) -> Result<EvidenceRef> {
     let source = || {
         let name = row.name("source")?;
         Ok(if article.passage(&name).is_some() { name } else { source_id(&name) })
@@ -177,12 +177,12 @@ fn basis(row: &Row, article: &Article, names_system: bool) -> Result<Basis> {
     };
     match row.field::<String>("evidence")?.map_or(implied.into(), |kind| keyword(&kind)).as_str() {
         "prediction" | "citing" if !names_system => Err(row.missing("system")),
-        "reference" => Ok(Basis::Reference),
-        "prediction" => Ok(Basis::Prediction),
-        "source" => source().map(|id| Basis::source(&id)),
-        "proxy" => source().map(Basis::Proxy),
-        "citing" => source().map(Basis::Citing),
-        "text" => Ok(Basis::Text(canonical_text(&row.name("text")?))),
+        "reference" => Ok(EvidenceRef::Reference),
+        "prediction" => Ok(EvidenceRef::Prediction),
+        "source" => source().map(|id| EvidenceRef::source(&id)),
+        "proxy" => source().map(EvidenceRef::Proxy),
+        "citing" => source().map(EvidenceRef::Citing),
+        "text" => Ok(EvidenceRef::Text(canonical_text(&row.name("text")?))),
         other => Err(row.error(format!(
             "field `evidence`: `{other}` is none of reference, prediction, source, proxy, citing and text"
         ))),

@@ -1,16 +1,17 @@
 //! Users' files, turned into rows and then into checked records.
 //!
-//! Every file takes one path: `source` finds its format and gives rows, the [`Intake`] applies what
+//! Every file takes one path: `source` finds its format and gives rows, the [`ReadContext`] applies what
 //! the user said about them, and `layouts` translates other tools' fields into ours.
 
 mod answers;
 mod articles;
+mod context;
 mod delimited;
 mod draft;
 mod findings;
 mod folder;
 mod further;
-mod intake;
+mod index;
 mod json;
 mod keyed;
 mod labels;
@@ -21,7 +22,6 @@ mod literal;
 mod mapping;
 mod parquet;
 mod preferences;
-mod roster;
 mod row;
 mod source;
 mod spelling;
@@ -38,15 +38,15 @@ pub(crate) use self::answers::{
     as_answers, as_queries, is_foreign_answer, read_answers, reread_answers,
 };
 pub(crate) use self::articles::{is_text_file, read_predictions, read_references, source_id};
+pub(crate) use self::context::{ReadContext, ReadOptions};
 pub(crate) use self::folder::{data_files, files_below, stem};
-pub(crate) use self::intake::{Hints, Intake};
 pub(crate) use self::labels::read_labels;
 pub(crate) use self::language::{is_known_language, language_code, language_name};
 pub(crate) use self::mapping::{Condition, Mapping};
 pub(crate) use self::preferences::ReadPreference;
 pub(crate) use self::row::Row;
 pub(crate) use self::source::read_whole;
-pub(crate) use self::spelling::keyword;
+pub(crate) use self::spelling::lookalikes;
 pub(crate) use self::verdicts::{read_verdicts, verdicts_of};
 use crate::error::Result;
 
@@ -54,9 +54,9 @@ use crate::error::Result;
 type Place = (std::sync::Arc<Path>, usize);
 
 /// Every row of a file in any format, or of a folder's files. The path `-` is standard input.
-pub(crate) fn read_rows(path: &Path, intake: &Intake) -> Result<Vec<Row>> {
+pub(crate) fn read_rows(path: &Path, reading: &ReadContext) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for_each_row(path, intake, |row| {
+    for_each_row(path, reading, |row| {
         rows.push(row);
         Ok(())
     })?;
@@ -66,8 +66,8 @@ pub(crate) fn read_rows(path: &Path, intake: &Intake) -> Result<Vec<Row>> {
 /// Like [`read_rows`], for files too large to hold as rows.
 pub(crate) fn for_each_row(
     path: &Path,
-    intake: &Intake,
+    reading: &ReadContext,
     mut visit: impl FnMut(Row) -> Result<()>,
 ) -> Result<()> {
-    data_files(path)?.iter().try_for_each(|file| source::open(file)?.rows(intake, &mut visit))
+    data_files(path)?.iter().try_for_each(|file| source::open(file)?.rows(reading, &mut visit))
 }

@@ -6,7 +6,7 @@ use super::Row;
 use super::literal::nested_in;
 use super::spelling::canonical_name;
 use crate::error::Result;
-use crate::record::{Filing, Message, Preference};
+use crate::record::{Message, Preference, RowKey};
 
 const PROMPT_FIELDS: [&str; 5] = ["prompt", "question", "input", "instruction", "query"];
 /// LLMBar and JudgeBench number the responses, and name the better one in `label`.
@@ -28,11 +28,11 @@ enum Side {
 }
 
 impl Row {
-    pub fn filing(&self) -> Result<Filing> {
+    pub fn row_key(&self) -> Result<RowKey> {
         let first = |fields: &[&str]| -> Result<Option<String>> {
             Ok(self.first::<String>(fields)?.map(|text| canonical_name(&text)))
         };
-        Ok(Filing {
+        Ok(RowKey {
             id: first(&["id", "pair_id", "row"])?,
             subset: first(&["subset", "source"])?,
             language: first(&["language", "target_language"])?,

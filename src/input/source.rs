@@ -8,7 +8,7 @@ use std::sync::Arc;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use super::{Intake, Row, delimited, folder, json, parquet, workbook};
+use super::{ReadContext, Row, delimited, folder, json, parquet, workbook};
 use crate::error::{Error, Result};
 use crate::limits::{DOCUMENT_BYTES, RECORD_BYTES, too_large};
 
@@ -99,16 +99,16 @@ impl Source {
         })
     }
 
-    /// Visits the rows that `intake` admits. A file with no row at all is an error.
-    pub fn rows(self, intake: &Intake, visit: Visit<'_>) -> Result<()> {
+    /// Visits the rows that `reading` admits. A file with no row at all is an error.
+    pub fn rows(self, reading: &ReadContext, visit: Visit<'_>) -> Result<()> {
         let (path, mut is_empty) = (&self.path, true);
         let visit: Visit<'_> = &mut |row| {
             is_empty = false;
-            intake.admit(row).map_or(Ok(()), &mut *visit)
+            reading.admit(row).map_or(Ok(()), &mut *visit)
         };
         match self.body {
             Body::Parquet(file) => parquet::read(path, file, visit)?,
-            Body::Workbook(bytes) => workbook::read(path, &bytes, intake, visit)?,
+            Body::Workbook(bytes) => workbook::read(path, &bytes, reading, visit)?,
             Body::Text(text) => {
                 let (head, text) =
                     peek(text, HEAD_BYTES).map_err(|error| Error::input(path, None, error))?;
@@ -116,7 +116,7 @@ impl Source {
                 match Format::of(path, &head) {
                     Format::JsonLines => json::read_lines(path, text, visit)?,
                     Format::Json => json::read_document(path, text, visit)?,
-                    Format::Table => delimited::read(path, &head, text, intake, visit)?,
+                    Format::Table => delimited::read(path, &head, text, reading, visit)?,
                 }
             }
         }

@@ -27,3 +27,19 @@ pub(crate) fn keyword(written: &str) -> String {
     let plain = ComposingNormalizerBorrowed::new_nfkc().normalize(written);
     plain.trim().trim_end_matches('.').to_lowercase()
 }
+
+/// A warning about names that are probably one name mistyped, whose rows would be split in silence.
+pub(crate) fn lookalikes<'a>(
+    what: &str,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    let mut spellings = std::collections::BTreeMap::<String, Vec<&str>>::new();
+    for name in names {
+        spellings.entry(keyword(name).split_whitespace().collect()).or_default().push(name);
+    }
+    let names =
+        crate::error::listed(spellings.into_values().filter(|names| names.len() > 1).flatten());
+    (!names.is_empty()).then(|| {
+        format!("These names differ only in case, spacing or a final stop, and count as different {what}: {names}.")
+    })
+}

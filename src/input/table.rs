@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Intake;
+use super::ReadContext;
 use super::row::{Row, field_name};
 use super::source::Visit;
 use super::spelling::keyword;
@@ -33,7 +33,7 @@ pub(super) fn is_blank(line: &Line) -> bool {
 
 /// The place of the header, and how many of its names are known. Titles may stand above it, as
 /// long as each has fewer cells.
-pub(super) fn find_header(lines: &[Line], intake: &Intake) -> Option<(usize, usize)> {
+pub(super) fn find_header(lines: &[Line], reading: &ReadContext) -> Option<(usize, usize)> {
     let mut widest = 0;
     let wider = |(_, line): &(usize, &Line)| {
         let before = widest;
@@ -41,7 +41,7 @@ pub(super) fn find_header(lines: &[Line], intake: &Intake) -> Option<(usize, usi
         widest > before
     };
     let merit = |(at, line): (usize, &Line)| {
-        let known = line.cells.iter().filter(|cell| intake.knows(&field_name(cell))).count();
+        let known = line.cells.iter().filter(|cell| reading.knows(&field_name(cell))).count();
         (known, known == 0 && filled(line) > 1, Reverse(at))
     };
     let (known, _, Reverse(at)) = lines.iter().enumerate().filter(wider).map(merit).max()?;
@@ -52,12 +52,12 @@ pub(super) fn read(
     path: &Arc<Path>,
     delimiter: u8,
     lines: impl Iterator<Item = Result<Line>>,
-    intake: &Intake,
+    reading: &ReadContext,
     visit: Visit<'_>,
 ) -> Result<()> {
     let mut lines = lines.filter(|line| !line.as_ref().is_ok_and(is_blank)).fuse();
     let opening: Vec<_> = lines.by_ref().take(OPENING_LINES).collect::<Result<_>>()?;
-    let Some((at, _)) = find_header(&opening, intake) else { return Ok(()) };
+    let Some((at, _)) = find_header(&opening, reading) else { return Ok(()) };
     let header = Header::new(&opening[at])
         .map_err(|cause| Error::input(path, Some(opening[at].number), cause))?;
     let mut lines = opening.into_iter().skip(at + 1).map(Ok).chain(lines).peekable();

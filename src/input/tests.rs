@@ -11,7 +11,7 @@ struct Sample {
 fn read(name: &str, bytes: &[u8]) -> Result<Vec<Sample>> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), bytes).unwrap();
-    read_rows(&folder.path().join(name), &Intake::default())?.iter().map(Row::parse).collect()
+    read_rows(&folder.path().join(name), &ReadContext::default())?.iter().map(Row::parse).collect()
 }
 
 #[test]

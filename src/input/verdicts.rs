@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
+use super::index::{Numbering, check_size};
 use super::layouts::verdicts::{LAYOUTS, PLAIN, Read, Vote};
 use super::layouts::{Layout, answers, queries, recognise, unrecognised};
-use super::roster::{Numbering, check_size};
-use super::{Intake, Row, folder, language_code, source};
+use super::{ReadContext, Row, folder, language_code, source};
 use crate::error::{Error, Result};
-use crate::record::{Query, Roster, Verdict, VerdictSet, Winner};
+use crate::record::{Index, Query, Verdict, VerdictSet, Winner};
 
 /// What a file holds, going by its first row.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ enum Holding {
 }
 
 impl Holding {
-    fn of(row: &Row, in_folder: bool, intake: &Intake) -> Result<Self> {
+    fn of(row: &Row, in_folder: bool, reading: &ReadContext) -> Result<Self> {
         Ok(match recognise(LAYOUTS, row) {
             Some(layout) => Self::Verdicts(layout),
             None if answers::CROWDRAG.fits(row) => Self::Authors,
@@ -29,7 +29,7 @@ impl Holding {
             {
                 if recognise(answers::LAYOUTS, row).or(recognise(queries::LAYOUTS, row)).is_none() {
                     let path = row.place().0;
-                    intake.warn(format!(
+                    reading.warn(format!(
                         "{} is in no known layout of verdicts, and is left out.",
                         path.display()
                     ));
@@ -83,7 +83,7 @@ impl Tally {
             (verdict.a, verdict.b) = (system_places[verdict.a], system_places[verdict.b]);
         }
         set.verdicts.sort_unstable_by(Verdict::order);
-        Ok(VerdictSet { roster: Roster { systems, queries }, ..set })
+        Ok(VerdictSet { index: Index { systems, queries }, ..set })
     }
 }
 
@@ -105,7 +105,7 @@ pub(crate) fn verdicts_of<'a>(
 pub(crate) fn read_verdicts(
     paths: &[PathBuf],
     language: Option<&str>,
-    intake: &Intake,
+    reading: &ReadContext,
 ) -> Result<VerdictSet> {
     let mut tally = Tally::new();
     let mut waiting: Vec<(&Layout<Read>, Vec<Row>)> = Vec::new();
@@ -113,18 +113,18 @@ pub(crate) fn read_verdicts(
         let source = source::open(&path)?;
         let (path, mut holding, mut count) = (source.path.clone(), None, 0);
         let mut usual_language = language.map(str::to_owned);
-        source.rows(intake, &mut |row| {
+        source.rows(reading, &mut |row| {
             count += 1;
             let holding = match holding {
                 Some(known) => known,
-                None => *holding.insert(Holding::of(&row, in_folder, intake)?),
+                None => *holding.insert(Holding::of(&row, in_folder, reading)?),
             };
             if let (1, None, Holding::Verdicts(layout)) = (count, language, holding) {
                 usual_language = layout.language_in(&path);
             }
             match holding {
                 Holding::Verdicts(Layout { read: Read::EachRow(read), .. }) => {
-                    let mut votes = read(&row, intake)?.into_iter();
+                    let mut votes = read(&row, reading)?.into_iter();
                     votes.try_for_each(|vote| tally.add(vote, usual_language.as_deref()))?;
                 }
                 Holding::Verdicts(layout) => {
@@ -134,8 +134,8 @@ pub(crate) fn read_verdicts(
                     }
                 }
                 Holding::Authors => {
-                    for entry in answers::CROWDRAG.entries(&row, intake)? {
-                        super::answers::note_author(&row, &entry, intake)?;
+                    for entry in answers::CROWDRAG.entries(&row, reading)? {
+                        super::answers::note_author(&row, &entry, reading)?;
                     }
                 }
                 Holding::Other => {}
@@ -143,20 +143,20 @@ pub(crate) fn read_verdicts(
             Ok(())
         })?;
         if let Some(Holding::Verdicts(layout)) = holding {
-            intake.note_read(&path, "rows of verdicts", layout.name, count);
+            reading.note_read(&path, "rows of verdicts", layout.name, count);
         }
     }
     for (layout, rows) in waiting {
         if let Read::AtTheEnd(read) = layout.read {
-            read(&rows, intake)?.into_iter().try_for_each(|vote| tally.add(vote, language))?;
+            read(&rows, reading)?.into_iter().try_for_each(|vote| tally.add(vote, language))?;
         }
     }
     if tally.against_itself > 0 {
         let count = tally.against_itself;
-        intake.warn(format!("Verdicts that compare a system with itself are left out: {count}."));
+        reading.warn(format!("Verdicts that compare a system with itself are left out: {count}."));
     }
     if let (0, Some(path)) = (tally.systems.count(), paths.first()) {
-        intake.blame_conditions()?;
+        reading.blame_conditions()?;
         return Err(Error::input(path, None, "no row compares two systems"));
     }
     tally.finish()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use calamine::{CellErrorType, Data, Range, Reader, SheetType, SheetVisible};
 
-use super::Intake;
+use super::ReadContext;
 use super::source::Visit;
 use super::table::{self, Line, OPENING_LINES, find_header, is_blank};
 use crate::error::{Error, Result};
@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 pub(super) fn read(
     path: &Arc<Path>,
     bytes: &[u8],
-    intake: &Intake,
+    reading: &ReadContext,
     visit: Visit<'_>,
 ) -> Result<()> {
     let fault = |cause: String| Error::input(path, None, cause);
@@ -22,7 +22,7 @@ pub(super) fn read(
         fault("this is a damaged or protected workbook, or an archive that must be unpacked".into())
     })?;
     let all = book.sheet_names().join(", ");
-    let wanted = intake.sheet();
+    let wanted = reading.sheet();
     let mut sheets = Vec::new();
     for sheet in book.sheets_metadata().to_vec() {
         let is_usual = sheet.visible == SheetVisible::Visible && sheet.typ == SheetType::WorkSheet;
@@ -36,19 +36,19 @@ pub(super) fn read(
     }
     sheets.retain(|sheet| !sheet.is_empty());
     // A sheet of notes beside the data needs no choice.
-    if sheets.iter().any(|sheet| has_known_header(path, sheet, intake)) {
-        sheets.retain(|sheet| has_known_header(path, sheet, intake));
+    if sheets.iter().any(|sheet| has_known_header(path, sheet, reading)) {
+        sheets.retain(|sheet| has_known_header(path, sheet, reading));
     }
     match sheets.as_slice() {
         [] => Ok(()),
-        [only] => table::read(path, b'\t', lines(path, only), intake, visit),
+        [only] => table::read(path, b'\t', lines(path, only), reading, visit),
         _ => Err(fault(format!("several sheets hold rows; choose one of {all} with --sheet"))),
     }
 }
 
-fn has_known_header(path: &Path, sheet: &Range<Data>, intake: &Intake) -> bool {
+fn has_known_header(path: &Path, sheet: &Range<Data>, reading: &ReadContext) -> bool {
     let opening = lines(path, sheet).flatten().filter(|line| !is_blank(line)).take(OPENING_LINES);
-    find_header(&opening.collect::<Vec<_>>(), intake).is_some_and(|(_, known)| known > 0)
+    find_header(&opening.collect::<Vec<_>>(), reading).is_some_and(|(_, known)| known > 0)
 }
 
 fn lines(path: &Path, sheet: &Range<Data>) -> impl Iterator<Item = Result<Line>> {

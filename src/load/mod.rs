@@ -32,7 +32,7 @@ pub(crate) use self::tuned::{FittedHead, stacked};
 use self::weights::Checkpoint;
 use crate::cache::{Cache, Key, KeyBuilder};
 use crate::error::{Error, Result};
-use crate::nn::{Architecture, Blueprint, PixelScaling};
+use crate::nn::{Architecture, ModelSpec, PixelScaling};
 use crate::ops::describe;
 
 /// What a run records of a model. The hashes are BLAKE3.
@@ -71,7 +71,7 @@ pub(crate) struct Opened {
     pub text: TextSide,
     /// Present for a vision-language model.
     pub pixels: Option<PixelScaling>,
-    pub blueprint: Blueprint,
+    pub spec: ModelSpec,
     /// A hash of the weights, any adapter and the config.
     pub content: Key,
     pub fitted_head: Option<FittedHead>,
@@ -123,7 +123,7 @@ impl TextSide {
         json: &[u8],
         config: &Map<String, Value>,
         chat_source: Option<&str>,
-        sees: bool,
+        has_vision: bool,
     ) -> Result<Self, String> {
         let tokenizer = Tokenizer::parse(json, chat_source.unwrap_or_default())?;
         let older = read_settings(folder, "special_tokens_map.json")?;
@@ -140,7 +140,7 @@ impl TextSide {
             let ids = ids.as_array().map_or(std::slice::from_ref(&ids), Vec::as_slice);
             stop_tokens.extend(ids.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()));
         }
-        let chat = chat_source.map(|source| Chat::new(source, named, sees)).transpose()?;
+        let chat = chat_source.map(|source| Chat::new(source, named, has_vision)).transpose()?;
         // Some configs omit the token with which their own template closes a reply.
         stop_tokens.extend(chat.as_ref().and_then(|chat| {
             let conversation = chat.render("question", Turn::Answered("REPLY")).ok()?;
@@ -176,10 +176,9 @@ fn open_plain(model: &str, sources: &Sources, cache: Option<&Cache>) -> Result<O
     let Located { folder, card, commit, .. } = sources.locate(model)?;
     let architecture = read_architecture(&folder).map_err(refuse)?;
     let (checkpoint, tensors) = Checkpoint::open(&folder).map_err(refuse)?;
-    let blueprint =
-        Blueprint::new(architecture, tensors).map_err(|cause| refuse(describe(&cause)))?;
-    if let Some(expected) = card.head.filter(|&head| head != blueprint.head) {
-        let [expected, found] = [expected, blueprint.head].map(|head| serde_json::json!(head));
+    let spec = ModelSpec::new(architecture, tensors).map_err(|cause| refuse(describe(&cause)))?;
+    if let Some(expected) = card.head.filter(|&head| head != spec.head) {
+        let [expected, found] = [expected, spec.head].map(|head| serde_json::json!(head));
         return Err(refuse(format!(
             "its card says that its head is {expected}, but the checkpoint's is {found}"
         )));
@@ -190,8 +189,8 @@ fn open_plain(model: &str, sources: &Sources, cache: Option<&Cache>) -> Result<O
     let tokenizer_config = read_settings(&folder, "tokenizer_config.json").map_err(refuse)?;
     let chat_source =
         card.chat_template.clone().or(chat_source(&folder, &tokenizer_config).map_err(refuse)?);
-    let sees = blueprint.architecture.vision.is_some();
-    let pixels = sees.then(|| read_pixel_scaling(&folder)).transpose().map_err(refuse)?;
+    let has_vision = spec.architecture.vision.is_some();
+    let pixels = has_vision.then(|| read_pixel_scaling(&folder)).transpose().map_err(refuse)?;
     let (text, weights) = rayon::join(
         || {
             TextSide::read(
@@ -199,7 +198,7 @@ fn open_plain(model: &str, sources: &Sources, cache: Option<&Cache>) -> Result<O
                 &tokenizer_json,
                 &tokenizer_config,
                 chat_source.as_deref(),
-                sees,
+                has_vision,
             )
         },
         || checkpoint.hash(cache),
@@ -210,7 +209,7 @@ fn open_plain(model: &str, sources: &Sources, cache: Option<&Cache>) -> Result<O
     let stated = tokenizer_config
         .get("model_max_length")
         .and_then(Value::as_u64)
-        .filter(|_| !blueprint.architecture.is_decoder());
+        .filter(|_| !spec.architecture.is_decoder());
     let limits = stated.map(|limit| limit as usize).into_iter().chain(card.context_limit);
     let settings =
         serde_json::json!([card.role, card.label, card.reference_model, card.prompt]).to_string();
@@ -222,9 +221,9 @@ fn open_plain(model: &str, sources: &Sources, cache: Option<&Cache>) -> Result<O
         tokenizer: blake3::hash(&tokenizer_json).to_string(),
         chat_template: chat_source.map(|source| blake3::hash(source.as_bytes()).to_string()),
         card: blake3::hash(settings.as_bytes()).to_string(),
-        context: limits.fold(blueprint.architecture.context, usize::min),
+        context: limits.fold(spec.architecture.context, usize::min),
         reference: None,
     };
     let content = KeyBuilder::default().bytes(weights.as_bytes()).bytes(config.as_bytes()).finish();
-    Ok(Opened { card, info, text, pixels, blueprint, content, fitted_head: None, is_plain: true })
+    Ok(Opened { card, info, text, pixels, spec, content, fitted_head: None, is_plain: true })
 }

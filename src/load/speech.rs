@@ -17,7 +17,7 @@ const GENERATION: &str = "generation_config.json";
 
 pub(crate) struct OpenedWhisper {
     pub info: ModelInfo,
-    pub blueprint: WhisperBlueprint,
+    pub spec: WhisperBlueprint,
     pub tokenizer: Tokenizer,
     pub prompting: Prompting,
     /// A hash of the weights and the settings.
@@ -66,11 +66,10 @@ pub(crate) fn open_whisper(
     let refuse = |cause: String| Error::Model { model: model.to_owned(), cause };
     let Located { folder, commit, .. } = sources.locate(model)?;
     let (checkpoint, tensors) = Checkpoint::open(&folder).map_err(refuse)?;
-    let blueprint =
-        WhisperBlueprint::new(read_json(&folder, "config.json").map_err(refuse)?, tensors)
-            .map_err(|cause| refuse(describe(&cause)))?;
+    let spec = WhisperBlueprint::new(read_json(&folder, "config.json").map_err(refuse)?, tensors)
+        .map_err(|cause| refuse(describe(&cause)))?;
     let prompting = prompting(read_json(&folder, GENERATION).map_err(refuse)?);
-    if !prompting.fits(blueprint.vocabulary) {
+    if !prompting.fits(spec.vocabulary) {
         return Err(refuse(format!("{GENERATION} names a token that the weights lack")));
     }
     let file = |name| read_file(&folder, name).map_err(refuse);
@@ -86,12 +85,12 @@ pub(crate) fn open_whisper(
             tokenizer: blake3::hash(&tokenizer).to_string(),
             chat_template: None,
             card: String::new(),
-            context: blueprint.context,
+            context: spec.context,
             reference: None,
         },
         tokenizer: Tokenizer::parse(&tokenizer, "").map_err(refuse)?,
         content: KeyBuilder::default().bytes(weights.as_bytes()).bytes(config.as_bytes()).finish(),
-        blueprint,
+        spec,
         prompting,
     })
 }

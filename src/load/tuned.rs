@@ -112,7 +112,7 @@ impl Opened {
         let (hash, rewards) = if folder.join(FittedHead::FILE).is_file() {
             let head = FittedHead::read(folder)?;
             if head.model_weights != self.info.weights
-                || head.weights.len() != self.blueprint.architecture.width
+                || head.weights.len() != self.spec.architecture.width
             {
                 return Err(format!(
                     "the head was fitted on other weights, those of {} at the time",
@@ -126,7 +126,7 @@ impl Opened {
             (hash.finish(), true)
         } else {
             let (adapter, hash) = peft::read(folder)?;
-            self.blueprint.adapt(&adapter).map_err(|cause| describe(&cause))?;
+            self.spec.adapt(&adapter).map_err(|cause| describe(&cause))?;
             self.content = chained(self.content.as_bytes(), hash);
             (hash, adapter.replaced.contains_key(REWARD_HEAD))
         };

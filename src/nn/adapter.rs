@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use candle_core::{DType, Tensor};
 
 use super::builder::{Builder, Tally};
-use super::{Blueprint, HeadKind, refusal};
+use super::{HeadKind, ModelSpec, refusal};
 use crate::ops::{Result, Weight};
 
 /// The weight that makes a decoder a reward model.
@@ -63,7 +63,7 @@ fn unwrapped(name: &str) -> impl Iterator<Item = &str> {
     name.split('.').filter(|part| !WRAPPERS.contains(part))
 }
 
-impl Blueprint {
+impl ModelSpec {
     /// The checkpoint's name for a tensor that transformers calls `name`.
     pub fn tensor_named(&self, name: &str) -> Result<&String> {
         let mut alike = self.tensors.keys().filter(|own| unwrapped(own).eq(unwrapped(name)));

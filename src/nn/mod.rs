@@ -39,7 +39,7 @@ fn refusal(cause: impl Into<String>) -> candle_core::Error {
 
 /// A checkpoint in which every tensor that the architecture needs has been found, with the
 /// right shape. No weights have been read.
-pub(crate) struct Blueprint {
+pub(crate) struct ModelSpec {
     pub architecture: Architecture,
     pub head: HeadKind,
     /// The layers that run, counted from the first.
@@ -47,12 +47,12 @@ pub(crate) struct Blueprint {
     tensors: Tensors,
 }
 
-impl Blueprint {
+impl ModelSpec {
     pub fn new(architecture: Architecture, tensors: Tensors) -> Result<Self> {
         let (head, depth) = (HeadKind::of(&architecture, &tensors)?, architecture.layer_count());
-        let blueprint = Self { head, depth, architecture, tensors };
-        blueprint.bytes(&|dtype| dtype.size_in_bytes())?;
-        Ok(blueprint)
+        let spec = Self { head, depth, architecture, tensors };
+        spec.bytes(&|dtype| dtype.size_in_bytes())?;
+        Ok(spec)
     }
 
     /// The memory that the weights will take, given the size of a number of each stored type.

@@ -41,7 +41,7 @@ impl WhisperBlueprint {
         config.only("activation_function", "gelu")?;
         config.only("scale_embedding", false)?;
         config.only("tie_word_embeddings", true)?;
-        let blueprint = Self {
+        let spec = Self {
             mel_bands: config.count("num_mel_bins")?,
             frames: 2 * config.count("max_source_positions")?,
             context: config.count("max_target_positions")?,
@@ -50,8 +50,8 @@ impl WhisperBlueprint {
             config,
             tensors,
         };
-        blueprint.build(&Tally::new(&|dtype| dtype.size_in_bytes()))?;
-        Ok(blueprint)
+        spec.build(&Tally::new(&|dtype| dtype.size_in_bytes()))?;
+        Ok(spec)
     }
 
     pub fn build<L: Load>(&self, load: &L) -> Result<Whisper<L>> {

@@ -101,7 +101,7 @@ impl Article {
 
 /// What a claim is held against.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Basis {
+pub(crate) enum EvidenceRef {
     Reference,
     Prediction,
     /// These sources, taken together.
@@ -114,7 +114,7 @@ pub(crate) enum Basis {
     Text(String),
 }
 
-impl Basis {
+impl EvidenceRef {
     pub fn source(id: &str) -> Self {
         Self::Sources(vec![id.to_owned()])
     }
@@ -148,7 +148,7 @@ pub(crate) struct Label {
     pub claim: String,
     /// Which mention of the claim was judged, where that is known.
     pub sentence: Option<usize>,
-    pub basis: Basis,
+    pub basis: EvidenceRef,
     /// `None` where the judgement was left blank.
     pub supported: Option<bool>,
 }

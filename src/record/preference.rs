@@ -11,7 +11,7 @@ pub(crate) struct Message {
 
 /// Where a row belongs, as the file has it.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Filing {
+pub(crate) struct RowKey {
     pub id: Option<String>,
     pub subset: Option<String>,
     pub language: Option<String>,
@@ -40,7 +40,7 @@ pub(crate) enum Pick {
 
 /// What one model made of one row.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Finding {
+pub(crate) enum Prediction {
     /// A score for each response; the first `correct` are the right ones.
     Scores {
         scores: Vec<f64>,

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::format::{NONE, short_hash, timestamp};
 use super::tables::Table;
+use crate::audit::across::Gap;
+use crate::audit::figures::Figures;
+use crate::audit::{Audit, ModelAudit};
 use crate::stats::summary::Interval;
-use crate::workflow::audit::across::Gap;
-use crate::workflow::audit::figures::Figures;
-use crate::workflow::audit::{Audit, ModelAudit};
-use crate::workflow::provenance::Provenance;
+use crate::store::provenance::Provenance;
 
 fn bounded(interval: impl Into<Option<Interval>>, number: impl Fn(f64) -> String) -> String {
     match interval.into() {
@@ -203,7 +203,7 @@ pub(super) fn comparisons(audit: &Audit) -> Table {
     Table::new(["Model", "Against", "Lead", "Wins : losses", "Sign test p", "Notes"], rows)
 }
 
-pub(super) fn habits(audit: &Audit) -> Table {
+pub(super) fn stats(audit: &Audit) -> Table {
     let row = |ModelAudit { model, figures, .. }: &ModelAudit| {
         let (orders, calibration) = (figures.orders.as_ref(), figures.calibration.as_ref());
         (orders.is_some() || calibration.is_some()).then(|| {

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::audit_tables::share;
 use super::format::{NONE, short_hash, timestamp, with_range};
 use super::tables::{self, Table};
+use crate::claims::folder::Document;
+use crate::claims::results::{Results, SystemScores};
+use crate::claims::settings::Against;
+use crate::ranking::agree::Agreement;
 use crate::record::article::Origin;
-use crate::workflow::agree::Agreement;
-use crate::workflow::claims::folder::Document;
-use crate::workflow::claims::results::{Results, SystemScores};
-use crate::workflow::claims::settings::Against;
-use crate::workflow::provenance::Provenance;
+use crate::store::provenance::Provenance;
 
 /// Keys of scores, with their titles.
 type Columns = [(&'static str, &'static str)];

@@ -2,10 +2,10 @@
 
 use super::run_tables;
 use super::tables::{self, Table};
-use crate::workflow::arena::leaderboard::Leaderboard;
-use crate::workflow::board::Standing;
-use crate::workflow::ratings::Source;
-use crate::workflow::run::manifest::Manifest;
+use crate::arena::leaderboard::Leaderboard;
+use crate::arena::run::manifest::Manifest;
+use crate::ranking::board::Standing;
+use crate::ranking::ratings::Source;
 
 /// One row for each system on each board.
 pub(crate) fn csv(leaderboard: &Leaderboard) -> String {

@@ -1,8 +1,8 @@
 //! How numbers and notes are written, in every kind of report.
 
+use crate::ranking::board::Standing;
+use crate::ranking::ratings::Source;
 use crate::stats::summary::Interval;
-use crate::workflow::board::Standing;
-use crate::workflow::ratings::Source;
 
 /// Stands for a value that does not exist.
 pub(super) const NONE: &str = "–";

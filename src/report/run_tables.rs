@@ -6,41 +6,41 @@ use super::format::{
     NONE, decimal, duration, percent, range, short_hash, signed, timestamp, with_range,
 };
 use super::tables::{Table, input_file, model_work};
-use crate::workflow::arena::Plan;
-use crate::workflow::arena::card::{Habits, JudgeCard, Rate};
-use crate::workflow::arena::leaderboard::Leaderboard;
-use crate::workflow::arena::probes::Probe;
-use crate::workflow::arena::style::StyleControl;
-use crate::workflow::board::{Board, Standing};
-use crate::workflow::ledger::Incident;
-use crate::workflow::run::changes::{Change, Changes};
-use crate::workflow::run::manifest::Manifest;
-use crate::workflow::surrogate::paper::PaperTest;
+use crate::arena::Plan;
+use crate::arena::diagnostics::{JudgeDiagnostics, JudgeStats, Rate};
+use crate::arena::leaderboard::Leaderboard;
+use crate::arena::probes::Probe;
+use crate::arena::run::changes::{Change, Changes};
+use crate::arena::run::manifest::Manifest;
+use crate::arena::style::StyleControl;
+use crate::job::failures::FailureCount;
+use crate::ranking::board::{Board, Standing};
+use crate::surrogate::paper::PaperTest;
 
 /// Each measure's name, and its value where it has one.
-fn measures(habits: &Habits) -> Vec<(&'static str, Option<String>)> {
+fn measures(stats: &JudgeStats) -> Vec<(&'static str, Option<String>)> {
     let rate = |rate: Option<Rate>| {
         rate.map(|rate| format!("{} of {}", percent(Some(rate.share)), rate.count))
     };
-    let probe = |probe| rate(habits.probes.get(&probe).copied());
-    let tested = habits.all_probes.or(habits.agreement).is_some();
+    let probe = |probe| rate(stats.probes.get(&probe).copied());
+    let tested = stats.all_probes.or(stats.agreement).is_some();
     vec![
-        ("Near chance", tested.then(|| if habits.near_chance { "YES" } else { "no" }.to_owned())),
+        ("Near chance", tested.then(|| if stats.near_chance { "YES" } else { "no" }.to_owned())),
         ("Rejects another query's answer", probe(Probe::OffTopic)),
         ("Rejects changed numbers or names", probe(Probe::ChangedFacts)),
         ("Rejects an answer cut short", probe(Probe::CutShort)),
         ("Rejects padding", probe(Probe::Padded)),
-        ("Agrees with human labels", rate(habits.agreement)),
-        ("\"Longest wins\" agrees with them", rate(habits.longest_agreement)),
-        ("Flips when the order is swapped", rate(habits.order_flips)),
-        ("Prefers the answer shown first", rate(habits.first_wins)),
-        ("Prefers the longer answer", rate(habits.longer_wins)),
-        ("Log-odds for twice the length", habits.length_slope.map(with_range)),
-        ("Calls a tie", rate(habits.ties)),
+        ("Agrees with human labels", rate(stats.agreement)),
+        ("\"Longest wins\" agrees with them", rate(stats.longest_agreement)),
+        ("Flips when the order is swapped", rate(stats.order_flips)),
+        ("Prefers the answer shown first", rate(stats.first_wins)),
+        ("Prefers the longer answer", rate(stats.longer_wins)),
+        ("Log-odds for twice the length", stats.length_slope.map(with_range)),
+        ("Calls a tie", rate(stats.ties)),
     ]
 }
 
-pub(super) fn judge_overall(card: &JudgeCard) -> Table {
+pub(super) fn judge_overall(card: &JudgeDiagnostics) -> Table {
     let rows = measures(&card.overall)
         .into_iter()
         .filter_map(|(name, value)| Some([name.to_owned(), value?]));
@@ -48,13 +48,11 @@ pub(super) fn judge_overall(card: &JudgeCard) -> Table {
 }
 
 /// One row a language, since there may be many.
-pub(super) fn judge_by_language(card: &JudgeCard) -> Table {
+pub(super) fn judge_by_language(card: &JudgeDiagnostics) -> Table {
     let overall = measures(&card.overall);
-    let row = |(code, habits): (&String, &Habits)| {
-        let cells = measures(habits)
-            .into_iter()
-            .zip(&overall)
-            .filter(|(_, (_, overall))| overall.is_some());
+    let row = |(code, stats): (&String, &JudgeStats)| {
+        let cells =
+            measures(stats).into_iter().zip(&overall).filter(|(_, (_, overall))| overall.is_some());
         std::iter::once(code.clone())
             .chain(cells.map(|((_, value), _)| value.unwrap_or(NONE.into())))
             .collect()
@@ -128,7 +126,7 @@ pub(super) fn changes(changes: &Changes) -> Table {
 }
 
 pub(super) fn incidents(leaderboard: &Leaderboard) -> Table {
-    let row = |incident: &Incident| {
+    let row = |incident: &FailureCount| {
         let what = match &incident.reason {
             Some(reason) => format!("unscored: {reason}"),
             None => format!("cut by {} tokens in all", incident.tokens.unwrap_or(0)),

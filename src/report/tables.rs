@@ -1,11 +1,11 @@
 //! Tables of plain text, which the terminal, Markdown and the page each draw in their own way.
 
 use super::format::{NONE, caveats, decimal, percent, range, rank_range, short_hash, signed};
+use crate::ranking::board::{Boards, Standing};
 use crate::score::{RuntimeInfo, Work};
-use crate::workflow::board::{Boards, Standing};
-use crate::workflow::files::InputFile;
-use crate::workflow::surrogate::saved::Predictions;
-use crate::workflow::surrogate::{Evaluation, Rows};
+use crate::store::files::InputFile;
+use crate::surrogate::saved::Predictions;
+use crate::surrogate::{Evaluation, Rows};
 
 pub(super) struct Table {
     pub header: Vec<String>,

@@ -3,18 +3,18 @@
 use super::format::{duration, percent, range, signed, with_range};
 use super::tables::{self, Table};
 use super::{audit_tables, claims_tables, run_tables};
+use crate::arena::Plan;
+use crate::arena::leaderboard::Leaderboard;
+use crate::arena::run::compare::{Comparison, Finding};
+use crate::arena::run::show::Shown;
+use crate::arena::run::verify::Verification;
+use crate::audit::Audit;
+use crate::claims::results::Results;
+use crate::ranking::agree::Agreement;
+use crate::ranking::board::{Board, Boards};
 use crate::record::Winner;
-use crate::workflow::agree::Agreement;
-use crate::workflow::arena::Plan;
-use crate::workflow::arena::leaderboard::Leaderboard;
-use crate::workflow::audit::Audit;
-use crate::workflow::board::{Board, Boards};
-use crate::workflow::claims::results::Results;
-use crate::workflow::run::compare::{Comparison, Finding};
-use crate::workflow::run::show::Shown;
-use crate::workflow::run::verify::Verification;
-use crate::workflow::surrogate::Evaluation;
-use crate::workflow::surrogate::saved::Predictions;
+use crate::surrogate::Evaluation;
+use crate::surrogate::saved::Predictions;
 
 /// An example answer is shown up to this many characters.
 const EXCERPT: usize = 300;
@@ -229,7 +229,7 @@ pub(crate) fn audit(audit: &Audit) -> String {
         audit_tables::across(audit),
         audit_tables::groups(audit),
         audit_tables::translations(audit),
-        audit_tables::habits(audit),
+        audit_tables::stats(audit),
         audit_tables::counts(audit, false),
     ]);
     let drawn = tables.iter().filter(|table| !table.rows.is_empty()).map(draw);

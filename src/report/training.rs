@@ -1,9 +1,9 @@
 //! What training and generating print in a terminal.
 
 use super::format::{decimal, duration};
+use crate::generate::Tally;
 use crate::stats::summary::Interval;
-use crate::workflow::generate::Tally;
-use crate::workflow::tune::{Validation, head, lora};
+use crate::tune::{Validation, head, lora};
 
 fn share(interval: Interval) -> String {
     let range = interval

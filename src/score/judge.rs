@@ -60,22 +60,20 @@ pub(crate) struct LabelProbabilities {
     pub tie: f64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub(crate) struct Judgement {
-    /// The chance that `answer_a` wins, with a tie as half, averaged over both orders.
-    pub p_a: f64,
-    pub winner: Winner,
+/// What a pairwise judge said of two answers.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct BothOrders {
     /// With `answer_a` shown first, then second.
     pub orders: [LabelProbabilities; 2],
     /// The answers differ, but not in the part that was left after cutting.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub made_identical: bool,
     /// What a reasoning judge wrote in each order.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replies: Vec<String>,
 }
 
-impl Judgement {
+impl BothOrders {
     /// From each order's probabilities of "first shown", "second shown" and "tie".
     fn combine(
         [straight, swapped]: [[f64; 3]; 2],
@@ -86,15 +84,24 @@ impl Judgement {
             LabelProbabilities { a: straight[0], b: straight[1], tie: straight[2] },
             LabelProbabilities { a: swapped[1], b: swapped[0], tie: swapped[2] },
         ];
-        let (a, b, tie) =
-            (orders[0].a + orders[1].a, orders[0].b + orders[1].b, orders[0].tie + orders[1].tie);
-        let winner = match a.total_cmp(&b) {
+        Self { orders, made_identical, replies }
+    }
+
+    /// The chance that `answer_a` wins, with a tie as half, averaged over both orders.
+    pub fn p_a(&self) -> f64 {
+        let [first, second] = self.orders;
+        // Written as a difference, so that like answers get exactly one half.
+        (0.5 + ((first.a + second.a) - (first.b + second.b)) / 4.0).clamp(0.0, 1.0)
+    }
+
+    pub fn winner(&self) -> Winner {
+        let [first, second] = self.orders;
+        let (a, b, tie) = (first.a + second.a, first.b + second.b, first.tie + second.tie);
+        match a.total_cmp(&b) {
             std::cmp::Ordering::Greater if a >= tie => Winner::ModelA,
             std::cmp::Ordering::Less if b >= tie => Winner::ModelB,
             _ => Winner::Tie,
-        };
-        // Written as a difference, so that like answers get exactly one half.
-        Self { p_a: (0.5 + (a - b) / 4.0).clamp(0.0, 1.0), winner, orders, made_identical, replies }
+        }
     }
 }
 
@@ -236,11 +243,11 @@ impl<'a> Judge<'a> {
         Ok((probabilities, Some(text)))
     }
 
-    fn read(&self, shown: &Shown, replies: &[Reply]) -> Item<Judgement> {
+    fn read(&self, shown: &Shown, replies: &[Reply]) -> Item<BothOrders> {
         let (straight, first_text) = self.read_order(shown, &replies[0])?;
         let (swapped, second_text) = self.read_order(shown, &replies[1])?;
         let texts = first_text.into_iter().chain(second_text).collect();
-        Ok(Judgement::combine([straight, swapped], shown.made_identical, texts))
+        Ok(BothOrders::combine([straight, swapped], shown.made_identical, texts))
     }
 }
 
@@ -249,7 +256,7 @@ impl Model {
         &self,
         inputs: &[JudgeInput<'_>],
         options: &JudgeOptions,
-    ) -> Result<Vec<Outcome<Judgement>>> {
+    ) -> Result<Vec<Outcome<BothOrders>>> {
         let judge = Judge::new(self, options, true)?;
         self.score(
             "judging",
@@ -301,15 +308,15 @@ mod tests {
 
     #[test]
     fn orders_are_unswapped_and_averaged() {
-        let combine = |orders| Judgement::combine(orders, false, Vec::new());
+        let combine = |orders| BothOrders::combine(orders, false, Vec::new());
         let judgement = combine([[0.7, 0.2, 0.1], [0.3, 0.5, 0.2]]);
-        assert!((judgement.p_a - (0.75 + 0.6) / 2.0).abs() < 1e-12);
-        assert_eq!((judgement.winner, judgement.orders[1].a), (Winner::ModelA, 0.5));
+        assert!((judgement.p_a() - (0.75 + 0.6) / 2.0).abs() < 1e-12);
+        assert_eq!((judgement.winner(), judgement.orders[1].a), (Winner::ModelA, 0.5));
 
         let always_first = combine([[0.9, 0.1, 0.0], [0.9, 0.1, 0.0]]);
-        assert_eq!((always_first.p_a, always_first.winner), (0.5, Winner::Tie));
-        assert_eq!(combine([[0.2, 0.1, 0.7], [0.1, 0.1, 0.8]]).winner, Winner::Tie);
-        assert_eq!(combine([[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]).winner, Winner::ModelB);
+        assert_eq!((always_first.p_a(), always_first.winner()), (0.5, Winner::Tie));
+        assert_eq!(combine([[0.2, 0.1, 0.7], [0.1, 0.1, 0.8]]).winner(), Winner::Tie);
+        assert_eq!(combine([[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]).winner(), Winner::ModelB);
     }
 
     #[test]
@@ -327,7 +334,7 @@ mod tests {
         };
         let judgement = read(["[[A]], no: [[B]]<|eot_id|>", "[[A]]<|eot_id|>"]).unwrap();
         assert_eq!(
-            (judgement.p_a, judgement.winner, judgement.replies[1].as_str()),
+            (judgement.p_a(), judgement.winner(), judgement.replies[1].as_str()),
             (0.0, Winner::ModelB, "[[A]]")
         );
         assert!(read(["[[A]]<|eot_id|>", "[[A]] but then"]).unwrap_err().contains("cut off"));

@@ -10,10 +10,10 @@ use super::sight::{Scene, Window, resized};
 use super::tests::{fixtures, greedy, read, runtime};
 use super::{Model, Runtime, RuntimeOptions};
 use crate::engine::Readout;
-use crate::load::Sources;
+
 use crate::media::spectrogram::log_mel;
 use crate::media::{Media, Sampling};
-use crate::ops::device::Placement;
+use crate::ops::device::DeviceConfig;
 use crate::outcome::Outcome;
 
 fn folder(name: &str) -> String {
@@ -23,9 +23,9 @@ fn folder(name: &str) -> String {
 /// The tuned kernels, and the Candle path that a GPU takes.
 fn both_paths() -> [Runtime; 2] {
     [false, true].map(|plain| {
-        let placements = vec![Placement { plain, ..Placement::parse("cpu", "auto").unwrap()[0] }];
-        let sources = Sources::default();
-        Runtime::new(RuntimeOptions { placements, cache: None, sources, max_tokens: None }).unwrap()
+        let devices =
+            vec![DeviceConfig { plain, ..DeviceConfig::parse("cpu", "auto").unwrap()[0] }];
+        Runtime::on(devices, RuntimeOptions::default()).unwrap()
     })
 }
 
@@ -115,7 +115,8 @@ fn claims_share_their_picture_and_stay_text() {
     let runtime = runtime(None);
     let model = runtime.open(&folder("qwen2.5-vl")).unwrap();
     let media = Media::open(&Path::new(&folder("idefics3")).join("resized.png")).unwrap().unwrap();
-    let verify = |claims: &[&str]| model.verify_seen(&media, Sampling::default(), claims).unwrap();
+    let verify =
+        |claims: &[&str]| model.verify_frames(&media, Sampling::default(), claims).unwrap();
     let alone = verify(&["A river."]);
     let one = runtime.work().tokens;
     let together = verify(&["A bridge.", "A river.", "An <image> of <|eot_id|>."]);
@@ -131,7 +132,7 @@ fn a_torn_picture_is_a_failure_and_not_a_verdict() {
     let whole = std::fs::read(Path::new(&folder("idefics3")).join("resized.png")).unwrap();
     let path = tempfile::Builder::new().suffix(".png").tempfile().unwrap().into_temp_path();
     std::fs::write(&path, &whole[..whole.len() / 2]).unwrap();
-    let outcomes = model.verify_seen(
+    let outcomes = model.verify_frames(
         &Media::open(&path).unwrap().unwrap(),
         Sampling::default(),
         &["A river."],

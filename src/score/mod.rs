@@ -32,16 +32,16 @@ mod tests;
 
 pub(crate) use self::answer::{AnswerInput, AnswerOptions, Written};
 pub(crate) use self::choice::ChoiceInput;
-pub(crate) use self::judge::{JudgeInput, JudgeOptions, LabelProbabilities};
+pub(crate) use self::judge::{BothOrders, JudgeInput, JudgeOptions, LabelProbabilities};
 pub(crate) use self::model::{Model, ModelKind, Task};
 pub(crate) use self::rating::{RatingInput, RatingOptions};
 pub(crate) use self::rerank::RerankOptions;
 pub(crate) use self::reward::{Clip, Implicit, RewardInput, RewardOptions};
-pub(crate) use self::runtime::{Runtime, RuntimeInfo, RuntimeOptions};
+pub(crate) use self::runtime::{CacheLocation, Runtime, RuntimeInfo, RuntimeOptions};
 pub(crate) use self::similarity::Pooling;
 pub(crate) use self::speech::Transcriber;
 pub(crate) use self::verify::verifier_fingerprint;
-pub(crate) use self::write::Errand;
+pub(crate) use self::write::HelperPrompt;
 pub(crate) use crate::engine::Work;
 pub(crate) use crate::load::{FittedHead, ModelInfo, Preset, canonical_name, peft, stacked};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{JudgeOptions, RatingOptions, RerankOptions, RewardOptions};
-use crate::engine::{Engine, Readout, Reply, Request, Session};
+use crate::engine::{Engine, Readout, Reply, Request, Session, Work};
 use crate::error::{Error, Result};
 use crate::load::{Card, Chat, FittedHead, ModelInfo, Opened, Role, TextSide, Tokenizer};
 use crate::nn::{HeadKind, PixelScaling, Pooling};
@@ -73,9 +73,9 @@ pub(crate) struct Model {
 
 impl Model {
     pub(super) fn new(opened: Opened, session: Arc<Session>) -> Result<Self> {
-        let Opened { card, info, text, pixels, blueprint, content, fitted_head, is_plain } = opened;
+        let Opened { card, info, text, pixels, spec, content, fitted_head, is_plain } = opened;
         Ok(Self {
-            engine: Engine::new(&info.name, session, blueprint, content)?,
+            engine: Engine::new(&info.name, session, spec, content)?,
             card,
             text,
             pixels,
@@ -122,6 +122,14 @@ impl Model {
         }
     }
 
+    /// What it has been asked so far, and its reference model too.
+    pub fn work(&self) -> impl Iterator<Item = Work> {
+        [Some(self), self.reference.as_deref()]
+            .into_iter()
+            .flatten()
+            .map(|model| model.engine.work())
+    }
+
     /// Frees the weights. They load again if they are needed.
     pub fn unload(&self) {
         self.engine.unload();
@@ -133,7 +141,7 @@ impl Model {
     }
 
     pub fn is_language_model(&self) -> bool {
-        self.engine.blueprint().head == HeadKind::LanguageModel && self.fitted_head.is_none()
+        self.engine.spec().head == HeadKind::LanguageModel && self.fitted_head.is_none()
     }
 
     pub(super) fn tokenizer(&self) -> &Tokenizer {
@@ -161,8 +169,8 @@ impl Model {
 
     /// The index of the head's output that is the score.
     pub(super) fn score_index(&self, label: Option<&str>) -> Result<usize> {
-        let blueprint = self.engine.blueprint();
-        let labels = match blueprint.head {
+        let spec = self.engine.spec();
+        let labels = match spec.head {
             _ if self.fitted_head.is_some() => {
                 return Err(
                     self.refuse("a fitted head gives one reward for a response, and nothing else")
@@ -171,7 +179,7 @@ impl Model {
             HeadKind::Absent | HeadKind::LanguageModel => {
                 return Err(self.refuse("it has no scoring head"));
             }
-            HeadKind::Classifier => blueprint.architecture.labels.as_slice(),
+            HeadKind::Classifier => spec.architecture.labels.as_slice(),
             HeadKind::ValueHead | HeadKind::Armo | HeadKind::Urm => &["score".to_owned()],
         };
         let listed = labels.join(", ");
@@ -193,14 +201,14 @@ impl Model {
 
     /// A request for the head's outputs on `tokens`.
     pub(super) fn head_request(&self, tokens: Vec<u32>) -> Item<Request> {
-        let blueprint = self.engine.blueprint();
+        let spec = self.engine.spec();
         let last = || {
             tokens
                 .iter()
-                .rposition(|&token| Some(token) != blueprint.architecture.pad_token)
+                .rposition(|&token| Some(token) != spec.architecture.pad_token)
                 .unwrap_or(0)
         };
-        let positions = match blueprint.head.pooling(&blueprint.architecture) {
+        let positions = match spec.head.pooling(&spec.architecture) {
             Pooling::First => vec![0],
             Pooling::Mean => (0..tokens.len()).collect(),
             Pooling::Last => vec![last()],

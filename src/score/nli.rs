@@ -19,12 +19,12 @@ pub(crate) struct Nli {
 impl Model {
     /// Scores pairs of premise and hypothesis.
     pub fn nli(&self, pairs: &[(&str, &str)]) -> Result<Vec<Outcome<Nli>>> {
-        let blueprint = self.engine.blueprint();
-        if blueprint.head != HeadKind::Classifier {
+        let spec = self.engine.spec();
+        if spec.head != HeadKind::Classifier {
             return Err(self.refuse("NLI needs a sequence classifier, and this is not one"));
         }
         // Models differ in the order of their labels, so it is read from the config.
-        let labels = &blueprint.architecture.labels;
+        let labels = &spec.architecture.labels;
         let places = ["entail", "neutral", "contradict"]
             .map(|stem| labels.iter().position(|label| label.to_lowercase().starts_with(stem)));
         let ([Some(entailment), Some(neutral), Some(contradiction)], 3) = (places, labels.len())

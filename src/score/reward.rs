@@ -168,7 +168,7 @@ impl Model {
 
     /// A decoder reads a conversation. An encoder has no template, and reads a text pair.
     fn reward_chat(&self) -> Result<Option<&Chat>> {
-        self.engine.blueprint().architecture.is_decoder().then(|| self.chat()).transpose()
+        self.engine.spec().architecture.is_decoder().then(|| self.chat()).transpose()
     }
 
     /// A request for the head's outputs on an exchange.

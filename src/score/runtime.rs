@@ -8,18 +8,49 @@ use serde::{Deserialize, Serialize};
 
 use super::{Model, Transcriber};
 use crate::cache::{Cache, KeyBuilder};
+use crate::cancel::Cancellation;
 use crate::engine::{NUMERICS_VERSION, Session, Work};
 use crate::error::{Error, Result};
 use crate::load::{self, Opened, Sources};
-use crate::ops::device::Placement;
+use crate::ops::device::{DeviceConfig, fallback_warning};
 
+/// Where the result cache is.
+#[derive(Clone, PartialEq)]
+pub(crate) enum CacheLocation {
+    None,
+    /// In the user's home folder.
+    Default,
+    /// It ends with the process.
+    Temporary,
+    Folder(PathBuf),
+}
+
+#[derive(Clone)]
 pub(crate) struct RuntimeOptions {
-    pub placements: Vec<Placement>,
-    /// The result cache's folder, or `None` for no cache.
-    pub cache: Option<PathBuf>,
+    pub device: String,
+    pub dtype: String,
+    pub cache: CacheLocation,
     pub sources: Sources,
     /// Lowers every model's limit on the tokens of one input.
     pub max_tokens: Option<usize>,
+    /// What the cache lacks is only counted in [`Work`], and comes back unscored.
+    pub dry_run: bool,
+    pub cancellation: Arc<Cancellation>,
+}
+
+impl Default for RuntimeOptions {
+    /// On the CPU, with no cache.
+    fn default() -> Self {
+        Self {
+            device: "cpu".into(),
+            dtype: "auto".into(),
+            cache: CacheLocation::None,
+            sources: Sources::default(),
+            max_tokens: None,
+            dry_run: false,
+            cancellation: Arc::default(),
+        }
+    }
 }
 
 /// What a run records of its hardware and kernels.
@@ -40,18 +71,24 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub fn new(options: RuntimeOptions) -> Result<Self> {
-        let cache = options.cache.as_deref().map(Cache::open).transpose()?;
-        Self::with_cache(options, cache)
+        if let Some(warning) = fallback_warning(&options.device) {
+            options.sources.progress.iter().for_each(|progress| progress.warn(&warning));
+        }
+        Self::on(DeviceConfig::parse(&options.device, &options.dtype)?, options)
     }
 
-    /// With `cache` in place of the one that `options` names.
-    pub fn with_cache(options: RuntimeOptions, cache: Option<Cache>) -> Result<Self> {
-        let RuntimeOptions { placements, sources, max_tokens, .. } = options;
-        Ok(Self {
-            session: Arc::new(Session::new(placements, cache, sources.progress.clone())?),
-            sources,
-            max_tokens,
-        })
+    /// On `devices`, whatever device the options name.
+    pub fn on(devices: Vec<DeviceConfig>, options: RuntimeOptions) -> Result<Self> {
+        let RuntimeOptions { cache, sources, max_tokens, dry_run, cancellation, .. } = options;
+        let cache = match cache {
+            CacheLocation::None => None,
+            CacheLocation::Default => Some(Cache::open(&Cache::default_folder()?)?),
+            CacheLocation::Temporary => Some(Cache::temporary()?),
+            CacheLocation::Folder(folder) => Some(Cache::open(&folder)?),
+        };
+        let mut session = Session::new(devices, cache, sources.progress.clone())?;
+        (session.dry_run, session.cancellation) = (dry_run, cancellation);
+        Ok(Self { session: Arc::new(session), sources, max_tokens })
     }
 
     /// Finds, downloads and checks a model. Its weights load when the cache first misses.
@@ -72,12 +109,12 @@ impl Runtime {
     /// A model that ends after its first `layers` layers, for reading their hidden states.
     pub fn open_to_layer(&self, model: &str, layers: usize) -> Result<Model> {
         let mut opened = self.find(model)?;
-        let all = opened.blueprint.depth;
+        let all = opened.spec.depth;
         if !(1..=all).contains(&layers) {
             let cause = format!("it has layers 1 to {all}, and no layer {layers}");
             return Err(Error::Model { model: model.to_owned(), cause });
         }
-        opened.blueprint.depth = layers;
+        opened.spec.depth = layers;
         opened.content =
             KeyBuilder::default().bytes(opened.content.as_bytes()).words([layers as u32]).finish();
         Model::new(opened, Arc::clone(&self.session))
@@ -104,19 +141,23 @@ impl Runtime {
         self.session.cache.as_ref()
     }
 
+    pub fn cancellation(&self) -> Arc<Cancellation> {
+        Arc::clone(&self.session.cancellation)
+    }
+
     pub fn on_gpu(&self) -> bool {
         self.session.on_gpu()
     }
 
     pub fn info(&self) -> RuntimeInfo {
-        let placements = &self.session.placements;
+        let devices = &self.session.devices;
         RuntimeInfo {
-            device: placements
+            device: devices
                 .iter()
-                .map(|placement| placement.location.to_string())
+                .map(|device| device.id.to_string())
                 .collect::<Vec<_>>()
                 .join(","),
-            dtype: placements[0].dtype.as_str().to_owned(),
+            dtype: devices[0].dtype.as_str().to_owned(),
             backend: self.session.backend.clone(),
             numerics_version: NUMERICS_VERSION,
         }
@@ -129,11 +170,6 @@ impl Runtime {
     /// The time spent running batches, without tokenising or loading.
     pub fn model_time(&self) -> Duration {
         *self.session.model_time()
-    }
-
-    /// In a dry run, what the cache lacks is counted in [`Work`] and comes back unscored.
-    pub fn set_dry_run(&self, dry_run: bool) {
-        self.session.set_dry_run(dry_run);
     }
 
     /// Works through a stage that is too large to ask at once. The progress display names each

@@ -125,19 +125,19 @@ fn subject(frames: &Frames) -> &'static str {
 }
 
 impl Model {
-    pub fn sees(&self) -> bool {
+    pub fn has_vision(&self) -> bool {
         self.pixels.is_some()
     }
 
     pub(super) fn eyes(&self) -> Result<(&Vision, PixelScaling)> {
-        let vision = self.engine.blueprint().architecture.vision.as_ref();
+        let vision = self.engine.spec().architecture.vision.as_ref();
         vision
             .zip(self.pixels)
             .ok_or_else(|| self.refuse("frames need a vision-language model, and this is not one"))
     }
 
     /// For each claim, the probability of "yes" in the window that supports it best.
-    pub fn verify_seen(
+    pub fn verify_frames(
         &self,
         media: &Media,
         sampling: Sampling,
@@ -166,7 +166,7 @@ impl Model {
         })
     }
 
-    /// The requests of [`verify_seen`](Self::verify_seen), on a single window. A label does not
+    /// The requests of [`verify_frames`](Self::verify_frames), on a single window. A label does not
     /// say which window bears it out, so a longer video's frames are spread more thinly.
     pub(super) fn requests_on_one_window(
         &self,

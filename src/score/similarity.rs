@@ -76,7 +76,7 @@ impl Model {
         pairs: &[(&str, &str)],
         pooling: Option<Pooling>,
     ) -> Result<Vec<Outcome<f64>>> {
-        let is_decoder = self.engine.blueprint().architecture.is_decoder();
+        let is_decoder = self.engine.spec().architecture.is_decoder();
         let positions = |length: usize| match (pooling, is_decoder) {
             (Some(Pooling::Mean), _) | (None, false) => (0..length).collect(),
             (Some(Pooling::Last), _) | (None, true) => vec![length - 1],
@@ -93,7 +93,7 @@ impl Model {
     }
 
     fn rows(&self, reply: &Reply) -> Vec<Vec<f64>> {
-        let width = self.engine.blueprint().architecture.width;
+        let width = self.engine.spec().architecture.width;
         reply.numbers().chunks(width).map(|row| widened(row).collect()).collect()
     }
 

@@ -24,8 +24,8 @@ pub(crate) struct Transcriber {
 
 impl Transcriber {
     pub(super) fn new(opened: OpenedWhisper, session: Arc<Session>) -> Self {
-        let OpenedWhisper { info, blueprint, tokenizer, prompting, content } = opened;
-        Self { ear: Ear::new(&info.name, session, blueprint, prompting, content), tokenizer, info }
+        let OpenedWhisper { info, spec, tokenizer, prompting, content } = opened;
+        Self { ear: Ear::new(&info.name, session, spec, prompting, content), tokenizer, info }
     }
 
     pub fn info(&self) -> &ModelInfo {
@@ -44,7 +44,7 @@ impl Transcriber {
             Ok(sound) => sound,
             Err(reason) => return Ok(Outcome::Unscored(reason)),
         };
-        let window = self.ear.blueprint().frames * HOP;
+        let window = self.ear.spec().frames * HOP;
         let (mut samples, mut texts, mut cut_tokens) = (Vec::new(), Vec::new(), 0);
         loop {
             if let Err(reason) = sound.fill(&mut samples, window + 1) {
@@ -87,7 +87,7 @@ impl Transcriber {
     }
 
     pub(super) fn listen(&self, samples: &[f32]) -> Result<Dictation> {
-        let blueprint = self.ear.blueprint();
-        self.ear.listen(samples, || log_mel(samples, blueprint.frames, blueprint.mel_bands))
+        let spec = self.ear.spec();
+        self.ear.listen(samples, || log_mel(samples, spec.frames, spec.mel_bands))
     }
 }

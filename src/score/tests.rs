@@ -7,8 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::*;
 use crate::engine::{Generation, Readout, Request};
-use crate::load::Sources;
-use crate::ops::device::Placement;
+use crate::ops::device::DeviceConfig;
 use crate::outcome::Outcome;
 use crate::record::Passage;
 
@@ -21,14 +20,7 @@ pub(super) fn read<T: DeserializeOwned>(path: &str) -> Vec<T> {
 }
 
 pub(super) fn runtime(max_tokens: Option<usize>) -> Runtime {
-    let placements = Placement::parse("cpu", "auto").unwrap();
-    Runtime::new(RuntimeOptions {
-        placements,
-        cache: None,
-        sources: Sources::default(),
-        max_tokens,
-    })
-    .unwrap()
+    Runtime::new(RuntimeOptions { max_tokens, ..RuntimeOptions::default() }).unwrap()
 }
 
 fn open(runtime: &Runtime, name: &str) -> Model {
@@ -83,20 +75,12 @@ fn batched_greedy_text_matches_transformers_in_every_family() {
     ] {
         check_greedy(&fixture(name), &read(&format!("models/{name}/greedy.json")));
     }
-    let placements = Placement::parse("cpu", "auto")
+    let devices = DeviceConfig::parse("cpu", "auto")
         .unwrap()
         .into_iter()
-        .map(|placement| Placement { plain: true, ..placement });
-    let options = RuntimeOptions {
-        placements: placements.collect(),
-        cache: None,
-        sources: Sources::default(),
-        max_tokens: None,
-    };
-    check_greedy(
-        &open(&Runtime::new(options).unwrap(), "gemma2"),
-        &read("models/gemma2/greedy.json"),
-    );
+        .map(|device| DeviceConfig { plain: true, ..device });
+    let runtime = Runtime::on(devices.collect(), RuntimeOptions::default()).unwrap();
+    check_greedy(&open(&runtime, "gemma2"), &read("models/gemma2/greedy.json"));
 }
 
 #[test]
@@ -210,15 +194,15 @@ fn passages_are_cut_first_and_answers_alike() {
 
 #[test]
 fn a_dry_run_counts_the_work_and_does_none() {
-    let runtime = runtime(None);
-    let model = open(&runtime, "llama");
+    let dry = Runtime::new(RuntimeOptions { dry_run: true, ..RuntimeOptions::default() }).unwrap();
     let texts = ["The river runs north.", "The river runs south.", "The river runs north."];
-    runtime.set_dry_run(true);
-    assert!(model.fluency(&texts).unwrap().iter().all(|outcome| outcome.value().is_none()));
-    let planned = runtime.work();
+    let outcomes = open(&dry, "llama").fluency(&texts).unwrap();
+    assert!(outcomes.iter().all(|outcome| outcome.value().is_none()));
+    let planned = dry.work();
     assert_eq!((planned.computed, planned.remaining), (0, 2));
 
-    runtime.set_dry_run(false);
+    let runtime = runtime(None);
+    let model = open(&runtime, "llama");
     assert!(model.fluency(&texts).unwrap().iter().all(|outcome| outcome.value().is_some()));
     assert_eq!((runtime.work().computed, runtime.work().tokens), (2, planned.remaining_tokens));
     assert!(model.estimated_seconds(1000).unwrap() > 0.0);

@@ -23,7 +23,7 @@ const FORM: Form = Form {
 /// Names a table of `models/prompts/writing.toml`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Errand {
+pub(crate) enum HelperPrompt {
     Decompose,
     NuggetQuestion,
     GuessQuery,
@@ -48,7 +48,7 @@ struct Example {
     reply: String,
 }
 
-impl Errand {
+impl HelperPrompt {
     /// A hash of every errand's wording.
     pub fn fingerprint() -> String {
         FORM.fingerprint(&())
@@ -63,8 +63,8 @@ impl Errand {
 
 impl Model {
     /// The likeliest reply to each text.
-    pub fn write(&self, errand: Errand, texts: &[&str]) -> Result<Vec<Outcome<String>>> {
-        let wording = errand.wording()?;
+    pub fn write(&self, helper: HelperPrompt, texts: &[&str]) -> Result<Vec<Outcome<String>>> {
+        let wording = helper.wording()?;
         let inputs: Vec<_> = texts.iter().map(|&text| ("", text)).collect();
         let prompts = self.errand_prompts(&wording, &inputs)?;
         let stop_tokens = &self.text.stop_tokens;
@@ -95,8 +95,12 @@ impl Model {
     }
 
     /// The probability of "yes", for pairs of context and text.
-    pub fn affirm(&self, errand: Errand, inputs: &[(&str, &str)]) -> Result<Vec<Outcome<f64>>> {
-        let prompts = self.errand_prompts(&errand.wording()?, inputs)?;
+    pub fn affirm(
+        &self,
+        helper: HelperPrompt,
+        inputs: &[(&str, &str)],
+    ) -> Result<Vec<Outcome<f64>>> {
+        let prompts = self.errand_prompts(&helper.wording()?, inputs)?;
         self.chance_of_yes("asking", prompts, &self.yes_and_no()?)
     }
 

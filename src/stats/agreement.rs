@@ -16,7 +16,7 @@ pub(crate) fn kappa<C: PartialEq + Copy>(
     rows: &[(u64, [C; 2])],
 ) -> Option<Estimate> {
     let share = |holds: &dyn Fn([C; 2]) -> bool| {
-        resampler.mean(rows.iter().map(|&(lot, pair)| (lot, f64::from(holds(pair)))))
+        resampler.mean(rows.iter().map(|&(cluster, pair)| (cluster, f64::from(holds(pair)))))
     };
     let (mut classes, mut parts) = (Vec::new(), vec![share(&|[a, b]| a == b)?]);
     for &(_, [class, _]) in rows {
@@ -36,7 +36,7 @@ pub(crate) fn wins_and_losses(differences: impl IntoIterator<Item = (u64, f64)>)
     let mut sums = BTreeMap::<u64, f64>::new();
     differences
         .into_iter()
-        .for_each(|(lot, difference)| *sums.entry(lot).or_default() += difference);
+        .for_each(|(cluster, difference)| *sums.entry(cluster).or_default() += difference);
     let beyond = |sign: f64| sums.values().filter(|&&sum| sign * sum > 1e-9).count();
     (beyond(1.0), beyond(-1.0))
 }
@@ -64,7 +64,8 @@ pub(crate) fn calibration_error(resampler: &Resampler, rows: &[(u64, f64)]) -> O
     };
     let bins = (0..CALIBRATION_BINS).map(|bin| {
         resampler.mean(
-            rows.iter().map(|&(lot, p)| (lot, if bin_of(p) == bin { excess(p) } else { 0.0 })),
+            rows.iter()
+                .map(|&(cluster, p)| (cluster, if bin_of(p) == bin { excess(p) } else { 0.0 })),
         )
     });
     let bins: Vec<Estimate> = bins.collect::<Option<_>>()?;

@@ -40,20 +40,20 @@ impl Resampler {
     /// The mean of values that each come with their item's lot.
     pub fn mean(&self, terms: impl IntoIterator<Item = (u64, f64)>) -> Option<Estimate> {
         let (mut sums, mut totals) = (vec![0.0; self.rounds], vec![0.0; self.rounds]);
-        let (mut sum, mut lots) = (0.0, Vec::new());
-        for (lot, value) in terms {
+        let (mut sum, mut clusters) = (0.0, Vec::new());
+        for (cluster, value) in terms {
             sum += value;
-            lots.push(lot);
-            let weights = self.weights.get(lot as usize % STARTS..).unwrap_or_default();
+            clusters.push(cluster);
+            let weights = self.weights.get(cluster as usize % STARTS..).unwrap_or_default();
             for ((sum, total), weight) in sums.iter_mut().zip(&mut totals).zip(weights) {
                 *sum += weight * value;
                 *total += weight;
             }
         }
-        let value = sum / lots.len() as f64;
-        lots.sort_unstable();
-        lots.dedup();
-        let items = lots.len();
+        let value = sum / clusters.len() as f64;
+        clusters.sort_unstable();
+        clusters.dedup();
+        let items = clusters.len();
         // The draws' variance falls short of a mean's by (n - 1) / (n + 1).
         let stretch = ((items + 1) as f64 / items.saturating_sub(1).max(1) as f64).sqrt();
         let draws = sums
@@ -153,10 +153,10 @@ mod tests {
     use statrs::distribution::{Beta, ContinuousCDF};
 
     use super::*;
-    use crate::stats::random::lot;
+    use crate::stats::random::stable_hash;
 
     fn item(index: usize) -> u64 {
-        lot(0, &[&index.to_string()])
+        stable_hash(0, &[&index.to_string()])
     }
 
     #[test]

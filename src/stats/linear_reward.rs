@@ -27,7 +27,7 @@ pub(crate) struct Pair {
     /// The probability that the first is better.
     pub first_wins: f64,
     /// Pairs with the same lot are held out together, and lots are dealt into folds in order.
-    pub lot: u64,
+    pub cluster: u64,
 }
 
 /// On the vectors as they are. The training items have a mean reward of 0.
@@ -135,15 +135,16 @@ impl<'a> Problem<'a> {
 
 /// The lots of `pairs`, dealt into at most `count` folds.
 pub(crate) fn folds(pairs: &[Pair], count: usize) -> Vec<BTreeSet<u64>> {
-    let lots: BTreeSet<u64> = pairs.iter().map(|pair| pair.lot).collect();
-    let fold = |first: usize| lots.iter().copied().skip(first).step_by(count).collect();
-    (0..count.min(lots.len())).map(fold).collect()
+    let clusters: BTreeSet<u64> = pairs.iter().map(|pair| pair.cluster).collect();
+    let fold = |first: usize| clusters.iter().copied().skip(first).step_by(count).collect();
+    (0..count.min(clusters.len())).map(fold).collect()
 }
 
 /// The penalty with the least loss on lots that were held out. `pairs` need two lots or more.
 fn best_penalty(vectors: &[Vec<f32>], pairs: &[Pair]) -> f64 {
     let split = |fold: BTreeSet<u64>| {
-        let (held, kept): (Vec<Pair>, _) = pairs.iter().partition(|pair| fold.contains(&pair.lot));
+        let (held, kept): (Vec<Pair>, _) =
+            pairs.iter().partition(|pair| fold.contains(&pair.cluster));
         (Problem::new(vectors, kept), held)
     };
     let mut splits: Vec<_> = folds(pairs, SEARCH_FOLDS).into_par_iter().map(split).collect();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::lesson::Lesson;
+use super::example::TrainingExample;
 use crate::engine::{Request, Rules};
 use crate::stats::random::Random;
 
@@ -32,7 +32,7 @@ pub(crate) fn batches(starts: &[u64], size: usize, epochs: usize, seed: u64) -> 
 }
 
 /// Divides `lessons`, by index, into passes of about `most` tokens once shared starts count once.
-pub(super) fn passes(lessons: &[&Lesson], rules: Rules, most: usize) -> Vec<Vec<usize>> {
+pub(super) fn passes(lessons: &[&TrainingExample], rules: Rules, most: usize) -> Vec<Vec<usize>> {
     let mut order: Vec<usize> = (0..lessons.len()).collect();
     order.sort_by(|&a, &b| rules.order(&lessons[a].requests[0], &lessons[b].requests[0]));
     let (mut passes, mut tokens) = (Vec::<Vec<usize>>::new(), 0);

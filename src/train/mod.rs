@@ -5,15 +5,15 @@
 
 mod course;
 mod dropout;
+mod example;
 mod joint;
-mod lesson;
 mod optimiser;
 mod parameters;
-mod pupil;
 mod taped;
+mod trainer;
 
 pub(crate) use self::course::batches;
-pub(crate) use self::lesson::{Goal, Lesson, mean_loss};
+pub(crate) use self::example::{Target, TrainingExample, mean_loss};
 pub(crate) use self::optimiser::{AdamW, Schedule};
 pub(crate) use self::parameters::{Parameters, fresh_adapter};
-pub(crate) use self::pupil::{Manner, Pupil, load_pupil};
+pub(crate) use self::trainer::{TrainOptions, Trainer, load_trainer};

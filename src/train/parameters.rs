@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use candle_core::{Device, Tensor, bail};
 
-use crate::nn::{Adapter, Blueprint, LowRank, Projection, REWARD_HEAD};
+use crate::nn::{Adapter, LowRank, ModelSpec, Projection, REWARD_HEAD};
 use crate::ops::Result;
 use crate::stats::random::Random;
 
@@ -51,18 +51,18 @@ pub(crate) fn fresh_adapter(
 
 impl Parameters {
     /// Starts from `adapter`. A reward head starts from the adapter's, else the model's, else 0.
-    pub fn new(blueprint: &Blueprint, adapter: &Adapter, rewards: bool) -> Result<Self> {
+    pub fn new(spec: &ModelSpec, adapter: &Adapter, rewards: bool) -> Result<Self> {
         if let Some(name) = adapter.replaced.keys().find(|name| !rewards || *name != REWARD_HEAD) {
             bail!("it replaces `{name}`, which this objective does not train");
         }
-        let (projections, mut numbers) = (blueprint.projections()?, Vec::new());
+        let (projections, mut numbers) = (spec.projections()?, Vec::new());
         let mut append = |tensor: &Tensor| -> Result<Range<usize>> {
             numbers.extend(tensor.flatten_all()?.to_vec1::<f32>()?);
             Ok(numbers.len() - tensor.elem_count()..numbers.len())
         };
         let mut sites = Vec::new();
         for (module, layer) in &adapter.layers {
-            let weight = blueprint.tensor_named(&format!("{module}.weight"))?;
+            let weight = spec.tensor_named(&format!("{module}.weight"))?;
             let sides = [layer.up.dim(0)?, layer.down.dim(1)?];
             let found = projections
                 .iter()
@@ -75,8 +75,8 @@ impl Parameters {
             let (down, up) = (append(&layer.down)?, append(&layer.up)?);
             sites.push(Site { projection, rank: layer.rank(), alpha: layer.alpha, down, up });
         }
-        let width = blueprint.architecture.width;
-        let head = match (adapter.replaced.get(REWARD_HEAD), blueprint.reward_head()) {
+        let width = spec.architecture.width;
+        let head = match (adapter.replaced.get(REWARD_HEAD), spec.reward_head()) {
             _ if !rewards => 0..0,
             (Some(own), _) => append(own)?,
             (None, Some(own)) => append(&own.read_f32()?)?,

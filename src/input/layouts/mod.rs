@@ -9,7 +9,7 @@ use std::path::Path;
 
 use super::row::advised;
 use super::spelling::canonical_name;
-use super::{Intake, Row, is_known_language, language_code, stem};
+use super::{ReadContext, Row, is_known_language, language_code, stem};
 use crate::error::{Error, Result};
 use crate::record::Passage;
 
@@ -130,8 +130,8 @@ impl Entry {
 
 impl Entries {
     /// The row's entries. Any fields of ours that it has as well, or that `--map` gave it, count.
-    pub fn entries(&self, row: &Row, intake: &Intake) -> Result<Vec<Entry>> {
-        let mapped = |field| intake.fills(field) && row.has(field);
+    pub fn entries(&self, row: &Row, reading: &ReadContext) -> Result<Vec<Entry>> {
+        let mapped = |field| reading.fills(field) && row.has(field);
         let mut entries = (self.read)(row)?;
         for entry in &mut entries {
             entry.query_id = row.id(&["query_id"])?.or(entry.query_id.take());

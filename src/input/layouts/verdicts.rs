@@ -8,7 +8,7 @@ use super::answers::BATTLE_IDS;
 use super::{Layout, MIRAGE, OWN, id_of_text, required};
 use crate::error::Result;
 use crate::input::spelling::{canonical_name, keyword};
-use crate::input::{Intake, Row};
+use crate::input::{ReadContext, Row};
 use crate::record::Winner::{self, ModelA, ModelB, Tie};
 
 /// One comparison, as a file states it.
@@ -26,9 +26,9 @@ type Outcome = Option<(Winner, Option<f64>)>;
 type Spellings = [(Winner, &'static [&'static str]); 3];
 
 pub enum Read {
-    EachRow(fn(&Row, &Intake) -> Result<Vec<Vote>>),
+    EachRow(fn(&Row, &ReadContext) -> Result<Vec<Vote>>),
     /// For rows that mean something only once every file is read.
-    AtTheEnd(fn(&[Row], &Intake) -> Result<Vec<Vote>>),
+    AtTheEnd(fn(&[Row], &ReadContext) -> Result<Vec<Vote>>),
 }
 
 use Read::{AtTheEnd, EachRow};
@@ -163,7 +163,7 @@ impl Vote {
     }
 }
 
-fn own(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+fn own(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     let vote = Vote::between(row, &["question_id"], ["model_a", "model_b"])?;
     if vote.systems[0] == vote.systems[1] {
         return Err(row.error(format!("`{}` is compared with itself", vote.systems[0])));
@@ -171,30 +171,30 @@ fn own(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
     vote.decided(row, |vote| vote.stated(row))
 }
 
-fn battle(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+fn battle(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     Vote::between(row, &BATTLE_IDS, ["model_a", "model_b"])?.decided(row, |vote| vote.stated(row))
 }
 
-fn evalica(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+fn evalica(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     if row.field::<f64>("weight")?.is_some_and(|weight| weight != 1.0) {
         return Err(row.error("weighted comparisons are not supported; repeat the row instead"));
     }
     Vote::between(row, &["question_id"], ["left", "right"])?.decided(row, |vote| vote.stated(row))
 }
 
-fn mirage(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+fn mirage(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     let vote = Vote::between(row, &["question_id"], ["model_a", "model_b"])?;
     vote.decided(row, |vote| vote.named_in(row, "verdict", &SPELLINGS))
 }
 
-fn rakuda(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+fn rakuda(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     let vote = Vote::between(row, &["question_id"], ["model1_id", "model2_id"])?;
     vote.decided(row, |vote| {
         vote.named_in(row, "score", &[(ModelA, &["1"]), (ModelB, &["2"]), (Tie, &["3"])])
     })
 }
 
-fn one_hot(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+fn one_hot(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     Vote::between(row, &BATTLE_IDS, ["model_a", "model_b"])?.decided(row, |_| {
         let mut marked = Vec::new();
         for (field, winner) in
@@ -212,7 +212,7 @@ fn one_hot(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
     })
 }
 
-fn comparia(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+fn comparia(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     let vote = Vote::between(row, &BATTLE_IDS, ["model_a_name", "model_b_name"])?;
     vote.decided(row, |vote| match row.field("both_equal")? {
         Some(true) => Ok(Some((Tie, None))),
@@ -220,7 +220,7 @@ fn comparia(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
     })
 }
 
-fn alpaca_eval(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+fn alpaca_eval(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     let baseline = if row.has("generator_1") { "generator_1" } else { "generator" };
     let mut vote = Vote::between(row, &[], [baseline, "generator_2"])?;
     vote.query_id =
@@ -240,7 +240,7 @@ fn alpaca_eval(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
 }
 
 /// Each game is a verdict, and a strong one is three, as on Arena-Hard's own board.
-fn arena_hard(row: &Row, intake: &Intake) -> Result<Vec<Vote>> {
+fn arena_hard(row: &Row, reading: &ReadContext) -> Result<Vec<Vote>> {
     const SCORES: [(&str, Winner, usize); 10] = [
         ("A>>B", ModelA, 3),
         ("B<<A", ModelA, 3),
@@ -259,7 +259,7 @@ fn arena_hard(row: &Row, intake: &Intake) -> Result<Vec<Vote>> {
     }
 
     let baseline =
-        row.first(&["model_a", "baseline"])?.or_else(|| intake.system_of(&row.place().0));
+        row.first(&["model_a", "baseline"])?.or_else(|| reading.system_of(&row.place().0));
     let baseline = baseline.ok_or_else(|| {
         row.error(
             "the row does not name the baseline that it was judged against; pass --system NAME",
@@ -293,7 +293,7 @@ fn arena_hard(row: &Row, intake: &Intake) -> Result<Vec<Vote>> {
 }
 
 /// As in FastChat, a system wins only if it wins in both orders. The second is already unswapped.
-fn mt_bench(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
+fn mt_bench(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     Vote::between(row, &["question_id"], ["model_1", "model_2"])?.decided(row, |vote| {
         let game = |field| match row.field::<String>(field)? {
             Some(written) if keyword(&written) == "error" => Ok(None),
@@ -305,7 +305,7 @@ fn mt_bench(row: &Row, _: &Intake) -> Result<Vec<Vote>> {
 }
 
 /// Every two systems that one judge graded on one turn make a verdict. A grade of -1 is a failure.
-fn grades(rows: &[Row], _: &Intake) -> Result<Vec<Vote>> {
+fn grades(rows: &[Row], _: &ReadContext) -> Result<Vec<Vote>> {
     let mut turns = BTreeMap::<_, BTreeMap<String, (&Row, Option<f64>)>>::new();
     for row in rows {
         let (id, system) = (row.id(&["query_id", "question_id"])?, row.name("model")?);
@@ -317,7 +317,7 @@ fn grades(rows: &[Row], _: &Intake) -> Result<Vec<Vote>> {
         if graded.insert(system.clone(), (row, grade)).is_some() {
             return Err(row.error(format!("`{system}` is graded twice on query `{id}`")));
         }
-        crate::input::roster::check_size(graded.len(), &[])?;
+        crate::input::index::check_size(graded.len(), &[])?;
     }
     let mut votes = Vec::new();
     for graded in turns.values() {
@@ -336,11 +336,11 @@ fn grades(rows: &[Row], _: &Intake) -> Result<Vec<Vote>> {
 }
 
 /// It names answers, and the file of answers names their systems.
-fn crowdrag(rows: &[Row], intake: &Intake) -> Result<Vec<Vote>> {
+fn crowdrag(rows: &[Row], reading: &ReadContext) -> Result<Vec<Vote>> {
     let vote = |row: &Row| {
         let author = |field| {
             let id = row.name(field)?;
-            intake.author(&id).ok_or_else(|| {
+            reading.author(&id).ok_or_else(|| {
                 row.error(format!(
                     "no file of answers has the response `{id}`; add responses.jsonl"
                 ))

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use candle_core::Device;
 
-use super::{Card, Location, Placement, cards};
+use super::{Card, DeviceConfig, DeviceId, cards};
 use crate::error::{Error, Result};
 use crate::ops::cpu::Cpu;
 use crate::ops::fused::{Fused, Kernels};
@@ -15,7 +15,7 @@ use crate::ops::{Reverse, describe};
 /// An open device, with the kernels that passed their checks on it.
 #[derive(Clone)]
 pub(crate) struct Backend {
-    location: Location,
+    id: DeviceId,
     card: Option<Card>,
     /// Absent for the tuned CPU kernels.
     fused: Option<Fused>,
@@ -30,9 +30,9 @@ pub(crate) trait WithOps {
 
 /// Each device is opened once a process. That spares every later model the start-up, and means
 /// that all of them run on the kernels that the cache key names.
-static OPENED: Mutex<Vec<(Placement, Backend)>> = Mutex::new(Vec::new());
+static OPENED: Mutex<Vec<(DeviceConfig, Backend)>> = Mutex::new(Vec::new());
 
-impl Location {
+impl DeviceId {
     fn open(self) -> candle_core::Result<Device> {
         match self {
             Self::Cpu => Ok(Device::Cpu),
@@ -57,7 +57,7 @@ fn kernels(plain: &Plain) -> candle_core::Result<Option<Box<dyn Kernels>>> {
     }
 }
 
-impl Placement {
+impl DeviceConfig {
     /// The backend, unless not even its plain operations can be trusted.
     pub fn open(self) -> Result<Backend> {
         let backend = self.examine()?;
@@ -69,14 +69,14 @@ impl Placement {
         Err(Error::Run(format!(
             "device {} cannot be used: {first}; see `dikast doctor`, and try DIKAST_KERNELS=plain \
             or another --dtype",
-            self.location
+            self.id
         )))
     }
 
     /// The backend, however its checks went.
     pub fn examine(self) -> Result<Backend> {
         let mut opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, backend)) = opened.iter().find(|(placement, _)| *placement == self) {
+        if let Some((_, backend)) = opened.iter().find(|(device, _)| *device == self) {
             return Ok(backend.clone());
         }
         let backend = self.open_and_check()?;
@@ -85,13 +85,13 @@ impl Placement {
     }
 
     fn open_and_check(self) -> Result<Backend> {
-        let Self { location, dtype, .. } = self;
-        let card = location.find(&cards)?;
-        let device = location.open().map_err(|cause| {
-            Error::Usage(format!("device {location} cannot be opened: {}", describe(&cause)))
+        let Self { id, dtype, .. } = self;
+        let card = id.find(&cards)?;
+        let device = id.open().map_err(|cause| {
+            Error::Usage(format!("device {id} cannot be opened: {}", describe(&cause)))
         })?;
         let plain = Plain { device, dtype };
-        if location == Location::Cpu {
+        if id == DeviceId::Cpu {
             let tuned = Kernel::ALL.iter().filter(|_| !self.plain);
             let checks: Vec<_> = tuned
                 .map(|&kernel| self_check::check(&Cpu::default(), dtype, kernel, Path::Tuned))
@@ -99,7 +99,7 @@ impl Placement {
             // The tuned kernels have layouts of their own, and so stand or fall together.
             let falls_back = self.plain || checks.iter().any(|check| check.fault.is_some());
             return Ok(Backend {
-                location,
+                id,
                 card,
                 fused: falls_back.then(|| Fused::new(plain, None)),
                 checks,
@@ -113,7 +113,7 @@ impl Placement {
         };
         let mut fused = Fused::new(plain, kernels);
         checks.extend(self_check::vet(&mut fused));
-        Ok(Backend { location, card, fused: Some(fused), checks })
+        Ok(Backend { id, card, fused: Some(fused), checks })
     }
 }
 
@@ -127,7 +127,7 @@ impl Backend {
         let device = self
             .card
             .as_ref()
-            .map_or(self.location.to_string(), |card| format!("cuda-sm{}", card.capability));
+            .map_or(self.id.to_string(), |card| format!("cuda-sm{}", card.capability));
         if fused.in_use.is_empty() {
             return format!("{device}-plain");
         }
@@ -153,7 +153,7 @@ impl Backend {
                 Path::Plain => "models that need it will fail",
                 Path::Tuned | Path::Fused => "the slower plain form is used",
             };
-            Some(format!("on {}, {}; {outcome}", self.location, check.complaint()?))
+            Some(format!("on {}, {}; {outcome}", self.id, check.complaint()?))
         };
         self.checks.iter().filter_map(warning).collect()
     }

@@ -9,13 +9,13 @@ use crate::error::{Error, Result};
 
 /// One processor.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Location {
+pub(crate) enum DeviceId {
     Cpu,
     Cuda(usize),
     Metal,
 }
 
-impl std::fmt::Display for Location {
+impl std::fmt::Display for DeviceId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Cpu => f.write_str("cpu"),
@@ -27,8 +27,8 @@ impl std::fmt::Display for Location {
 
 /// Where and how one replica of a model runs.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Placement {
-    pub location: Location,
+pub(crate) struct DeviceConfig {
+    pub id: DeviceId,
     pub dtype: DType,
     /// Use plain Candle even where there are tuned kernels.
     pub plain: bool,
@@ -93,7 +93,7 @@ pub(crate) fn metal_absence() -> Option<String> {
     Some(not_built_in("metal", "a Mac with Apple silicon"))
 }
 
-impl Location {
+impl DeviceId {
     /// Refuses a device that cannot be used. Gives the card, if it is one.
     fn find(self, cards: &dyn Fn() -> Result<Vec<Card>, String>) -> Result<Option<Card>> {
         let refuse = |cause| Error::Usage(format!("device {self} cannot be used: {cause}"));
@@ -118,36 +118,36 @@ impl Location {
     }
 }
 
-fn locations(device: &str, cards: &dyn Fn() -> Result<Vec<Card>, String>) -> Result<Vec<Location>> {
+fn locations(device: &str, cards: &dyn Fn() -> Result<Vec<Card>, String>) -> Result<Vec<DeviceId>> {
     let unknown = || {
         Error::Usage(format!(
             "unknown device `{device}`; use auto, cpu, cuda, cuda:N, cuda:N,M,... or metal"
         ))
     };
     match device.trim().to_lowercase().as_str() {
-        "auto" if cards().is_ok_and(|cards| !cards.is_empty()) => Ok(vec![Location::Cuda(0)]),
-        "auto" if metal_absence().is_none() => Ok(vec![Location::Metal]),
-        "auto" | "cpu" => Ok(vec![Location::Cpu]),
-        "metal" => Ok(vec![Location::Metal]),
-        "cuda" => Ok(vec![Location::Cuda(0)]),
+        "auto" if cards().is_ok_and(|cards| !cards.is_empty()) => Ok(vec![DeviceId::Cuda(0)]),
+        "auto" if metal_absence().is_none() => Ok(vec![DeviceId::Metal]),
+        "auto" | "cpu" => Ok(vec![DeviceId::Cpu]),
+        "metal" => Ok(vec![DeviceId::Metal]),
+        "cuda" => Ok(vec![DeviceId::Cuda(0)]),
         other => {
             let mut locations = Vec::new();
             for item in other.strip_prefix("cuda:").ok_or_else(unknown)?.split(',') {
                 let index =
                     item.trim().trim_start_matches("cuda:").parse().map_err(|_| unknown())?;
-                if locations.contains(&Location::Cuda(index)) {
+                if locations.contains(&DeviceId::Cuda(index)) {
                     return Err(Error::Usage(format!(
                         "device `{device}` names card {index} twice"
                     )));
                 }
-                locations.push(Location::Cuda(index));
+                locations.push(DeviceId::Cuda(index));
             }
             Ok(locations)
         }
     }
 }
 
-impl Placement {
+impl DeviceConfig {
     /// One placement for each device named. `dtype` is `auto`, `f32`, `bf16` or `f16`.
     pub fn parse(device: &str, dtype: &str) -> Result<Vec<Self>> {
         let plain = match std::env::var("DIKAST_KERNELS").as_deref() {
@@ -168,11 +168,11 @@ impl Placement {
         dtype: &str,
         plain: bool,
     ) -> Result<Vec<Self>> {
-        let placement = |location: Location| {
-            let older = location.find(cards)?.filter(|card| !card.is_ampere_or_later());
-            let dtype = match (dtype, location, older) {
-                ("f32", _, _) | ("auto", Location::Cpu, _) => DType::F32,
-                ("bf16" | "f16", Location::Cpu, _) => {
+        let config = |id: DeviceId| {
+            let older = id.find(cards)?.filter(|card| !card.is_ampere_or_later());
+            let dtype = match (dtype, id, older) {
+                ("f32", _, _) | ("auto", DeviceId::Cpu, _) => DType::F32,
+                ("bf16" | "f16", DeviceId::Cpu, _) => {
                     return Err(Error::Usage(format!(
                         "the CPU computes in f32, not {dtype}; 16-bit weights stay 16-bit in memory without --dtype"
                     )));
@@ -191,14 +191,14 @@ impl Placement {
                     )));
                 }
             };
-            Ok(Self { location, dtype, plain })
+            Ok(Self { id, dtype, plain })
         };
-        locations(device, cards)?.into_iter().map(placement).collect()
+        locations(device, cards)?.into_iter().map(config).collect()
     }
 
     /// Bytes that a weight stored as `stored` takes once it is loaded.
     pub fn weight_size(self, stored: DType) -> usize {
-        let kept_narrow = self.location == Location::Cpu && !self.plain;
+        let kept_narrow = self.id == DeviceId::Cpu && !self.plain;
         if kept_narrow { stored.size_in_bytes().min(4) } else { self.dtype.size_in_bytes() }
     }
 }
@@ -210,14 +210,14 @@ mod tests {
     /// What a binary built for `built_for` makes of the request, on a machine with these cards.
     fn choose(built_for: u32, capabilities: &[u32], device: &str, dtype: &str) -> String {
         let card = |&capability| Card { name: "card".into(), capability, built_for };
-        match Placement::among(
+        match DeviceConfig::among(
             &|| Ok(capabilities.iter().map(card).collect()),
             device,
             dtype,
             false,
         ) {
             Ok(chosen) => Vec::from_iter(
-                chosen.iter().map(|one| format!("{} {}", one.location, one.dtype.as_str())),
+                chosen.iter().map(|one| format!("{} {}", one.id, one.dtype.as_str())),
             )
             .join(", "),
             Err(Error::Usage(cause)) => cause,

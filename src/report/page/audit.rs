@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use maud::{Markup, html};
 
 use super::frame::{frame, section, shade, table, warnings};
+use crate::audit::figures::Figures;
+use crate::audit::{Audit, ModelAudit};
 use crate::report::audit_tables::{self as tables, points, share, weakness};
 use crate::report::format::NONE;
-use crate::workflow::audit::figures::Figures;
-use crate::workflow::audit::{Audit, ModelAudit};
-use crate::workflow::provenance::Provenance;
+use crate::store::provenance::Provenance;
 
 /// It holds none of the user's text but names.
 pub(crate) fn audit_page(audit: &Audit, provenance: &Provenance) -> String {
@@ -33,7 +33,7 @@ pub(crate) fn audit_page(audit: &Audit, provenance: &Provenance) -> String {
             "Categories and subsets",
             section(&[tables::categories(audit), tables::subsets(audit)], ""),
         ),
-        ("habits", "Order and calibration", section(&[tables::habits(audit)], calibrated)),
+        ("habits", "Order and calibration", section(&[tables::stats(audit)], calibrated)),
         ("counts", "Ties, cuts and failures", section(&[tables::counts(audit, true)], left_out)),
         ("provenance", "Provenance", Some(table(&tables::provenance(audit, provenance)))),
     ];

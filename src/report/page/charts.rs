@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use maud::{Markup, html};
 
 use super::frame::shade;
+use crate::arena::leaderboard::Leaderboard;
+use crate::ranking::board::{Board, Standing};
+use crate::ranking::ratings::Source;
 use crate::report::format::{NONE, caveats, decimal, percent, range, rank_range, signed};
 use crate::report::tables::by_importance;
-use crate::workflow::arena::leaderboard::Leaderboard;
-use crate::workflow::board::{Board, Standing};
-use crate::workflow::ratings::Source;
-use crate::workflow::surrogate::Evaluation;
+use crate::surrogate::Evaluation;
 
 /// With more systems than this, head-to-head cells are too small for numbers.
 const MOST_SYSTEMS_WITH_NUMBERS: usize = 24;
@@ -108,7 +108,7 @@ pub(super) fn languages(leaderboard: &Leaderboard) -> Markup {
     let all = boards.languages.values().flat_map(|board| &board.systems);
     let reach = all.map(|standing| standing.strength.abs()).fold(0.5, f64::max);
     let weak =
-        |code: &str| leaderboard.judge.languages.get(code).is_some_and(|habits| habits.near_chance);
+        |code: &str| leaderboard.judge.languages.get(code).is_some_and(|stats| stats.near_chance);
     html! {
         .scroll { table.heat {
             thead { tr { td {} @for code in boards.languages.keys() { th scope="col" { bdi { (code) } @if weak(code) { " ⚠" } } } } }

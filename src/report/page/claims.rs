@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use super::frame::{frame, section, shade, table, warnings};
-use crate::record::article::{Article, Basis, Origin, Statement};
+use crate::claims::folder::Document;
+use crate::claims::measures::Measure;
+use crate::claims::scorecard::{Item, Scorecard};
+use crate::claims::verifier::Channel;
+use crate::record::article::{Article, EvidenceRef, Origin, Statement};
 use crate::report::claims_tables as tables;
 use crate::report::format::percent;
 use crate::stats::summary::mean;
-use crate::workflow::claims::folder::Document;
-use crate::workflow::claims::measures::Measure;
-use crate::workflow::claims::scorecard::{Item, Scorecard};
-use crate::workflow::claims::verifier::Channel;
 
 /// No further topic is begun after this many articles, so that a browser can open the page.
 const MOST_ARTICLES: usize = 300;
@@ -185,8 +185,8 @@ fn verdict(item: &Item) -> Markup {
             (format!("{:.2}", finding.probability)) " "
             small {
                 @match basis {
-                    Basis::Proxy(_) => "the reference's claims from ",
-                    Basis::Citing(_) => "the sentences that cite ",
+                    EvidenceRef::Proxy(_) => "the reference's claims from ",
+                    EvidenceRef::Citing(_) => "the sentences that cite ",
                     _ => {},
                 }
                 bdi { (basis.source_ids().join(", ")) }

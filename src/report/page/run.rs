@@ -4,11 +4,11 @@ use maud::{Markup, html};
 
 use super::charts;
 use super::frame::{frame, table, warnings};
+use crate::arena::examples::{Example, UNSUPPORTED_BELOW};
+use crate::arena::leaderboard::Leaderboard;
+use crate::arena::run::manifest::Manifest;
 use crate::report::format::with_range;
 use crate::report::{run_tables, tables};
-use crate::workflow::arena::examples::{Example, UNSUPPORTED_BELOW};
-use crate::workflow::arena::leaderboard::Leaderboard;
-use crate::workflow::run::manifest::Manifest;
 
 /// With no `examples`, the page holds none of the user's text but names.
 pub(crate) fn page(leaderboard: &Leaderboard, manifest: &Manifest, examples: &[Example]) -> String {

@@ -1,0 +1,109 @@
+//! Everything that a run found. It holds no text of the user's but names and ids.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::diagnostics::JudgeDiagnostics;
+use super::schedule::{Pair, Pairing};
+use super::style::StyleControl;
+use crate::arena::run::changes::Changes;
+use crate::job::failures::FailureCount;
+use crate::ranking::board::{Board, Boards};
+use crate::ranking::ratings::FitOptions;
+use crate::record::{Index, Verdict};
+use crate::score::Work;
+use crate::stats::bradley_terry::Count;
+use crate::surrogate::Evaluation;
+use crate::surrogate::paper::PaperTest;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Leaderboard {
+    /// The result in a sentence.
+    pub conclusion: String,
+    #[serde(flatten)]
+    pub boards: Boards,
+    pub preset: String,
+    /// Limits of the judge and the models, whatever the data.
+    pub notes: Vec<String>,
+    pub judge: JudgeDiagnostics,
+    pub schedule: Schedule,
+    pub surrogate: Option<Evaluation>,
+    pub style_control: Option<StyleControl>,
+    pub corrected: Option<Corrected>,
+    /// MIRAGE-Bench's test of the forest, by language.
+    pub paper: Option<BTreeMap<String, PaperTest>>,
+    pub head_to_head: Vec<HeadToHead>,
+    pub failures: Vec<FailureCount>,
+    pub cuts: Vec<FailureCount>,
+    pub work: Work,
+    pub since: Option<Changes>,
+    /// What lost too large a share of its items, if anything did. The run then counts as failed.
+    pub too_many_unscored: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Schedule {
+    pub pairs: Pairing,
+    /// Pairs that an earlier run had judged.
+    pub kept: usize,
+    /// Pairs that the budget did not reach.
+    pub skipped: usize,
+}
+
+/// The board that people would give, from their labels and the judge's verdicts together.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Corrected {
+    #[serde(flatten)]
+    pub board: Board,
+    /// The weight that the judge earned; at 0 this is the board of the labels alone.
+    pub reliance: f64,
+}
+
+impl Corrected {
+    /// The systems that this board separates from `system`, and puts above it.
+    pub fn clearly_ahead_of(&self, system: &str) -> impl Iterator<Item = &str> {
+        let own = self.board.standing(system);
+        let ahead = self.board.systems.iter().filter(move |rival| {
+            own.is_some_and(|own| {
+                rival.group == own.group
+                    && rival.strength > own.strength
+                    && !own.inseparable_from.contains(&rival.system)
+            })
+        });
+        ahead.map(|rival| rival.system.as_str())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HeadToHead {
+    pub model_a: String,
+    pub model_b: String,
+    /// A's mean share of the win.
+    pub win_rate: f64,
+    pub verdicts: usize,
+}
+
+pub(super) fn head_to_head(
+    index: &Index,
+    verdicts: &[Verdict],
+    method: &FitOptions,
+) -> Vec<HeadToHead> {
+    let mut counts: BTreeMap<[usize; 2], Count> = BTreeMap::new();
+    for verdict in verdicts {
+        if let Some(score) = method.score(verdict) {
+            let score = if verdict.a < verdict.b { score } else { 1.0 - score };
+            counts.entry(Pair::of(verdict).systems).or_default().add(score, 1.0);
+        }
+    }
+    let line = |(systems, count): ([usize; 2], Count)| {
+        let [model_a, model_b] = systems.map(|system| index.systems[system].clone());
+        HeadToHead {
+            model_a,
+            model_b,
+            win_rate: count.wins / count.games,
+            verdicts: count.games as usize,
+        }
+    };
+    counts.into_iter().map(line).collect()
+}

@@ -1,0 +1,183 @@
+//! Everything that can refuse a run, before the long work starts.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::judge::JudgeKind;
+use super::settings::{Files, GROUNDING, LONGEST, Settings};
+use super::{Arena, Panel};
+use crate::arena::run::Run;
+use crate::arena::run::manifest::Manifest;
+use crate::error::{Error, Result};
+use crate::features::scorers::{Role, Scorers};
+use crate::input::{ReadContext, read_answers, read_verdicts};
+use crate::ranking::align::{Aligned, align};
+use crate::record::{Index, Verdict};
+use crate::score::{JudgeOptions, ModelKind, Runtime, Task};
+use crate::surrogate::MIN_SYSTEMS;
+use crate::surrogate::paper::FEWEST_HELD_OUT;
+
+/// The verdicts of all `paths`, if there are any paths.
+fn read_aligned(
+    paths: &[PathBuf],
+    index: &Index,
+    reading: &ReadContext,
+    warnings: &mut Vec<String>,
+) -> Result<Option<Aligned>> {
+    let mut all: Option<Aligned> = None;
+    for path in paths {
+        let set = read_verdicts(std::slice::from_ref(path), None, reading)?;
+        let (aligned, left_out) = align(&set, index, path)?;
+        if aligned.verdicts.is_empty() {
+            let cause = left_out.map_or("no row has a winner".into(), |cause| {
+                format!("no verdict matches the answers: {cause}")
+            });
+            return Err(Error::input(path, None, cause));
+        }
+        warnings.extend(left_out.map(|cause| format!("In {}, {cause}.", path.display())));
+        let all = all.get_or_insert_default();
+        all.verdicts.extend(aligned.verdicts);
+        all.verdicts.sort_by(Verdict::order);
+        all.unscored += aligned.unscored;
+    }
+    Ok(all)
+}
+
+impl Arena {
+    pub fn load(files: &Files, settings: Settings, reading: &ReadContext) -> Result<Self> {
+        let features = settings.selected_features()?;
+        let set = read_answers(&files.answers, settings.language.as_deref(), reading)?;
+        let index = &set.index;
+        let find_all = |flag, names: &[String]| {
+            names.iter().map(|name| index.named_system(flag, name)).collect::<Result<Vec<_>>>()
+        };
+        let mut predicted = find_all("--predict", &settings.predict)?;
+        predicted.sort_unstable();
+        predicted.dedup();
+        if let Some(hold_out) = &settings.paper
+            && (1..FEWEST_HELD_OUT).contains(&find_all("--hold-out", hold_out)?.len())
+        {
+            return Err(Error::Usage(format!(
+                "--hold-out needs at least {FEWEST_HELD_OUT} systems"
+            )));
+        }
+        let reference_system =
+            find_all("--reference-system", settings.reference_system.as_slice())?.pop();
+        let mut warnings = Vec::new();
+        let recorded = read_aligned(&files.verdicts, index, reading, &mut warnings)?;
+        let labels = read_aligned(&files.labels, index, reading, &mut warnings)?
+            .unwrap_or_default()
+            .verdicts;
+        let budget = settings.budget;
+        let arena = Self {
+            set,
+            settings,
+            features,
+            reference_system,
+            predicted,
+            recorded,
+            labels,
+            earlier: Vec::new(),
+            budget,
+            warnings,
+        };
+        arena.refusal().map_or(Ok(arena), |cause| Err(Error::Usage(cause)))
+    }
+
+    fn refusal(&self) -> Option<String> {
+        let (set, settings) = (&self.set, &self.settings);
+        let judged =
+            || set.answers.iter().filter(|answer| !self.predicted.contains(&answer.system));
+        let meets = judged().zip(judged().skip(1)).any(|(a, b)| a.query == b.query);
+        let trained = (0..set.index.systems.len())
+            .filter(|s| !self.predicted.contains(s) && self.reference_system != Some(*s));
+        if !meets {
+            Some("no query is answered by two judged systems, so there is nothing to compare; check the `query_id` and `system` fields".into())
+        } else if !self.predicted.is_empty()
+            && (self.features.is_empty() || trained.count() < MIN_SYSTEMS)
+        {
+            Some(format!(
+                "--predict needs features, and at least {MIN_SYSTEMS} judged systems to learn from"
+            ))
+        } else if settings.paper.is_some() && self.features.is_empty() {
+            Some("--paper tests the forest, which needs features".into())
+        } else if settings.judge == GROUNDING && !set.has_passages() {
+            Some(
+                "the grounding judge checks answers against their passages, and these answers have none. \
+                 Use --judge with a language or reward model, --verdicts FILE, or --judge longest as a baseline"
+                    .into(),
+            )
+        } else if settings.method.position && self.recorded.is_none() {
+            Some("--position applies only to --verdicts; the arena's own verdicts already combine both orders".into())
+        } else {
+            None
+        }
+    }
+
+    /// Keeps the pairs of an earlier run by the same judge. If that was this very command, its
+    /// budget is already spent.
+    pub fn continue_from(&mut self, earlier: &Run, manifest: &Manifest) -> Result<()> {
+        if self.recorded.is_some() {
+            return Ok(());
+        }
+        if manifest.has_judge_of(&earlier.manifest) {
+            self.earlier.extend(earlier.verdicts(&self.set.index)?);
+            let is_spent = manifest.is_same_command(&earlier.manifest);
+            self.budget = self.budget.map(|budget| if is_spent { 0 } else { budget });
+        } else {
+            let folder = earlier.folder.display();
+            self.warnings
+                .push(format!("No pair is kept from {folder}, which had another judge or prompt."));
+        }
+        Ok(())
+    }
+
+    /// Finds, downloads and checks every model that the run needs. No weights load yet.
+    pub fn open_models<'a>(&'a self, runtime: &'a Runtime) -> Result<Panel<'a>> {
+        let settings = &self.settings;
+        let mut models = BTreeMap::new();
+        let judge = match settings.judge.as_str() {
+            _ if self.recorded.is_some() => JudgeKind::Recorded,
+            GROUNDING => JudgeKind::Grounding,
+            LONGEST => JudgeKind::Longest,
+            name => {
+                let model = models.entry(Role::Judge).or_insert(runtime.open(name)?);
+                match model.kind() {
+                    ModelKind::Causal => {
+                        model.judge(&[], &settings.judge_options).map(|_| JudgeKind::Pairwise)?
+                    }
+                    ModelKind::Classifier => {
+                        model.check(Task::Reward).map(|()| JudgeKind::Reward)?
+                    }
+                }
+            }
+        };
+        let plain = JudgeOptions { seed: settings.judge_options.seed, ..JudgeOptions::default() };
+        if judge != JudgeKind::Pairwise && settings.judge_options != plain {
+            return Err(Error::Usage(
+                "a rubric, a template and reasoning apply only when the judge is a language model"
+                    .into(),
+            ));
+        }
+        let for_features = self
+            .features
+            .iter()
+            .filter(|f| f.has_input(&self.set, self.reference_system))
+            .filter_map(|f| f.role());
+        let needed: Vec<_> = for_features.chain(judge.roles().iter().copied()).collect();
+        for (role, task) in [
+            (Role::Nli, Task::Nli),
+            (Role::Reranker, Task::Rerank),
+            (Role::Fluency, Task::Fluency),
+            (Role::Rater, Task::Rate),
+        ] {
+            if let Some(name) = settings.models.get(&role).filter(|_| needed.contains(&role)) {
+                models.entry(role).or_insert(runtime.open(name)?).check(task)?;
+            }
+        }
+        Ok(Panel {
+            scorers: Scorers::new(&self.set, self.reference_system, models, runtime),
+            judge,
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! What a run is asked to do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use super::schedule::Pairing;
+use crate::error::{Error, Result};
+use crate::features::scorers::Role;
+use crate::features::{Feature, Selection};
+use crate::input::ReadOptions;
+use crate::ranking::ratings::FitOptions;
+use crate::score::JudgeOptions;
+use crate::surrogate::Rows;
+
+pub(crate) const GROUNDING: &str = "grounding";
+pub(crate) const LONGEST: &str = "longest";
+/// The judge's name when verdicts come from files.
+pub(crate) const RECORDED: &str = "recorded";
+
+/// The files that a run reads.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Files {
+    pub answers: Vec<PathBuf>,
+    pub verdicts: Vec<PathBuf>,
+    pub labels: Vec<PathBuf>,
+    pub queries: Vec<PathBuf>,
+    pub passages: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Settings {
+    pub preset: String,
+    /// The preset's caveats.
+    #[serde(skip)]
+    pub notes: Vec<String>,
+    /// A model, [`GROUNDING`], [`LONGEST`] or [`RECORDED`].
+    pub judge: String,
+    /// Recorded apart from the other settings, since a rubric may be private.
+    #[serde(skip)]
+    pub judge_options: JudgeOptions,
+    /// The models behind the features.
+    pub models: BTreeMap<Role, String>,
+    pub features: Selection,
+    /// Of answers that state none.
+    pub language: Option<String>,
+    #[serde(skip_serializing_if = "ReadOptions::is_empty")]
+    pub hints: ReadOptions,
+    pub reference_system: Option<String>,
+    /// Systems that are left to the forest.
+    pub predict: Vec<String>,
+    pub judge_queries: Option<usize>,
+    pub pairs: Option<Pairing>,
+    pub budget: Option<usize>,
+    pub probes: usize,
+    pub forest: Rows,
+    /// Also run MIRAGE-Bench's test of the forest, holding out these systems or else random ones.
+    pub paper: Option<Vec<String>>,
+    pub method: FitOptions,
+}
+
+impl Settings {
+    pub fn judge_is_model(&self) -> bool {
+        ![GROUNDING, LONGEST, RECORDED].contains(&self.judge.as_str())
+    }
+
+    pub(super) fn selected_features(&self) -> Result<BTreeSet<Feature>> {
+        let has_model =
+            |feature: &Feature| feature.role().is_none_or(|role| self.models.contains_key(&role));
+        if let Some(feature) = self.features.named.iter().find(|feature| !has_model(feature)) {
+            return Err(Error::Usage(format!(
+                "the feature `{}` needs a model that the {} preset lacks; name one with --rater-model",
+                feature.name(),
+                self.preset
+            )));
+        }
+        let Selection { all, text, named } = &self.features;
+        let wanted = |f: &Feature| {
+            (*all && has_model(f) && !f.is_opt_in())
+                || (*text && f.role().is_none())
+                || named.contains(f)
+        };
+        Ok(Feature::value_variants().iter().copied().filter(wanted).collect())
+    }
+}

@@ -1,0 +1,156 @@
+//! What a reader must be told beside a run's numbers.
+
+use std::collections::BTreeSet;
+
+use super::diagnostics::JudgeDiagnostics;
+use super::judge::JudgeKind;
+use super::judging::Judged;
+use super::leaderboard::{Corrected, Leaderboard};
+use super::{Arena, Panel};
+use crate::error::listed;
+use crate::features::{Feature, Features};
+use crate::job::failures::FailureCount;
+use crate::ranking::board::Board;
+use crate::ranking::ratings::Source;
+use crate::surrogate::{MIN_SYSTEMS, range_warning};
+
+pub(super) fn conclusion(
+    board: &Board,
+    judge: &JudgeDiagnostics,
+    corrected: Option<&Corrected>,
+) -> String {
+    if judge.overall.near_chance {
+        return "No conclusion can be drawn, because the judge is near chance.".into();
+    }
+    let leader = board.systems.first().map_or("", |standing| &standing.system);
+    match corrected.and_then(|corrected| corrected.clearly_ahead_of(leader).next()) {
+        Some(rival) => format!(
+            "The judge rates {leader} highest, but the human labels put {rival} clearly ahead of it."
+        ),
+        None => board.conclusion(),
+    }
+}
+
+/// Limits that come with the method, whatever the data.
+pub(super) fn notes(arena: &Arena, panel: &Panel, leaderboard: &Leaderboard) -> Vec<String> {
+    let mut notes = Vec::new();
+    if panel.judge == JudgeKind::Grounding {
+        notes.push("The grounding judge is coarse: good at off-topic and invented text, weak at subtle errors.".into());
+        let shared = [Feature::FocusedSupport, Feature::AnswerRelevance]
+            .iter()
+            .any(|f| arena.features.contains(f));
+        if shared && leaderboard.surrogate.is_some() {
+            notes.push(
+                "Its inputs are also features of the forest, which flatters the forest's tau."
+                    .into(),
+            );
+        }
+    }
+    if panel.scorers.models.keys().any(|role| arena.settings.models.contains_key(role)) {
+        notes.extend_from_slice(&arena.settings.notes);
+    }
+    if let Some(name) = &arena.settings.reference_system {
+        notes.push(format!("{name} is the reference, so it has no overlap features and the forest does not learn from it."));
+    }
+    notes
+}
+
+/// What weakens this particular result, the gravest first.
+pub(super) fn warnings(
+    arena: &Arena,
+    panel: &Panel,
+    leaderboard: &Leaderboard,
+    features: &Features,
+    judged: &Judged,
+) -> Vec<String> {
+    let mut warnings: Vec<_> = leaderboard.judge.alarm().into_iter().collect();
+    warnings.extend(leaderboard.judge.untested());
+    warnings.extend_from_slice(&leaderboard.boards.overall.warnings);
+    warnings.extend_from_slice(&arena.warnings);
+    warnings.extend(about_answers(arena, features));
+    warnings.extend(about_judging(leaderboard, judged));
+    warnings.extend(about_forest(leaderboard));
+    warnings.extend(panel.scorers.runtime.warnings());
+    warnings
+}
+
+fn about_answers(arena: &Arena, features: &Features) -> impl Iterator<Item = String> {
+    let (set, index) = (&arena.set, &arena.set.index);
+    let mut answered = vec![0; index.systems.len()];
+    set.answers.iter().for_each(|answer| answered[answer.system] += 1);
+    let short =
+        index.systems.iter().zip(answered).filter(|&(_, count)| count < index.queries.len());
+    let short = listed(short.map(|(name, _)| name.as_str()));
+    let blank = set.answers.iter().filter(|answer| answer.length() == 0).count();
+    // Most data give some text feature nothing to measure; that matters only if it was singled out.
+    let asked = &arena.settings.features;
+    let empty = features.0.iter().filter(|(feature, column)| {
+        asked.named.contains(feature) && column.iter().all(Option::is_none)
+    });
+    let empty: Vec<_> = empty.map(|(feature, _)| feature.name()).collect();
+    let empty = listed(empty.iter().map(String::as_str));
+    [
+        (!short.is_empty()).then(|| {
+            format!(
+                "These systems lack answers to some queries, and are rated on the rest: {short}."
+            )
+        }),
+        (blank > 0).then(|| format!("Blank answers are judged like any other; there are {blank}.")),
+        (!empty.is_empty())
+            .then(|| format!("These features have no value for any answer: {empty}.")),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+fn about_judging(leaderboard: &Leaderboard, judged: &Judged) -> impl Iterator<Item = String> {
+    let distinct = |incidents: &[FailureCount], of: fn(&FailureCount) -> &str| {
+        listed(incidents.iter().map(of).collect::<BTreeSet<_>>())
+    };
+    let (failures, cuts, unscored) =
+        (&leaderboard.failures, &leaderboard.cuts, leaderboard.boards.unscored);
+    let reasons = match failures.as_slice() {
+        [] => "rows without a winner".into(),
+        _ => distinct(failures, |incident| incident.reason.as_deref().unwrap_or_default()),
+    };
+    let identical = judged.rulings.iter().filter(|ruling| ruling.grounds.made_identical).count();
+    let skipped = judged.skipped;
+    [
+        (unscored > 0).then(|| format!("{unscored} items went unscored and are left out: {reasons}.")),
+        (!cuts.is_empty()).then(|| {
+            let (stages, systems) = (distinct(cuts, |cut| &cut.stage), distinct(cuts, |cut| &cut.system));
+            format!("Some inputs were cut to fit a model, in {stages}, for {systems}.")
+        }),
+        (identical > 0).then(|| format!("In {identical} pairs the answers differ only in text that was cut, so the judge saw no difference.")),
+        (skipped > 0).then(|| format!("The budget left {skipped} scheduled pairs unjudged.")),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+/// The forest's faults matter to the board only where it predicted something.
+fn about_forest(leaderboard: &Leaderboard) -> Vec<String> {
+    let boards = &leaderboard.boards;
+    let standings =
+        || boards.languages.values().chain([&boards.overall]).flat_map(|board| &board.systems);
+    let mut warnings = Vec::new();
+    match &leaderboard.surrogate {
+        Some(forest) if standings().any(|standing| standing.source == Source::Predicted) => {
+            warnings.extend_from_slice(&forest.warnings);
+            let outside = boards
+                .overall
+                .systems
+                .iter()
+                .filter(|standing| !standing.outside_training_range.is_empty());
+            warnings.extend(range_warning(outside.map(|standing| standing.system.as_str())));
+        }
+        None if !boards.unranked.is_empty() => {
+            warnings.push(format!("To predict a system, the forest needs features and at least {MIN_SYSTEMS} judged systems."));
+        }
+        _ => {}
+    }
+    if leaderboard.paper.as_ref().is_some_and(|tests| tests.len() < boards.languages.len().max(1)) {
+        warnings.push(format!("The paper's test is left out for languages with fewer than {MIN_SYSTEMS} judged systems besides those held out."));
+    }
+    warnings
+}

@@ -1,0 +1,205 @@
+//! The rows of an audit, without their texts: what each is called and where it belongs.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::benchmark::{Benchmark, TIES, is_translation};
+use super::languages::is_foreign;
+use super::sources::{Source, TRANSLATION, language_in_name};
+use crate::error::{Error, Result};
+use crate::input::lookalikes;
+use crate::input::{Row, language_code};
+use crate::record::{RowKey, UNKNOWN_LANGUAGE};
+use crate::stats::random::stable_hash;
+
+/// The subset of rows that name none.
+const NO_SUBSET: &str = "all";
+
+pub(super) type Place = (Arc<Path>, usize);
+
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Case {
+    /// As [`language_code`] gives it.
+    pub language: Arc<str>,
+    pub subset: Arc<str>,
+    pub id: Id,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Id {
+    Given(Arc<str>),
+    /// The row's place among those of its language and subset that have no id.
+    Counted(usize),
+}
+
+impl Case {
+    pub fn given_id(&self) -> Option<&str> {
+        match &self.id {
+            Id::Given(id) => Some(id),
+            Id::Counted(_) => None,
+        }
+    }
+
+    /// Of a row of RewardBench 2's Ties: whether it has several right answers, and its question.
+    pub fn ties_part(&self) -> Option<(bool, &str)> {
+        let (kind, question) =
+            self.given_id().filter(|_| &*self.subset == TIES)?.split_once(':')?;
+        ["ref", "tied"].contains(&kind).then_some((kind == "tied", question))
+    }
+
+    /// Alike for the rows that ask one question, in whatever language.
+    pub fn cluster(&self) -> u64 {
+        match (&self.id, self.ties_part()) {
+            (_, Some((_, question))) => stable_hash(0, &[TIES, question]),
+            (Id::Given(id), _) => stable_hash(0, &[&self.subset, id]),
+            (Id::Counted(place), _) => {
+                stable_hash(0, &[&self.subset, &self.language, &place.to_string()])
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Cases {
+    pub list: Vec<Case>,
+    /// Some row has more than two responses.
+    pub several_wrong: bool,
+    index: HashMap<Case, usize>,
+    /// Each language's spelling in the files, or its code if they have several.
+    spellings: BTreeMap<Arc<str>, String>,
+    /// Where each subset first appears.
+    subsets: BTreeMap<Arc<str>, Place>,
+    /// Language codes; when there are any, other rows are left out.
+    wanted: Vec<String>,
+}
+
+/// The cases that one model, or the preference files, have named so far.
+#[derive(Default)]
+pub(super) struct Seen {
+    places: HashMap<usize, Place>,
+    without_id: HashMap<(Arc<str>, Arc<str>), usize>,
+}
+
+impl Seen {
+    pub fn has(&self, case: usize) -> bool {
+        self.places.contains_key(&case)
+    }
+}
+
+fn shared<V>(names: &BTreeMap<Arc<str>, V>, name: &str) -> Arc<str> {
+    names.get_key_value(name).map_or_else(|| name.into(), |(known, _)| Arc::clone(known))
+}
+
+impl Cases {
+    pub fn of_languages(wanted: &[String]) -> Self {
+        Self { wanted: wanted.to_vec(), ..Self::default() }
+    }
+
+    /// The index of the row's case, or `None` if its language is not wanted.
+    pub fn enter(
+        &mut self,
+        source: &Source,
+        row: &Row,
+        row_key: RowKey,
+        seen: &mut Seen,
+    ) -> Result<Option<usize>> {
+        let subset = shared(&self.subsets, row_key.subset.as_deref().unwrap_or(NO_SUBSET));
+        let written = (source.language.clone().or(row_key.language))
+            .or_else(|| language_in_name(&source.path))
+            .unwrap_or_else(|| UNKNOWN_LANGUAGE.into());
+        let language = shared(&self.spellings, &language_code(&written));
+        let is_wanted =
+            |code: &String| **code == *language || code == TRANSLATION && is_translation(&subset);
+        if !self.wanted.is_empty() && !self.wanted.iter().any(is_wanted) {
+            return Ok(None);
+        }
+        let spelling =
+            self.spellings.entry(Arc::clone(&language)).or_insert_with(|| written.clone());
+        if *spelling != written {
+            *spelling = language.to_string();
+        }
+        self.subsets.entry(Arc::clone(&subset)).or_insert_with(|| row.place());
+        let id = row_key.id.map_or_else(
+            || {
+                let count = seen.without_id.entry((language.clone(), subset.clone())).or_default();
+                *count += 1;
+                Id::Counted(*count)
+            },
+            |id| Id::Given(id.into()),
+        );
+        let case = Case { language, subset, id };
+        let index = *self.index.entry(case.clone()).or_insert_with(|| {
+            self.list.push(case);
+            self.list.len() - 1
+        });
+        match seen.places.entry(index) {
+            Entry::Vacant(free) => drop(free.insert(row.place())),
+            Entry::Occupied(taken) => {
+                let (path, line) = taken.get();
+                return Err(row.error(format!(
+                    "duplicate id `{}`: {}, line {line} has it too, in the same subset and language",
+                    self.list[index].given_id().unwrap_or_default(),
+                    path.display(),
+                )));
+            }
+        }
+        Ok(Some(index))
+    }
+
+    pub fn spelling<'a>(&'a self, code: &'a str) -> &'a str {
+        self.spellings.get(code).map_or(code, String::as_str)
+    }
+
+    /// The benchmark that was `named`, in which an unknown subset is an error, or else the one
+    /// that the subsets suggest.
+    pub fn benchmark(
+        &self,
+        named: Option<Benchmark>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Benchmark> {
+        let missing =
+            |code: &&String| *code != TRANSLATION && !self.spellings.contains_key(code.as_str());
+        if let Some(code) = self
+            .wanted
+            .iter()
+            .find(missing)
+            .or(self.wanted.first().filter(|_| self.list.is_empty()))
+        {
+            return Err(Error::Usage(format!("--languages: no row is in `{code}`")));
+        }
+        let subsets: Vec<&str> = self.subsets.keys().map(AsRef::as_ref).collect();
+        warnings.extend(lookalikes("subsets", subsets.iter().copied()));
+        let translated = self.spellings.keys().any(|code| is_foreign(code));
+        let benchmark =
+            named.unwrap_or_else(|| Benchmark::recognise(&subsets, translated, self.several_wrong));
+        for (subset, (path, line)) in
+            self.subsets.iter().filter(|(subset, _)| !benchmark.knows(subset))
+        {
+            let fault = |rest: &str| {
+                let cause = format!(
+                    "unknown subset `{subset}`: {} has none of that name; {rest}",
+                    benchmark.title()
+                );
+                Error::input(path, Some(*line), cause)
+            };
+            if named.is_some() {
+                return Err(fault("mend it, or pass --benchmark none"));
+            }
+            warnings.push(fault("it counts in `accuracy`, but not in `overall`").to_string());
+        }
+        let misnamed = |case: &&Case| &*case.subset == TIES && case.ties_part().is_none();
+        if let Some(case) =
+            self.list.iter().find(misnamed).filter(|_| benchmark == Benchmark::Second)
+        {
+            let (path, line) = &self.subsets[TIES];
+            let id = case.given_id().unwrap_or_default();
+            let cause = format!(
+                "the rows of Ties, which start here, need ids such as ref:1 and tied:1, not `{id}`"
+            );
+            return Err(Error::input(path, Some(*line), cause));
+        }
+        Ok(benchmark)
+    }
+}

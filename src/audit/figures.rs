@@ -1,0 +1,219 @@
+//! What is said of one model on one set of rows: a language, or all of them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use super::grading::{Graded, Grader, Scores, gap_and_spread, grouped};
+use super::preferences::Kind;
+use crate::record::{Pick, Prediction};
+use crate::stats::agreement::{calibration_error, kappa, sign_test, wins_and_losses};
+use crate::stats::estimate::Estimate;
+use crate::stats::summary::{Interval, mean, sigmoid};
+
+/// With fewer wins than this, not even winning every time is significant at 5%.
+const FEWEST_WINS: usize = 6;
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Figures {
+    #[serde(flatten)]
+    pub scores: Scores<f64>,
+    pub intervals: Scores<Interval>,
+    pub rows: usize,
+    /// Rows in which a right and a wrong response got the same score, or a verdict was a tie.
+    pub ties: usize,
+    /// Orders in which the judge gave no verdict.
+    pub unparsed: usize,
+    /// Rows that were cut to fit the model.
+    pub cut: usize,
+    pub unscored: usize,
+    /// The accuracy of guessing.
+    pub chance: Option<f64>,
+    pub better_than_chance: bool,
+    /// Against always choosing the longest response; absent without the texts.
+    pub longest: Option<Contrast>,
+    pub orders: Option<Orders>,
+    pub calibration: Option<Calibration>,
+}
+
+/// One column against another, on the rows that both scored.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Contrast {
+    pub rows: usize,
+    /// The other column's overall score.
+    pub overall: Interval,
+    /// Our overall score less the other's.
+    pub lead: Interval,
+    /// Questions on which we earned more, and less.
+    pub wins: usize,
+    pub losses: usize,
+    /// Of the exact sign test on those.
+    pub p_value: f64,
+    /// The lead's interval lies above 0.
+    pub better: bool,
+}
+
+/// How a judge's verdicts in the two orders compare.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Orders {
+    pub rows: usize,
+    pub correct_original: usize,
+    pub correct_swapped: usize,
+    pub correct_both: usize,
+    pub same_verdict: usize,
+    pub agreement: Interval,
+    /// Absent if a verdict is missing.
+    pub kappa: Option<Interval>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub subsets: BTreeMap<String, Self>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Calibration {
+    pub rows: usize,
+    /// The mean probability of the response that the model preferred.
+    pub confidence: Interval,
+    pub expected_error: Interval,
+    pub brier: Interval,
+}
+
+impl Grader {
+    /// `scores` are those of `rows`; `longest` is the baseline on any rows.
+    pub fn figures(
+        &self,
+        kind: Kind,
+        rows: &[Graded<'_>],
+        scores: &Scores<Estimate>,
+        longest: &[Graded<'_>],
+    ) -> Figures {
+        let count =
+            |holds: &dyn Fn(&Graded<'_>) -> bool| rows.iter().filter(|row| holds(row)).count();
+        let picks = |row: &Graded<'_>, wanted: Pick| match &row.entry.prediction {
+            Prediction::Verdicts { picks, .. } => {
+                picks.iter().filter(|&&pick| pick == wanted).count()
+            }
+            _ => 0,
+        };
+        let is_tie = |row: &Graded<'_>| match &row.entry.prediction {
+            Prediction::Scores { scores, correct } => gap_and_spread(scores, *correct).0 == 0.0,
+            _ => picks(row, Pick::Tie) > 0,
+        };
+        let chance = mean(rows.iter().filter(|row| row.credit.is_some()).map(|row| {
+            match &row.entry.prediction {
+                // One order in so many has all the right responses on top.
+                Prediction::Scores { scores, correct } => {
+                    (0..*correct).map(|k| (k + 1) as f64 / (scores.len() - k) as f64).product()
+                }
+                _ => 0.5,
+            }
+        }));
+        let intervals = scores.map(Estimate::share_interval);
+        let lowest = intervals.accuracy.and_then(|accuracy| accuracy.low);
+        let subsets = grouped(rows, |case| &*case.subset);
+        let by_subset =
+            subsets.iter().filter_map(|(&name, rows)| Some((name.to_owned(), self.orders(rows)?)));
+        Figures {
+            scores: scores.map(|estimate| estimate.value),
+            intervals,
+            rows: rows.len(),
+            ties: count(&is_tie),
+            unparsed: rows.iter().map(|row| picks(row, Pick::Unparsed)).sum(),
+            cut: count(&|row| row.entry.cut_tokens > 0),
+            unscored: count(&|row| row.credit.is_none()),
+            chance,
+            better_than_chance: lowest.zip(chance).is_some_and(|(low, chance)| {
+                low > chance + 1e-9 && count(&|row| row.credit > Some(chance)) >= FEWEST_WINS
+            }),
+            longest: self.contrast(rows, longest),
+            orders: self.orders(rows).map(|all| Orders { subsets: by_subset.collect(), ..all }),
+            calibration: self.calibration(kind, rows),
+        }
+    }
+
+    /// Both are columns of one sheet.
+    pub fn contrast(&self, ours: &[Graded<'_>], theirs: &[Graded<'_>]) -> Option<Contrast> {
+        let scored = |row: &&Graded<'_>| row.credit.is_some();
+        let theirs: HashMap<usize, &Graded<'_>> =
+            theirs.iter().filter(scored).map(|row| (row.index, row)).collect();
+        let pairs =
+            ours.iter().filter(scored).filter_map(|row| Some((*row, **theirs.get(&row.index)?)));
+        let (ours, theirs): (Vec<_>, Vec<_>) = pairs.unzip();
+        let differences =
+            ours.iter().zip(&theirs).filter_map(|(a, b)| Some((a.cluster, a.credit? - b.credit?)));
+        let (wins, losses) = wins_and_losses(differences);
+        let other = self.scores(&theirs).overall?;
+        let lead = self.scores(&ours).overall?.less(&other)?.interval();
+        Some(Contrast {
+            rows: ours.len(),
+            overall: other.share_interval(),
+            lead,
+            wins,
+            losses,
+            p_value: sign_test(wins, losses),
+            better: wins >= FEWEST_WINS && lead.low.is_some_and(|low| low > 0.0),
+        })
+    }
+
+    fn orders(&self, rows: &[Graded<'_>]) -> Option<Orders> {
+        let both = rows.iter().filter_map(|row| match &row.entry.prediction {
+            Prediction::Verdicts { picks, chosen_second, .. } => {
+                Some((row.cluster, <[Pick; 2]>::try_from(picks.as_slice()).ok()?, *chosen_second))
+            }
+            _ => None,
+        });
+        let both: Vec<_> = both.collect();
+        let count = |holds: fn([Pick; 2]) -> bool| {
+            both.iter().filter(|&&(_, picks, _)| holds(picks)).count()
+        };
+        let same = |[a, b]: [Pick; 2]| a == b && a != Pick::Unparsed;
+        // Kappa is between the responses as the original order numbers them.
+        let numbered = both.iter().map(|&(cluster, picks, chosen_second)| {
+            (
+                cluster,
+                picks.map(|pick| {
+                    (pick != Pick::Tie).then_some((pick == Pick::Chosen) == chosen_second)
+                }),
+            )
+        });
+        let whole = count(|picks| picks.contains(&Pick::Unparsed)) == 0;
+        Some(Orders {
+            rows: both.len(),
+            correct_original: count(|[original, _]| original == Pick::Chosen),
+            correct_swapped: count(|[_, swapped]| swapped == Pick::Chosen),
+            correct_both: count(|picks| picks == [Pick::Chosen; 2]),
+            same_verdict: count(same),
+            agreement: self
+                .resampler
+                .mean(both.iter().map(|&(cluster, picks, _)| (cluster, f64::from(same(picks)))))?
+                .share_interval(),
+            kappa: kappa(&self.resampler, &numbered.collect::<Vec<_>>())
+                .filter(|_| whole)
+                .map(|kappa| kappa.interval()),
+            subsets: BTreeMap::new(),
+        })
+    }
+
+    /// A reward head is trained so that the sigmoid of a difference is a probability. Implicit
+    /// rewards and ratings have no such scale.
+    fn calibration(&self, kind: Kind, rows: &[Graded<'_>]) -> Option<Calibration> {
+        let probabilities = rows.iter().filter_map(|row| match (&row.entry.prediction, kind) {
+            (Prediction::Scores { scores, .. }, Kind::Classifier | Kind::Recorded)
+                if scores.len() == 2 =>
+            {
+                Some((row.cluster, sigmoid(scores[0] - scores[1])))
+            }
+            (Prediction::Verdicts { p_chosen, .. }, _) => Some((row.cluster, (*p_chosen)?)),
+            _ => None,
+        });
+        let rows: Vec<(u64, f64)> = probabilities.collect();
+        let average = |of: fn(f64) -> f64| {
+            Some(self.resampler.mean(rows.iter().map(|&(cluster, p)| (cluster, of(p))))?.interval())
+        };
+        Some(Calibration {
+            rows: rows.len(),
+            confidence: average(|p| p.max(1.0 - p))?,
+            expected_error: calibration_error(&self.resampler, &rows)?.interval(),
+            brier: average(|p| (1.0 - p).powi(2))?,
+        })
+    }
+}

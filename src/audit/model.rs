@@ -1,0 +1,252 @@
+//! Asks one model about labelled rows.
+
+use super::benchmark::Benchmark;
+use super::preferences::{Entry, Kind, ModelResults, PreferenceSet};
+use crate::error::{Error, Result};
+use crate::outcome::Outcome;
+use crate::record::{Pick, Prediction, Preference};
+use crate::score::{
+    Implicit, JudgeInput, JudgeOptions, Model, ModelInfo, ModelKind, RatingInput, RatingOptions,
+    RewardInput, RewardOptions,
+};
+use crate::store::shard::Shard;
+
+/// How models are asked. Each takes what applies to its kind.
+#[derive(Debug, Clone)]
+pub(crate) struct ScoringOptions {
+    /// Overrides what a language model's card says.
+    pub kind: Option<Kind>,
+    pub label: Option<String>,
+    pub implicit: Option<Implicit>,
+    pub judge: JudgeOptions,
+    pub upstream_limits: bool,
+}
+
+enum Question {
+    Reward(RewardOptions),
+    Choice(JudgeOptions),
+    Rating(RatingOptions),
+}
+
+pub(crate) struct AuditedModel {
+    model: Model,
+    kind: Kind,
+    question: Question,
+}
+
+impl ScoringOptions {
+    /// A flag that no model would heed is an error.
+    pub fn check_used(&self, audited_models: &[AuditedModel]) -> Result<()> {
+        let any = |kinds: &[Kind]| audited_models.iter().any(|one| kinds.contains(&one.kind));
+        let JudgeOptions { rubric, template, reasoning, max_new_tokens, temperature, .. } =
+            &self.judge;
+        let writes = reasoning.is_some() || max_new_tokens.is_some() || temperature.is_some();
+        let unreferenced =
+            |one: &AuditedModel| one.kind == Kind::Implicit && one.model.info().reference.is_none();
+        let unused = [
+            ("--label", self.label.is_some() && !any(&[Kind::Classifier])),
+            ("--implicit", self.implicit.is_some() && !audited_models.iter().any(unreferenced)),
+            ("--kind", self.kind.is_some_and(|kind| !any(&[kind]) && !any(&[Kind::Rating]))),
+            (
+                "--rubric or --template",
+                (rubric.is_some() || template.is_some()) && !any(&[Kind::Generative, Kind::Rating]),
+            ),
+            ("--reasoning, --max-new-tokens or --temperature", writes && !any(&[Kind::Generative])),
+        ];
+        match unused.iter().find(|(_, unused)| *unused) {
+            Some((flag, _)) => {
+                Err(Error::Usage(format!("{flag} applies to none of the models on these rows")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl AuditedModel {
+    /// Refuses a model that cannot be asked about the rows of `set`. No weights are loaded.
+    pub fn new(model: Model, scoring: &ScoringOptions, set: &PreferenceSet) -> Result<Self> {
+        let referenced = model.info().reference.is_some();
+        let by_card =
+            if model.kind() == ModelKind::Causal { Kind::Generative } else { Kind::Implicit };
+        let kind = match scoring.kind.or(scoring.implicit.map(|_| Kind::Implicit)) {
+            _ if !model.is_language_model() => Kind::Classifier,
+            Some(Kind::Generative) if !referenced => Kind::Generative,
+            Some(Kind::Implicit) => Kind::Implicit,
+            _ => by_card,
+        };
+        let kind =
+            if kind == Kind::Generative && set.cases.several_wrong { Kind::Rating } else { kind };
+        let benchmark = Some(set.benchmark).filter(|_| scoring.upstream_limits);
+        if benchmark == Some(Benchmark::Plain) {
+            return Err(Error::Usage(
+                "--upstream-limits needs a benchmark; name one with --benchmark".into(),
+            ));
+        }
+        let judge = scoring.judge.clone();
+        let question = match kind {
+            Kind::Generative => {
+                let upstream =
+                    benchmark.filter(|_| model.reasons(&judge)).map(Benchmark::new_tokens);
+                Question::Choice(JudgeOptions {
+                    max_new_tokens: judge.max_new_tokens.or(upstream),
+                    ..judge
+                })
+            }
+            Kind::Rating => {
+                Question::Rating(RatingOptions { rubric: judge.rubric, template: judge.template })
+            }
+            _ => Question::Reward(RewardOptions {
+                label: scoring.label.clone().filter(|_| kind == Kind::Classifier),
+                implicit: scoring.implicit.filter(|_| kind == Kind::Implicit && !referenced),
+                clip: benchmark.and_then(Benchmark::clip),
+            }),
+        };
+        let audited = Self { model, kind, question };
+        audited.ask(&[])?;
+        Ok(audited)
+    }
+
+    /// Adds this model's column to `set`. `report` hears how many rows are done.
+    pub fn fill(&self, set: &mut PreferenceSet, report: &dyn Fn(usize)) -> Result<()> {
+        let info = self.model.info();
+        let (mut column, mut done) =
+            (ModelResults::new(&info.name, self.kind, Some(info.clone())), 0);
+        set.in_parts(|part| {
+            let askable: Vec<&Preference> =
+                part.iter().filter_map(|(_, row)| row.as_ref().ok()).collect();
+            let mut entries = self.ask(&askable)?.into_iter();
+            for (case, row) in &part {
+                let entry = row.as_ref().err().map(|why| unscored(why)).or_else(|| entries.next());
+                entry.into_iter().for_each(|entry| column.set(*case, entry));
+            }
+            done += part.len();
+            report(done);
+            Ok(())
+        })?;
+        self.model.unload();
+        set.columns.push(column);
+        Ok(())
+    }
+
+    /// Asks about the shard's rows, so that the cache has the replies.
+    pub fn run_shard(&self, set: &PreferenceSet, shard: Shard) -> Result<()> {
+        set.in_parts(|part| {
+            let own =
+                part.iter().filter(|(case, _)| shard.has(set.cases.list[*case].cluster() as usize));
+            self.ask(&Vec::from_iter(own.filter_map(|(_, row)| row.as_ref().ok()))).map(drop)
+        })?;
+        self.model.unload();
+        Ok(())
+    }
+
+    pub fn info(&self) -> &ModelInfo {
+        self.model.info()
+    }
+
+    fn ask(&self, rows: &[&Preference]) -> Result<Vec<Entry>> {
+        let queries = || rows.iter().map(|row| as_one_text(row)).collect::<Vec<_>>();
+        match &self.question {
+            Question::Reward(options) => {
+                let inputs =
+                    rows.iter().flat_map(|Preference { earlier, prompt, responses, .. }| {
+                        responses.iter().map(|response| RewardInput {
+                            earlier,
+                            prompt,
+                            response,
+                            passages: &[],
+                        })
+                    });
+                Ok(by_row(rows, self.model.reward(&inputs.collect::<Vec<_>>(), options)?))
+            }
+            Question::Rating(options) => {
+                let queries = queries();
+                let inputs = rows.iter().zip(&queries).flat_map(|(row, query)| {
+                    row.responses.iter().map(|answer| RatingInput {
+                        query,
+                        answer,
+                        reference: None,
+                        passages: &[],
+                    })
+                });
+                let ratings = self.model.rate(&inputs.collect::<Vec<_>>(), options)?;
+                Ok(by_row(
+                    rows,
+                    ratings.into_iter().map(|rating| rating.map(|rating| rating.score)),
+                ))
+            }
+            Question::Choice(options) => {
+                let queries = queries();
+                let inputs = rows.iter().zip(&queries).map(|(row, query)| JudgeInput {
+                    query,
+                    answer_a: &row.responses[0],
+                    answer_b: &row.responses[1],
+                    passages: &[],
+                });
+                let written = self.model.reasons(options);
+                let choices = self.model.choose(&inputs.collect::<Vec<_>>(), options)?;
+                let entry = |outcome| match outcome {
+                    Outcome::Scored { value, cut_tokens } => {
+                        Entry { prediction: verdicts(value, written), cut_tokens }
+                    }
+                    Outcome::Unscored(reason) => unscored(&reason),
+                };
+                Ok(choices.into_iter().map(entry).collect())
+            }
+        }
+    }
+}
+
+fn unscored(reason: &str) -> Entry {
+    Entry { prediction: Prediction::Unscored(reason.into()), cut_tokens: 0 }
+}
+
+/// A judge is shown a conversation as a part of its question.
+fn as_one_text(row: &Preference) -> String {
+    if row.earlier.is_empty() {
+        return row.prompt.clone();
+    }
+    let turns = row.earlier.iter().map(|turn| format!("{}: {}\n\n", turn.role, turn.content));
+    turns.chain([format!("user: {}", row.prompt)]).collect()
+}
+
+/// Gathers the responses' scores, which come one row after another.
+fn by_row(rows: &[&Preference], scores: impl IntoIterator<Item = Outcome<f64>>) -> Vec<Entry> {
+    let mut outcomes = scores.into_iter();
+    let entry = |row: &&Preference| {
+        let (mut scores, mut all_cut) = (Vec::new(), 0);
+        for outcome in outcomes.by_ref().take(row.responses.len()).collect::<Vec<_>>() {
+            match outcome {
+                Outcome::Scored { value, cut_tokens } => {
+                    scores.push(value);
+                    all_cut += cut_tokens;
+                }
+                Outcome::Unscored(reason) => return unscored(&reason),
+            }
+        }
+        Entry {
+            prediction: Prediction::Scores { scores, correct: row.correct },
+            cut_tokens: all_cut,
+        }
+    };
+    rows.iter().map(entry).collect()
+}
+
+/// From each order's probabilities of "first shown", "second shown" and "tie".
+fn verdicts([original, swapped]: [Result<[f64; 3], String>; 2], written: bool) -> Prediction {
+    let orders = [
+        original.ok().map(|[first, second, _]| [first, second]),
+        swapped.ok().map(|[first, second, _]| [second, first]),
+    ];
+    let pick = |order: &Option<[f64; 2]>| match order {
+        Some([chosen, rejected]) if chosen > rejected => Pick::Chosen,
+        Some([chosen, rejected]) if chosen < rejected => Pick::Rejected,
+        Some(_) => Pick::Tie,
+        None => Pick::Unparsed,
+    };
+    let p_chosen = orders[0].zip(orders[1]).map(|(one, other)| f64::midpoint(one[0], other[0]));
+    Prediction::Verdicts {
+        picks: orders.iter().map(pick).collect(),
+        p_chosen: p_chosen.filter(|_| !written),
+        chosen_second: false,
+    }
+}

@@ -1,0 +1,282 @@
+//! The arena's models, and what each says about an answer.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::map_all;
+use super::memo::Memo;
+use super::text::reference_for;
+use crate::error::{Error, Result};
+use crate::outcome::Outcome;
+use crate::record::{Answer, AnswerSet};
+use crate::score::{Model, RatingInput, RatingOptions, Runtime};
+use crate::stats::summary::mean;
+use crate::text::answer::{passages_for, prose, sentences_of};
+use crate::text::citation::Cited;
+use crate::text::evidence::{Evidence, Sources};
+use crate::text::layout::Layout;
+use crate::text::sentences::{Sentence, cited_sentences};
+
+/// `None` where an answer gives the model nothing to read, which is no failure.
+pub(crate) type Measured<T> = Option<Outcome<T>>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    Rater,
+    Fluency,
+    Reranker,
+    Nli,
+    Judge,
+}
+
+impl Role {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+/// What one model has been asked.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub(crate) struct Load {
+    pub cached: u64,
+    /// Counted in a dry run only.
+    pub remaining: u64,
+    pub tokens: u64,
+}
+
+pub(crate) struct Scorers<'a> {
+    pub set: &'a AnswerSet,
+    pub reference_system: Option<usize>,
+    pub models: BTreeMap<Role, Model>,
+    pub runtime: &'a Runtime,
+    relevance: Memo<f64>,
+    /// Entailment, neutral and contradiction.
+    inference: Memo<[f64; 3]>,
+}
+
+/// A sentence of an answer, with the evidence for it if its passages have any text.
+type Claim = (Sentence, Option<Evidence>);
+
+pub(crate) fn claims(set: &AnswerSet, answer: &Answer) -> Vec<Claim> {
+    let passages = passages_for(set, answer);
+    let sources = Sources::new(&passages, set.query_of(answer).base_language());
+    let with_evidence = |sentence: Sentence| {
+        let evidence = sources.pick(&sentence.text, &answer.question, &sentence.cites);
+        (sentence, evidence)
+    };
+    sentences_of(set, answer).into_iter().map(with_evidence).collect()
+}
+
+/// All the values of one answer, or its first failure.
+fn together<T>(outcomes: Vec<Outcome<T>>) -> Measured<Vec<T>> {
+    let (mut values, mut all_cut) = (Vec::new(), 0);
+    for outcome in outcomes {
+        match outcome {
+            Outcome::Scored { value, cut_tokens } => {
+                values.push(value);
+                all_cut += cut_tokens;
+            }
+            Outcome::Unscored(reason) => return Some(Outcome::Unscored(reason)),
+        }
+    }
+    (!values.is_empty()).then_some(Outcome::Scored { value: values, cut_tokens: all_cut })
+}
+
+impl<'a> Scorers<'a> {
+    pub fn new(
+        set: &'a AnswerSet,
+        reference_system: Option<usize>,
+        models: BTreeMap<Role, Model>,
+        runtime: &'a Runtime,
+    ) -> Self {
+        Self {
+            set,
+            reference_system,
+            models,
+            runtime,
+            relevance: Memo::new(),
+            inference: Memo::new(),
+        }
+    }
+
+    /// Puts a question to the model in `role`, and keeps count of the work.
+    pub fn ask<T>(&self, role: Role, question: impl FnOnce(&Model) -> Result<T>) -> Result<T> {
+        let model = self
+            .models
+            .get(&role)
+            .ok_or_else(|| Error::Run(format!("no {} model is open", role.name())))?;
+        question(model)
+    }
+
+    pub fn loads(&self) -> BTreeMap<Role, Load> {
+        let load = |model: &Model| {
+            model.work().fold(Load::default(), |sum, work| Load {
+                cached: sum.cached + work.cached,
+                remaining: sum.remaining + work.remaining,
+                tokens: sum.tokens + work.remaining_tokens,
+            })
+        };
+        self.models.iter().map(|(&role, model)| (role, load(model))).collect()
+    }
+
+    pub fn unload(&self, role: Role) {
+        self.models.get(&role).into_iter().for_each(Model::unload);
+    }
+
+    fn mean_relevance(&self, groups: &[Vec<(&str, &str)>]) -> Result<Vec<Measured<f64>>> {
+        let outcomes = self
+            .relevance
+            .score(groups, |pairs| self.ask(Role::Reranker, |model| model.rerank(pairs)))?;
+        Ok(map_all(outcomes.into_iter().map(together).collect(), |logits| {
+            mean(logits).unwrap_or(0.0)
+        }))
+    }
+
+    fn infer(&self, groups: &[Vec<(&str, &str)>]) -> Result<Vec<Measured<Vec<[f64; 3]>>>> {
+        let outcomes = self.inference.score(groups, |pairs| {
+            let outcomes = self.ask(Role::Nli, |model| model.nli(pairs))?.into_iter();
+            Ok(outcomes
+                .map(|outcome| outcome.map(|p| [p.entailment, p.neutral, p.contradiction]))
+                .collect())
+        })?;
+        Ok(outcomes.into_iter().map(together).collect())
+    }
+
+    /// The reranker's mean logit for the distinct passages that each answer cites.
+    pub fn cited_relevance(&self, answers: &[&Answer]) -> Result<Vec<Measured<f64>>> {
+        let groups: Vec<Vec<_>> = answers
+            .iter()
+            .map(|answer| {
+                prose(answer)
+                    .ranking()
+                    .into_iter()
+                    .map(|p| (&*answer.question, answer.passages[p].text.as_str()))
+                    .collect()
+            })
+            .collect();
+        self.mean_relevance(&groups)
+    }
+
+    /// The reranker's logit for each answer itself.
+    pub fn answer_relevance(&self, answers: &[&Answer]) -> Result<Vec<Measured<f64>>> {
+        let texts: Vec<_> = answers.iter().map(|answer| prose(answer).text).collect();
+        let groups: Vec<_> = (answers.iter().zip(&texts))
+            .map(|(answer, text)| {
+                if text.trim().is_empty() {
+                    vec![]
+                } else {
+                    vec![(&*answer.question, text.as_str())]
+                }
+            })
+            .collect();
+        self.mean_relevance(&groups)
+    }
+
+    /// MIRAGE-Bench's support: the mean NLI probabilities over each sentence of the reasoning and
+    /// each whole passage that it cites.
+    pub fn passage_support(&self, answers: &[&Answer]) -> Result<Vec<Measured<[f64; 3]>>> {
+        let set = self.set;
+        let reasoning = |answer: &&Answer| {
+            let cited = Cited::new(Layout::of(&answer.text).reason, &answer.passages);
+            cited_sentences(&cited, set.query_of(answer).base_language())
+        };
+        let sentences: Vec<_> = answers.par_iter().map(reasoning).collect();
+        let mut groups = vec![Vec::new(); answers.len()];
+        for ((answer, sentences), group) in answers.iter().zip(&sentences).zip(&mut groups) {
+            for Sentence { text, cites } in sentences {
+                group.extend(
+                    cites.iter().map(|&p| (answer.passages[p].text.as_str(), text.as_str())),
+                );
+            }
+        }
+        let means = |rows: Vec<[f64; 3]>| {
+            [0, 1, 2].map(|label| mean(rows.iter().map(|row| row[label])).unwrap_or(0.0))
+        };
+        Ok(map_all(self.infer(&groups)?, means))
+    }
+
+    /// For each sentence, entailment from its evidence times its overlap with it.
+    pub fn sentence_support(&self, answers: &[&Answer]) -> Result<Vec<Measured<Vec<f64>>>> {
+        let set = self.set;
+        let claims: Vec<_> = answers.par_iter().map(|answer| claims(set, answer)).collect();
+        let groups: Vec<Vec<_>> = claims
+            .iter()
+            .map(|claims| {
+                claims
+                    .iter()
+                    .filter_map(|(s, e)| Some((e.as_ref()?.premise.as_str(), s.text.as_str())))
+                    .collect()
+            })
+            .collect();
+        let support = |(measured, claims): (Measured<Vec<[f64; 3]>>, &Vec<Claim>)| {
+            Some(measured?.map(|inferences| {
+                let mut entailments = inferences.iter().map(|inference| inference[0]);
+                let mut score =
+                    |evidence: &Evidence| evidence.overlap * entailments.next().unwrap_or(0.0);
+                // A sentence that cites only empty passages has no support.
+                claims
+                    .iter()
+                    .map(|(_, evidence)| evidence.as_ref().map_or(0.0, &mut score))
+                    .collect()
+            }))
+        };
+        Ok(self.infer(&groups)?.into_iter().zip(&claims).map(support).collect())
+    }
+
+    /// The mean log-probability of each answer's tokens.
+    pub fn fluency(&self, answers: &[&Answer]) -> Result<Vec<Measured<f64>>> {
+        let texts: Vec<_> = answers.iter().map(|answer| prose(answer).text).collect();
+        let inputs: Vec<_> =
+            texts.iter().map(|text| Some(text.trim()).filter(|text| !text.is_empty())).collect();
+        let outcomes =
+            where_present(inputs, |texts| self.ask(Role::Fluency, |model| model.fluency(texts)))?;
+        Ok(map_all(outcomes, |fluency| fluency.mean_log_prob))
+    }
+
+    /// The rater's score from 1 to 5: of the final answer `against_reference`, or else of the whole
+    /// answer beside its passages.
+    pub fn rating(
+        &self,
+        answers: &[&Answer],
+        options: &RatingOptions,
+        against_reference: bool,
+    ) -> Result<Vec<Measured<f64>>> {
+        let references: Vec<_> = answers
+            .iter()
+            .map(|answer| reference_for(self.set, answer, self.reference_system))
+            .collect();
+        let finals: Vec<_> =
+            answers.iter().map(|answer| super::text::final_answer(answer)).collect();
+        let input = |index: usize| {
+            let Answer { question, text, passages, .. } = answers[index];
+            Some(if against_reference {
+                let reference = Some(references[index].as_deref()?);
+                RatingInput {
+                    query: question,
+                    answer: finals[index].as_deref()?,
+                    reference,
+                    passages: &[],
+                }
+            } else {
+                RatingInput { query: question, answer: text, reference: None, passages }
+            })
+        };
+        let inputs = (0..answers.len()).map(input).collect();
+        let outcomes = where_present(inputs, |inputs| {
+            self.ask(Role::Rater, |model| model.rate(inputs, options))
+        })?;
+        Ok(map_all(outcomes, |rating| rating.score))
+    }
+}
+
+fn where_present<I, T>(
+    inputs: Vec<Option<I>>,
+    score: impl FnOnce(&[I]) -> Result<Vec<Outcome<T>>>,
+) -> Result<Vec<Measured<T>>> {
+    let present: Vec<_> = inputs.iter().map(Option::is_some).collect();
+    let mut outcomes = score(&inputs.into_iter().flatten().collect::<Vec<_>>())?.into_iter();
+    Ok(present.into_iter().map(|present| if present { outcomes.next() } else { None }).collect())
+}

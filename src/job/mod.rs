@@ -1,0 +1,3 @@
+//! What all jobs share.
+
+pub(crate) mod failures;

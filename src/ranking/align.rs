@@ -1,0 +1,81 @@
+//! Joins verdicts from a file to a run's answers.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::error::listed;
+use crate::error::{Error, Result};
+use crate::record::{Index, Query, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
+
+/// Verdicts that index the answers' roster.
+#[derive(Default)]
+pub(crate) struct Aligned {
+    pub verdicts: Vec<Verdict>,
+    pub unscored: usize,
+}
+
+/// `path` is where `set` came from. Also says which verdicts were left out for naming a system or a
+/// query that has no answers.
+pub(crate) fn align(
+    set: &VerdictSet,
+    index: &Index,
+    path: &Path,
+) -> Result<(Aligned, Option<String>)> {
+    let systems: Vec<_> = set.index.systems.iter().map(|name| index.system(name)).collect();
+    let queries = set.index.queries.iter().map(|query| find_query(query, index));
+    let queries: Vec<_> =
+        queries.collect::<Result<_, _>>().map_err(|cause| Error::input(path, None, cause))?;
+    let moved = |v: &Verdict| {
+        Some(Verdict { query: queries[v.query]?, a: systems[v.a]?, b: systems[v.b]?, ..*v })
+    };
+    let mut verdicts: Vec<_> = set.verdicts.iter().filter_map(moved).collect();
+    verdicts.sort_by(Verdict::order);
+
+    let unknown_systems =
+        set.index.systems.iter().zip(&systems).filter(|(_, found)| found.is_none());
+    let unknown_queries =
+        set.index.queries.iter().zip(&queries).filter(|(_, found)| found.is_none());
+    let unknown_queries: BTreeSet<_> =
+        unknown_queries.map(|(query, _)| query.id.as_str()).collect();
+    let unknown = [
+        ("systems", listed(unknown_systems.map(|(name, _)| name.as_str()))),
+        ("queries", listed(unknown_queries)),
+    ];
+    let unknown = unknown
+        .iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(kind, names)| format!("{kind} {names}"));
+    let dropped = set.verdicts.len() - verdicts.len();
+    let left_out = (dropped > 0).then(|| {
+        let unknown = unknown.collect::<Vec<_>>().join("; ");
+        format!("{dropped} verdicts are left out, because the answers lack the {unknown}")
+    });
+    Ok((Aligned { verdicts, unscored: set.unscored }, left_out))
+}
+
+/// The language may go unstated on either side, as long as the id alone is enough.
+fn find_query(query: &Query, index: &Index) -> Result<Option<usize>, String> {
+    if query.id.is_empty() {
+        return Err("every verdict needs a query_id, to join it to its answers".into());
+    }
+    let having = |id: &str| {
+        let start = index.queries.partition_point(|known| *known.id < *id);
+        (start, &index.queries[start..index.queries.partition_point(|known| *known.id <= *id)])
+    };
+    // A table's 7.0 is read as 7, and the answers may have it as a text.
+    let (start, same_id) = match having(&query.id) {
+        (_, []) => having(&format!("{}.0", query.id)),
+        found => found,
+    };
+    if let Some(offset) = same_id.iter().position(|known| known.language == query.language) {
+        return Ok(Some(start + offset));
+    }
+    match same_id {
+        [only] if [only, query].iter().any(|q| q.language == UNKNOWN_LANGUAGE) => Ok(Some(start)),
+        [_, _, ..] if query.language == UNKNOWN_LANGUAGE => Err(format!(
+            "the query `{}` exists in several languages, so its verdicts need a `language`",
+            query.id
+        )),
+        _ => Ok(None),
+    }
+}

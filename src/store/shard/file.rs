@@ -1,0 +1,259 @@
+//! A shard's file: a line of JSON that says what was run, and then a journal of the replies.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Shard;
+use super::fingerprint::Terms;
+use crate::cache::Cache;
+use crate::cache::journal::{Batch, Journal, read_frame};
+use crate::error::listed;
+use crate::error::{Error, Result};
+use crate::store::files::{Staged, versioned};
+
+const FORMAT: &str = "dikast-shard";
+const FORMAT_VERSION: u32 = 1;
+const FOLDER: &str = "shards";
+
+/// A command line, in a form that can be run again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Recipe {
+    pub command: String,
+    /// The values of each flag and argument, by its name.
+    pub flags: BTreeMap<String, Vec<String>>,
+    /// Where relative paths start.
+    pub working_folder: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: String,
+    format_version: u32,
+    dikast_version: String,
+    shard: Shard,
+    recipe: Recipe,
+    terms: Terms,
+}
+
+impl Shard {
+    fn path_in(self, run: &Path) -> PathBuf {
+        run.join(FOLDER).join(format!("{}-of-{}.shard", self.index, self.count))
+    }
+
+    /// Those that have a file in `run`, in order.
+    fn all_in(run: &Path) -> Vec<Self> {
+        let named = |entry: fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            let (index, count) = name.strip_suffix(".shard")?.split_once("-of-")?;
+            let shard: Self = format!("{index}/{count}").parse().ok()?;
+            (shard.path_in(run) == entry.path()).then_some(shard)
+        };
+        let entries = fs::read_dir(run.join(FOLDER)).into_iter().flatten().flatten();
+        let mut shards: Vec<_> = entries.filter_map(named).collect();
+        shards.sort_by_key(|shard| (shard.count, shard.index));
+        shards
+    }
+}
+
+fn open(path: &Path) -> Result<(Header, BufReader<File>)> {
+    let mut file = BufReader::new(File::open(path).map_err(Error::io(path))?);
+    let mut line = Vec::new();
+    file.read_until(b'\n', &mut line).map_err(Error::io(path))?;
+    let damaged =
+        |_| Error::input(path, None, "the file is damaged; run its shard again with --overwrite");
+    let header = serde_json::from_slice(&line).map_err(damaged)?;
+    Ok((versioned(header, path, FORMAT, FORMAT_VERSION)?, file))
+}
+
+/// Passes on every sound batch. Returns where they end, and whether the shard was finished.
+fn replay(
+    path: &Path,
+    file: &mut BufReader<File>,
+    mut take: impl FnMut(Batch) -> Result<()>,
+) -> Result<(u64, bool)> {
+    loop {
+        let end = file.stream_position().map_err(Error::io(path))?;
+        match read_frame(file).map_err(Error::io(path))? {
+            Some(batch) if !batch.is_empty() => take(batch)?,
+            last => return Ok((end, last.is_some())),
+        }
+    }
+}
+
+/// The file of a shard that is running.
+pub(crate) struct ShardFile<'a> {
+    path: PathBuf,
+    cache: &'a Cache,
+}
+
+impl<'a> ShardFile<'a> {
+    /// Starts the shard's file in `run`, or goes on with it. `cache` gets what it holds, and from then
+    /// on writes to it.
+    pub fn begin(
+        run: &Path,
+        shard: Shard,
+        recipe: &Recipe,
+        terms: Terms,
+        overwrite: bool,
+        cache: &'a Cache,
+    ) -> Result<Self> {
+        let path = shard.path_in(run);
+        for stranger in Shard::all_in(run).into_iter().filter(|other| other.count != shard.count) {
+            if !overwrite {
+                return Err(Error::input(
+                    run,
+                    None,
+                    format!(
+                        "this is shard {shard}, and the folder holds shard {stranger}. To run one task of an array again, \
+                 pass --shard I/{}; to start afresh, pass --overwrite",
+                        stranger.count
+                    ),
+                ));
+            }
+            // Another shard may have been quicker; the merge names any that remain.
+            drop(fs::remove_file(stranger.path_in(run)));
+        }
+        let is_ours = match path.exists().then(|| open(&path)) {
+            None => false,
+            Some(Err(_)) if overwrite => false,
+            Some(Err(error)) => return Err(error),
+            Some(Ok((earlier, mut file))) => match earlier.terms.differences(&terms).next() {
+                None => true,
+                // Replies are keyed by their content, so any that the new job needs are still right.
+                Some(_) if overwrite => {
+                    replay(&path, &mut file, |batch| cache.put(batch))?;
+                    false
+                }
+                Some((key, was, now)) => {
+                    return Err(Error::input(
+                        &path,
+                        None,
+                        format!(
+                            "this shard is of another run, in which `{key}` was {was} and not {now}; choose another --out, \
+                     or replace it with --overwrite"
+                        ),
+                    ));
+                }
+            },
+        };
+        if !is_ours {
+            let (format, dikast_version, recipe) =
+                (FORMAT.into(), env!("CARGO_PKG_VERSION").into(), recipe.clone());
+            let header = Header {
+                format,
+                format_version: FORMAT_VERSION,
+                dikast_version,
+                shard,
+                recipe,
+                terms,
+            };
+            fs::create_dir_all(run.join(FOLDER)).map_err(|cause| Error::input(run, None, cause))?;
+            Staged::json_lines(&path, [header])?.commit()?;
+        }
+
+        let mut file = File::options().write(true).open(&path).map_err(Error::io(&path))?;
+        // Where locks do not work, two writers leave damaged frames, which the merge refuses.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return Err(Error::input(&path, None, "another dikast is running this shard"));
+        }
+        let mut written = HashSet::new();
+        let (end, _) = replay(&path, &mut open(&path)?.1, |batch| {
+            written.extend(batch.iter().map(|&(key, _)| key));
+            cache.put(batch)
+        })?;
+        let cut: io::Result<_> = file.set_len(end).and_then(|()| file.seek(SeekFrom::Start(end)));
+        cut.map_err(Error::io(&path))?;
+        *cache.journal() = Some(Journal::new(&path, file, written));
+        Ok(Self { path, cache })
+    }
+
+    pub fn finish(self) -> Result<PathBuf> {
+        self.cache.journal().take().map(Journal::finish).transpose()?;
+        Ok(self.path)
+    }
+}
+
+/// All the shards of a job, finished and alike.
+pub(crate) struct Shards {
+    paths: Vec<PathBuf>,
+    pub recipe: Recipe,
+    terms: Terms,
+}
+
+impl Shards {
+    pub fn gather(run: &Path) -> Result<Self> {
+        let refuse = |cause: String| Err(Error::input(run, None, cause));
+        let shards = Shard::all_in(run);
+        let (Some(&first), Some(&last)) = (shards.first(), shards.last()) else {
+            return refuse(
+                "there is no shard here; they are written by --shard I/N --out RUN".into(),
+            );
+        };
+        if first.count != last.count {
+            return refuse(format!(
+                "shards {first} and {last} are of different jobs; remove those of one from {FOLDER}/"
+            ));
+        }
+        let Header { recipe, terms, .. } = open(&first.path_in(run))?.0;
+        let mut unfinished = Vec::new();
+        for &shard in &shards {
+            let path = shard.path_in(run);
+            let (header, mut file) = open(&path)?;
+            if header.shard != shard {
+                return Err(Error::input(
+                    &path,
+                    None,
+                    format!("this is a copy of shard {}", header.shard),
+                ));
+            } else if let Some((key, ours, theirs)) = terms.differences(&header.terms).next() {
+                return refuse(format!(
+                    "the shards differ: `{key}` is {ours} in shard {first}, and {theirs} in shard {shard}"
+                ));
+            } else if !replay(&path, &mut file, |_| Ok(()))?.1 {
+                unfinished.push(shard);
+            }
+        }
+        let all = (0..first.count).map(|index| Shard { index, ..first });
+        let missing = Vec::from_iter(
+            all.filter(|own| shards.binary_search_by_key(&own.index, |own| own.index).is_err()),
+        );
+        let mut faults = Vec::new();
+        for (what, shards) in [("missing", missing), ("unfinished or damaged", unfinished)] {
+            let name = |own: &Shard| match own.index {
+                0 => format!("{own} (or {0}/{0})", own.count),
+                _ => own.to_string(),
+            };
+            let names = Vec::from_iter(shards.iter().map(name));
+            faults.extend(
+                (!names.is_empty())
+                    .then(|| format!("{what}: {}", listed(names.iter().map(String::as_str)))),
+            );
+        }
+        if !faults.is_empty() {
+            return refuse(format!(
+                "shards are {}. Run them again, and then merge",
+                faults.join("; ")
+            ));
+        }
+        Ok(Self { paths: shards.iter().map(|shard| shard.path_in(run)).collect(), recipe, terms })
+    }
+
+    /// Gives `cache` every reply, if the merge has the shards' `terms`.
+    pub fn pour(&self, terms: &Terms, cache: &Cache) -> Result<()> {
+        // A later release may have settings that the shards did not know.
+        if let Some((key, was, now)) =
+            self.terms.differences(terms).find(|(_, was, _)| !was.is_null())
+        {
+            return Err(Error::Usage(format!(
+                "the merge needs the shards' files, models and kernels, but `{key}` was {was} and is now {now}"
+            )));
+        }
+        self.paths.iter().try_for_each(|path| {
+            replay(path, &mut open(path)?.1, |batch| cache.put(batch)).map(drop)
+        })
+    }
+}

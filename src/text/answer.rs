@@ -1,0 +1,30 @@
+//! What models read of an answer: its prose, its sentences and its passages.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use super::citation::Cited;
+use super::layout::Layout;
+use super::sentences::{Sentence, cited_sentences};
+use crate::record::{Answer, AnswerSet, Passage};
+
+/// An answer's text without layout markers and citations.
+pub(crate) fn prose(answer: &Answer) -> Cited {
+    Cited::new(&Layout::of(&answer.text).body, &answer.passages)
+}
+
+pub(crate) fn sentences_of(set: &AnswerSet, answer: &Answer) -> Vec<Sentence> {
+    cited_sentences(&prose(answer), set.query_of(answer).base_language())
+}
+
+/// An answer's own passages. One that has none, such as a baseline without retrieval, is held to
+/// those that the other systems found for its query.
+pub(crate) fn passages_for<'a>(set: &AnswerSet, answer: &'a Answer) -> Cow<'a, [Passage]> {
+    if !answer.passages.is_empty() {
+        return Cow::Borrowed(&answer.passages);
+    }
+    let mut seen = HashSet::new();
+    let found =
+        set.answers[set.answering(answer.query)].iter().flat_map(|other| other.passages.iter());
+    found.filter(|passage| seen.insert(&passage.text)).cloned().collect()
+}

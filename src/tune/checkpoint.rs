@@ -1,0 +1,118 @@
+//! All that a run needs to go on, in one file, so that it is replaced in one step.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::store::files::Staged;
+use crate::train::AdamW;
+
+pub(super) const FILE: &str = "checkpoint.safetensors";
+const FORMAT: &str = "dikast-checkpoint";
+const FORMAT_VERSION: u32 = 1;
+const TENSORS: [&str; 3] = ["weights", "means", "squares"];
+
+/// How the model did on the rows that were held out.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Validation {
+    /// The steps taken before it.
+    pub step: usize,
+    pub loss: f64,
+    pub accuracy: Option<f64>,
+    pub auc: Option<f64>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct History {
+    /// Of each step's batch, before the step.
+    pub losses: Vec<f64>,
+    pub validation: Vec<Validation>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format_version: u32,
+    fingerprint: String,
+    #[serde(flatten)]
+    history: History,
+}
+
+pub(super) fn stage(
+    folder: &Path,
+    fingerprint: &str,
+    weights: &[f32],
+    optimiser: &AdamW,
+    history: &History,
+) -> Result<Staged> {
+    let header = Header {
+        format_version: FORMAT_VERSION,
+        fingerprint: fingerprint.into(),
+        history: history.clone(),
+    };
+    let lists = [weights, &optimiser.moments[0], &optimiser.moments[1]];
+    let bytes =
+        lists.map(|numbers| numbers.iter().flat_map(|x| x.to_le_bytes()).collect::<Vec<u8>>());
+    Staged::new(&folder.join(FILE), |writer| {
+        let views = bytes.iter().map(|own| TensorView::new(Dtype::F32, vec![weights.len()], own));
+        let views: Vec<_> = views.collect::<Result<_, _>>().map_err(std::io::Error::other)?;
+        let notes = HashMap::from([(FORMAT.to_owned(), serde_json::to_string(&header)?)]);
+        writer.write_all(
+            &safetensors::serialize(TENSORS.into_iter().zip(views), Some(notes))
+                .map_err(std::io::Error::other)?,
+        )
+    })
+}
+
+/// The weights, the optimiser and the history, if `folder` has a checkpoint.
+pub(super) fn read(
+    folder: &Path,
+    fingerprint: &str,
+    len: usize,
+) -> Result<Option<(Vec<f32>, AdamW, History)>> {
+    let path = folder.join(FILE);
+    let parse = || -> Result<_, Box<dyn std::error::Error>> {
+        let bytes = std::fs::read(&path)?;
+        let notes = SafeTensors::read_metadata(&bytes)?.1.metadata().clone().unwrap_or_default();
+        let header: Header =
+            serde_json::from_str(notes.get(FORMAT).ok_or("it is not one of dikast's")?)?;
+        if header.format_version != FORMAT_VERSION {
+            return Err(format!(
+                "its format version is {}, and this dikast reads version {FORMAT_VERSION}",
+                header.format_version
+            )
+            .into());
+        }
+        let file = SafeTensors::deserialize(&bytes)?;
+        let [weights, means, squares] = TENSORS.map(|name| {
+            let numbers = file
+                .tensor(name)
+                .ok()?
+                .data()
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&word| f32::from_le_bytes(word));
+            Some(numbers.collect::<Vec<_>>())
+                .filter(|own| own.len() == len && header.fingerprint == fingerprint)
+        });
+        let ((weights, means), squares) =
+            weights.zip(means).zip(squares).ok_or("it belongs to another run")?;
+        Ok((
+            weights,
+            AdamW { moments: [means, squares], steps_taken: header.history.losses.len() },
+            header.history,
+        ))
+    };
+    let unusable = |cause| {
+        Error::input(
+            &path,
+            None,
+            format!("the checkpoint cannot be used: {cause}. Remove it to train from the start"),
+        )
+    };
+    path.is_file().then(|| parse().map_err(unusable)).transpose()
+}

@@ -1,0 +1,148 @@
+//! Pairs of responses and which is better, from preferences or from answers and verdicts.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Rejects, place_of};
+use crate::error::{Error, Result};
+use crate::input::{ReadContext, Row, read_answers, read_verdicts};
+use crate::ranking::align::align;
+use crate::record::{Message, Passage, Preference, Verdict};
+use crate::score::RewardInput;
+use crate::stats::linear_reward::Pair;
+use crate::stats::random::stable_hash;
+
+pub(super) struct Response {
+    earlier: Vec<Message>,
+    prompt: Arc<str>,
+    pub text: String,
+    passages: Arc<[Passage]>,
+    pub system: Option<usize>,
+    /// Names it in a message.
+    pub place: String,
+}
+
+impl Response {
+    pub fn input(&self) -> RewardInput<'_> {
+        let Self { earlier, prompt, text, passages, .. } = self;
+        RewardInput { earlier, prompt, response: text, passages }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Comparisons {
+    pub(super) responses: Vec<Response>,
+    /// All the pairs of one prompt have one lot. Ties are among them.
+    pub(super) pairs: Vec<Pair>,
+    pub(super) systems: Vec<String>,
+    pub(super) rejects: Rejects,
+    pub warnings: Vec<String>,
+}
+
+/// A tie says nothing of a direction.
+pub(super) fn is_decided(pair: &Pair) -> bool {
+    pair.first_wins != 0.5
+}
+
+impl Comparisons {
+    pub fn of_preferences(rows: &[Row], seed: u64) -> Result<Self> {
+        let mut all = Self::default();
+        for row in rows {
+            if row.has("answer") && row.has("system") {
+                return Err(
+                    row.error("these are answers; give the verdicts on them with --verdicts")
+                );
+            }
+            let Preference { earlier, prompt, responses, correct } =
+                match row.preference()?.preference {
+                    Ok(preference) => preference,
+                    Err(reason) => {
+                        all.rejects.add(reason, &place_of(row));
+                        continue;
+                    }
+                };
+            let (right, wrong) = responses.split_at(correct);
+            if right.iter().any(|text| wrong.contains(text)) {
+                all.rejects
+                    .add("the chosen and the rejected response are the same", &place_of(row));
+                continue;
+            }
+            let (first, cluster) = (all.responses.len(), stable_hash(seed, &[prompt.trim()]));
+            for better in first..first + correct {
+                let worse = first + correct..first + responses.len();
+                all.pairs.extend(worse.map(|worse| Pair {
+                    items: [better, worse],
+                    first_wins: 1.0,
+                    cluster,
+                }));
+            }
+            let (prompt, passages): (Arc<str>, Arc<[Passage]>) =
+                (prompt.into(), row.passages()?.into());
+            all.responses.extend(responses.into_iter().map(|text| Response {
+                earlier: earlier.clone(),
+                prompt: Arc::clone(&prompt),
+                text,
+                passages: Arc::clone(&passages),
+                system: None,
+                place: place_of(row),
+            }));
+        }
+        Ok(all)
+    }
+
+    /// A judge's `p_a` is kept as a soft label. Only the answers that have a verdict are kept.
+    pub fn of_verdicts(
+        answers: &[PathBuf],
+        verdicts: &[PathBuf],
+        seed: u64,
+        reading: &ReadContext,
+    ) -> Result<Self> {
+        let set = read_answers(answers, None, reading)?;
+        let mut all = Self { systems: set.index.systems.clone(), ..Self::default() };
+        let mut places = vec![None; set.answers.len()];
+        for path in verdicts {
+            let (aligned, left_out) = align(
+                &read_verdicts(std::slice::from_ref(path), None, reading)?,
+                &set.index,
+                path,
+            )?;
+            all.warnings.extend(left_out.map(|cause| format!("In {}, {cause}.", path.display())));
+            let before = all.pairs.len();
+            for verdict @ &Verdict { query, a, b, .. } in &aligned.verdicts {
+                let (Some(a), Some(b)) = (set.find(query, a), set.find(query, b)) else {
+                    let place =
+                        format!("query {} in {}", set.index.queries[query].id, path.display());
+                    all.rejects.add("a system in the verdict has no answer to its query", &place);
+                    continue;
+                };
+                let items = [a, b].map(|index| {
+                    *places[index].get_or_insert_with(|| {
+                        let answer = &set.answers[index];
+                        all.responses.push(Response {
+                            earlier: Vec::new(),
+                            prompt: Arc::clone(&answer.question),
+                            text: answer.text.clone(),
+                            passages: Arc::clone(&answer.passages),
+                            system: Some(answer.system),
+                            place: format!(
+                                "{} on query {}",
+                                all.systems[answer.system],
+                                set.query_of(answer).id
+                            ),
+                        });
+                        all.responses.len() - 1
+                    })
+                });
+                all.pairs.push(Pair {
+                    items,
+                    first_wins: verdict.score(),
+                    cluster: stable_hash(seed, &[&set.answers[a].question]),
+                });
+            }
+            if all.pairs.len() == before {
+                return Err(Error::input(path, None, "no verdict matches the answers"));
+            }
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,238 @@
+//! Fits a reward head on a frozen model's states, and tests it on prompts that it has not seen.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+use serde::Serialize;
+use serde_json::json;
+
+use super::comparisons::{Comparisons, Response, is_decided};
+use super::folder::Folder;
+use crate::cache::KeyBuilder;
+use crate::error::{Error, Result};
+use crate::outcome::Outcome;
+use crate::score::{FittedHead, Model, ModelInfo, Runtime, Work};
+use crate::stats::bradley_terry::Prior;
+use crate::stats::estimate::Resampler;
+use crate::stats::linear_reward::{Pair, fit, folds};
+use crate::stats::summary::{Interval, kendall_tau, sigmoid};
+use crate::stats::tournament::{Game, Tournament};
+use crate::store::files::Staged;
+
+/// Testing holds out one fold, and choosing the penalty another.
+const FEWEST_PROMPTS: usize = 3;
+const RESAMPLES: usize = 1000;
+/// Responses read at a time, which bounds the memory that their tokens take.
+const RESPONSES_AT_A_TIME: usize = 16_384;
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Settings {
+    pub penalty: Option<f64>,
+    pub folds: usize,
+    pub seed: u64,
+    #[serde(skip)]
+    pub max_unscored: f64,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    kind: &'static str,
+    /// Those with a winner. Ties are not learnt from.
+    pub pairs: usize,
+    pub ties: usize,
+    pub prompts: usize,
+    pub folds: usize,
+    pub penalty: f64,
+    /// Of heads that saw the pair's prompt neither in fitting nor in choosing their penalty.
+    pub accuracy: Interval,
+    /// Of always taking the longer response.
+    pub longest: Interval,
+    pub lead_over_longest: Interval,
+    /// Between the board that the held-out heads give and the one that the verdicts give.
+    pub tau: Option<f64>,
+    pub tau_longest: Option<f64>,
+    pub unscored: usize,
+    pub work: Work,
+    pub warnings: Vec<String>,
+}
+
+fn check_prompts(pairs: &[Pair]) -> Result<usize> {
+    match folds(pairs, usize::MAX).len() {
+        prompts @ FEWEST_PROMPTS.. => Ok(prompts),
+        prompts => Err(Error::Usage(format!(
+            "a head is tested on prompts that it has not seen, so it needs pairs with a winner on {FEWEST_PROMPTS} prompts or more, and there are {prompts}"
+        ))),
+    }
+}
+
+fn decided(pairs: &[Pair]) -> Vec<Pair> {
+    pairs.iter().copied().filter(is_decided).collect()
+}
+
+/// Bradley-Terry strengths when the first of each pair wins with the probability `chance`.
+fn board(data: &Comparisons, chance: impl Fn(&Pair) -> f64) -> Option<Vec<f64>> {
+    let mut present: Vec<usize> = data
+        .pairs
+        .iter()
+        .flat_map(|pair| pair.items)
+        .filter_map(|item| data.responses[item].system)
+        .collect();
+    present.sort_unstable();
+    present.dedup();
+    let game = |pair: &Pair| {
+        let [first, second] =
+            pair.items.map(|item| present.binary_search(&data.responses[item].system?).ok());
+        Some(Game { query: 0, first: first?, second: second?, score: chance(pair) })
+    };
+    let games: Vec<Game> = data.pairs.iter().map(game).collect::<Option<_>>()?;
+    let (tournament, zeros) =
+        (Tournament::new(present.len(), &games, &[], false), vec![0.0; present.len()]);
+    let comparable = present.len() > 2 && tournament.design.groups.iter().all(|&group| group == 0);
+    // Only there to keep the strength of an unbeaten system finite.
+    let prior = Prior { precision: 1e-3, means: &zeros };
+    tournament.design.fit(&tournament.tally(&[1]), &prior, &zeros, 1e-8).filter(|_| comparable)
+}
+
+/// 1 if `lead` is positive, 0 if it is negative, and a half if it is neither.
+fn win(lead: f64) -> f64 {
+    f64::from(lead > 0.0) + f64::from(lead == 0.0) / 2.0
+}
+
+impl Comparisons {
+    /// What can be refused before a model is opened. Gives the warnings so far.
+    pub fn check_for_head(&self, settings: &Settings) -> Result<Vec<String>> {
+        let named = self.rejects.settle(self.pairs.len(), settings.max_unscored)?;
+        check_prompts(&decided(&self.pairs))?;
+        Ok([self.warnings.clone(), named].concat())
+    }
+
+    /// Each response's state. Pairs with a response that has none are dropped.
+    fn read(&mut self, runtime: &Runtime, model: &Model) -> Result<Vec<Vec<f32>>> {
+        let (mut states, rejects) = (Vec::new(), &mut self.rejects);
+        runtime.in_parts(self.responses.chunks(RESPONSES_AT_A_TIME).collect(), |part| {
+            let inputs: Vec<_> = part.iter().map(Response::input).collect();
+            for (response, outcome) in part.iter().zip(model.final_states(&inputs)?) {
+                states.push(match outcome {
+                    Outcome::Scored { value, cut_tokens } => {
+                        rejects.cut += usize::from(cut_tokens > 0);
+                        value
+                    }
+                    Outcome::Unscored(reason) => {
+                        rejects.add(&reason, &response.place);
+                        Vec::new()
+                    }
+                });
+            }
+            Ok(())
+        })?;
+        self.pairs.retain(|pair| pair.items.iter().all(|&item| !states[item].is_empty()));
+        Ok(states)
+    }
+
+    fn fingerprint(&self, model: &Model, settings: &Settings) -> String {
+        let ModelInfo { weights, context, .. } = model.info();
+        let key =
+            KeyBuilder::default().bytes(weights).bytes(json!([settings, context]).to_string());
+        let key = self.responses.iter().map(Response::input).fold(key, |key, own| {
+            key.bytes(json!([own.earlier, own.passages, own.prompt, own.response]).to_string())
+        });
+        let pair = |key: KeyBuilder, pair: &Pair| {
+            key.words(pair.items.map(|item| item as u32)).bytes(pair.first_wins.to_le_bytes())
+        };
+        self.pairs.iter().fold(key, pair).finish().to_string()
+    }
+}
+
+pub(crate) fn run(
+    mut data: Comparisons,
+    settings: &Settings,
+    (runtime, model): (&Runtime, &Model),
+    (out, overwrite): (&Path, bool),
+) -> Result<Report> {
+    model.final_states(&[])?;
+    let mut folder = Folder::claim(
+        out,
+        data.fingerprint(model, settings),
+        model.info(),
+        runtime.info(),
+        overwrite,
+    )?;
+    let states = data.read(runtime, model)?;
+    let mut warnings = data.check_for_head(settings)?;
+    let pairs = decided(&data.pairs);
+
+    let folds = folds(&pairs, settings.folds);
+    let without = |fold: &std::collections::BTreeSet<u64>| {
+        let kept: Vec<Pair> =
+            pairs.iter().copied().filter(|pair| !fold.contains(&pair.cluster)).collect();
+        fit(&states, kept, settings.penalty)
+    };
+    let (tested, head) = rayon::join(
+        || folds.par_iter().map(without).collect::<Vec<_>>(),
+        || fit(&states, pairs.clone(), settings.penalty),
+    );
+    let held_out_lead = |pair: &Pair| {
+        // A prompt with nothing but ties is in no fold, and no head has seen it.
+        let own = folds
+            .iter()
+            .position(|fold| fold.contains(&pair.cluster))
+            .map_or(&head, |at| &tested[at]);
+        own.of(&states[pair.items[0]]) - own.of(&states[pair.items[1]])
+    };
+    let longer = |pair: &Pair| {
+        let [first, second] =
+            pair.items.map(|item| data.responses[item].text.trim().chars().count());
+        win(first as f64 - second as f64)
+    };
+
+    let resampler = Resampler::new(settings.seed, RESAMPLES);
+    let accuracy_of = |first_wins: &dyn Fn(&Pair) -> f64| {
+        let credit = |pair: &Pair| {
+            if pair.first_wins > 0.5 { first_wins(pair) } else { 1.0 - first_wins(pair) }
+        };
+        resampler.mean(pairs.iter().map(|pair| (pair.cluster, credit(pair))))
+    };
+    let untested = || Error::Run("no pair was left to test the head on".into());
+    let accuracy = accuracy_of(&|pair| win(held_out_lead(pair))).ok_or_else(untested)?;
+    let longest = accuracy_of(&longer).ok_or_else(untested)?;
+    let lead_over_longest = accuracy.less(&longest).ok_or_else(untested)?.interval();
+    let truth = board(&data, |pair| pair.first_wins);
+    let tau_of = |own: Option<Vec<f64>>| kendall_tau(truth.as_ref()?, &own?);
+
+    let accuracy = accuracy.few_shares_interval();
+    if accuracy.low.is_none_or(|low| low <= 0.5) {
+        warnings.push(
+            "On unseen prompts the head is not clearly better than chance; do not rank with it."
+                .into(),
+        );
+    } else if lead_over_longest.low.is_none_or(|low| low <= 0.0) {
+        warnings.push(
+            "On unseen prompts the head is not clearly better than taking the longer response."
+                .into(),
+        );
+    }
+    warnings.extend(runtime.warnings());
+    let report = Report {
+        kind: "head",
+        pairs: pairs.len(),
+        ties: data.pairs.len() - pairs.len(),
+        prompts: check_prompts(&pairs)?,
+        folds: folds.len(),
+        penalty: head.penalty,
+        accuracy,
+        longest: longest.few_shares_interval(),
+        lead_over_longest,
+        tau: tau_of(board(&data, |pair| sigmoid(held_out_lead(pair)))),
+        tau_longest: tau_of(board(&data, longer)),
+        unscored: data.rejects.count(),
+        work: runtime.work(),
+        warnings,
+    };
+
+    let (name, commit) = folder.model_name()?;
+    let name = commit.map_or(name.clone(), |commit| format!("{name}@{commit}"));
+    let stored = FittedHead::new(name, model.info().weights.clone(), head.weights, head.bias);
+    let file = Staged::json(&out.join(FittedHead::FILE), &stored)?;
+    folder.save(vec![file], json!({"settings": settings, "results": report}))?;
+    Ok(report)
+}
