@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Sandbox, fixtures};
+use crate::support::*;
 
 fn rows(last_word: &str) -> [Value; 2] {
     [
@@ -17,12 +17,12 @@ fn work(document: &Value) -> (u64, u64) {
 
 #[test]
 fn only_what_changed_is_computed_again() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     let score = |model: &str, word: &str| {
         sandbox.score("fluency", model, &rows(word), &["--json"]).document()
     };
-    sandbox.copy("qwen3", "model");
-    sandbox.copy("qwen3", "renamed");
+    sandbox.copy_model("qwen3", "model");
+    sandbox.copy_model("qwen3", "renamed");
     let first = score("model", "north");
     assert_eq!(work(&first), (2, 0));
 
@@ -41,14 +41,14 @@ fn only_what_changed_is_computed_again() {
         (2, 0)
     );
 
-    sandbox.edit("renamed/config.json", &json!({"rms_norm_eps": 0.1}));
+    sandbox.set_keys("renamed/config.json", &json!({"rms_norm_eps": 0.1}));
     assert_eq!(work(&score("renamed", "north")), (2, 0));
 }
 
 #[test]
 fn new_weights_under_the_old_name_and_date_reuse_nothing() {
-    let sandbox = Sandbox::new();
-    sandbox.copy("qwen3", "model");
+    let sandbox = Sandbox::offline();
+    sandbox.copy_model("qwen3", "model");
     let path = sandbox.path("model/model.safetensors");
     let backdate = || {
         std::fs::File::options()
@@ -74,14 +74,14 @@ fn new_weights_under_the_old_name_and_date_reuse_nothing() {
 
 #[test]
 fn a_cache_of_format_1_still_answers() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     std::fs::create_dir(sandbox.path("cache")).unwrap();
     std::fs::copy(fixtures().join("stored/cache-1.sqlite"), sandbox.path("cache/results.sqlite"))
         .unwrap();
     // The plain kernels have the same name, and so the same keys, on every processor.
-    let mut command = sandbox.scoring("fluency", &crate::model("qwen3"), &rows("north"));
+    let mut command = sandbox.scoring("fluency", &fixture_model("qwen3"), &rows("north"));
     assert_eq!(
-        work(&crate::Run::of(command.arg("--json").env("DIKAST_KERNELS", "plain")).document()),
+        work(&Output::of(command.arg("--json").env("DIKAST_KERNELS", "plain")).document()),
         (0, 2)
     );
 }

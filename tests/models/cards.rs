@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::{Run, Sandbox, model};
+use crate::support::*;
 
 #[test]
 fn the_list_shows_every_card() {
-    let sandbox = Sandbox::new();
-    let document = Run::of(sandbox.command().args(["models", "list", "--json"])).document();
-    let table = Run::of(sandbox.command().args(["models", "list"])).stdout;
+    let sandbox = Sandbox::offline();
+    let document = Output::of(sandbox.command("").args(["models", "list", "--json"])).document();
+    let table = Output::of(sandbox.command("").args(["models", "list"])).stdout;
     for card in document["models"].as_array().unwrap() {
         assert!(
             ["role", "head", "context_limit", "languages", "licence", "checked"]
@@ -24,10 +24,10 @@ fn the_list_shows_every_card() {
 #[test]
 fn a_users_card_does_what_the_flags_do() {
     let (sandbox, rows) = (
-        Sandbox::new(),
+        Sandbox::offline(),
         [json!({"query": "Which river?", "passage": "The Alder runs north. ".repeat(20)})],
     );
-    sandbox.copy("llama", "cards/weights");
+    sandbox.copy_model("llama", "cards/weights");
     sandbox.write("cards/mine.toml", "\u{feff}repository = \"weights\"\r\nrole = \"reranker\"\r\ncontext_limit = 50\r\n[prompt]\r\ntemplate = \"weights/rerank.jinja\"\r\n");
     let by_flags = sandbox
         .score(
@@ -40,25 +40,25 @@ fn a_users_card_does_what_the_flags_do() {
     assert_eq!(sandbox.score("rerank", "cards/mine.toml", &rows, &[]).rows(), by_flags);
     assert!(by_flags[0]["cut_tokens"].is_u64());
 
-    sandbox.copy("deberta-v3", "nli");
+    sandbox.copy_model("deberta-v3", "nli");
     sandbox.write("nli/dikast-card.toml", "label = \"entailment\"");
     assert_eq!(
         sandbox.score("rerank", "nli", &rows, &[]).rows(),
-        sandbox.score("rerank", &model("deberta-v3"), &rows, &["--label", "1"]).rows()
+        sandbox.score("rerank", &fixture_model("deberta-v3"), &rows, &["--label", "1"]).rows()
     );
 }
 
 #[test]
 fn a_wrong_card_is_refused() {
-    let (sandbox, rows) = (Sandbox::new(), [json!({"query": "Which?", "passage": "This."})]);
-    sandbox.copy("llama", "weights");
+    let (sandbox, rows) = (Sandbox::offline(), [json!({"query": "Which?", "passage": "This."})]);
+    sandbox.copy_model("llama", "weights");
     for (lines, cause) in [
         ("contxt_limit = 5", "card.toml, line 2: unknown field `contxt_limit`"),
         ("format_version = 2\nnew_key = 1", "format 2"),
         ("head = \"value-head\"", "the checkpoint's is \"language-model\""),
         ("[prompt]\nneeds_template = true", "--template"),
     ] {
-        sandbox.write("card.toml", format!("repository = \"weights\"\n{lines}"));
+        sandbox.write("card.toml", &format!("repository = \"weights\"\n{lines}"));
         sandbox.score("rerank", "card.toml", &rows, &[]).refused(cause);
     }
 }

@@ -2,10 +2,12 @@
 
 use serde_json::json;
 
-use crate::{Run, Sandbox, model};
+use crate::support::*;
 
-fn doctor(arguments: &[&str]) -> Run {
-    Run::of(Sandbox::new().command().arg("doctor").args(arguments).env_remove("DIKAST_KERNELS"))
+fn doctor(arguments: &[&str]) -> Output {
+    Output::of(
+        Sandbox::offline().command("").arg("doctor").args(arguments).env_remove("DIKAST_KERNELS"),
+    )
 }
 
 #[test]
@@ -36,8 +38,9 @@ fn a_gpu_that_is_not_built_in_is_refused_with_the_command_that_builds_it() {
 
 #[test]
 fn a_card_named_twice_is_refused() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     sandbox.write("rows.jsonl", r#"{"text": "A river."}"#);
     let arguments = ["score", "fluency", "rows.jsonl", "--device", "cuda:0,0", "--model"];
-    Run::of(sandbox.command().args(arguments).arg(model("llama"))).refused("card 0 twice");
+    Output::of(sandbox.command("").args(arguments).arg(fixture_model("llama")))
+        .refused("card 0 twice");
 }

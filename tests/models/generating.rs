@@ -2,14 +2,15 @@
 
 use serde_json::{Value, json};
 
-use crate::Sandbox;
+use crate::support::*;
 
-const QUERIES: &str = "@../../examples/answers.jsonl --model @models/llama --max-new-tokens 6";
+const QUERIES: &str =
+    "@examples/answers.jsonl --model @tests/fixtures/models/llama --max-new-tokens 6";
 
 #[test]
 fn generated_answers_go_to_tuning_and_to_an_arena() {
-    let sandbox = Sandbox::new();
-    let generate = |flags: &str| sandbox.run(&format!("generate answers {QUERIES} {flags}"));
+    let sandbox = Sandbox::offline();
+    let generate = |flags: &str| sandbox.run_on_cpu(&format!("generate answers {QUERIES} {flags}"));
     let plain = generate("--system plain").rows();
     assert_eq!(
         (plain.len(), &plain[0]["query_id"], &plain[0]["language"]),
@@ -17,7 +18,7 @@ fn generated_answers_go_to_tuning_and_to_an_arena() {
     );
     assert_eq!(plain[0]["passages"].as_array().unwrap().len(), 3);
 
-    let taught: Vec<Value> = plain
+    let training: Vec<Value> = plain
         .iter()
         .cloned()
         .map(|mut row| {
@@ -25,10 +26,10 @@ fn generated_answers_go_to_tuning_and_to_an_arena() {
             row
         })
         .collect();
-    sandbox.write_rows("taught.jsonl", &taught);
+    sandbox.write_rows("training.jsonl", &training);
     let report = sandbox
-        .run(
-            "tune lora taught.jsonl --model @models/llama --out tuned --epochs 20 --lr 0.02 --json",
+        .run_on_cpu(
+            "tune lora training.jsonl --model @tests/fixtures/models/llama --out tuned --epochs 20 --lr 0.02 --json",
         )
         .document();
     let [before, after] = [0, 20].map(|at| report["validation"][at]["loss"].as_f64().unwrap());
@@ -41,7 +42,7 @@ fn generated_answers_go_to_tuning_and_to_an_arena() {
 
     sandbox.write_rows("both.jsonl", &[plain, tuned].concat());
     let board = sandbox
-        .run("arena both.jsonl --judge longest --features none --probes 0 --out run --json")
+        .run_on_cpu("arena both.jsonl --judge longest --features none --probes 0 --out run --json")
         .document()
         .to_string();
     assert!(board.contains("\"plain\"") && board.contains("\"tuned\""));
@@ -49,16 +50,19 @@ fn generated_answers_go_to_tuning_and_to_an_arena() {
 
 #[test]
 fn a_file_is_not_replaced_unasked() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     sandbox.write("answers.jsonl", "precious");
-    sandbox.run(&format!("generate answers {QUERIES} --out answers.jsonl")).refused("--overwrite");
+    sandbox
+        .run_on_cpu(&format!("generate answers {QUERIES} --out answers.jsonl"))
+        .refused("--overwrite");
     assert_eq!(std::fs::read_to_string(sandbox.path("answers.jsonl")).unwrap(), "precious");
 }
 
 #[test]
 fn a_teachers_bad_answers_are_counted_and_never_written() {
-    let sandbox = Sandbox::new();
-    let run = sandbox.run(&format!("generate training-data {QUERIES} --out training.jsonl --json"));
+    let sandbox = Sandbox::offline();
+    let run = sandbox
+        .run_on_cpu(&format!("generate training-data {QUERIES} --out training.jsonl --json"));
     let tally: Value = serde_json::from_str(&run.stdout).unwrap();
     let dropped: u64 =
         tally["dropped"].as_object().unwrap().values().map(|count| count.as_u64().unwrap()).sum();

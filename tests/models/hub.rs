@@ -3,19 +3,19 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use assert_cmd::Command;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::{Run, Sandbox, fixtures, model};
+use crate::support::*;
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const TOKEN: &str = "hf_made_up";
 
 /// Serves each fixture as `lab/NAME`, and behind a token as `gated/NAME`. Any data set has three rows.
-/// The owners `torn`, `denied` and `flipped` spoil the first download of the weights.
+/// The owners `torn`, `denied` and `flipped` damage the first download of the weights.
 struct Hub {
     address: String,
     requests: Arc<Mutex<Vec<String>>>,
@@ -45,7 +45,7 @@ fn respond(mut stream: TcpStream, requests: &Mutex<Vec<String>>) {
         };
         std::fs::read(fixtures().join(format!("audit/{stem}.parquet")))
     } else {
-        std::fs::read(Path::new(&model(name)).join(file))
+        std::fs::read(Path::new(&fixture_model(name)).join(file))
     };
     let (mut status, mut body) = match stored {
         _ if !allowed => ("401 Unauthorized", Vec::new()),
@@ -91,8 +91,8 @@ impl Hub {
         command.env("HF_ENDPOINT", &self.address).env("NO_PROXY", "127.0.0.1")
     }
 
-    fn score(&self, sandbox: &Sandbox, model: &str, arguments: &[&str]) -> Run {
-        Run::of(
+    fn score(&self, sandbox: &Sandbox, model: &str, arguments: &[&str]) -> Output {
+        Output::of(
             self.connect(sandbox, &mut sandbox.scoring("fluency", model, &rows())).args(arguments),
         )
     }
@@ -108,8 +108,9 @@ fn rows() -> [Value; 1] {
 
 #[test]
 fn a_sharded_model_downloads_once_and_then_needs_no_connection() {
-    let (hub, sandbox) = (Hub::start(), Sandbox::new());
-    let expected = sandbox.score("fluency", &model("mistral"), &rows(), &["--no-cache"]).rows();
+    let (hub, sandbox) = (Hub::start(), Sandbox::offline());
+    let expected =
+        sandbox.score("fluency", &fixture_model("mistral"), &rows(), &["--no-cache"]).rows();
     assert_eq!(hub.score(&sandbox, "lab/mistral", &[]).rows(), expected);
     assert!(!hub.take_requests().is_empty());
     let snapshot = sandbox.path(&format!("hub/models--lab--mistral/snapshots/{COMMIT}"));
@@ -128,9 +129,9 @@ fn a_sharded_model_downloads_once_and_then_needs_no_connection() {
 
 #[test]
 fn a_pulled_folder_works_on_a_machine_with_no_network() {
-    let (hub, online, offline) = (Hub::start(), Sandbox::new(), Sandbox::new());
+    let (hub, online, offline) = (Hub::start(), Sandbox::offline(), Sandbox::offline());
     for _ in 0..2 {
-        let pulled = Run::of(hub.connect(&online, &mut online.command()).args([
+        let pulled = Output::of(hub.connect(&online, &mut online.command("")).args([
             "models",
             "pull",
             "lab/mistral",
@@ -157,8 +158,9 @@ fn a_pulled_folder_works_on_a_machine_with_no_network() {
 
 #[test]
 fn a_broken_download_is_named_and_never_kept() {
-    let (hub, sandbox) = (Hub::start(), Sandbox::new());
-    let expected = sandbox.score("fluency", &model("qwen3"), &rows(), &["--no-cache"]).rows();
+    let (hub, sandbox) = (Hub::start(), Sandbox::offline());
+    let expected =
+        sandbox.score("fluency", &fixture_model("qwen3"), &rows(), &["--no-cache"]).rows();
     for model in ["torn/qwen3", "denied/qwen3", "flipped/qwen3"] {
         hub.score(&sandbox, model, &[]).refused("model.safetensors could not be downloaded");
         hub.score(&sandbox, model, &["--offline"])
@@ -169,27 +171,34 @@ fn a_broken_download_is_named_and_never_kept() {
 
 #[test]
 fn a_gated_model_takes_the_standard_token_and_says_so() {
-    let (hub, sandbox) = (Hub::start(), Sandbox::new());
+    let (hub, sandbox) = (Hub::start(), Sandbox::offline());
     hub.score(&sandbox, "gated/qwen3", &[])
         .refused("accept its terms at https://huggingface.co/gated/qwen3 and set HF_TOKEN");
     let mut command = sandbox.scoring("fluency", "gated/qwen3", &rows());
-    assert_eq!(Run::of(hub.connect(&sandbox, &mut command).env("HF_TOKEN", TOKEN)).rows().len(), 1);
+    assert_eq!(
+        Output::of(hub.connect(&sandbox, &mut command).env("HF_TOKEN", TOKEN)).rows().len(),
+        1
+    );
 }
 
 #[test]
 fn an_unsupported_model_is_refused_before_its_weights_are_fetched() {
-    let (hub, sandbox) = (Hub::start(), Sandbox::new());
+    let (hub, sandbox) = (Hub::start(), Sandbox::offline());
     hub.score(&sandbox, "lab/unsupported", &[]).refused("`mamba` is not supported");
     assert!(hub.take_requests().iter().all(|request| request.contains("config.json")));
 }
 
 #[test]
 fn a_benchmark_downloads_by_name_and_only_in_the_languages_asked_for() {
-    let (hub, sandbox) = (Hub::start(), Sandbox::new());
+    let (hub, sandbox) = (Hub::start(), Sandbox::offline());
     let audit = |arguments: &[&str]| {
-        let mut command = sandbox.command();
-        command.arg("audit").args(arguments).args(["--json", "--model", &model("llama-reward")]);
-        Run::of(hub.connect(&sandbox, &mut command))
+        let mut command = sandbox.command("");
+        command.arg("audit").args(arguments).args([
+            "--json",
+            "--model",
+            &fixture_model("llama-reward"),
+        ]);
+        Output::of(hub.connect(&sandbox, &mut command))
     };
     let some = ["m-rewardbench", "--languages", "Hebrew,en"];
     let languages = audit(&some).document()["languages"].clone();

@@ -1,11 +1,11 @@
 //! Scores against transformers. `scripts/fixtures` makes the expected values.
 
 use std::path::Path;
+use std::process::Command;
 
-use assert_cmd::Command;
 use serde_json::Value;
 
-use crate::{Run, Sandbox, fixtures, read_json};
+use crate::support::*;
 
 /// The largest difference over the numbers in `expected`. Probabilities are compared as logs,
 /// so that a small one cannot hide a wrong logit.
@@ -39,14 +39,14 @@ fn difference(key: &str, actual: &Value, expected: &Value) -> f64 {
 fn check(cases: &Path, model: &str, adjust: impl Fn(&mut Command)) {
     let mut worst = 0.0f64;
     for case in read_json(cases).as_array().unwrap() {
-        let (sandbox, task) = (Sandbox::new(), case["task"].as_str().unwrap());
-        let own_config = case.get("config").map(|config| {
-            sandbox.copy(model, "model");
-            sandbox.write("model/config.json", config.to_string());
+        let (sandbox, task) = (Sandbox::offline(), case["task"].as_str().unwrap());
+        let edited_model = case.get("config").map(|config| {
+            sandbox.copy_model(model, "model");
+            sandbox.write("model/config.json", &config.to_string());
             "model"
         });
         let mut command =
-            sandbox.scoring(task, own_config.unwrap_or(model), case["rows"].as_array().unwrap());
+            sandbox.scoring(task, edited_model.unwrap_or(model), case["rows"].as_array().unwrap());
         command.args(
             case["arguments"]
                 .as_array()
@@ -55,7 +55,7 @@ fn check(cases: &Path, model: &str, adjust: impl Fn(&mut Command)) {
                 .map(|argument| argument.as_str().unwrap().replace("{}", model)),
         );
         adjust(&mut command);
-        let rows = Value::from(Run::of(&mut command).rows());
+        let rows = Value::from(Output::of(&mut command).rows());
         let difference = difference("", &rows, &case["expected"]);
         assert!(
             difference < 1e-3,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Sandbox, model};
+use crate::support::*;
 
 fn row() -> [Value; 1] {
     [json!({
@@ -53,9 +53,9 @@ fn options_that_are_not_implemented() {
             "no tensor `score.weight`",
         ),
     ] {
-        let sandbox = Sandbox::new();
-        sandbox.copy(name, "model");
-        sandbox.edit("model/config.json", &changes);
+        let sandbox = Sandbox::offline();
+        sandbox.copy_model(name, "model");
+        sandbox.set_keys("model/config.json", &changes);
         sandbox.score("reward", "model", &row(), &[]).refused(cause);
     }
 }
@@ -69,8 +69,8 @@ fn torn_and_missing_files() {
         ("qwen3", "tokenizer.json", "tokenizer.json: "),
         ("qwen3", "config.json", "config.json: "),
     ] {
-        let (sandbox, path) = (Sandbox::new(), format!("model/{file}"));
-        sandbox.copy(name, "model");
+        let (sandbox, path) = (Sandbox::offline(), format!("model/{file}"));
+        sandbox.copy_model(name, "model");
         let bytes = std::fs::read(sandbox.path(&path)).unwrap();
         sandbox.write(&path, &bytes[..bytes.len() - 100]);
         sandbox.score("reward", "model", &row(), &[]).refused(cause);
@@ -81,7 +81,7 @@ fn torn_and_missing_files() {
 
 #[test]
 fn a_model_that_cannot_do_the_task() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     for (task, name, cause) in [
         ("judge", "bert", "needs a causal language model"),
         ("fluency", "llama-reward", "needs a causal language model"),
@@ -89,10 +89,10 @@ fn a_model_that_cannot_do_the_task() {
         ("nli", "llama", "needs a sequence classifier"),
         ("reward", "deberta-v3", "say which to read with --label"),
     ] {
-        sandbox.score(task, &model(name), &row(), &[]).refused(cause);
+        sandbox.score(task, &fixture_model(name), &row(), &[]).refused(cause);
     }
-    sandbox.copy("llama", "base");
-    sandbox.edit("base/tokenizer_config.json", &json!({"chat_template": null}));
+    sandbox.copy_model("llama", "base");
+    sandbox.set_keys("base/tokenizer_config.json", &json!({"chat_template": null}));
     sandbox.score("judge", "base", &row(), &[]).refused("no chat template");
     sandbox.write("base/chat_template.jinja", "{{ messages[0].content }}<think>\n\n");
     sandbox.score("judge", "base", &row(), &[]).refused("--reasoning");
@@ -100,7 +100,7 @@ fn a_model_that_cannot_do_the_task() {
 
 #[test]
 fn bad_arguments_and_templates() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     sandbox.write("braces.txt", "A: {answer_a} B: {answer_b}");
     sandbox.write("typo.txt", "{{ qeury }} {{ answer_a }} {{ answer_b }}");
     sandbox.write("bare.txt", "{{ answer_a }} {{ answer_b }}");
@@ -113,14 +113,14 @@ fn bad_arguments_and_templates() {
         (&["--label", "x"], "does not apply"),
         (&["--dtype", "bf16"], "f32"),
     ] {
-        sandbox.score("judge", &model("llama"), &row(), arguments).refused(cause);
+        sandbox.score("judge", &fixture_model("llama"), &row(), arguments).refused(cause);
     }
     sandbox.score("judge", "no-such-model", &row(), &[]).refused("is not a folder, a Hub id");
 }
 
 #[test]
 fn bad_rows_are_named_before_the_model_is_even_looked_for() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     let rows = [json!({"premise": "a", "hypothesis": "b"}), json!({"premise": "a"})];
     let run = sandbox.score("nli", "no-such-model", &rows, &[]);
     run.refused("rows.jsonl, line 2");
@@ -132,12 +132,12 @@ fn bad_rows_are_named_before_the_model_is_even_looked_for() {
 
 #[test]
 fn weights_that_give_nan_leave_rows_unscored() {
-    let sandbox = Sandbox::new();
-    sandbox.copy("qwen3", "model");
+    let sandbox = Sandbox::offline();
+    sandbox.copy_model("qwen3", "model");
     let mut bytes = std::fs::read(sandbox.path("model/model.safetensors")).unwrap();
     let last = bytes.len() - 2;
     bytes[last..].fill(0xff);
-    sandbox.write("model/model.safetensors", bytes);
+    sandbox.write("model/model.safetensors", &bytes);
     let run = sandbox.score("fluency", "model", &row(), &[]);
     assert_eq!(
         (run.code, run.stdout.trim()),

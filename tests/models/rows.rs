@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::{Run, Sandbox, model};
+use crate::support::*;
 
 #[test]
 fn rows_keep_their_order_and_ids_and_failures_have_reasons() {
@@ -11,8 +11,8 @@ fn rows_keep_their_order_and_ids_and_failures_have_reasons() {
         json!({"id": "b", "text": " "}),
         json!({"text": "A ferry stops."}),
     ];
-    let sandbox = Sandbox::new();
-    let run = sandbox.score("fluency", &model("llama"), &rows, &[]);
+    let sandbox = Sandbox::offline();
+    let run = sandbox.score("fluency", &fixture_model("llama"), &rows, &[]);
     let out = run.rows();
     assert_eq!((&out[0]["id"], out[2].get("id")), (&json!(7), None));
     assert_eq!(out[1], json!({"id": "b", "unscored": "the text is empty"}));
@@ -21,7 +21,8 @@ fn rows_keep_their_order_and_ids_and_failures_have_reasons() {
             && run.stderr.contains("1 of 3 rows went unscored")
     );
 
-    let strict = sandbox.score("fluency", &model("llama"), &rows, &["--max-unscored", "0.1"]);
+    let strict =
+        sandbox.score("fluency", &fixture_model("llama"), &rows, &["--max-unscored", "0.1"]);
     assert_eq!((strict.code, strict.stdout), (1, run.stdout));
 }
 
@@ -31,11 +32,11 @@ fn a_reward_is_the_same_alone_and_beside_a_long_answer_on_any_number_of_threads(
     let prompt = turns.map(|(role, content)| json!({"role": role, "content": content}));
     let [short, long] =
         ["Yes.", &"Yes. Wet. ".repeat(150)].map(|text| json!({"prompt": prompt, "response": text}));
-    let (sandbox, model) = (Sandbox::new(), "model".to_owned());
-    sandbox.copy("llama-reward", &model);
+    let (sandbox, model) = (Sandbox::offline(), "model".to_owned());
+    sandbox.copy_model("llama-reward", &model);
     // Tools that pad then take the first turn's end for the last token.
-    let end = &crate::read_json(&sandbox.path("model/config.json"))["eos_token_id"];
-    sandbox.edit("model/config.json", &json!({"pad_token_id": end}));
+    let end = &read_json(&sandbox.path("model/config.json"))["eos_token_id"];
+    sandbox.set_keys("model/config.json", &json!({"pad_token_id": end}));
     let alone = sandbox
         .score("reward", &model, std::slice::from_ref(&short), &["--no-cache", "--threads", "1"])
         .rows();
@@ -49,7 +50,7 @@ fn a_reward_is_the_same_alone_and_beside_a_long_answer_on_any_number_of_threads(
 fn neither_the_order_nor_the_number_of_rows_changes_a_bit() {
     // More rows than are tokenised at a time.
     let mut rows: Vec<_> = (0..4200).map(|n| json!({"text": format!("Pier {n}")})).collect();
-    let (sandbox, model) = (Sandbox::new(), model("llama"));
+    let (sandbox, model) = (Sandbox::offline(), fixture_model("llama"));
     let scores = |rows: &[_], threads| {
         sandbox.score("fluency", &model, rows, &["--no-cache", "--threads", threads]).rows()
     };
@@ -64,10 +65,10 @@ fn neither_the_order_nor_the_number_of_rows_changes_a_bit() {
 #[test]
 fn swapping_the_answers_mirrors_the_verdict_and_like_answers_tie() {
     let row = |a, b| json!({"query": "Which?", "answer_a": a, "answer_b": b});
-    let out = Sandbox::new()
+    let out = Sandbox::offline()
         .score(
             "judge",
-            &model("llama"),
+            &fixture_model("llama"),
             &[row("North.", "South."), row("South.", "North."), row("Same.", "Same.")],
             &[],
         )
@@ -81,10 +82,13 @@ fn swapping_the_answers_mirrors_the_verdict_and_like_answers_tie() {
 
 #[test]
 fn a_rubric_or_a_template_changes_the_prompt_however_its_file_was_saved() {
-    let (sandbox, rows) =
-        (Sandbox::new(), [json!({"query": "Which?", "answer_a": "North.", "answer_b": "South."})]);
-    let judged =
-        |arguments: &[&str]| sandbox.score("judge", &model("llama"), &rows, arguments).rows();
+    let (sandbox, rows) = (
+        Sandbox::offline(),
+        [json!({"query": "Which?", "answer_a": "North.", "answer_b": "South."})],
+    );
+    let judged = |arguments: &[&str]| {
+        sandbox.score("judge", &fixture_model("llama"), &rows, arguments).rows()
+    };
     sandbox.write("rubric.txt", "\u{feff}Prefer the north.\r\n");
     assert_eq!(judged(&["--rubric", "rubric.txt"]), judged(&["--rubric", "Prefer the north."]));
     assert_ne!(judged(&["--rubric", "rubric.txt"]), judged(&[]));
@@ -98,9 +102,9 @@ fn a_rubric_or_a_template_changes_the_prompt_however_its_file_was_saved() {
 #[test]
 fn a_reply_that_is_cut_off_is_unscored() {
     let rows = [json!({"query": "Which?", "answer_a": "North.", "answer_b": "South."})];
-    let run = Sandbox::new().score(
+    let run = Sandbox::offline().score(
         "judge",
-        &model("qwen3"),
+        &fixture_model("qwen3"),
         &rows,
         &["--reasoning", "--max-new-tokens", "3"],
     );
@@ -114,8 +118,8 @@ fn a_reply_that_is_cut_off_is_unscored() {
 fn cuts_are_counted_and_an_empty_response_has_no_implicit_reward() {
     let rows = ["Yes.", "", &"Wet. ".repeat(200)]
         .map(|response| json!({"prompt": "Is it?", "response": response}));
-    let document = Sandbox::new()
-        .score("reward", &model("llama"), &rows, &["--max-tokens", "64", "--json"])
+    let document = Sandbox::offline()
+        .score("reward", &fixture_model("llama"), &rows, &["--max-tokens", "64", "--json"])
         .document();
     assert_eq!((&document["cut"], &document["unscored"]), (&json!(1), &json!(1)));
     assert_eq!(
@@ -127,7 +131,7 @@ fn cuts_are_counted_and_an_empty_response_has_no_implicit_reward() {
 
 #[test]
 fn a_table_on_standard_input_scores_like_json_lines() {
-    let (sandbox, model) = (Sandbox::new(), model("bert"));
+    let (sandbox, model) = (Sandbox::offline(), fixture_model("bert"));
     let expected = sandbox
         .score(
             "rerank",
@@ -136,9 +140,10 @@ fn a_table_on_standard_input_scores_like_json_lines() {
             &[],
         )
         .rows();
-    let mut command = sandbox.command();
+    sandbox.write("rows.csv", "Query;Passage\r\n1843;Built in 1843, of stone.\r\n");
+    let mut command = sandbox.command("");
     command
         .args(["score", "rerank", "-", "--device", "cpu", "--model", &model])
-        .write_stdin("Query;Passage\r\n1843;Built in 1843, of stone.\r\n");
-    assert_eq!(Run::of(&mut command).rows(), expected);
+        .stdin(std::fs::File::open(sandbox.path("rows.csv")).unwrap());
+    assert_eq!(Output::of(&mut command).rows(), expected);
 }

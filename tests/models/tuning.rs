@@ -3,10 +3,10 @@
 
 use serde_json::{Value, json};
 
-use crate::{Sandbox, fixtures, read_json};
+use crate::support::*;
 
-const LLAMA: &str = "--model @models/llama";
-const ANSWERS: &str = "@../../examples/answers.jsonl";
+const LLAMA: &str = "--model @tests/fixtures/models/llama";
+const ANSWERS: &str = "@examples/answers.jsonl";
 
 fn cases() -> Vec<Value> {
     read_json(&fixtures().join("training/expected.json")).as_array().unwrap().clone()
@@ -44,7 +44,7 @@ fn responses(preferences: &[Value]) -> Vec<Value> {
 impl Sandbox {
     fn rewards(&self, rows: &[Value], flags: &str) -> Vec<f64> {
         self.write_rows("responses.jsonl", rows);
-        let scored = self.run(&format!("score reward responses.jsonl {flags}")).rows();
+        let scored = self.run_on_cpu(&format!("score reward responses.jsonl {flags}")).rows();
         scored.iter().map(|row| row["score"].as_f64().unwrap()).collect()
     }
 
@@ -55,10 +55,11 @@ impl Sandbox {
 
 #[test]
 fn pefts_adapters_give_pefts_scores() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     for case in cases() {
         let [name, model] = ["name", "model"].map(|key| case[key].as_str().unwrap());
-        let flags = format!("--model @{model} --adapter @training/{name}");
+        let flags =
+            format!("--model @tests/fixtures/{model} --adapter @tests/fixtures/training/{name}");
         let ours = match case["rows"].as_str().unwrap() {
             "answers" => {
                 sandbox.rewards(&training_rows("answers"), &format!("{flags} --implicit sum"))
@@ -72,12 +73,12 @@ fn pefts_adapters_give_pefts_scores() {
 
 #[test]
 fn steps_follow_pytorchs_optimiser() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     for case in cases() {
         let [name, model, rows] = ["name", "model", "rows"].map(|key| case[key].as_str().unwrap());
-        let media = if rows == "seen" { "--media @training" } else { "" };
-        let report = sandbox.run(&format!(
-            "tune lora @training/{rows}.jsonl --model @{model} --adapter @training/{name} {media} --out {name} \
+        let media = if rows == "seen" { "--media @tests/fixtures/training" } else { "" };
+        let report = sandbox.run_on_cpu(&format!(
+            "tune lora @tests/fixtures/training/{rows}.jsonl --model @tests/fixtures/{model} --adapter @tests/fixtures/training/{name} {media} --out {name} \
              --epochs 3 --lr 0.01 --weight-decay 0.1 --dropout 0 --validation 0 --json"
         ));
         assert_close(&numbers(&report.document()["losses"]), &numbers(&case["losses"]), 1e-4, name);
@@ -86,9 +87,9 @@ fn steps_follow_pytorchs_optimiser() {
 
 #[test]
 fn a_resumed_run_equals_an_unbroken_one() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     let tune = |flags: &str| {
-        sandbox.run(&format!("tune lora @training/reward.jsonl {LLAMA} --batch-size 1 --epochs 3 --lr 0.01 --json {flags}"))
+        sandbox.run_on_cpu(&format!("tune lora @tests/fixtures/training/reward.jsonl {LLAMA} --batch-size 1 --epochs 3 --lr 0.01 --json {flags}"))
     };
     let whole = tune("--out whole").document();
     assert_eq!((&whole["steps"], &whole["validation_rows"]), (&json!(6), &json!(1)));
@@ -114,10 +115,10 @@ fn a_resumed_run_equals_an_unbroken_one() {
 
 #[test]
 fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     // The warm-up's first step has a rate of 0, and its second ruins the weights.
-    let run = sandbox.run(&format!(
-        "tune lora @training/answers.jsonl {LLAMA} --out tuned --epochs 9 --warm-up 0.5 --lr 1e30 --checkpoint-every 1 --validation 0"
+    let run = sandbox.run_on_cpu(&format!(
+        "tune lora @tests/fixtures/training/answers.jsonl {LLAMA} --out tuned --epochs 9 --warm-up 0.5 --lr 1e30 --checkpoint-every 1 --validation 0"
     ));
     assert_eq!(run.code, 1, "{}", run.stderr);
     assert!(
@@ -136,9 +137,10 @@ fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint() {
 
 #[test]
 fn bad_rows_are_named_before_training() {
-    let sandbox = Sandbox::new();
-    let tune =
-        |flags: &str| sandbox.run(&format!("tune lora rows.jsonl {LLAMA} --out tuned {flags}"));
+    let sandbox = Sandbox::offline();
+    let tune = |flags: &str| {
+        sandbox.run_on_cpu(&format!("tune lora rows.jsonl {LLAMA} --out tuned {flags}"))
+    };
     let mut rows = training_rows("answers");
     rows.push(json!({"prompt": "Why?", "response": " "}));
     sandbox.write_rows("rows.jsonl", &rows);
@@ -157,16 +159,18 @@ fn bad_rows_are_named_before_training() {
 
 #[test]
 fn an_adapter_is_part_of_the_cache_key() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::offline();
     let work = |flags: &str| {
         let document = sandbox
-            .run(&format!("score reward @training/answers.jsonl {LLAMA} --json {flags}"))
+            .run_on_cpu(&format!(
+                "score reward @tests/fixtures/training/answers.jsonl {LLAMA} --json {flags}"
+            ))
             .document();
         (document["work"]["computed"].as_u64().unwrap(), document["rows"].clone())
     };
-    sandbox.copy("../training/llama-answers", "scaled");
-    sandbox.edit("scaled/adapter_config.json", &json!({"lora_alpha": 1}));
-    let flags = ["", "--adapter @training/llama-answers", "--adapter scaled"];
+    sandbox.copy_model("../training/llama-answers", "scaled");
+    sandbox.set_keys("scaled/adapter_config.json", &json!({"lora_alpha": 1}));
+    let flags = ["", "--adapter @tests/fixtures/training/llama-answers", "--adapter scaled"];
     let (first, again) = (flags.map(work), flags.map(work));
     assert!(
         first
@@ -179,43 +183,46 @@ fn an_adapter_is_part_of_the_cache_key() {
 
 #[test]
 fn an_adapter_that_would_give_wrong_numbers_is_refused() {
-    let sandbox = Sandbox::new();
-    let score = |flags: &str| sandbox.run(&format!("score reward @training/answers.jsonl {flags}"));
-    score("--model @models/phi3 --adapter @training/llama-answers").refused("_proj");
-    sandbox.copy("../training/llama-answers", "dora");
-    sandbox.edit("dora/adapter_config.json", &json!({"use_dora": true}));
+    let sandbox = Sandbox::offline();
+    let score = |flags: &str| {
+        sandbox.run_on_cpu(&format!("score reward @tests/fixtures/training/answers.jsonl {flags}"))
+    };
+    score("--model @tests/fixtures/models/phi3 --adapter @tests/fixtures/training/llama-answers")
+        .refused("_proj");
+    sandbox.copy_model("../training/llama-answers", "dora");
+    sandbox.set_keys("dora/adapter_config.json", &json!({"use_dora": true}));
     score(&format!("{LLAMA} --adapter dora")).refused("use_dora");
-    score("--model @training/llama-answers").refused("does not name its model");
+    score("--model @tests/fixtures/training/llama-answers").refused("does not name its model");
     sandbox
-        .run(&format!("arena {ANSWERS} --judge longest --adapter dora --out run"))
+        .run_on_cpu(&format!("arena {ANSWERS} --judge longest --adapter dora --out run"))
         .refused("needs a model");
 }
 
 #[test]
 fn every_command_takes_an_adapter() {
-    let sandbox = Sandbox::new();
-    let adapter = "--adapter @training/llama-reward";
-    let audit = sandbox.run(&format!(
-        "audit @training/reward.jsonl {LLAMA} {LLAMA} --adapter none {adapter} --json"
+    let sandbox = Sandbox::offline();
+    let adapter = "--adapter @tests/fixtures/training/llama-reward";
+    let audit = sandbox.run_on_cpu(&format!(
+        "audit @tests/fixtures/training/reward.jsonl {LLAMA} {LLAMA} --adapter none {adapter} --json"
     ));
     assert!(audit.document().to_string().contains("llama-reward"));
     let arena = format!(
-        "arena {ANSWERS} --judge @models/llama {adapter} --features none --probes 0 --out run --json"
+        "arena {ANSWERS} --judge @tests/fixtures/models/llama {adapter} --features none --probes 0 --out run --json"
     );
-    assert!(sandbox.run(&arena).document().to_string().contains("llama-reward"));
+    assert!(sandbox.run_on_cpu(&arena).document().to_string().contains("llama-reward"));
 
     let row = &training_rows("verify")[0];
     sandbox.write_rows("articles.jsonl", &[json!({"system": "s", "query_id": "t", "query": "t", "answer": row["claim"], "reference": row["evidence"]})]);
     let claims = |flags: &str| {
         sandbox
-            .run(&format!(
-                "claims --predictions articles.jsonl --verifier @models/llama --json {flags}"
+            .run_on_cpu(&format!(
+                "claims --predictions articles.jsonl --verifier @tests/fixtures/models/llama --json {flags}"
             ))
             .document()
             .to_string()
     };
     assert!(
-        claims("--adapter @training/llama-verify").contains("llama-verify")
+        claims("--adapter @tests/fixtures/training/llama-verify").contains("llama-verify")
             && !claims("").contains("llama-verify")
     );
 }
@@ -223,11 +230,11 @@ fn every_command_takes_an_adapter() {
 #[test]
 fn a_head_is_scikit_learns_and_works_as_a_model() {
     let (sandbox, expected) =
-        (Sandbox::new(), &read_json(&fixtures().join("training/head.json"))[0]);
+        (Sandbox::offline(), &read_json(&fixtures().join("training/head.json"))[0]);
     let rows = expected["rows"].as_array().unwrap();
     sandbox.write_rows("pairs.jsonl", rows);
     let fit = |flags: &str| {
-        sandbox.run(&format!("tune head pairs.jsonl {LLAMA} --json {flags}")).document()
+        sandbox.run_on_cpu(&format!("tune head pairs.jsonl {LLAMA} --json {flags}")).document()
     };
     let report = fit(&format!("--out head --penalty {}", expected["penalty"]));
     assert_eq!(
@@ -246,28 +253,32 @@ fn a_head_is_scikit_learns_and_works_as_a_model() {
     grounded[0]["passages"] = json!(["The canal opened in 1914."]);
     sandbox.write_rows("pairs.jsonl", &grounded);
     sandbox
-        .run(&format!("tune head pairs.jsonl {LLAMA} --out chosen"))
+        .run_on_cpu(&format!("tune head pairs.jsonl {LLAMA} --out chosen"))
         .refused("another model, data or settings");
 
     sandbox.write_rows("pairs.jsonl", &rows[..8]);
-    sandbox.run(&format!("tune head pairs.jsonl {LLAMA} --out few")).refused("3 prompts or more");
     sandbox
-        .run("score reward responses.jsonl --model @models/mistral --adapter head")
+        .run_on_cpu(&format!("tune head pairs.jsonl {LLAMA} --out few"))
+        .refused("3 prompts or more");
+    sandbox
+        .run_on_cpu(
+            "score reward responses.jsonl --model @tests/fixtures/models/mistral --adapter head",
+        )
         .refused("other weights");
 }
 
 #[test]
-fn a_judge_teaches_a_head_through_its_verdicts() {
-    let sandbox = Sandbox::new();
+fn a_head_is_distilled_from_a_judges_verdicts() {
+    let sandbox = Sandbox::offline();
     let arena = |flags: &str| {
         sandbox
-            .run(&format!("arena {ANSWERS} --features none --probes 0 --json {flags}"))
+            .run_on_cpu(&format!("arena {ANSWERS} --features none --probes 0 --json {flags}"))
             .document()
     };
     arena("--judge longest --out teacher");
-    let taught =
-        format!("tune head {ANSWERS} --verdicts teacher/verdicts.jsonl {LLAMA} --out pupil --json");
-    let report = sandbox.run(&taught).document();
+    let tune =
+        format!("tune head {ANSWERS} --verdicts teacher/verdicts.jsonl {LLAMA} --out head --json");
+    let report = sandbox.run_on_cpu(&tune).document();
     assert_eq!((&report["prompts"], &report["tau_longest"]), (&json!(12), &json!(1.0)));
-    assert_eq!(arena("--judge pupil --out taught")["work"]["computed"], 0);
+    assert_eq!(arena("--judge head --out student")["work"]["computed"], 0);
 }

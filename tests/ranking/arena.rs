@@ -6,38 +6,38 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn pairs(desk: &Desk, run: &str) -> HashSet<[String; 3]> {
+fn pairs(sandbox: &Sandbox, run: &str) -> HashSet<[String; 3]> {
     let pair = |row: &Value| {
         ["query_id", "model_a", "model_b"].map(|key| row[key].as_str().unwrap().to_owned())
     };
-    desk.read_rows(&format!("{run}/verdicts.jsonl")).iter().map(pair).collect()
+    sandbox.read_rows(&format!("{run}/verdicts.jsonl")).iter().map(pair).collect()
 }
 
 #[test]
 fn a_run_ranks_overall_and_by_language_as_rank_would() {
-    let desk = graded_desk(5, 20);
-    let run = desk.json(&format!("{BY_LENGTH} --out run"));
+    let sandbox = graded_sandbox(5, 20);
+    let run = sandbox.json(&format!("{BY_LENGTH} --out run"));
     assert_eq!(
         (order(&run), &run["verdicts"]),
         (vec!["s04", "s03", "s02", "s01", "s00"], &json!(200))
     );
     assert_eq!(run["languages"]["de"]["verdicts"], 100);
-    assert_eq!(read_json(&desk.path("run/leaderboard.json")), run);
-    let ranked = desk.json("rank run/verdicts.jsonl --bootstrap 200");
+    assert_eq!(read_json(&sandbox.path("run/leaderboard.json")), run);
+    let ranked = sandbox.json("rank run/verdicts.jsonl --bootstrap 200");
     assert_eq!((&ranked["systems"], &ranked["languages"]), (&run["systems"], &run["languages"]));
 }
 
 #[test]
 fn row_order_and_thread_count_change_nothing() {
-    let desk = graded_desk(10, 12);
+    let sandbox = graded_sandbox(10, 12);
     let flags = "--judge longest --features text --predict s03 --budget 100";
-    desk.write_rows("b.jsonl", graded_answers(10, 12).iter().rev());
+    sandbox.write_rows("b.jsonl", graded_answers(10, 12).iter().rev());
     assert_eq!(
-        desk.json(&format!("arena a.jsonl {flags} --out a")),
-        desk.json(&format!("arena b.jsonl {flags} --out b --threads 1"))
+        sandbox.json(&format!("arena a.jsonl {flags} --out a")),
+        sandbox.json(&format!("arena b.jsonl {flags} --out b --threads 1"))
     );
     for file in ["verdicts.jsonl", "features.jsonl"] {
-        assert_eq!(desk.read(&format!("a/{file}")), desk.read(&format!("b/{file}")));
+        assert_eq!(sandbox.read(&format!("a/{file}")), sandbox.read(&format!("b/{file}")));
     }
 }
 
@@ -45,16 +45,16 @@ fn row_order_and_thread_count_change_nothing() {
 fn text_features_follow_their_definitions_and_missing_stays_missing() {
     let passages = json!([{"id": "7#1", "text": "x", "relevant": false}, {"id": "7#2", "text": "y", "relevant": true}, {"id": "7#3", "text": "z", "relevant": true}]);
     let row = |system, answer, passages: &Value| json!({"query_id": 1, "language": "English", "query": "Where?", "system": system, "answer": answer, "passages": passages});
-    let desk = Desk::new();
-    desk.write_rows("a.jsonl", &[
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("a.jsonl", &[
         row("cites", "##Reason: The river runs there [7#1, 7#2].\n\n##Answer: The old mills stand by the river [7#1].", &passages),
         row("german", "Die alten Mühlen stehen seit vielen Jahren am Fluss.", &json!([])),
         row("reference", "##Reason: None. ##Answer: The old mill stands by the bridge.", &passages),
     ]);
-    desk.json(
+    sandbox.json(
         "arena a.jsonl --judge longest --features text --reference-system reference --out run",
     );
-    let [cites, german, reference] = &desk.read_rows("run/features.jsonl")[..] else {
+    let [cites, german, reference] = &sandbox.read_rows("run/features.jsonl")[..] else {
         panic!("three rows")
     };
     assert_eq!((&cites["citation_recall"], &cites["citation_map"]), (&json!(0.5), &json!(0.25)));
@@ -69,10 +69,10 @@ fn text_features_follow_their_definitions_and_missing_stays_missing() {
 
 #[test]
 fn an_unjudged_system_is_predicted_near_where_the_judge_puts_it() {
-    let desk = graded_desk(12, 30);
-    let judged = desk.json(&format!("{BY_LENGTH} --pairs all --out all"));
+    let sandbox = graded_sandbox(12, 30);
+    let judged = sandbox.json(&format!("{BY_LENGTH} --pairs all --out all"));
     for forest in ["answers", "systems"] {
-        let run = desk.json(&format!(
+        let run = sandbox.json(&format!(
             "{BY_LENGTH} --pairs all --predict s06 --forest {forest} --out {forest}"
         ));
         let predicted = standing(&run, "s06");
@@ -85,62 +85,62 @@ fn an_unjudged_system_is_predicted_near_where_the_judge_puts_it() {
         assert!(number(&run["surrogate"]["tau_held_out"]) > 0.85);
         assert_eq!(standing(&run["languages"]["en"], "s06")["source"], "predicted");
     }
-    let run = desk.json(&format!("{BY_LENGTH} --predict s00,s01,s02 --out low"));
+    let run = sandbox.json(&format!("{BY_LENGTH} --predict s00,s01,s02 --out low"));
     assert!(items(&standing(&run, "s00")["outside_training_range"]).contains(&json!("length")));
 }
 
 #[test]
-fn a_new_system_meets_existing_ones_and_every_verdict_is_kept() {
-    let desk = graded_desk(10, 10);
+fn a_new_system_is_compared_with_existing_ones_and_every_verdict_is_kept() {
+    let sandbox = graded_sandbox(10, 10);
     assert_eq!(
-        desk.json(&format!("{BY_LENGTH} --out old"))["verdicts"],
+        sandbox.json(&format!("{BY_LENGTH} --out old"))["verdicts"],
         200,
         "sparse above 8 systems"
     );
-    let before = pairs(&desk, "old");
-    desk.write_rows(
+    let before = pairs(&sandbox, "old");
+    sandbox.write_rows(
         "new.jsonl",
         graded_answers(11, 10).iter().filter(|row| row["system"] == "s10"),
     );
 
-    let next = desk.json(&format!("{BY_LENGTH} new.jsonl --out next --since old"));
-    let after = pairs(&desk, "next");
+    let next = sandbox.json(&format!("{BY_LENGTH} new.jsonl --out next --since old"));
+    let after = pairs(&sandbox, "next");
     assert!(after.is_superset(&before) && after.difference(&before).all(|[_, _, b]| b == "s10"));
     assert_eq!((after.len(), &next["schedule"]["kept"]), (240, &json!(200)));
     assert!(standing(&next["since"], "s10")["rank_before"].is_null());
 
-    desk.json(&format!("{BY_LENGTH} new.jsonl --out old"));
-    assert_eq!(pairs(&desk, "old"), after);
+    sandbox.json(&format!("{BY_LENGTH} new.jsonl --out old"));
+    assert_eq!(pairs(&sandbox, "old"), after);
 }
 
 #[test]
 fn a_budget_caps_new_pairs_once() {
-    let desk = graded_desk(6, 20);
-    let first = desk.json(&format!("{BY_LENGTH} --budget 101 --out run"));
+    let sandbox = graded_sandbox(6, 20);
+    let first = sandbox.json(&format!("{BY_LENGTH} --budget 101 --out run"));
     assert_eq!((&first["verdicts"], &first["schedule"]["skipped"]), (&json!(101), &json!(199)));
     assert_eq!(
-        desk.json(&format!("{BY_LENGTH} --budget 101 --out run"))["systems"],
+        sandbox.json(&format!("{BY_LENGTH} --budget 101 --out run"))["systems"],
         first["systems"]
     );
-    assert_eq!(desk.json(&format!("{BY_LENGTH} --budget 50 --out run"))["verdicts"], 151);
-    assert_eq!(desk.json(&format!("{BY_LENGTH} --judge-queries 3 --out few"))["queries"], 6);
+    assert_eq!(sandbox.json(&format!("{BY_LENGTH} --budget 50 --out run"))["verdicts"], 151);
+    assert_eq!(sandbox.json(&format!("{BY_LENGTH} --judge-queries 3 --out few"))["queries"], 6);
 }
 
 #[test]
-fn the_longest_judge_fails_the_probes_and_no_gate_passes_on_its_word() {
-    let desk = graded_desk(4, 20);
-    let output = desk.run(&format!("{BY_LENGTH} --out run"));
+fn the_longest_judge_fails_the_probes_and_no_gate_passes_on_its_verdicts() {
+    let sandbox = graded_sandbox(4, 20);
+    let output = sandbox.run(&format!("{BY_LENGTH} --out run"));
     assert!(output.stdout.find("is near chance").unwrap() < output.stdout.find("Rank").unwrap());
-    let card = &read_json(&desk.path("run/leaderboard.json"))["judge"];
+    let card = &read_json(&sandbox.path("run/leaderboard.json"))["judge"];
     assert_eq!(
         (&card["probes"]["cut_short"]["share"], &card["probes"]["padded"]["share"]),
         (&json!(1.0), &json!(0.0))
     );
-    assert_eq!(desk.run("compare run s03 s00 --require better").code, 1);
+    assert_eq!(sandbox.run("compare run s03 s00 --require better").code, 1);
 }
 
 /// Verdicts on the graded answers from `score`, which is given each answer's system and length.
-fn recorded(desk: &Desk, name: &str, queries: usize, score: impl Fn(usize, f64) -> f64) {
+fn recorded(sandbox: &Sandbox, name: &str, queries: usize, score: impl Fn(usize, f64) -> f64) {
     let mut rows = Vec::new();
     for answers in graded_answers(4, queries).chunks(4) {
         let score = |system: usize| {
@@ -151,16 +151,16 @@ fn recorded(desk: &Desk, name: &str, queries: usize, score: impl Fn(usize, f64) 
             rows.push(json!({"query_id": answers[0]["query_id"], "model_a": answers[a]["system"], "model_b": answers[b]["system"], "p_a": p_a}));
         }
     }
-    desk.write_rows(name, &rows);
+    sandbox.write_rows(name, &rows);
 }
 
 #[test]
 fn style_control_and_human_labels_each_undo_a_length_bias() {
-    let desk = graded_desk(4, 200);
+    let sandbox = graded_sandbox(4, 200);
     let merit = |system: usize| -0.3 * system as f64;
-    recorded(&desk, "judge.jsonl", 200, |system, length| merit(system) + 2.0 * length.log2());
-    recorded(&desk, "human.jsonl", 60, |system, _| merit(system));
-    let run = desk.json(
+    recorded(&sandbox, "judge.jsonl", 200, |system, length| merit(system) + 2.0 * length.log2());
+    recorded(&sandbox, "human.jsonl", 60, |system, _| merit(system));
+    let run = sandbox.json(
         "arena a.jsonl --verdicts judge.jsonl --labels human.jsonl --features none --out run",
     );
     assert_eq!(order(&run)[0], "s03");
@@ -172,20 +172,20 @@ fn style_control_and_human_labels_each_undo_a_length_bias() {
         number(&run["judge"]["agreement"]["share"]) < 0.5
             && run["judge"]["longest_agreement"]["count"] == 360
     );
-    assert_eq!(desk.json("compare run s00 s03 --style-control")["finding"], "better");
+    assert_eq!(sandbox.json("compare run s00 s03 --style-control")["finding"], "better");
 }
 
 #[test]
 fn recorded_verdicts_show_order_flips_and_leave_the_rest_to_the_forest() {
-    let desk = graded_desk(5, 6);
+    let sandbox = graded_sandbox(5, 6);
     let mut verdicts = String::from("query_id,model_a,model_b,winner\n0,s00,ghost,a\n");
     for query in 0..6 {
         verdicts += &format!(
             "{query},s00,s01,a\n{query},s01,s00,a\n{query},s02,s01,a\n{query},s01,s02,b\n{query},s03,s02,tie\n"
         );
     }
-    desk.write("v.csv", &verdicts);
-    let run = desk.json("arena a.jsonl --verdicts v.csv --features text --out run");
+    sandbox.write("v.csv", &verdicts);
+    let run = sandbox.json("arena a.jsonl --verdicts v.csv --features text --out run");
     assert_eq!(run["judge"]["order_flips"], json!({"share": 0.5, "count": 12}));
     assert_eq!(standing(&run, "s04")["source"], "predicted");
     assert!(warns(&run, "lack the systems ghost"));
@@ -194,7 +194,7 @@ fn recorded_verdicts_show_order_flips_and_leave_the_rest_to_the_forest() {
 #[test]
 fn the_papers_protocol_reports_r2_and_an_ablation() {
     let run =
-        graded_desk(10, 20).json(&format!("{BY_LENGTH} --paper --hold-out s02,s07 --out run"));
+        graded_sandbox(10, 20).json(&format!("{BY_LENGTH} --paper --hold-out s02,s07 --out run"));
     let test = &run["paper"]["en"];
     assert_eq!(
         (&run["verdicts"], &test["rounds"], &test["held_out"]),
@@ -208,7 +208,7 @@ fn the_papers_protocol_reports_r2_and_an_ablation() {
 
 #[test]
 fn bad_input_is_refused_before_any_model_is_sought() {
-    let desk = graded_desk(3, 2);
+    let sandbox = graded_sandbox(3, 2);
     let arena = "arena a.jsonl --out run --offline --judge no/such-model";
     for (flags, cause) in [
         ("--features lenght", "unknown feature `lenght`"),
@@ -219,9 +219,9 @@ fn bad_input_is_refused_before_any_model_is_sought() {
         ("--position", "applies only to --verdicts"),
         ("a.jsonl", "system `s00` answers query `0` twice; the other is in a.jsonl, line 1"),
     ] {
-        desk.assert_refused(&format!("{arena} {flags}"), cause);
+        sandbox.assert_refused(&format!("{arena} {flags}"), cause);
     }
-    desk.assert_refused(
+    sandbox.assert_refused(
         "arena a.jsonl --out run --preset small",
         "these answers have none. Use --judge",
     );
@@ -236,15 +236,15 @@ fn bad_input_is_refused_before_any_model_is_sought() {
     ] {
         let mut rows = graded_answers(3, 2);
         rows[1][key] = value;
-        desk.write_rows("a.jsonl", &rows);
-        desk.assert_refused(arena, cause);
+        sandbox.write_rows("a.jsonl", &rows);
+        sandbox.assert_refused(arena, cause);
     }
-    assert!(!desk.path("run").exists());
+    assert!(!sandbox.path("run").exists());
 }
 
 #[test]
 fn a_handful_of_answers_still_gives_a_forest() {
-    let run = graded_desk(5, 3).json(&format!("{BY_LENGTH} --predict s04 --out run"));
+    let run = graded_sandbox(5, 3).json(&format!("{BY_LENGTH} --predict s04 --out run"));
     assert!(run["surrogate"]["rows"] == "systems" && run["surrogate"]["tau_in_sample"].is_f64());
     assert!(number(&standing(&run, "s04")["strength"]) <= number(&run["systems"][0]["strength"]));
 }

@@ -18,14 +18,17 @@ fn signal(child: &Child, number: i32) {
 }
 
 /// The replies in the cache. A weight file's hash, which is also kept there, has 32 bytes.
-fn replies(desk: &Desk) -> u32 {
+fn replies(sandbox: &Sandbox) -> u32 {
     let count = "SELECT count(*) FROM results WHERE length(value) != 32";
-    let has_log = desk.path("cache/results.sqlite-wal").exists();
-    has_log.then(|| desk.cache().query_row(count, [], |row| row.get(0)).ok()).flatten().unwrap_or(0)
+    let has_log = sandbox.path("cache/results.sqlite-wal").exists();
+    has_log
+        .then(|| sandbox.cache().query_row(count, [], |row| row.get(0)).ok())
+        .flatten()
+        .unwrap_or(0)
 }
 
-fn unbroken(desk: &Desk, arena: &str) -> Value {
-    findings(desk.json(&format!("{arena} --no-cache --out unbroken")))
+fn unbroken(sandbox: &Sandbox, arena: &str) -> Value {
+    findings(sandbox.json(&format!("{arena} --no-cache --out unbroken")))
 }
 
 #[test]
@@ -33,39 +36,39 @@ fn a_run_killed_at_twenty_random_moments_ends_with_the_board_of_an_unbroken_one(
     let mut random = ChaCha8Rng::seed_from_u64(9);
     // With no model, many of the moments fall while the folder is being saved.
     for arena in [BY_MODEL, BY_LENGTH] {
-        let (desk, started) = (graded_desk(4, 16), Instant::now());
-        let (expected, whole) = (unbroken(&desk, arena), started.elapsed());
+        let (sandbox, started) = (graded_sandbox(4, 16), Instant::now());
+        let (expected, whole) = (unbroken(&sandbox, arena), started.elapsed());
         let arena = format!("{arena} --out run");
         for _ in 0..20 {
-            let mut child = desk.start(&arena);
+            let mut child = sandbox.start(&arena);
             std::thread::sleep(whole.mul_f64(random.random::<f64>().powi(2)));
             child.kill().unwrap();
             let status = child.wait().unwrap();
             assert!(status.success() || status.signal() == Some(9), "{status}");
             // A folder that opens is whole.
-            assert_ne!(desk.run("verify run --sample 0").code, 1);
+            assert_ne!(sandbox.run("verify run --sample 0").code, 1);
         }
-        assert_eq!(findings(desk.json(&arena)), expected);
-        assert_eq!(desk.read("run/verdicts.jsonl"), desk.read("unbroken/verdicts.jsonl"));
-        let files = |folder| fs::read_dir(desk.path(folder)).unwrap().count();
+        assert_eq!(findings(sandbox.json(&arena)), expected);
+        assert_eq!(sandbox.read("run/verdicts.jsonl"), sandbox.read("unbroken/verdicts.jsonl"));
+        let files = |folder| fs::read_dir(sandbox.path(folder)).unwrap().count();
         assert_eq!(files("run"), files("unbroken"));
     }
 }
 
 #[test]
 fn every_signal_keeps_the_finished_batches() {
-    let expected = unbroken(&graded_desk(4, 24), BY_MODEL);
+    let expected = unbroken(&graded_sandbox(4, 24), BY_MODEL);
     for number in [2, 9, 15] {
-        let (desk, arena) = (graded_desk(4, 24), format!("{BY_MODEL} --out run"));
-        let mut child = desk.start(&arena);
-        wait_until(&mut child, || replies(&desk) > 0);
-        let finished = replies(&desk);
+        let (sandbox, arena) = (graded_sandbox(4, 24), format!("{BY_MODEL} --out run"));
+        let mut child = sandbox.start(&arena);
+        wait_until(&mut child, || replies(&sandbox) > 0);
+        let finished = replies(&sandbox);
         if child.try_wait().unwrap().is_none() {
             signal(&child, number);
         }
         let status = child.wait().unwrap();
         assert!(status.success() || status.signal() == Some(number), "{status}");
-        let again = desk.json(&arena);
+        let again = sandbox.json(&arena);
         assert!(number_of(&again, "cached") >= finished.max(1).into());
         assert_eq!(findings(again), expected);
     }
@@ -76,8 +79,8 @@ fn number_of(results: &Value, work: &str) -> f64 {
 }
 
 #[test]
-fn sigterm_says_how_to_go_on_and_ends_the_process_as_a_scheduler_expects() {
-    let mut child = Desk::new().start("rank -");
+fn sigterm_says_how_to_resume_and_ends_the_process_as_a_scheduler_expects() {
+    let mut child = Sandbox::new().start("rank -");
     let mut input = child.stdin.take().unwrap();
     // More than a pipe holds, so that the command is known to be reading.
     input.write_all(&vec![b'\n'; 1 << 20]).unwrap();
@@ -89,61 +92,62 @@ fn sigterm_says_how_to_go_on_and_ends_the_process_as_a_scheduler_expects() {
 
 #[test]
 fn sigterm_leaves_a_checkpoint_of_the_step_that_it_met() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let tune = "tune lora @tests/fixtures/training/answers.jsonl --model @tests/fixtures/models/llama \
         --validation 0 --batch-size 1 --epochs 60000 --out tuned";
-    let mut child = desk.start(tune);
+    let mut child = sandbox.start(tune);
     let mut said = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(said.any(|line| line.contains("loss")));
     signal(&child, 15);
     assert_eq!(child.wait_with_output().unwrap().status.signal(), Some(15));
-    let steps = number(&read_json(&desk.path("tuned/tuning.json"))["results"]["steps"]);
-    assert_eq!(desk.json(&format!("{tune} --stop-after 1"))["steps"], steps + 1.0);
+    let steps = number(&read_json(&sandbox.path("tuned/tuning.json"))["results"]["steps"]);
+    assert_eq!(sandbox.json(&format!("{tune} --stop-after 1"))["steps"], steps + 1.0);
 }
 
 /// Runs `line` where no file can grow past `blocks` of 512 bytes, as on a full disk.
-fn cramped(desk: &Desk, blocks: u32, line: &str) -> Output {
-    let (dikast, mut shell) = (desk.command(line), Command::new("sh"));
+fn cramped(sandbox: &Sandbox, blocks: u32, line: &str) -> Output {
+    let (dikast, mut shell) = (sandbox.command(line), Command::new("sh"));
     shell.args(["-c", &format!("ulimit -f {blocks}; exec \"$@\""), "sh"]);
     shell.arg(dikast.get_program()).args(dikast.get_args());
-    Output::of(shell.current_dir(desk.path("")).env("DIKAST_CACHE", desk.path("cache")))
+    Output::of(shell.current_dir(sandbox.path("")).env("DIKAST_CACHE", sandbox.path("cache")))
 }
 
 #[test]
-fn a_full_disk_is_named_and_spoils_nothing() {
-    let desk = graded_desk(4, 40);
+fn a_full_disk_is_named_and_damages_nothing() {
+    let sandbox = graded_sandbox(4, 40);
     let arena = format!("{BY_LENGTH} --no-cache --out run");
-    desk.json(&arena);
-    let (earlier, files) =
-        (desk.read("run/leaderboard.json"), || fs::read_dir(desk.path("run")).unwrap().count());
+    sandbox.json(&arena);
+    let (earlier, files) = (sandbox.read("run/leaderboard.json"), || {
+        fs::read_dir(sandbox.path("run")).unwrap().count()
+    });
     let count = files();
-    let full = cramped(&desk, 50, &format!("{arena} --seed 1"));
+    let full = cramped(&sandbox, 50, &format!("{arena} --seed 1"));
     assert!(
         full.code == 1 && full.stderr.contains("run/verdicts.jsonl: File too large"),
         "{}",
         full.stderr
     );
-    assert_eq!((desk.read("run/leaderboard.json"), files()), (earlier, count));
-    desk.json("verify run");
+    assert_eq!((sandbox.read("run/leaderboard.json"), files()), (earlier, count));
+    sandbox.json("verify run");
 
-    let (expected, arena) = (unbroken(&desk, BY_MODEL), format!("{BY_MODEL} --out judged"));
-    let full = cramped(&desk, 100, &arena);
+    let (expected, arena) = (unbroken(&sandbox, BY_MODEL), format!("{BY_MODEL} --out judged"));
+    let full = cramped(&sandbox, 100, &arena);
     assert!(full.code == 1 && full.stderr.contains("If the disk is full"), "{}", full.stderr);
-    assert_eq!(findings(desk.json(&arena)), expected);
+    assert_eq!(findings(sandbox.json(&arena)), expected);
 
     let shard = format!("{BY_MODEL} --out sharded --shard 0/1");
-    let mut command = desk.command(&shard);
-    assert_eq!(cramped(&desk, 8, &format!("{shard} --no-cache")).code, 1);
-    desk.assert_refused("merge sharded", "unfinished");
+    let mut command = sandbox.command(&shard);
+    assert_eq!(cramped(&sandbox, 8, &format!("{shard} --no-cache")).code, 1);
+    sandbox.assert_refused("merge sharded", "unfinished");
     assert_eq!(Output::of(&mut command).code, 0);
-    assert_eq!(findings(desk.json("merge sharded")), expected);
+    assert_eq!(findings(sandbox.json("merge sharded")), expected);
 }
 
 #[test]
 fn a_cache_damaged_anywhere_gives_the_right_board_or_is_named() {
-    let (desk, arena) = (graded_desk(3, 12), format!("{BY_MODEL} --out run"));
-    let (expected, path) = (findings(desk.json(&arena)), desk.path("cache/results.sqlite"));
-    desk.cache().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+    let (sandbox, arena) = (graded_sandbox(3, 12), format!("{BY_MODEL} --out run"));
+    let (expected, path) = (findings(sandbox.json(&arena)), sandbox.path("cache/results.sqlite"));
+    sandbox.cache().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
     let sound = fs::read(&path).unwrap();
     let mut random = ChaCha8Rng::seed_from_u64(9);
     for round in 0..12 {
@@ -152,11 +156,11 @@ fn a_cache_damaged_anywhere_gives_the_right_board_or_is_named() {
             0 => bytes.truncate(at),
             _ => bytes[at..at + 64].iter_mut().for_each(|byte| *byte ^= 0x21),
         }
-        fs::remove_dir_all(desk.path("cache"))
-            .and_then(|()| fs::create_dir(desk.path("cache")))
+        fs::remove_dir_all(sandbox.path("cache"))
+            .and_then(|()| fs::create_dir(sandbox.path("cache")))
             .unwrap();
         fs::write(&path, bytes).unwrap();
-        let output = desk.run(&format!("{arena} --json"));
+        let output = sandbox.run(&format!("{arena} --json"));
         match output.code {
             0 => assert_eq!(findings(serde_json::from_str(&output.stdout).unwrap()), expected),
             _ => assert!(output.stderr.contains("delete it"), "{}", output.stderr),
@@ -166,16 +170,17 @@ fn a_cache_damaged_anywhere_gives_the_right_board_or_is_named() {
 
 #[test]
 fn runs_share_a_cache_but_never_a_folder() {
-    let desk = graded_desk(4, 12);
-    let expected = unbroken(&desk, BY_MODEL);
+    let sandbox = graded_sandbox(4, 12);
+    let expected = unbroken(&sandbox, BY_MODEL);
     let folders = ["one", "two", "three"];
-    let children = folders.map(|folder| desk.start(&format!("{BY_MODEL} --out {folder}")));
+    let children = folders.map(|folder| sandbox.start(&format!("{BY_MODEL} --out {folder}")));
     for (child, folder) in children.into_iter().zip(folders) {
         let output = child.wait_with_output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        assert_eq!(findings(read_json(&desk.path(folder).join("leaderboard.json"))), expected);
+        assert_eq!(findings(read_json(&sandbox.path(folder).join("leaderboard.json"))), expected);
     }
-    let writer = fs::File::open(desk.path("one")).unwrap();
+    let writer = fs::File::open(sandbox.path("one")).unwrap();
     writer.lock().unwrap();
-    desk.assert_refused(&format!("{BY_MODEL} --out one --overwrite"), "another dikast is writing");
+    sandbox
+        .assert_refused(&format!("{BY_MODEL} --out one --overwrite"), "another dikast is writing");
 }

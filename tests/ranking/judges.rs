@@ -22,15 +22,15 @@ fn answers() -> Vec<Value> {
     (0..2).flat_map(systems).collect()
 }
 
-fn desk() -> Desk {
-    let desk = Desk::new();
-    desk.write_rows("a.jsonl", &answers());
-    desk
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("a.jsonl", &answers());
+    sandbox
 }
 
-fn score(desk: &Desk, task: &str, model: &str, row: Value) -> Value {
-    desk.write_rows("row.jsonl", [&row]);
-    let output = desk
+fn score(sandbox: &Sandbox, task: &str, model: &str, row: Value) -> Value {
+    sandbox.write_rows("row.jsonl", [&row]);
+    let output = sandbox
         .run(&format!("score {task} row.jsonl --model @tests/fixtures/models/{model} --no-cache"));
     serde_json::from_str(&output.stdout).unwrap()
 }
@@ -42,11 +42,11 @@ fn assert_close(ours: &Value, theirs: &Value) {
 
 #[test]
 fn model_features_read_the_right_texts() {
-    let desk = desk();
-    let run = desk.json(&format!(
+    let sandbox = sandbox();
+    let run = sandbox.json(&format!(
         "arena a.jsonl --preset small {MODELS} --rater-model @tests/fixtures/models/llama --out run"
     ));
-    let [good, _, silent, ..] = &desk.read_rows("run/features.jsonl")[..] else {
+    let [good, _, silent, ..] = &sandbox.read_rows("run/features.jsonl")[..] else {
         panic!("six rows")
     };
     let (query, claim, passage) = (
@@ -55,17 +55,17 @@ fn model_features_read_the_right_texts() {
         "The mill was built in 1802. It is red.",
     );
     let nli = |premise| {
-        score(&desk, "nli", "deberta-v3", json!({"premise": premise, "hypothesis": claim}))
+        score(&sandbox, "nli", "deberta-v3", json!({"premise": premise, "hypothesis": claim}))
     };
     let rerank =
-        |passage| score(&desk, "rerank", "bert", json!({"query": query, "passage": passage}));
+        |passage| score(&sandbox, "rerank", "bert", json!({"query": query, "passage": passage}));
     assert_close(&good["support_neutral"], &nli(passage)["neutral"]);
     assert_close(&good["focused_support"], &nli(claim)["entailment"]);
     assert_close(&good["reranker_score"], &rerank(passage)["score"]);
     assert_close(&good["answer_relevance"], &rerank(claim)["score"]);
     assert_close(
         &good["fluency"],
-        &score(&desk, "fluency", "llama", json!({"text": claim}))["mean_log_prob"],
+        &score(&sandbox, "fluency", "llama", json!({"text": claim}))["mean_log_prob"],
     );
     assert!(
         ["answer_overlap_score", "fluency_score"]
@@ -77,37 +77,37 @@ fn model_features_read_the_right_texts() {
     );
 
     assert_eq!((order(&run)[2], &run["unscored"]), ("silent", &json!(0)));
-    assert_eq!(desk.json("show run 0 good silent")["claims"][0]["premise"], claim);
-    let manifest = read_json(&desk.path("run/manifest.json"));
+    assert_eq!(sandbox.json("show run 0 good silent")["claims"][0]["premise"], claim);
+    let manifest = read_json(&sandbox.path("run/manifest.json"));
     assert!(manifest["models"]["nli"]["weights"].is_string() && manifest["device"] == "cpu");
 }
 
 #[test]
 fn a_rerun_is_free_and_an_edit_redoes_only_its_own_pairs() {
-    let desk = desk();
+    let sandbox = sandbox();
     let arena = format!("{PAIRWISE} --probes 0 --out run");
-    let plan = desk.json(&format!("{arena} --dry-run"));
-    assert!(!desk.path("run").exists() && number(&plan["estimated_seconds"]) > 0.0);
-    let first = desk.json(&arena);
+    let plan = sandbox.json(&format!("{arena} --dry-run"));
+    assert!(!sandbox.path("run").exists() && number(&plan["estimated_seconds"]) > 0.0);
+    let first = sandbox.json(&arena);
     assert_eq!((&first["work"]["computed"], &plan["work"]["remaining"]), (&json!(12), &json!(12)));
     assert_eq!(first["work"]["tokens"], plan["work"]["tokens"]);
 
-    let again = desk.json(&arena);
+    let again = sandbox.json(&arena);
     assert_eq!(
         (&again["work"], &again["systems"]),
         (&json!({"computed": 0, "cached": 12, "tokens": 0}), &first["systems"])
     );
-    desk.write("a.jsonl", &desk.read("a.jsonl").replacen("long ago", "years ago", 1));
-    assert_eq!(desk.json(&format!("{arena} --dry-run"))["work"]["remaining"], 4);
-    assert_eq!(desk.json(&arena)["work"]["computed"], 4);
+    sandbox.write("a.jsonl", &sandbox.read("a.jsonl").replacen("long ago", "years ago", 1));
+    assert_eq!(sandbox.json(&format!("{arena} --dry-run"))["work"]["remaining"], 4);
+    assert_eq!(sandbox.json(&arena)["work"]["computed"], 4);
 }
 
 #[test]
 fn show_rebuilds_the_prompt_with_pooled_passages() {
-    let desk = desk();
-    let run = desk.json(&format!("{PAIRWISE} --rubric Prefer~dates --out run"));
+    let sandbox = sandbox();
+    let run = sandbox.json(&format!("{PAIRWISE} --rubric Prefer~dates --out run"));
     assert_eq!(run["judge"]["order_flips"]["count"], 6);
-    let shown = desk.json("show run 1 moved good");
+    let shown = sandbox.json("show run 1 moved good");
     let prompt = shown["prompts"][0]["text"].as_str().unwrap();
     assert!(prompt.contains("Prefer dates") && !items(&shown["prompts"][1]["tokens"]).is_empty());
     let row = json!({
@@ -117,25 +117,29 @@ fn show_rebuilds_the_prompt_with_pooled_passages() {
         "passages": [{"id": "P1", "text": "Owls hunt at night."}, {"id": "P2", "text": "The mill was built in 1802. It is red."}],
     });
     assert!(["answer_a", "answer_b"].iter().all(|key| prompt.contains(row[key].as_str().unwrap())));
-    assert_close(&shown["p_a"], &score(&desk, "judge --rubric Prefer~dates", "llama", row)["p_a"]);
-    assert!(
-        warns(&desk.json("show run 1"), "has 2 more") && warns(&desk.json("show run"), "5 more")
+    assert_close(
+        &shown["p_a"],
+        &score(&sandbox, "judge --rubric Prefer~dates", "llama", row)["p_a"],
     );
-    desk.assert_refused("show run 9 moved good", "no verdict");
+    assert!(
+        warns(&sandbox.json("show run 1"), "has 2 more")
+            && warns(&sandbox.json("show run"), "5 more")
+    );
+    sandbox.assert_refused("show run 9 moved good", "no verdict");
 }
 
 #[test]
 fn a_reward_model_scores_each_answer_once() {
-    let desk = desk();
-    let run = desk.json("arena a.jsonl --judge @tests/fixtures/models/llama-reward --features none --probes 0 --out run");
+    let sandbox = sandbox();
+    let run = sandbox.json("arena a.jsonl --judge @tests/fixtures/models/llama-reward --features none --probes 0 --out run");
     assert_eq!((&run["judge"]["kind"], &run["work"]["computed"]), (&json!("reward"), &json!(6)));
-    let (verdict, good) = (&desk.read_rows("run/verdicts.jsonl")[0], &answers()[0]);
+    let (verdict, good) = (&sandbox.read_rows("run/verdicts.jsonl")[0], &answers()[0]);
     let row =
         json!({"prompt": good["query"], "response": good["answer"], "passages": good["passages"]});
-    assert_close(&verdict["scores"][0], &score(&desk, "reward", "llama-reward", row)["score"]);
+    assert_close(&verdict["scores"][0], &score(&sandbox, "reward", "llama-reward", row)["score"]);
     let lead = number(&verdict["scores"][0]) - number(&verdict["scores"][1]);
     assert_close(&verdict["p_a"], &json!(1.0 / (1.0 + (-lead).exp())));
-    desk.assert_refused(
+    sandbox.assert_refused(
         "arena a.jsonl --judge longest --rubric Be~kind --features none --out other",
         "only when the judge is a language model",
     );
@@ -143,11 +147,11 @@ fn a_reward_model_scores_each_answer_once() {
 
 #[test]
 fn cuts_and_failures_are_counted_by_system_and_language() {
-    let desk = desk();
+    let sandbox = sandbox();
     let mut rows = answers();
     rows[1]["answer"] = json!("The mill is very old. ".repeat(3000));
-    desk.write_rows("a.jsonl", &rows);
-    let run = desk.json(&format!("{PAIRWISE} --probes 0 --out cut"));
+    sandbox.write_rows("a.jsonl", &rows);
+    let run = sandbox.json(&format!("{PAIRWISE} --probes 0 --out cut"));
     let cut = items(&run["cuts"]).iter().find(|cut| cut["system"] == "moved").unwrap();
     assert_eq!(
         (&cut["stage"], &cut["language"], &cut["items"]),
@@ -156,21 +160,21 @@ fn cuts_and_failures_are_counted_by_system_and_language() {
 
     let mut rows = answers();
     rows[3..].iter_mut().for_each(|row| row["passages"] = json!([]));
-    desk.write_rows("a.jsonl", &rows);
-    let output = desk.run(&format!(
+    sandbox.write_rows("a.jsonl", &rows);
+    let output = sandbox.run(&format!(
         "arena a.jsonl --judge grounding --features none {MODELS} --out failed --json"
     ));
     let run: Value = serde_json::from_str(&output.stdout).unwrap();
     assert_eq!((output.code, &run["verdicts"], &run["unscored"]), (1, &json!(3), &json!(3)));
     assert!(run["failures"][0]["reason"].as_str().unwrap().contains("no passages"));
-    assert_eq!(desk.read_rows("failed/unscored.jsonl").len(), 3);
+    assert_eq!(sandbox.read_rows("failed/unscored.jsonl").len(), 3);
 }
 
 #[test]
 fn earlier_pairs_are_kept_however_the_judge_is_spelt_but_not_under_another_rubric() {
-    let desk = graded_desk(3, 2);
+    let sandbox = graded_sandbox(3, 2);
     let arena = |flags: &str| {
-        desk.json(&format!(
+        sandbox.json(&format!(
             "arena a.jsonl --features none --probes 0 --judge @tests/fixtures/models/{flags}"
         ))
     };
@@ -182,10 +186,10 @@ fn earlier_pairs_are_kept_however_the_judge_is_spelt_but_not_under_another_rubri
 
 #[test]
 fn one_word_answers_still_probe_the_judge() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let row = |n: usize| serde_json::json!({"query_id": n / 2, "query": format!("Where is {}?", n / 2), "system": n % 2, "answer": format!("Town{n}")});
-    desk.write_rows("a.jsonl", &(0..16).map(row).collect::<Vec<_>>());
-    let run =
-        desk.json("arena a.jsonl --features none --judge @tests/fixtures/models/llama --out run");
+    sandbox.write_rows("a.jsonl", &(0..16).map(row).collect::<Vec<_>>());
+    let run = sandbox
+        .json("arena a.jsonl --features none --judge @tests/fixtures/models/llama --out run");
     assert_eq!(run["judge"]["all_probes"]["count"], 8);
 }

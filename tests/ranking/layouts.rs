@@ -32,20 +32,22 @@ fn kept(rows: &[Value], fields: &str) -> Vec<String> {
 }
 
 /// What a run keeps of the answers in `files`, and what it says.
-fn read(desk: &Desk, files: &str) -> (Vec<Value>, String) {
-    let output = desk.run(&format!("arena {files} {PLAIN}"));
+fn read(sandbox: &Sandbox, files: &str) -> (Vec<Value>, String) {
+    let output = sandbox.run(&format!("arena {files} {PLAIN}"));
     assert_eq!(output.code, 0, "{files}: {}", output.stderr);
-    (desk.read_rows("run/texts.jsonl"), output.stderr)
+    (sandbox.read_rows("run/texts.jsonl"), output.stderr)
 }
 
 fn strengths(board: &Value) -> Value {
-    let pair = |own: &Value| (own["system"].as_str().unwrap().to_owned(), own["strength"].clone());
+    let pair = |standing: &Value| {
+        (standing["system"].as_str().unwrap().to_owned(), standing["strength"].clone())
+    };
     Value::Object(items(&board["systems"]).iter().map(pair).collect())
 }
 
 #[test]
 fn every_layout_of_answers_reads_as_ours_does() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let everything = "query_id language reference passages";
     for (files, layout, more) in [
         ("ours/answers.csv", "dikast", everything),
@@ -66,7 +68,7 @@ fn every_layout_of_answers_reads_as_ours_does() {
         ("openai-messages", "OpenAI messages", "query"),
         ("openai-batch", "OpenAI batch", "query_id"),
     ] {
-        let (rows, said) = read(&desk, &format!("{SAMPLES}/{files}"));
+        let (rows, said) = read(&sandbox, &format!("{SAMPLES}/{files}"));
         let fields = format!("query system answer {more}");
         assert_eq!(kept(&rows, &fields), kept(&ours("answers.jsonl"), &fields), "{files}");
         assert!(said.contains(&format!("(layout: {layout})")), "{files}: {said}");
@@ -75,7 +77,7 @@ fn every_layout_of_answers_reads_as_ours_does() {
 
 #[test]
 fn citations_that_count_from_zero_reach_the_right_passage() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     for (files, suffix) in [("trec-rag", ""), ("crowdrag", "-news")] {
         let mut expected = ours("answers.jsonl");
         for row in &mut expected {
@@ -84,13 +86,13 @@ fn citations_that_count_from_zero_reach_the_right_passage() {
             (0..2).for_each(|at| row["passages"][at]["id"] = json!(at.to_string()));
         }
         let fields = "query_id query system answer ids texts";
-        let (rows, _) = read(&desk, &format!("{SAMPLES}/{files}"));
+        let (rows, _) = read(&sandbox, &format!("{SAMPLES}/{files}"));
         assert_eq!(kept(&rows, fields), kept(&expected, fields), "{files}");
     }
     let runs = format!("{SAMPLES}/trec-rag/2024.jsonl {SAMPLES}/trec-rag/2025-format-1.jsonl");
-    assert!(read(&desk, &runs).1.contains("name their passages only by id"));
-    desk.write("corpus.tsv", "docid\ttext\ndoc_1#0\tA mill.\n");
-    desk.assert_refused(
+    assert!(read(&sandbox, &runs).1.contains("name their passages only by id"));
+    sandbox.write("corpus.tsv", "docid\ttext\ndoc_1#0\tA mill.\n");
+    sandbox.assert_refused(
         &format!("arena {runs} {PLAIN} --passages corpus.tsv"),
         "2024.jsonl, line 1: no further file has the passage `doc_1#1`",
     );
@@ -98,8 +100,9 @@ fn citations_that_count_from_zero_reach_the_right_passage() {
 
 #[test]
 fn every_layout_of_verdicts_ranks_as_ours_does() {
-    let desk = Desk::new();
-    let rank = |files: &str| desk.json(&format!("rank {SAMPLES}/{files} --prior 0 --bootstrap 0"));
+    let sandbox = Sandbox::new();
+    let rank =
+        |files: &str| sandbox.json(&format!("rank {SAMPLES}/{files} --prior 0 --bootstrap 0"));
     let expected = strengths(&rank("ours/verdicts.jsonl"));
     for (files, verdicts, queries) in [
         ("mirage-bench", 6, 2),
@@ -120,62 +123,69 @@ fn every_layout_of_verdicts_ranks_as_ours_does() {
     }
     for files in ["mirage-bench", "alpaca-eval", "arena-hard", "mt-bench", "chatbot-arena"] {
         let both = format!("{SAMPLES}/{files} --verdicts {SAMPLES}/{files}");
-        let run = desk.json(&format!("arena {both} --features none --prior 0 --out {files}"));
+        let run = sandbox.json(&format!("arena {both} --features none --prior 0 --out {files}"));
         assert_fit(&run, &expected);
     }
 
     let against_ash = ours("verdicts.jsonl").into_iter().filter(|row| row["model_a"] == "ash");
-    desk.write_rows("v.jsonl", &against_ash.flat_map(|row| [row.clone(), row]).collect::<Vec<_>>());
+    sandbox
+        .write_rows("v.jsonl", &against_ash.flat_map(|row| [row.clone(), row]).collect::<Vec<_>>());
     let old = format!("rank {SAMPLES}/arena-hard-2024");
-    assert_fit(&desk.json(&format!("{old} --system ash")), &strengths(&desk.json("rank v.jsonl")));
-    desk.assert_refused(&old, "does not name the baseline");
+    assert_fit(
+        &sandbox.json(&format!("{old} --system ash")),
+        &strengths(&sandbox.json("rank v.jsonl")),
+    );
+    sandbox.assert_refused(&old, "does not name the baseline");
 }
 
 #[test]
 fn alpaca_evals_ties_and_failures_are_told_apart() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let row = |(at, preference)| json!({"instruction": format!("Q{at}"), "generator_1": "base", "generator_2": "ours", "preference": preference});
     let preferences = [json!(2), json!(1), json!(0), json!(1.5), json!(null)];
     let rows: Value = preferences.into_iter().enumerate().map(row).collect();
-    desk.write("annotations.json", &rows.to_string());
-    let board = desk.json("rank annotations.json --max-unscored 0.5");
+    sandbox.write("annotations.json", &rows.to_string());
+    let board = sandbox.json("rank annotations.json --max-unscored 0.5");
     assert_eq!((&board["verdicts"], &board["unscored"]), (&json!(4), &json!(1)));
     assert_fit(&board, &json!({"base": 0, "ours": 0}));
 
-    desk.write("annotations.json", &row((0, json!(1.75))).to_string());
-    assert_fit(&desk.json("rank annotations.json --prior 0"), &json!({"ours": 3_f64.ln() / 2.0}));
-    desk.write("annotations.json", &row((0, json!(3))).to_string());
-    desk.assert_refused("rank annotations.json", "line 1: `preference` is 3; accepted");
+    sandbox.write("annotations.json", &row((0, json!(1.75))).to_string());
+    assert_fit(
+        &sandbox.json("rank annotations.json --prior 0"),
+        &json!({"ours": 3_f64.ln() / 2.0}),
+    );
+    sandbox.write("annotations.json", &row((0, json!(3))).to_string());
+    sandbox.assert_refused("rank annotations.json", "line 1: `preference` is 3; accepted");
 }
 
 #[test]
 fn strong_verdicts_count_three_times_and_failed_games_never() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let row = |games| json!({"uid": "q", "model": "ours", "baseline": "base", "games": games});
     let rows =
         [row(json!([{"score": "B>>A"}, {"score": "B>A"}])), row(json!([null, {"score": null}]))];
-    desk.write_rows("j.jsonl", &rows);
-    let board = desk.json("rank j.jsonl --prior 0 --max-unscored 0.5");
+    sandbox.write_rows("j.jsonl", &rows);
+    let board = sandbox.json("rank j.jsonl --prior 0 --max-unscored 0.5");
     assert_eq!((&board["verdicts"], &board["unscored"]), (&json!(4), &json!(2)));
     assert_fit(&board, &json!({"ours": 3_f64.ln() / 2.0}));
-    desk.write_rows("j.jsonl", [&row(json!([{"score": "A>>>B"}]))]);
-    desk.assert_refused("rank j.jsonl", "unknown score `A>>>B`; accepted: A>>B");
+    sandbox.write_rows("j.jsonl", [&row(json!([{"score": "A>>>B"}]))]);
+    sandbox.assert_refused("rank j.jsonl", "unknown score `A>>>B`; accepted: A>>B");
 
-    desk.write("m.csv", "model_1,model_2,g1_winner,g2_winner\nx,y,model_1,error\nx,y,tie,tie\n");
-    assert_eq!(desk.json("rank m.csv --max-unscored 0.5")["unscored"], 1);
+    sandbox.write("m.csv", "model_1,model_2,g1_winner,g2_winner\nx,y,model_1,error\nx,y,tie,tie\n");
+    assert_eq!(sandbox.json("rank m.csv --max-unscored 0.5")["unscored"], 1);
 }
 
 #[test]
 fn a_failed_call_is_left_out_and_counted() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let failures = [
         json!({"question_id": 1, "model_id": "dead", "choices": [{"turns": ["Fine.", "$ERROR$"]}]}),
         json!({"custom_id": "1", "response": null, "error": {"code": "timeout"}}),
         json!({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "<think>Hm"}]}),
     ];
     for row in &failures {
-        desk.write_rows("failed.jsonl", [row]);
-        let run = desk.json(&format!("arena {SAMPLES}/mt-bench failed.jsonl {PLAIN}"));
+        sandbox.write_rows("failed.jsonl", [row]);
+        let run = sandbox.json(&format!("arena {SAMPLES}/mt-bench failed.jsonl {PLAIN}"));
         assert!(
             warns(&run, "left out: 1, the first in failed.jsonl, line 1") && order(&run).len() == 3
         );
@@ -183,29 +193,31 @@ fn a_failed_call_is_left_out_and_counted() {
 }
 
 #[test]
-fn flags_and_further_files_fill_the_gaps() {
-    let desk = Desk::new();
+fn flags_and_joined_files_fill_the_gaps() {
+    let sandbox = Sandbox::new();
     let answers = ours("answers.jsonl");
     let bare = |row: &Value| json!({"Item": row["query_id"], "run": {"name": row["system"]}, "out": [row["answer"]], "split": "test"});
     let mut rows: Vec<_> = answers.iter().map(bare).collect();
     rows.push(json!({"Item": 1, "run": {"name": "ash"}, "out": ["Left out."], "split": "dev"}));
-    desk.write_rows("a.jsonl", &rows);
+    sandbox.write_rows("a.jsonl", &rows);
     let firsts = || answers.iter().step_by(3);
     let query = |row: &Value| json!({"id": row["query_id"], "text": row["query"], "reference": row["reference"]});
-    desk.write_rows("q.jsonl", &firsts().map(query).collect::<Vec<_>>());
+    sandbox.write_rows("q.jsonl", &firsts().map(query).collect::<Vec<_>>());
     let passages = firsts().flat_map(|row| {
-        items(&row["passages"]).iter().map(|own| json!({"query_id": row["query_id"], "docid": own["id"], "text": own["text"], "relevant": own["relevant"]}))
+        items(&row["passages"]).iter().map(|passage| json!({"query_id": row["query_id"], "docid": passage["id"], "text": passage["text"], "relevant": passage["relevant"]}))
     });
-    desk.write_rows("p.jsonl", &passages.collect::<Vec<_>>());
+    sandbox.write_rows("p.jsonl", &passages.collect::<Vec<_>>());
 
     let mapped =
         "a.jsonl --map query_id=item,system=run.name --map answer=out.0 --where split=test";
-    let (rows, _) =
-        read(&desk, &format!("{mapped} --queries q.jsonl --passages p.jsonl --language English"));
+    let (rows, _) = read(
+        &sandbox,
+        &format!("{mapped} --queries q.jsonl --passages p.jsonl --language English"),
+    );
     let fields = "query_id language query system answer reference passages";
     assert_eq!(kept(&rows, fields), kept(&answers, fields));
 
-    desk.write("twice.jsonl", &desk.read("q.jsonl").repeat(2));
+    sandbox.write("twice.jsonl", &sandbox.read("q.jsonl").repeat(2));
     for (flags, cause) in [
         ("", "a.jsonl, line 1: missing field `query`"),
         (
@@ -217,20 +229,20 @@ fn flags_and_further_files_fill_the_gaps() {
         ("--queries q.jsonl --where split=train", "--where split=train: no row matches"),
         ("--queries q.jsonl --sheet One", "no file is one"),
     ] {
-        desk.assert_refused(&format!("arena {mapped} {PLAIN} {flags}"), cause);
+        sandbox.assert_refused(&format!("arena {mapped} {PLAIN} {flags}"), cause);
     }
 
     let ragas = format!("{SAMPLES}/ragas/ash.jsonl {SAMPLES}/ragas/birch.csv {PLAIN}");
-    let systems = |flags: &str| order(&desk.json(&format!("arena {ragas} {flags}"))).join(" ");
+    let systems = |flags: &str| order(&sandbox.json(&format!("arena {ragas} {flags}"))).join(" ");
     assert!(["old", "new"].iter().all(|name| systems("--system old --system new").contains(name)));
     assert!(systems("--map system={folder}/{file}").contains("ragas/birch"));
-    desk.assert_refused(&format!("arena {ragas} --system one"), "system `one` answers query");
-    desk.assert_refused(&format!("arena {ragas} --system a --system b --system c"), "3 times");
-    desk.assert_refused(
+    sandbox.assert_refused(&format!("arena {ragas} --system one"), "system `one` answers query");
+    sandbox.assert_refused(&format!("arena {ragas} --system a --system b --system c"), "3 times");
+    sandbox.assert_refused(
         &format!("arena {SAMPLES}/evalica/comparisons.csv {PLAIN}"),
         "holds verdicts",
     );
-    desk.assert_refused(
+    sandbox.assert_refused(
         &format!("arena {SAMPLES}/ours/answers.xlsx --sheet x {PLAIN}"),
         "are Sheet, Answers",
     );
@@ -238,27 +250,27 @@ fn flags_and_further_files_fill_the_gaps() {
 
 #[test]
 fn a_file_that_is_nearly_in_a_layout_is_told_what_it_lacks() {
-    let desk = Desk::new();
-    desk.write("votes.csv", "left,right,victor\nx,y,left\n");
-    desk.assert_refused("rank votes.csv", "with `winner`, the layout would be Evalica");
-    desk.write("a.json", r#"[{"instruction": "Q", "generator": "x"}]"#);
-    desk.assert_refused(
+    let sandbox = Sandbox::new();
+    sandbox.write("votes.csv", "left,right,victor\nx,y,left\n");
+    sandbox.assert_refused("rank votes.csv", "with `winner`, the layout would be Evalica");
+    sandbox.write("a.json", r#"[{"instruction": "Q", "generator": "x"}]"#);
+    sandbox.assert_refused(
         &format!("arena a.json {PLAIN}"),
         "with `output`, the layout would be AlpacaEval",
     );
-    desk.write("a.json", r#"[{"generator_2": "x", "preference": NaN}]"#);
-    desk.assert_refused("rank a.json", "JSON has no NaN");
+    sandbox.write("a.json", r#"[{"generator_2": "x", "preference": NaN}]"#);
+    sandbox.assert_refused("rank a.json", "JSON has no NaN");
 }
 
 #[test]
 fn a_stray_space_or_accent_splits_no_subset_and_hides_no_gold_passage() {
-    let desk = Desk::new();
-    desk.write("s.csv", "subset,chosen,rejected\ncafé,1,0\ncafe\u{301},1,0\nCafé,0,1\n");
-    let audit = desk.json("audit --scores s.csv");
+    let sandbox = Sandbox::new();
+    sandbox.write("s.csv", "subset,chosen,rejected\ncafé,1,0\ncafe\u{301},1,0\nCafé,0,1\n");
+    let audit = sandbox.json("audit --scores s.csv");
     assert_eq!(audit["subsets"], json!({"café": 1.0, "Café": 0.0}));
     assert!(warns(&audit, "count as different subsets: Café, café"));
-    desk.write("d.csv", "input,actual_output,system,retrieval_context,context\nQ,A,x,Owls. | Mills.,Mills.\nQ,B,y,,\n");
-    assert_eq!(read(&desk, "d.csv").0[0]["passages"][1]["relevant"], true);
+    sandbox.write("d.csv", "input,actual_output,system,retrieval_context,context\nQ,A,x,Owls. | Mills.,Mills.\nQ,B,y,,\n");
+    assert_eq!(read(&sandbox, "d.csv").0[0]["passages"][1]["relevant"], true);
 }
 
 fn gzipped(bytes: &[u8]) -> Vec<u8> {
@@ -269,96 +281,99 @@ fn gzipped(bytes: &[u8]) -> Vec<u8> {
 
 #[test]
 fn any_format_may_be_zipped_piped_or_in_a_folder_with_its_results() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let fields = "query_id language query system answer reference passages";
     let expected = kept(&ours("answers.jsonl"), fields);
     for format in ["jsonl", "csv", "xlsx", "parquet"] {
         let path = repository(&format!("tests/fixtures/layouts/ours/answers.{format}"));
         let zipped = format!("a.{format}.gz");
-        fs::write(desk.path(&zipped), gzipped(&fs::read(&path).unwrap())).unwrap();
+        fs::write(sandbox.path(&zipped), gzipped(&fs::read(&path).unwrap())).unwrap();
         for _ in 0..2 {
-            assert_eq!(kept(&read(&desk, ".").0, fields), expected, "{format}");
+            assert_eq!(kept(&read(&sandbox, ".").0, fields), expected, "{format}");
         }
-        for piped in [path, desk.path(&zipped)] {
-            let mut command = desk.command(&format!("arena - {PLAIN}"));
+        for piped in [path, sandbox.path(&zipped)] {
+            let mut command = sandbox.command(&format!("arena - {PLAIN}"));
             assert!(
                 command.stdin(fs::File::open(piped).unwrap()).output().unwrap().status.success()
             );
-            assert_eq!(kept(&desk.read_rows("run/texts.jsonl"), fields), expected, "{format}");
+            assert_eq!(kept(&sandbox.read_rows("run/texts.jsonl"), fields), expected, "{format}");
         }
-        let bytes = fs::read(desk.path(&zipped)).unwrap();
-        fs::write(desk.path(&zipped), &bytes[..bytes.len() - 20]).unwrap();
-        desk.assert_refused(&format!("arena {zipped} {PLAIN}"), &zipped);
-        fs::remove_file(desk.path(&zipped)).unwrap();
+        let bytes = fs::read(sandbox.path(&zipped)).unwrap();
+        fs::write(sandbox.path(&zipped), &bytes[..bytes.len() - 20]).unwrap();
+        sandbox.assert_refused(&format!("arena {zipped} {PLAIN}"), &zipped);
+        fs::remove_file(sandbox.path(&zipped)).unwrap();
     }
 }
 
 #[test]
 fn every_command_takes_the_same_path() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let claims = |files: &str| {
-        let results = desk.json(&format!("claims --predictions {SAMPLES}/{files} --metrics rouge"));
+        let results =
+            sandbox.json(&format!("claims --predictions {SAMPLES}/{files} --metrics rouge"));
         results["systems"]["birch"]["rouge_l_f1"].as_f64().unwrap()
     };
     assert_eq!([claims("ragas"), claims("ours/answers.xlsx")], [claims("ours/answers.jsonl"); 2]);
 
     let table =
         "Ratings of May;;\n\nItem;Model;Stars;Other\n1;a;1,5;2\n1;b;2;1\n2;a;3;4\n2;b;4;3\n";
-    fs::write(desk.path("t.csv.gz"), gzipped(table.as_bytes())).unwrap();
+    fs::write(sandbox.path("t.csv.gz"), gzipped(table.as_bytes())).unwrap();
     let agree = "agree t.csv.gz t.csv.gz --map topic=item,system=model,score=stars";
-    assert_eq!(desk.json(&format!("{agree} --human-column other"))["tau_per_topic"], -1.0);
+    assert_eq!(sandbox.json(&format!("{agree} --human-column other"))["tau_per_topic"], -1.0);
     let audit =
-        desk.json("audit --scores t.csv.gz --map chosen=stars,rejected=other --where model=b");
+        sandbox.json("audit --scores t.csv.gz --map chosen=stars,rejected=other --where model=b");
     assert_eq!(audit["accuracy"], 1.0);
-    let fit = desk.json("surrogate fit t.csv.gz --map system={model}{item},target=stars");
+    let fit = sandbox.json("surrogate fit t.csv.gz --map system={model}{item},target=stars");
     assert_eq!(fit["importance"].as_object().unwrap().keys().collect::<Vec<_>>(), ["other"]);
     let score = "score fluency t.csv.gz --map text=model --model @tests/fixtures/models/llama";
-    assert_eq!(items(&desk.json(score)["rows"]).len(), 4);
+    assert_eq!(items(&sandbox.json(score)["rows"]).len(), 4);
 }
 
 #[test]
 fn input_past_a_limit_is_refused_by_name() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let filler = gzipped(&[b'x'; 1 << 20]).repeat(65);
     for (name, start) in
         [("a.jsonl.gz", "{\"winner\": \""), ("a.csv.gz", "left,right,winner\na,b,\"")]
     {
-        fs::write(desk.path(name), [gzipped(start.as_bytes()), filler.clone()].concat()).unwrap();
-        desk.assert_refused(&format!("rank {name}"), "the row is larger than the limit of 64 MiB");
+        fs::write(sandbox.path(name), [gzipped(start.as_bytes()), filler.clone()].concat())
+            .unwrap();
+        sandbox
+            .assert_refused(&format!("rank {name}"), "the row is larger than the limit of 64 MiB");
     }
-    desk.write("deep.json", &format!("[{{\"winner\": {}}}]", "[".repeat(100_000)));
-    desk.assert_refused(
+    sandbox.write("deep.json", &format!("[{{\"winner\": {}}}]", "[".repeat(100_000)));
+    sandbox.assert_refused(
         "rank deep.json",
         "line 1: lists and objects are nested deeper than the limit",
     );
-    desk.write(
+    sandbox.write(
         "deep.csv",
         &format!("query_id,query,system,answer,passages\n1,q,s,a,{}", "[".repeat(100_000)),
     );
-    desk.assert_refused(&format!("arena deep.csv {PLAIN}"), "line 2: field `passages`");
+    sandbox.assert_refused(&format!("arena deep.csv {PLAIN}"), "line 2: field `passages`");
 
     let votes: String = (0..2000).map(|n| format!("s{n},base,tie\n")).collect();
-    desk.write("many.csv", &format!("left,right,winner\n{votes}"));
-    desk.assert_refused("rank many.csv", "more than the limit of 2000 systems");
+    sandbox.write("many.csv", &format!("left,right,winner\n{votes}"));
+    sandbox.assert_refused("rank many.csv", "more than the limit of 2000 systems");
     for (field, value, cause) in [
         ("answer", json!("word ".repeat(1 << 20)), "the answer is larger than the limit of 4 MiB"),
         ("passages", json!(vec!["text"; 10_001]), "more than the limit of 10000 passages"),
     ] {
         let mut rows = graded_answers(2, 1);
         rows[1][field] = value;
-        desk.write_rows("a.jsonl", &rows);
-        desk.assert_refused(&format!("arena a.jsonl {PLAIN}"), cause);
+        sandbox.write_rows("a.jsonl", &rows);
+        sandbox.assert_refused(&format!("arena a.jsonl {PLAIN}"), cause);
     }
 }
 
 #[test]
 fn generate_and_tune_take_it_too() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let model = "--model @tests/fixtures/models/llama";
     let written = |files: &str, fields| {
         let flags = format!("{model} --max-new-tokens 2 --language en");
         kept(
-            items(&desk.json(&format!("generate answers {SAMPLES}/{files} {flags}"))["rows"]),
+            items(&sandbox.json(&format!("generate answers {SAMPLES}/{files} {flags}"))["rows"]),
             fields,
         )
     };
@@ -368,8 +383,8 @@ fn generate_and_tune_take_it_too() {
 
     let tune = |files: String| {
         let flags = format!("{model} --max-steps 1 --validation 0 --overwrite --out tuned");
-        desk.json(&format!("tune lora {SAMPLES}/{files} {flags}"));
-        fs::read(desk.path("tuned/adapter_model.safetensors")).unwrap()
+        sandbox.json(&format!("tune lora {SAMPLES}/{files} {flags}"));
+        fs::read(sandbox.path("tuned/adapter_model.safetensors")).unwrap()
     };
     let arena = format!("chatbot-arena --verdicts {SAMPLES}/chatbot-arena");
     assert!(tune(arena) == tune(format!("mt-bench --verdicts {SAMPLES}/mt-bench")));

@@ -17,6 +17,7 @@ mod real_models;
 mod run_folder;
 mod shards;
 mod stored;
+#[path = "../support/mod.rs"]
 mod support;
 mod surrogate;
 mod verify;

@@ -16,28 +16,28 @@ const SPEECH: &str =
 const CLAIMS: &str = "claims --predictions s.json --references r.json --against collection \
     --media media --metrics info --max-frames 4 --out out";
 
-/// A desk with a topic for each source, and that source's claims.
-fn desk_for(topics: &[(&str, Vec<Value>)]) -> Desk {
-    let desk = Desk::new();
+/// A sandbox with a topic for each source, and that source's claims.
+fn sandbox_for(topics: &[(&str, Vec<Value>)]) -> Sandbox {
+    let sandbox = Sandbox::new();
     let keyed = |topic: &dyn Fn(&str, &[Value]) -> Value| {
         let entries = topics.iter().map(|(id, claims)| ((*id).to_owned(), topic(id, claims)));
         Value::Object(entries.collect::<Map<_, _>>()).to_string()
     };
-    desk.write(
+    sandbox.write(
         "s.json",
         &keyed(&|id, claims| json!({"sentences": ["."], "claims": [claims], "citations": [[id]]})),
     );
-    desk.write(
+    sandbox.write(
         "r.json",
         &keyed(&|id, _| json!({"article": "", "videos": [id], "claims_to_supporting_videos": {}})),
     );
-    std::fs::create_dir(desk.path("media")).unwrap();
-    desk
+    std::fs::create_dir(sandbox.path("media")).unwrap();
+    sandbox
 }
 
-fn finding(desk: &Desk, topic: &str, claim: &Value) -> Value {
+fn finding(sandbox: &Sandbox, topic: &str, claim: &Value) -> Value {
     let is_wanted = |row: &Value| row["topic"] == topic && row["claim"] == *claim;
-    desk.read_rows("out/claims.jsonl").into_iter().find(is_wanted).unwrap()
+    sandbox.read_rows("out/claims.jsonl").into_iter().find(is_wanted).unwrap()
 }
 
 #[test]
@@ -48,23 +48,25 @@ fn true_claims_about_real_pictures_and_video_outscore_false_ones() {
     let id = |path| Path::new(path).file_stem().unwrap().to_str().unwrap();
     let topics: Vec<_> = sources
         .iter()
-        .map(|(path, own)| (id(path), [items(&own["true"]), items(&own["false"])].concat()))
+        .map(|(path, claims)| {
+            (id(path), [items(&claims["true"]), items(&claims["false"])].concat())
+        })
         .collect();
-    let desk = desk_for(&topics);
+    let sandbox = sandbox_for(&topics);
     for path in sources.keys().map(Path::new) {
         std::fs::copy(
             Path::new(SAMPLES).join(path),
-            desk.path("media").join(path.file_name().unwrap()),
+            sandbox.path("media").join(path.file_name().unwrap()),
         )
         .unwrap();
     }
-    desk.json(&format!("{CLAIMS} --speech-model none"));
+    sandbox.json(&format!("{CLAIMS} --speech-model none"));
     let mut scored = Vec::new();
-    for (path, own) in sources {
+    for (path, claims) in sources {
         for label in [true, false] {
             let probability =
-                |claim| (label, number(&finding(&desk, id(path), claim)["probability"]));
-            scored.extend(items(&own[label.to_string()]).iter().map(probability));
+                |claim| (label, number(&finding(&sandbox, id(path), claim)["probability"]));
+            scored.extend(items(&claims[label.to_string()]).iter().map(probability));
         }
     }
     let right =
@@ -77,7 +79,7 @@ fn true_claims_about_real_pictures_and_video_outscore_false_ones() {
 #[ignore = "downloads models; needs ffmpeg and sample media"]
 fn a_claim_that_is_only_spoken_is_supported() {
     let claims = [json!("He might have been made more respectable."), json!("The bird is white.")];
-    let desk = desk_for(&[("talk", claims.to_vec())]);
+    let sandbox = sandbox_for(&[("talk", claims.to_vec())]);
     let mut ffmpeg = Command::new("ffmpeg");
     ffmpeg.args([
         "-loglevel",
@@ -93,21 +95,21 @@ fn a_claim_that_is_only_spoken_is_supported() {
         "-c:v",
         "copy",
     ]);
-    assert!(ffmpeg.arg(desk.path("media/talk.mkv")).status().unwrap().success());
-    desk.json(&format!("{CLAIMS} --speech-model openai/whisper-tiny"));
+    assert!(ffmpeg.arg(sandbox.path("media/talk.mkv")).status().unwrap().success());
+    sandbox.json(&format!("{CLAIMS} --speech-model openai/whisper-tiny"));
     for (claim, channel) in claims.iter().zip(["speech", "frames"]) {
-        let found = finding(&desk, "talk", claim);
+        let found = finding(&sandbox, "talk", claim);
         assert!(found["supported"] == true && found["channel"] == channel, "{found}");
     }
 }
 
 #[test]
 fn a_missing_ffmpeg_is_an_error_before_any_model_is_opened() {
-    let desk = desk_for(&[("talk", vec![json!("Somebody speaks.")])]);
-    desk.write("media/talk.mp4", "never read");
-    let output = desk
+    let sandbox = sandbox_for(&[("talk", vec![json!("Somebody speaks.")])]);
+    sandbox.write("media/talk.mp4", "never read");
+    let output = sandbox
         .command(&format!("{CLAIMS} --offline"))
-        .env("PATH", desk.path("media"))
+        .env("PATH", sandbox.path("media"))
         .output()
         .unwrap();
     assert_eq!(output.status.code(), Some(2));

@@ -11,21 +11,21 @@ pub fn data(path: &str) -> PathBuf {
         .join(path)
 }
 
-/// A desk with a copy of the data set's files.
-pub fn desk_of(name: &str) -> Desk {
-    let desk = Desk::new();
+/// A sandbox with a copy of the data set's files.
+pub fn sandbox_of(name: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
     for file in std::fs::read_dir(data(name)).unwrap().map(Result::unwrap) {
-        std::fs::copy(file.path(), desk.path("").join(file.file_name())).unwrap();
+        std::fs::copy(file.path(), sandbox.path("").join(file.file_name())).unwrap();
     }
-    desk
+    sandbox
 }
 
 pub const LLMFAO: &str = "results.jsonl --queries prompts.jsonl --language en \
     --map query_id=prompt,system=name,answer=result";
 
 /// AlpacaEval's preferences are held with a column for each system.
-fn write_annotations(desk: &Desk) {
-    let table = desk.read("preferences.csv");
+fn write_annotations(sandbox: &Sandbox) {
+    let table = sandbox.read("preferences.csv");
     let mut lines = table.lines().map(|line| line.split(',').collect::<Vec<_>>());
     let header = lines.next().unwrap();
     let mut rows = Vec::new();
@@ -34,7 +34,7 @@ fn write_annotations(desk: &Desk) {
             json!({"query_id": cells[0], "generator_1": "text_davinci_003", "generator_2": system, "preference": cell})
         }));
     }
-    desk.write_rows("annotations.jsonl", &rows);
+    sandbox.write_rows("annotations.jsonl", &rows);
 }
 
 #[test]
@@ -56,12 +56,12 @@ fn rank_matches_every_reference_fit() {
         ),
         ("rakuda", "reviews.jsonl", "reviews.jsonl"),
     ] {
-        let desk = desk_of(name);
+        let sandbox = sandbox_of(name);
         if name == "alpaca-eval" {
-            write_annotations(&desk);
+            write_annotations(&sandbox);
         }
         let rank =
-            |flags: &str| desk.json(&format!("rank {files} --prior 0 --max-unscored 1 {flags}"));
+            |flags: &str| sandbox.json(&format!("rank {files} --prior 0 --max-unscored 1 {flags}"));
         let expected = &read_json(&data(name).join("expected-bt.json"))[key];
         let board = rank("");
         assert_eq!(board["verdicts"], expected["verdicts"]);
@@ -94,9 +94,9 @@ fn the_forest_ranks_unseen_systems() {
         ("llmfao/surrogate-table-crowd.csv", 0.55),
         ("llmfao/surrogate-table-gpt4.csv", 0.62),
     ] {
-        let desk = Desk::new();
-        std::fs::copy(data(table), desk.path("t.csv")).unwrap();
-        let fit = desk.json("surrogate fit t.csv");
+        let sandbox = Sandbox::new();
+        std::fs::copy(data(table), sandbox.path("t.csv")).unwrap();
+        let fit = sandbox.json("surrogate fit t.csv");
         println!(
             "{table}: {} held out, {} in sample, {} on noise",
             fit["tau_held_out"], fit["tau_in_sample"], fit["tau_noise"]
@@ -108,9 +108,9 @@ fn the_forest_ranks_unseen_systems() {
 #[test]
 #[ignore = "needs DIKAST_DATA"]
 fn the_forest_on_answers_beats_the_forest_on_systems() {
-    let desk = desk_of("llmfao");
+    let sandbox = sandbox_of("llmfao");
     for judge in ["crowd", "gpt4-crowd"] {
-        let run = desk.json(&format!("arena {LLMFAO} --verdicts {judge}-comparisons.csv --features text --reference-system GPT~4 --out {judge}"));
+        let run = sandbox.json(&format!("arena {LLMFAO} --verdicts {judge}-comparisons.csv --features text --reference-system GPT~4 --out {judge}"));
         let [ours, per_system] =
             ["tau_held_out", "tau_per_system"].map(|key| number(&run["surrogate"][key]));
         println!("llmfao {judge}: tau {ours:.3} on answers, {per_system:.3} on systems");
@@ -132,7 +132,7 @@ fn answers_and_their_votes_are_joined_with_no_converter() {
         ("rakuda", "answers.jsonl questions.jsonl --language ja", "reviews.jsonl", "reviews.jsonl"),
     ] {
         let flags = "--features uncited --prior 0 --bootstrap 0 --out run";
-        let run = desk_of(name).json(&format!("arena {answers} --verdicts {votes} {flags}"));
+        let run = sandbox_of(name).json(&format!("arena {answers} --verdicts {votes} {flags}"));
         assert_fit(&run, &read_json(&data(name).join("expected-bt.json"))[key]["ties_half"]);
     }
 }
@@ -152,10 +152,11 @@ pub fn feature_of(feature: &str, answers: &[Value]) -> Vec<Option<f64>> {
             rows.push(row);
         }
     }
-    let desk = Desk::new();
-    desk.write_rows("a.jsonl", &rows);
-    desk.json(&format!("arena a.jsonl --judge longest --features {feature} --out run"));
-    desk.read_rows("run/features.jsonl")
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("a.jsonl", &rows);
+    sandbox.json(&format!("arena a.jsonl --judge longest --features {feature} --out run"));
+    sandbox
+        .read_rows("run/features.jsonl")
         .iter()
         .step_by(2)
         .map(|row| row[feature].as_f64())

@@ -2,51 +2,54 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn with_reference() -> (Desk, Value) {
+fn with_reference() -> (Sandbox, Value) {
     let reference = read_json(&repository("tests/fixtures/ranking/bradley_terry.json"));
-    let desk = Desk::new();
-    desk.write_rows("v.jsonl", items(&reference["verdicts"]));
-    (desk, reference)
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("v.jsonl", items(&reference["verdicts"]));
+    (sandbox, reference)
 }
 
 /// A CSV file in which `a` and `b` split 20 games, followed by `more`.
-fn even_match_and(more: &str) -> Desk {
+fn even_match_and(more: &str) -> Sandbox {
     let games: String = (0..20).map(|n| format!("{n},a,b,model_{}\n", ["a", "b"][n % 2])).collect();
-    let desk = Desk::new();
-    desk.write("v.csv", &format!("query_id,model_a,model_b,winner\n{games}{more}"));
-    desk
+    let sandbox = Sandbox::new();
+    sandbox.write("v.csv", &format!("query_id,model_a,model_b,winner\n{games}{more}"));
+    sandbox
 }
 
 #[test]
 fn fits_match_scikit_learn() {
-    let (desk, reference) = with_reference();
+    let (sandbox, reference) = with_reference();
     for (flags, expected) in reference["fits"].as_object().unwrap() {
-        assert_fit(&desk.json(&format!("rank v.jsonl {flags}")), expected);
+        assert_fit(&sandbox.json(&format!("rank v.jsonl {flags}")), expected);
     }
 }
 
 #[test]
 fn row_order_and_thread_count_change_nothing() {
-    let (desk, reference) = with_reference();
-    desk.write_rows("reversed.jsonl", items(&reference["verdicts"]).iter().rev());
-    let one_thread =
-        desk.command("rank reversed.jsonl --json").env("RAYON_NUM_THREADS", "1").output().unwrap();
-    assert_eq!(desk.run("rank v.jsonl --json").stdout.as_bytes(), one_thread.stdout);
-    assert_ne!(desk.json("rank v.jsonl"), desk.json("rank v.jsonl --seed 1"));
+    let (sandbox, reference) = with_reference();
+    sandbox.write_rows("reversed.jsonl", items(&reference["verdicts"]).iter().rev());
+    let one_thread = sandbox
+        .command("rank reversed.jsonl --json")
+        .env("RAYON_NUM_THREADS", "1")
+        .output()
+        .unwrap();
+    assert_eq!(sandbox.run("rank v.jsonl --json").stdout.as_bytes(), one_thread.stdout);
+    assert_ne!(sandbox.json("rank v.jsonl"), sandbox.json("rank v.jsonl --seed 1"));
 }
 
 #[test]
 fn one_win_gives_a_finite_rating_that_is_marked_and_not_separated() {
-    let desk = even_match_and("20,c,a,model_a\n");
-    let board = desk.json("rank v.csv");
+    let sandbox = even_match_and("20,c,a,model_a\n");
+    let board = sandbox.json("rank v.csv");
     let c = standing(&board, "c");
     assert_eq!((&c["too_little_data"], &c["rank_range"]), (&json!(true), &json!([1, 3])));
     assert!(number(&c["strength"]) > 0.0 && warns(&board, "prior (0.1)"));
     assert_eq!(standing(&board, "a")["too_little_data"], false);
     assert!(
-        desk.run("rank v.csv").stdout.contains("c rates highest, but cannot be separated from")
+        sandbox.run("rank v.csv").stdout.contains("c rates highest, but cannot be separated from")
     );
-    desk.assert_refused("rank v.csv --prior 0", "only won or only lost against the others: c");
+    sandbox.assert_refused("rank v.csv --prior 0", "only won or only lost against the others: c");
 }
 
 #[test]
@@ -73,10 +76,10 @@ fn groups_that_never_meet_are_not_ranked_against_each_other() {
 
 #[test]
 fn a_missing_winner_is_counted_and_never_a_tie() {
-    let desk = even_match_and("20,a,b,\n");
-    let board = desk.json("rank v.csv");
+    let sandbox = even_match_and("20,a,b,\n");
+    let board = sandbox.json("rank v.csv");
     assert_eq!((&board["verdicts"], &board["unscored"]), (&json!(20), &json!(1)));
-    assert_eq!(desk.run("rank v.csv --max-unscored 0").code, 1);
+    assert_eq!(sandbox.run("rank v.csv --max-unscored 0").code, 1);
 }
 
 #[test]
@@ -95,9 +98,9 @@ fn bad_verdicts_are_refused_with_their_line() {
     ] {
         even_match_and(row).assert_refused("rank v.csv", cause);
     }
-    let desk = even_match_and("");
-    desk.assert_refused("rank v.csv --position", "never change places");
-    desk.assert_refused("rank absent.csv", "absent.csv");
-    desk.write("p.csv", "model_a,model_b,winner,p_a\nx,y,model_a,0.2\n");
-    desk.assert_refused("rank p.csv", "but `p_a` is 0.2");
+    let sandbox = even_match_and("");
+    sandbox.assert_refused("rank v.csv --position", "never change places");
+    sandbox.assert_refused("rank absent.csv", "absent.csv");
+    sandbox.write("p.csv", "model_a,model_b,winner,p_a\nx,y,model_a,0.2\n");
+    sandbox.assert_refused("rank p.csv", "but `p_a` is 0.2");
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::public_data::{LLMFAO, desk_of, feature_of, rows_of};
+use crate::public_data::{LLMFAO, feature_of, rows_of, sandbox_of};
 use crate::support::*;
 
 #[test]
 #[ignore = "downloads models"]
 fn the_sample_separates_good_systems_from_bad() {
-    let run = Desk::new().json("arena @examples/answers.jsonl --preset small --out run");
+    let run = Sandbox::new().json("arena @examples/answers.jsonl --preset small --out run");
     for good in ["thorough", "concise"] {
         for bad in ["fabricator", "off-topic", "evasive"] {
             assert!(
@@ -26,7 +26,7 @@ fn the_sample_separates_good_systems_from_bad() {
 #[test]
 #[ignore = "needs DIKAST_DATA; downloads models"]
 fn the_probes_flag_a_tiny_chat_model_as_a_judge() {
-    let (desk, mut rows) = (desk_of("llmfao"), rows_of("llmfao/results.jsonl"));
+    let (sandbox, mut rows) = (sandbox_of("llmfao"), rows_of("llmfao/results.jsonl"));
     let spread = |field: &str, count: usize| {
         let all =
             Vec::from_iter(BTreeSet::from_iter(rows.iter().map(|row| row[field].to_string())));
@@ -36,8 +36,8 @@ fn the_probes_flag_a_tiny_chat_model_as_a_judge() {
     rows.retain(|row| {
         prompts.contains(&row["prompt"].to_string()) && systems.contains(&row["name"].to_string())
     });
-    desk.write_rows("results.jsonl", &rows);
-    let run = desk.json(&format!("arena {LLMFAO} --judge HuggingFaceTB/SmolLM2-135M-Instruct --features none --budget 3 --probes 6 --out run"));
+    sandbox.write_rows("results.jsonl", &rows);
+    let run = sandbox.json(&format!("arena {LLMFAO} --judge HuggingFaceTB/SmolLM2-135M-Instruct --features none --budget 3 --probes 6 --out run"));
     println!("SmolLM2's probes: {}", run["judge"]["probes"]);
     assert_eq!(run["judge"]["near_chance"], true);
 }
@@ -71,8 +71,9 @@ fn focused_support_tells_supported_sentences_from_unsupported() {
     }
     let scores = feature_of("focused_support", &answers);
     let of_language = |language: &str| {
-        let own = answers.iter().zip(&scores).filter(|(answer, _)| answer["language"] == language);
-        auc(&own
+        let in_language =
+            answers.iter().zip(&scores).filter(|(answer, _)| answer["language"] == language);
+        auc(&in_language
             .map(|(answer, score): (&Value, _)| (answer["supported"] == true, score.unwrap_or(0.0)))
             .collect::<Vec<_>>())
     };

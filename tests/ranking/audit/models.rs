@@ -9,11 +9,11 @@ const CHAT: &str = "@tests/fixtures/models/qwen3";
 
 /// The chosen and the rejected score of each of `rows`.
 fn scores(rows: &[Value], flags: &str) -> Vec<[f64; 2]> {
-    let desk = Desk::new();
-    desk.write_rows("p.jsonl", rows);
-    desk.json(&format!("audit p.jsonl {flags} --out out"));
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("p.jsonl", rows);
+    sandbox.json(&format!("audit p.jsonl {flags} --out out"));
     let sides = |row: &Value| [number(&row["chosen"]), number(&row["rejected"])];
-    desk.read_rows("out/scores.jsonl").iter().map(sides).collect()
+    sandbox.read_rows("out/scores.jsonl").iter().map(sides).collect()
 }
 
 fn pair() -> Value {
@@ -34,13 +34,13 @@ fn conversations_and_upstream_limits_match_transformers() {
 
 #[test]
 fn the_score_command_reads_a_conversation_too() {
-    let (desk, case) =
-        (Desk::new(), &read_json(&repository("tests/fixtures/audit/conversations.json"))[0]);
-    desk.write_rows(
+    let (sandbox, case) =
+        (Sandbox::new(), &read_json(&repository("tests/fixtures/audit/conversations.json"))[0]);
+    sandbox.write_rows(
         "r.jsonl",
         &[json!({"prompt": case["row"]["prompt"], "response": case["row"]["chosen"]})],
     );
-    let ours = number(&desk.json(&format!("score reward r.jsonl {REWARD}"))["rows"][0]["score"]);
+    let ours = number(&sandbox.json(&format!("score reward r.jsonl {REWARD}"))["rows"][0]["score"]);
     assert!((ours - number(&case["scores"][0])).abs() < 1e-3);
 }
 
@@ -65,12 +65,12 @@ fn every_layout_of_one_pair_scores_alike() {
 
 #[test]
 fn implicit_rewards_are_those_of_the_score_command() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let rows = ["chosen", "rejected"]
         .map(|side| json!({"prompt": pair()["prompt"], "response": pair()[side]}));
-    desk.write_rows("r.jsonl", &rows);
+    sandbox.write_rows("r.jsonl", &rows);
     for flags in ["--implicit mean", "--reference-model @tests/fixtures/models/qwen2"] {
-        let scored = desk.json(&format!("score reward r.jsonl --model {CHAT} {flags}"));
+        let scored = sandbox.json(&format!("score reward r.jsonl --model {CHAT} {flags}"));
         let expected = [0, 1].map(|side| number(&scored["rows"][side]["score"]));
         assert_eq!(scores(&[pair()], &format!("--model {CHAT} {flags}")), [expected]);
     }
@@ -78,16 +78,16 @@ fn implicit_rewards_are_those_of_the_score_command() {
 
 #[test]
 fn several_models_are_compared_and_a_rerun_is_free() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let line = format!("audit @tests/fixtures/audit/language.parquet {REWARD} --model {CHAT}");
-    let first = desk.json(&line);
+    let first = sandbox.json(&line);
     let mut kinds: Vec<_> =
-        items(&first["models"]).iter().map(|own| own["kind"].as_str().unwrap()).collect();
+        items(&first["models"]).iter().map(|model| model["kind"].as_str().unwrap()).collect();
     kinds.sort_unstable();
     assert_eq!(kinds, ["classifier", "generative"]);
     assert_eq!(first["comparisons"][0]["rows"], 3);
     assert!(number(&first["work"]["computed"]) > 0.0);
-    let second = desk.json(&line);
+    let second = sandbox.json(&line);
     assert_eq!((&second["models"], &second["work"]["computed"]), (&first["models"], &json!(0)));
 }
 
@@ -100,26 +100,27 @@ fn each_benchmarks_parquet_file_is_recognised() {
         ("second", "rewardbench-2"),
     ] {
         let audit =
-            Desk::new().json(&format!("audit @tests/fixtures/audit/{file}.parquet {REWARD}"));
+            Sandbox::new().json(&format!("audit @tests/fixtures/audit/{file}.parquet {REWARD}"));
         assert_eq!(
             json!([audit["benchmark"], audit["rows"], audit["unscored"]]),
             json!([benchmark, 3, 0])
         );
     }
     let rated =
-        Desk::new().json(&format!("audit @tests/fixtures/audit/second.parquet --model {CHAT}"));
+        Sandbox::new().json(&format!("audit @tests/fixtures/audit/second.parquet --model {CHAT}"));
     assert_eq!(rated["kind"], "rating");
 }
 
 #[test]
-fn bad_input_and_idle_flags_are_refused() {
-    let desk = Desk::new();
-    desk.write_rows("p.jsonl", &[pair(), json!({"prompt": "?", "chosen": "Yes."})]);
-    desk.assert_refused("audit p.jsonl --model no/such-model --offline", "p.jsonl, line 2");
-    desk.write("torn.parquet", "PAR1 and no more");
-    desk.assert_refused(&format!("audit torn.parquet {REWARD}"), "cannot be read");
-    desk.write_rows("p.jsonl", &[pair()]);
-    desk.assert_refused(&format!("audit p.jsonl {REWARD} --reasoning"), "applies to none");
-    desk.assert_refused(&format!("audit p.jsonl {REWARD} --upstream-limits"), "needs a benchmark");
-    desk.assert_refused(&format!("audit p.jsonl {REWARD} --languages he"), "no row is in `he`");
+fn bad_input_and_unused_flags_are_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("p.jsonl", &[pair(), json!({"prompt": "?", "chosen": "Yes."})]);
+    sandbox.assert_refused("audit p.jsonl --model no/such-model --offline", "p.jsonl, line 2");
+    sandbox.write("torn.parquet", "PAR1 and no more");
+    sandbox.assert_refused(&format!("audit torn.parquet {REWARD}"), "cannot be read");
+    sandbox.write_rows("p.jsonl", &[pair()]);
+    sandbox.assert_refused(&format!("audit p.jsonl {REWARD} --reasoning"), "applies to none");
+    sandbox
+        .assert_refused(&format!("audit p.jsonl {REWARD} --upstream-limits"), "needs a benchmark");
+    sandbox.assert_refused(&format!("audit p.jsonl {REWARD} --languages he"), "no row is in `he`");
 }

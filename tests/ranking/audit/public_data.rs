@@ -6,15 +6,15 @@ use crate::public_data::data;
 use crate::support::*;
 
 fn audit_of(path: &str) -> Value {
-    let desk = Desk::new();
-    std::fs::copy(data(path), desk.path("s.jsonl")).unwrap();
-    desk.json("audit --scores s.jsonl --max-unscored 1")
+    let sandbox = Sandbox::new();
+    std::fs::copy(data(path), sandbox.path("s.jsonl")).unwrap();
+    sandbox.json("audit --scores s.jsonl --max-unscored 1")
 }
 
 fn audit_rows(rows: &[Value]) -> Value {
-    let desk = Desk::new();
-    desk.write_rows("s.jsonl", rows);
-    desk.json("audit --scores s.jsonl --bootstrap 0")
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("s.jsonl", rows);
+    sandbox.json("audit --scores s.jsonl --bootstrap 0")
 }
 
 fn entries(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
@@ -22,7 +22,7 @@ fn entries(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
 }
 
 fn model<'a>(audit: &'a Value, name: &str) -> &'a Value {
-    items(&audit["models"]).iter().find(|own| own["model"] == name).unwrap()
+    items(&audit["models"]).iter().find(|model| model["model"] == name).unwrap()
 }
 
 #[track_caller]

@@ -23,15 +23,15 @@ fn scores() -> Vec<Value> {
     rows
 }
 
-fn desk_with(rows: &[Value]) -> Desk {
-    let desk = Desk::new();
-    desk.write_rows("s.jsonl", rows);
-    desk
+fn sandbox_with(rows: &[Value]) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("s.jsonl", rows);
+    sandbox
 }
 
 #[test]
 fn the_papers_analyses_match_numpy_and_scikit_learn() {
-    let audit = desk_with(&scores()).json("audit --scores s.jsonl");
+    let audit = sandbox_with(&scores()).json("audit --scores s.jsonl");
     assert_eq!((&audit["benchmark"], &audit["model"]), (&json!("m-rewardbench"), &json!("strong")));
     for (pointer, expected) in fixture()["figures"].as_object().unwrap() {
         let ours = audit.pointer(pointer).unwrap_or_else(|| panic!("no {pointer}"));
@@ -49,45 +49,46 @@ fn the_papers_analyses_match_numpy_and_scikit_learn() {
 #[test]
 fn the_order_of_rows_changes_nothing() {
     let mut rows = scores();
-    let forwards = desk_with(&rows).json("audit --scores s.jsonl --bootstrap 50");
+    let forwards = sandbox_with(&rows).json("audit --scores s.jsonl --bootstrap 50");
     rows.reverse();
-    let backwards = desk_with(&rows).json("audit --scores s.jsonl --bootstrap 50");
+    let backwards = sandbox_with(&rows).json("audit --scores s.jsonl --bootstrap 50");
     assert_eq!(forwards["models"], backwards["models"]);
 }
 
 #[test]
 fn a_saved_audit_reads_back_and_is_not_overwritten_unasked() {
-    let desk = desk_with(&scores());
-    let first = desk.json("audit --scores s.jsonl --bootstrap 50 --out out");
-    assert_eq!(read_json(&desk.path("out/audit.json")), first);
+    let sandbox = sandbox_with(&scores());
+    let first = sandbox.json("audit --scores s.jsonl --bootstrap 50 --out out");
+    assert_eq!(read_json(&sandbox.path("out/audit.json")), first);
     assert_eq!(
-        desk.json("audit --scores out/scores.jsonl --bootstrap 50")["models"],
+        sandbox.json("audit --scores out/scores.jsonl --bootstrap 50")["models"],
         first["models"]
     );
-    let german = read_json(&desk.path("out/upstream/deu_Latn/local/strong-deu_Latn.json"));
+    let german = read_json(&sandbox.path("out/upstream/deu_Latn/local/strong-deu_Latn.json"));
     assert_eq!(german["accuracy"], first["languages"]["deu_Latn"]["accuracy"]);
-    let english = desk.json("audit --scores out/upstream/eval-set-scores/local/strong.json");
+    let english = sandbox.json("audit --scores out/upstream/eval-set-scores/local/strong.json");
     assert_eq!(english["overall"], first["languages"]["eng_Latn"]["overall"]);
-    assert!(desk.read("out/report.html").contains("heb_Hebr"));
+    assert!(sandbox.read("out/report.html").contains("heb_Hebr"));
 
-    desk.write_rows("other.jsonl", &scores()[..20]);
-    desk.assert_refused("audit --scores other.jsonl --out out", "holds other results");
-    desk.assert_refused("audit --scores out/scores.jsonl --out out --overwrite", "its own input");
-    assert_eq!(desk.json("audit --scores other.jsonl --out out --overwrite")["rows"], 20);
+    sandbox.write_rows("other.jsonl", &scores()[..20]);
+    sandbox.assert_refused("audit --scores other.jsonl --out out", "holds other results");
+    sandbox
+        .assert_refused("audit --scores out/scores.jsonl --out out --overwrite", "its own input");
+    assert_eq!(sandbox.json("audit --scores other.jsonl --out out --overwrite")["rows"], 20);
 }
 
 #[test]
 fn two_translations_are_compared_on_shared_ids() {
     let row = |id: usize, right: bool| json!({"id": id, "language": "he", "chosen": u8::from(right), "rejected": 0.5});
-    let desk = desk_with(&(0..10).map(|id| row(id, id < 8)).collect::<Vec<_>>());
-    desk.write_rows("old.jsonl", &(0..5).map(|id| row(id, id < 3)).collect::<Vec<_>>());
-    let audit = desk.json("audit --scores s.jsonl --other-translation old.jsonl");
+    let sandbox = sandbox_with(&(0..10).map(|id| row(id, id < 8)).collect::<Vec<_>>());
+    sandbox.write_rows("old.jsonl", &(0..5).map(|id| row(id, id < 3)).collect::<Vec<_>>());
+    let audit = sandbox.json("audit --scores s.jsonl --other-translation old.jsonl");
     assert!((number(&audit["other_translation"]["languages"]["he"]["value"]) - 0.4).abs() < 1e-12);
 }
 
 #[test]
 fn ties_missing_verdicts_and_failures_are_counted_apart() {
-    let desk = desk_with(&[
+    let sandbox = sandbox_with(&[
         json!({"original": "chosen", "swapped": "chosen"}),
         json!({"original": "chosen", "swapped": "tie"}),
         json!({"original": "chosen", "swapped": null}),
@@ -97,20 +98,20 @@ fn ties_missing_verdicts_and_failures_are_counted_apart() {
         [("skip", 0.75, 2), ("half", 0.75, 1), ("wrong", 2.0 / 3.0, 1)]
     {
         let audit =
-            desk.json(&format!("audit --scores s.jsonl --max-unscored 1 --unparsed {rule}"));
+            sandbox.json(&format!("audit --scores s.jsonl --max-unscored 1 --unparsed {rule}"));
         assert!((number(&audit["accuracy"]) - accuracy).abs() < 1e-12, "{rule}");
         assert_eq!(
             json!([audit["ties"], audit["unparsed"], audit["unscored"]]),
             json!([1, 1, unscored])
         );
     }
-    let strict = desk.run("audit --scores s.jsonl");
+    let strict = sandbox.run("audit --scores s.jsonl");
     assert!(strict.code == 1 && strict.stderr.contains("2 of 4 rows went unscored"));
 }
 
 #[test]
 fn a_model_that_only_likes_length_is_named() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let (mut texts, mut scores) = (Vec::new(), Vec::new());
     for (language, id) in
         ["he", "ko"].into_iter().flat_map(|code| (0..60).map(move |id| (code, id)))
@@ -120,9 +121,9 @@ fn a_model_that_only_likes_length_is_named() {
         texts.push(json!({"id": id, "language": language, "prompt": "?", "chosen": chosen, "rejected": "short"}));
         scores.push(json!({"id": id, "language": language, "chosen": u8::from(longer || language == "ko"), "rejected": 0.5}));
     }
-    desk.write_rows("p.jsonl", &texts);
-    desk.write_rows("s.jsonl", &scores);
-    let audit = desk.json("audit p.jsonl --scores s.jsonl");
+    sandbox.write_rows("p.jsonl", &texts);
+    sandbox.write_rows("s.jsonl", &scores);
+    let audit = sandbox.json("audit p.jsonl --scores s.jsonl");
     assert_eq!(audit["no_better_than_longest"], json!(["he"]));
     assert_eq!(audit["no_better_than_chance"], json!([]));
     assert_eq!(audit["longest"]["overall"]["value"], 0.75);
@@ -140,9 +141,9 @@ fn bad_rows_are_named_by_file_and_line() {
             "`num_correct`",
         ),
     ] {
-        let desk = desk_with(&[good.clone(), bad]);
+        let sandbox = sandbox_with(&[good.clone(), bad]);
         for part in ["s.jsonl, line 2", cause] {
-            desk.assert_refused("audit --scores s.jsonl --benchmark rewardbench", part);
+            sandbox.assert_refused("audit --scores s.jsonl --benchmark rewardbench", part);
         }
     }
 }
@@ -155,7 +156,7 @@ fn a_labs_own_names_are_not_taken_for_the_benchmarks() {
         row("de-DE", "translation", 0),
         row("de-DE", "translation-legal", 1),
     ];
-    let audit = desk_with(&rows).json("audit --scores s.jsonl");
+    let audit = sandbox_with(&rows).json("audit --scores s.jsonl");
     assert_eq!(
         (&audit["benchmark"], &audit["across_languages"]["languages"]),
         (&json!("none"), &json!(1))

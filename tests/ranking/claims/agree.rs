@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn taus_and_their_intervals_match_scipy() {
-    let (desk, case) = (Desk::new(), &fixture("expected.json")["agreement"]);
+    let (sandbox, case) = (Sandbox::new(), &fixture("expected.json")["agreement"]);
     for side in ["metric", "human"] {
         let mut table = "Topic,System,Score\n".to_owned();
         for (topic, scores) in items(&case[side]).iter().enumerate() {
@@ -17,9 +17,9 @@ fn taus_and_their_intervals_match_scipy() {
                     .map(|(score, system)| format!("{topic},s{system},{score}\n")),
             );
         }
-        desk.write(&format!("{side}.csv"), &table);
+        sandbox.write(&format!("{side}.csv"), &table);
     }
-    let ours = desk.json("agree metric.csv human.csv");
+    let ours = sandbox.json("agree metric.csv human.csv");
     for (name, expected) in entries(&case["expected"]) {
         assert_near(&ours[name], &expected[0], 1e-12, name);
         // The two bootstraps draw different resamples.
@@ -32,10 +32,10 @@ fn taus_and_their_intervals_match_scipy() {
 
 #[test]
 fn gaps_are_left_out_and_repeats_refused() {
-    let desk = Desk::new();
-    desk.write("m.csv", "topic,system,score\nt,a,1\nt,b,2\nt,c,\nu,a,3\nv,a,1\n");
-    desk.write("h.csv", "topic,system,score\nt,a,1\nt,b,2\nt,c,0\nu,a,3\n");
-    let ours = desk.json("agree m.csv h.csv");
+    let sandbox = Sandbox::new();
+    sandbox.write("m.csv", "topic,system,score\nt,a,1\nt,b,2\nt,c,\nu,a,3\nv,a,1\n");
+    sandbox.write("h.csv", "topic,system,score\nt,a,1\nt,b,2\nt,c,0\nu,a,3\n");
+    let ours = sandbox.json("agree m.csv h.csv");
     // The topic with one output is no tie.
     assert_eq!(
         json!([ours["tau_per_topic"], ours["pairs"], ours["unmatched"]]),
@@ -47,7 +47,7 @@ fn gaps_are_left_out_and_repeats_refused() {
         ("t,a,good", "line 2"),
         ("x,a,1", "in common"),
     ] {
-        desk.write("h.csv", &format!("topic,system,score\n{rows}\n"));
-        desk.assert_refused("agree m.csv h.csv", cause);
+        sandbox.write("h.csv", &format!("topic,system,score\n{rows}\n"));
+        sandbox.assert_refused("agree m.csv h.csv", cause);
     }
 }

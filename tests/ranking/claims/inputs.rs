@@ -10,10 +10,10 @@ const REFERENCES: &str = "--references @tests/fixtures/claims/references.json";
 
 #[test]
 fn encoding_layout_and_order_change_nothing() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let line = format!("claims --predictions careful.json {REFERENCES} {NLI}");
-    desk.write("careful.json", &fixture("careful.json").to_string());
-    let expected = desk.json(&line)["systems"].clone();
+    sandbox.write("careful.json", &fixture("careful.json").to_string());
+    let expected = sandbox.json(&line)["systems"].clone();
 
     let mut reversed: Vec<_> =
         fixture("careful.json").as_object().unwrap().clone().into_iter().collect();
@@ -23,14 +23,14 @@ fn encoding_layout_and_order_change_nothing() {
     for bytes in
         [text.clone().into_bytes(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()]
     {
-        fs::write(desk.path("careful.json"), bytes).unwrap();
-        assert_eq!(desk.json(&line)["systems"], expected);
+        fs::write(sandbox.path("careful.json"), bytes).unwrap();
+        assert_eq!(sandbox.json(&line)["systems"], expected);
     }
 }
 
 #[test]
 fn mistakes_are_refused_before_any_model_is_looked_for() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let line =
         format!("claims --predictions s.json {REFERENCES} --verifier no/such-model --offline");
     for (text, cause) in [
@@ -58,10 +58,10 @@ fn mistakes_are_refused_before_any_model_is_looked_for() {
         (r#"{"Flood": {"prediction": "A."}}"#, "none of the topics of system `s`"),
         ("{}", "no topics"),
     ] {
-        desk.write("s.json", text);
-        desk.assert_refused(&line, cause);
+        sandbox.write("s.json", text);
+        sandbox.assert_refused(&line, cause);
     }
-    desk.write("s.json", r#"{"Fire": {"prediction": "A fire."}}"#);
+    sandbox.write("s.json", r#"{"Fire": {"prediction": "A fire."}}"#);
     for (flags, cause) in [
         ("--against collection", "--media"),
         ("--against collection --media .", "news, radio"),
@@ -70,11 +70,11 @@ fn mistakes_are_refused_before_any_model_is_looked_for() {
         ("--writer other", "none of the chosen metrics uses --writer"),
         ("--metrics info,bertscore --bertscore-model other", "--bertscore-layer"),
     ] {
-        desk.assert_refused(&format!("{line} {flags}"), cause);
+        sandbox.assert_refused(&format!("{line} {flags}"), cause);
     }
-    desk.assert_refused("claims --predictions s.json", "there is no reference");
+    sandbox.assert_refused("claims --predictions s.json", "there is no reference");
     let reranker = "--verifier @tests/fixtures/models/bert";
-    desk.assert_refused(
+    sandbox.assert_refused(
         &format!("claims --predictions s.json {REFERENCES} {reranker}"),
         "NLI needs",
     );
@@ -82,17 +82,17 @@ fn mistakes_are_refused_before_any_model_is_looked_for() {
 
 #[test]
 fn a_bare_prediction_is_split_and_its_marks_are_citations() {
-    let desk = Desk::new();
-    desk.write("s.json", r#"{"t": {"prediction": "The mill burned [news]. It rained [7]."}}"#);
+    let sandbox = Sandbox::new();
+    sandbox.write("s.json", r#"{"t": {"prediction": "The mill burned [news]. It rained [7]."}}"#);
     let sources = json!({"news": {"text": "A fire."}});
-    desk.write(
+    sandbox.write(
         "r.json",
         &json!({"t": {"article": "It burned. All were safe.", "sources": sources}}).to_string(),
     );
-    let results = desk.json(&format!(
+    let results = sandbox.json(&format!(
         "claims --predictions s.json --references r.json {NLI} --threshold 0 --out out"
     ));
-    let claims: Vec<_> = claim_rows(&desk, "cite_precision")
+    let claims: Vec<_> = claim_rows(&sandbox, "cite_precision")
         .iter()
         .map(|row| json!([row["claim"], row["source"]]))
         .collect();
@@ -103,13 +103,13 @@ fn a_bare_prediction_is_split_and_its_marks_are_citations() {
 
 #[test]
 fn rouge_never_erases_a_script_in_silence() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let answer = json!({"query_id": 1, "query": "?", "system": "s", "answer": "Река течёт", "reference": "Река течёт на север"});
-    desk.write_rows("a.jsonl", [&answer]);
+    sandbox.write_rows("a.jsonl", [&answer]);
     let line = "claims --predictions a.jsonl --metrics rouge";
-    let ascii = desk.run(line);
+    let ascii = sandbox.run(line);
     assert!(ascii.code == 1 && ascii.stdout.contains("--rouge-words unicode"), "{}", ascii.stdout);
-    let scores = &desk.json(&format!("{line} --rouge-words unicode"))["systems"]["s"];
+    let scores = &sandbox.json(&format!("{line} --rouge-words unicode"))["systems"]["s"];
     assert_eq!(
         [&scores["rouge1_precision"], &scores["rouge2_recall"], &scores["rouge_l_recall"]],
         [1.0, 1.0 / 3.0, 0.5]
@@ -118,17 +118,17 @@ fn rouge_never_erases_a_script_in_silence() {
 
 #[test]
 fn the_folder_feeds_agree_and_is_not_replaced_by_other_results() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let line = format!("{INPUTS} --metrics rouge --out out");
-    let printed = desk.json(&line);
-    assert_eq!(read_json(&desk.path("out/results.json")), printed);
+    let printed = sandbox.json(&line);
+    assert_eq!(read_json(&sandbox.path("out/results.json")), printed);
     assert_eq!(json!([printed["format"], printed["format_version"]]), json!(["dikast-claims", 1]));
-    let agreement = desk.json(
+    let agreement = sandbox.json(
         "agree out/scores.jsonl out/scores.jsonl --column rouge1_f1 --human-column rouge1_f1",
     );
     assert_eq!(json!([agreement["tau_pooled"], agreement["pairs"]]), json!([1.0, 6]));
 
-    desk.json(&line);
-    desk.assert_refused(&format!("{line} --rouge-words unicode"), "--overwrite");
-    desk.json(&format!("{line} --rouge-words unicode --overwrite"));
+    sandbox.json(&line);
+    sandbox.assert_refused(&format!("{line} --rouge-words unicode"), "--overwrite");
+    sandbox.json(&format!("{line} --rouge-words unicode --overwrite"));
 }

@@ -46,6 +46,6 @@ fn assert_scores(results: &Value, expected: &Value, tolerance: f64) {
 }
 
 /// The rows of `out/claims.jsonl` for one score.
-fn claim_rows(desk: &Desk, score: &str) -> Vec<Value> {
-    desk.read_rows("out/claims.jsonl").into_iter().filter(|row| row["score"] == score).collect()
+fn claim_rows(sandbox: &Sandbox, score: &str) -> Vec<Value> {
+    sandbox.read_rows("out/claims.jsonl").into_iter().filter(|row| row["score"] == score).collect()
 }

@@ -25,7 +25,7 @@ fn claims(flags: &str) -> Value {
             .map(|system| word.replace('*', system))
     });
     let output =
-        Desk::new().command("").args(words).current_dir(data("wikivideo")).output().unwrap();
+        Sandbox::new().command("").args(words).current_dir(data("wikivideo")).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }
@@ -43,7 +43,7 @@ fn grounded() -> Value {
 /// `names` pairs our scores with those of `expected`, which has means and topics by system.
 fn assert_reproduced(results: &Value, expected: &Value, names: &[(&str, &str)]) {
     for ((system, expected), (ours, theirs)) in
-        entries(expected).flat_map(|own| names.iter().map(move |pair| (own, pair)))
+        entries(expected).flat_map(|entry| names.iter().map(move |pair| (entry, pair)))
     {
         let scores = &results["systems"][system];
         assert_near(&scores[ours], &expected["mean"][theirs], 1e-9, ours);
@@ -102,7 +102,7 @@ fn rouge_equals_rouge_score() {
 #[test]
 #[ignore = "needs DIKAST_DATA"]
 fn agree_gives_all_the_papers_taus() {
-    let (desk, key) = (Desk::new(), wikivideo("human/quality/key.json"));
+    let (sandbox, key) = (Sandbox::new(), wikivideo("human/quality/key.json"));
     let ours = BTreeMap::from([
         ("annotator1", annotated("annotator1")),
         ("annotator2", annotated("annotator2")),
@@ -133,7 +133,7 @@ fn agree_gives_all_the_papers_taus() {
                 rows.push(json!({"topic": topic, "system": system, "score": score}));
             }
         }
-        desk.write_rows(file, &rows);
+        sandbox.write_rows(file, &rows);
     };
     let expected = wikivideo("expected/agreement.json");
     assert_eq!(items(&expected["rows"]).len(), 79);
@@ -141,7 +141,7 @@ fn agree_gives_all_the_papers_taus() {
         ["x", "y"]
             .into_iter()
             .for_each(|side| write(&format!("{side}.jsonl"), row[side].as_str().unwrap()));
-        let taus = desk.json("agree x.jsonl y.jsonl --bootstrap 0");
+        let taus = sandbox.json("agree x.jsonl y.jsonl --bootstrap 0");
         for (ours, theirs) in [
             ("tau_per_topic", "mean_tau"),
             ("tau_within_system", "within_system_tau"),
@@ -157,22 +157,25 @@ fn agree_gives_all_the_papers_taus() {
     }
 }
 
-/// A desk with these labelled claims as a system's, and their topics' `sentences` as references.
-fn labelled_desk(claims: &[&Value], sentences: &Value) -> Desk {
-    let (desk, mut articles, mut references) = (Desk::new(), json!({}), json!({}));
+/// A sandbox with these labelled claims as a system's, and their topics' `sentences` as references.
+fn labelled_sandbox(claims: &[&Value], sentences: &Value) -> Sandbox {
+    let (sandbox, mut articles, mut references) = (Sandbox::new(), json!({}), json!({}));
     for (topic, sentences) in entries(sentences) {
         let on_topic: Vec<_> =
-            claims.iter().filter(|own| own["topic"] == topic).map(|own| &own["claim"]).collect();
-        let text =
-            items(sentences).iter().map(|own| own.as_str().unwrap()).collect::<Vec<_>>().join(" ");
+            claims.iter().filter(|row| row["topic"] == topic).map(|row| &row["claim"]).collect();
+        let text = items(sentences)
+            .iter()
+            .map(|sentence| sentence.as_str().unwrap())
+            .collect::<Vec<_>>()
+            .join(" ");
         articles[topic] = json!({"sentences": ["."], "claims": [on_topic]});
         references[topic] = json!({"article": text, "claims_to_supporting_videos": {}});
     }
-    desk.write("s.json", &articles.to_string());
-    desk.write("r.json", &references.to_string());
-    let label = |own: &&Value| json!({"topic": own["topic"], "claim": own["claim"], "supported": own["supported"]});
-    desk.write_rows("labels.jsonl", &claims.iter().map(label).collect::<Vec<_>>());
-    desk
+    sandbox.write("s.json", &articles.to_string());
+    sandbox.write("r.json", &references.to_string());
+    let label = |row: &&Value| json!({"topic": row["topic"], "claim": row["claim"], "supported": row["supported"]});
+    sandbox.write_rows("labels.jsonl", &claims.iter().map(label).collect::<Vec<_>>());
+    sandbox
 }
 
 #[test]
@@ -181,16 +184,16 @@ fn mdeberta_matches_pytorch_and_separates_the_labelled_claims() {
     const LINE: &str = "claims --predictions s.json --references r.json";
     let expected = wikivideo("expected/nli_verifier.json");
     let all: Vec<_> = items(&expected["items"]).iter().collect();
-    let results = labelled_desk(&all, &expected["sentences"])
+    let results = labelled_sandbox(&all, &expected["sentences"])
         .json(&format!("{LINE} --calibrate labels.jsonl"));
     let fit = &results["calibration"]["fits"]["text"];
     assert!(number(&fit["auc"]["value"]) >= 0.85, "{fit}");
 
     // Reading whole articles is slow.
     let some: Vec<_> = all.into_iter().step_by(4).collect();
-    let desk = labelled_desk(&some, &expected["sentences"]);
-    desk.json(&format!("{LINE} --reading whole --out out"));
-    let rows = claim_rows(&desk, "info_precision");
+    let sandbox = labelled_sandbox(&some, &expected["sentences"]);
+    sandbox.json(&format!("{LINE} --reading whole --out out"));
+    let rows = claim_rows(&sandbox, "info_precision");
     for item in some {
         let is_it = |row: &&Value| row["topic"] == item["topic"] && row["claim"] == item["claim"];
         let row = rows.iter().find(is_it).unwrap();

@@ -7,7 +7,7 @@ use super::*;
 #[test]
 #[ignore = "downloads models"]
 fn bert_score_matches_the_package_on_roberta_base() {
-    let results = Desk::new().json(&format!(
+    let results = Sandbox::new().json(&format!(
         "{INPUTS} --metrics rouge,bertscore --bertscore-model FacebookAI/roberta-base"
     ));
     assert_scores(&results, &fixture("expected.json")["roberta-base"], 1e-3);
@@ -48,17 +48,17 @@ fn the_default_verifier_rejects_negated_claims_and_changed_numbers() {
             "About 2,000 people live along the river",
         ],
     ];
-    let desk = Desk::new();
-    desk.write(
+    let sandbox = Sandbox::new();
+    sandbox.write(
         "s.json",
         &json!({"t": {"sentences": ["."], "claims": [claims.concat()]}}).to_string(),
     );
-    desk.write(
+    sandbox.write(
         "r.json",
         &json!({"t": {"article": article, "claims_to_supporting_videos": {}}}).to_string(),
     );
-    desk.json("claims --predictions s.json --references r.json --out out");
-    let rows = claim_rows(&desk, "info_precision");
+    sandbox.json("claims --predictions s.json --references r.json --out out");
+    let rows = claim_rows(&sandbox, "info_precision");
     assert_eq!(rows.len(), 15);
     for (place, row) in rows.iter().enumerate() {
         assert_eq!(row["supported"], place % 3 == 0, "{row}");

@@ -1,3 +1,8 @@
+//! What the test binaries share: a sandbox in which the real binary runs, and readers of its output.
+
+// Each test binary uses only a part of this.
+#![allow(dead_code)]
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -6,8 +11,15 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-/// A temporary folder in which the real binary runs.
-pub struct Desk(TempDir);
+/// A temporary folder in which the real binary runs, with a result cache of its own.
+pub struct Sandbox {
+    folder: TempDir,
+    offline: bool,
+}
+
+/// The names by which `ranking/library.rs` knows these. It stays unedited, to show that the library does not change.
+#[allow(unused_imports)]
+pub use self::{Sandbox as Desk, graded_sandbox as graded_desk};
 
 pub struct Output {
     pub code: i32,
@@ -18,6 +30,15 @@ pub struct Output {
 /// A file of this repository.
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn fixtures() -> PathBuf {
+    repository("tests/fixtures")
+}
+
+/// The folder of a tiny checkpoint.
+pub fn fixture_model(name: &str) -> String {
+    fixtures().join("models").join(name).to_str().unwrap().to_owned()
 }
 
 pub fn read_json(path: &Path) -> Value {
@@ -33,6 +54,27 @@ impl Output {
             stdout: text(output.stdout),
             stderr: text(output.stderr),
         }
+    }
+
+    /// The JSON Lines that a successful command printed.
+    #[track_caller]
+    pub fn rows(&self) -> Vec<Value> {
+        assert_eq!(self.code, 0, "{}", self.stderr);
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The JSON that a successful command printed.
+    #[track_caller]
+    pub fn document(&self) -> Value {
+        assert_eq!(self.code, 0, "{}", self.stderr);
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    /// Exit 2, no results, and a message that holds `cause`.
+    #[track_caller]
+    pub fn refused(&self, cause: &str) {
+        assert!(self.stderr.contains(cause), "expected `{cause}` in: {}", self.stderr);
+        assert_eq!((self.code, self.stdout.as_str()), (2, ""), "{}", self.stderr);
     }
 }
 
@@ -52,17 +94,22 @@ pub fn findings(mut results: Value) -> Value {
     results
 }
 
-impl Desk {
+impl Sandbox {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self { folder: TempDir::new().unwrap(), offline: false }
+    }
+
+    /// With an empty Hub cache, and no way to the network.
+    pub fn offline() -> Self {
+        Self { offline: true, ..Self::new() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
-    pub fn write(&self, name: &str, text: &str) {
-        fs::write(self.path(name), text).unwrap();
+    pub fn write(&self, name: &str, contents: &(impl AsRef<[u8]> + ?Sized)) {
+        fs::write(self.path(name), contents).unwrap();
     }
 
     pub fn write_rows<'a>(&self, name: &str, rows: impl IntoIterator<Item = &'a Value>) {
@@ -84,13 +131,35 @@ impl Desk {
             None => word.replace('~', " ").into(),
         };
         let mut command = Command::new(env!("CARGO_BIN_EXE_dikast"));
-        command.args(line.split_whitespace().map(argument)).current_dir(self.0.path());
+        command.args(line.split_whitespace().map(argument)).current_dir(self.folder.path());
         command.env("DIKAST_CACHE", self.path("cache"));
+        if self.offline {
+            command
+                .env("HF_HUB_CACHE", self.path("hub"))
+                .env("HF_HUB_OFFLINE", "1")
+                .env_remove("DIKAST_MODELS");
+        }
         command
     }
 
     pub fn run(&self, line: &str) -> Output {
         Output::of(&mut self.command(line))
+    }
+
+    pub fn run_on_cpu(&self, line: &str) -> Output {
+        self.run(&format!("{line} --device cpu"))
+    }
+
+    /// The command that scores `rows` on the CPU.
+    pub fn scoring(&self, task: &str, model: &str, rows: &[Value]) -> Command {
+        self.write_rows("rows.jsonl", rows);
+        let mut command = self.command(&format!("score {task} rows.jsonl --device cpu --model"));
+        command.arg(model);
+        command
+    }
+
+    pub fn score(&self, task: &str, model: &str, rows: &[Value], arguments: &[&str]) -> Output {
+        Output::of(self.scoring(task, model, rows).args(arguments))
     }
 
     pub fn start(&self, line: &str) -> Child {
@@ -114,12 +183,23 @@ impl Desk {
         }
     }
 
+    pub fn copy_model(&self, name: &str, to: &str) {
+        self.copy(&fixture_model(name), to);
+    }
+
     /// Replaces the first `old` in a file.
     #[track_caller]
     pub fn edit(&self, name: &str, old: &str, new: &str) {
         let text = self.read(name);
         assert!(text.contains(old), "{name} has no `{old}`");
         self.write(name, &text.replacen(old, new, 1));
+    }
+
+    /// Sets keys of a JSON file.
+    pub fn set_keys(&self, name: &str, changes: &Value) {
+        let mut document = read_json(&self.path(name));
+        document.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        self.write(name, &document.to_string());
     }
 
     pub fn cache(&self) -> rusqlite::Connection {
@@ -190,11 +270,11 @@ pub fn graded_answers(systems: usize, queries: usize) -> Vec<Value> {
     (0..queries).flat_map(|query| (0..systems).map(move |system| answer(query, system))).collect()
 }
 
-/// A desk with [`graded_answers`] in `a.jsonl`.
-pub fn graded_desk(systems: usize, queries: usize) -> Desk {
-    let desk = Desk::new();
-    desk.write_rows("a.jsonl", &graded_answers(systems, queries));
-    desk
+/// A sandbox with [`graded_answers`] in `a.jsonl`.
+pub fn graded_sandbox(systems: usize, queries: usize) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write_rows("a.jsonl", &graded_answers(systems, queries));
+    sandbox
 }
 
 /// An arena run that needs no model.
