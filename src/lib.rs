@@ -31,6 +31,7 @@ mod ranking;
 mod record;
 mod report;
 mod score;
+mod score_rows;
 mod stats;
 mod store;
 mod surrogate;

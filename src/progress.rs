@@ -20,3 +20,12 @@ pub(crate) enum Unit {
     #[cfg_attr(not(feature = "hub"), allow(dead_code))]
     Bytes,
 }
+
+/// An estimated time, in a unit that suits it.
+pub(crate) fn duration(seconds: f64) -> String {
+    match seconds {
+        s if s < 100.0 => format!("{s:.0} s"),
+        s if s < 6000.0 => format!("{:.0} min", s / 60.0),
+        s => format!("{:.1} h", s / 3600.0),
+    }
+}

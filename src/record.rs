@@ -142,18 +142,25 @@ impl AnswerSet {
     }
 }
 
-/// A comparison of two systems' answers to one query.
+/// A comparison of two systems' answers to one query. Statistics need no `Detail`.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Verdict {
+pub(crate) struct Verdict<Detail = ()> {
     pub query: usize,
     pub a: usize,
     pub b: usize,
     pub winner: Winner,
     /// The probability that A is better, a tie counting half.
     pub p_a: Option<f64>,
+    /// What the judge's decision rests on.
+    pub detail: Detail,
 }
 
-impl Verdict {
+impl<Detail> Verdict<Detail> {
+    pub fn with_detail<Other>(&self, detail: Other) -> Verdict<Other> {
+        let Self { query, a, b, winner, p_a, .. } = *self;
+        Verdict { query, a, b, winner, p_a, detail }
+    }
+
     /// A's share of the win.
     pub fn score(&self) -> f64 {
         self.p_a.unwrap_or(self.winner.score())

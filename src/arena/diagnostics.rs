@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::Arena;
-use super::judge::JudgeKind;
-use super::judging::Ruling;
+use super::judge::{JudgeKind, VerdictDetail};
 use super::probes::{Probe, ProbeResult, in_language};
 use super::style::Style;
 use crate::error::listed;
 use crate::ranking::ratings::{Consensus, FitOptions};
 use crate::record::{UNKNOWN_LANGUAGE, Verdict, Winner};
+use crate::score::BothOrders;
 use crate::stats::summary::{Interval, mean};
 
 /// A judge is near chance below these shares of all probes, or of the off-topic ones, which are the
@@ -66,12 +66,11 @@ pub(crate) struct JudgeStats {
 impl JudgeDiagnostics {
     pub(super) fn new(
         arena: &Arena,
-        kind: JudgeKind,
-        rulings: &[Ruling],
+        detailed: &[Verdict<VerdictDetail>],
         probes: &[ProbeResult],
         style: &Style,
     ) -> Self {
-        let stats = |language| stats(arena, rulings, probes, style, language);
+        let stats = |language| stats(arena, detailed, probes, style, language);
         let overall = stats(None);
         let codes = arena.set.index.languages();
         let languages = match codes.len() {
@@ -82,7 +81,7 @@ impl JudgeDiagnostics {
                 .collect(),
             _ => codes.iter().map(|&code| (code.to_owned(), stats(Some(code)))).collect(),
         };
-        Self { name: arena.settings.judge.clone(), kind, overall, languages }
+        Self { name: arena.settings.judge.clone(), kind: arena.judge, overall, languages }
     }
 
     /// A warning, if a judge that could be useless has been put to no test.
@@ -128,25 +127,25 @@ impl JudgeDiagnostics {
 
 fn stats(
     arena: &Arena,
-    rulings: &[Ruling],
+    detailed: &[Verdict<VerdictDetail>],
     probes: &[ProbeResult],
     style: &Style,
     language: Option<&str>,
 ) -> JudgeStats {
     let queries = &arena.set.index.queries;
-    let in_scope =
-        |verdict: &Verdict| language.is_none_or(|code| queries[verdict.query].language == code);
-    let rulings: Vec<_> = rulings.iter().filter(|ruling| in_scope(&ruling.verdict)).collect();
-    let verdicts: Vec<_> = rulings.iter().map(|ruling| ruling.verdict).collect();
+    let in_scope = |query: usize| language.is_none_or(|code| queries[query].language == code);
+    let detailed = detailed.iter().filter(|verdict| in_scope(verdict.query));
+    let verdicts: Vec<_> = detailed.clone().map(|verdict| verdict.with_detail(())).collect();
     let (both_orders, first_wins) = match arena.recorded {
         Some(_) => {
             (recorded_orders(&verdicts), Rate::of(verdicts.iter().map(|v| v.winner.score())))
         }
         None => {
-            let lean = |ruling: &&Ruling| {
-                Some(ruling.grounds.orders?.map(|p| Winner::favoured_by(0.5 + p.a - p.b).score()))
+            let lean = |both: &BothOrders| {
+                both.orders.map(|p| Winner::favoured_by(0.5 + p.a - p.b).score())
             };
-            let orders: Vec<_> = rulings.iter().filter_map(lean).collect();
+            let orders: Vec<_> =
+                detailed.filter_map(|verdict| verdict.detail.both_orders()).map(lean).collect();
             let first_wins =
                 Rate::of(orders.iter().flat_map(|&[first, second]| [first, 1.0 - second]));
             (orders, first_wins)
@@ -160,7 +159,7 @@ fn stats(
     let decided: Vec<_> = arena
         .labels
         .iter()
-        .filter(|label| in_scope(label) && label.winner != Winner::Tie)
+        .filter(|label| in_scope(label.query) && label.winner != Winner::Tie)
         .collect();
     let judge =
         Consensus::of(if decided.is_empty() { &[] } else { &verdicts }, &FitOptions::default());

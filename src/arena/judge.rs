@@ -8,8 +8,8 @@ use crate::error::Result;
 use crate::features::focused_support;
 use crate::features::scorers::{Role, Scorers};
 use crate::outcome::Outcome;
-use crate::record::{Answer, AnswerSet, Winner};
-use crate::score::{JudgeInput, JudgeOptions, LabelProbabilities, RewardInput, RewardOptions};
+use crate::record::{Answer, AnswerSet, Verdict, Winner};
+use crate::score::{BothOrders, JudgeInput, JudgeOptions, Model, RewardInput, RewardOptions};
 use crate::stats::summary::sigmoid;
 use crate::text::answer::{passages_for, prose};
 use crate::text::citation::{Pooled, pool};
@@ -45,33 +45,29 @@ impl JudgeKind {
 }
 
 /// What a verdict rests on.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Grounds {
-    /// With `model_a` shown first, and then second.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub orders: Option<[LabelProbabilities; 2]>,
-    /// A pointwise judge's score for each answer.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub scores: Option<[f64; 2]>,
-    /// The answers differ only in text that was cut to fit the model.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub made_identical: bool,
-    /// What a reasoning judge wrote in each order.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub replies: Vec<String>,
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum VerdictDetail {
+    Pairwise(BothOrders),
+    /// The score of each answer.
+    Pointwise {
+        scores: [f64; 2],
+    },
+    /// The verdict came from a file.
+    Recorded {},
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Decision {
-    pub winner: Winner,
-    pub p_a: f64,
-    pub grounds: Grounds,
+impl VerdictDetail {
+    pub fn both_orders(&self) -> Option<&BothOrders> {
+        if let Self::Pairwise(orders) = self { Some(orders) } else { None }
+    }
 }
 
-pub(crate) struct Judge<'a> {
-    pub kind: JudgeKind,
-    pub options: &'a JudgeOptions,
-    pub scorers: &'a Scorers<'a>,
+pub(crate) enum Judge<'a> {
+    Pairwise(&'a Model, &'a JudgeOptions),
+    Reward(&'a Model),
+    Grounding(&'a Scorers<'a>),
+    Longest,
 }
 
 pub(crate) fn pooled<'a>(pair: [&'a Answer; 2]) -> Pooled<'a> {
@@ -83,18 +79,33 @@ pub(crate) fn judge_input<'a>(query: &'a str, pooled: &'a Pooled) -> JudgeInput<
     JudgeInput { query, answer_a, answer_b, passages: &pooled.passages }
 }
 
-impl Judge<'_> {
-    pub fn compare(&self, pairs: &[[&Answer; 2]]) -> Result<Vec<Outcome<Decision>>> {
-        match self.kind {
-            JudgeKind::Pairwise => self.pairwise(pairs),
+impl<'a> Judge<'a> {
+    /// Recorded verdicts have no judge.
+    pub fn new(
+        kind: JudgeKind,
+        options: &'a JudgeOptions,
+        scorers: &'a Scorers<'a>,
+    ) -> Result<Option<Self>> {
+        Ok(Some(match kind {
+            JudgeKind::Pairwise => Self::Pairwise(scorers.models.require(Role::Judge)?, options),
+            JudgeKind::Reward => Self::Reward(scorers.models.require(Role::Judge)?),
+            JudgeKind::Grounding => Self::Grounding(scorers),
+            JudgeKind::Longest => Self::Longest,
+            JudgeKind::Recorded => return Ok(None),
+        }))
+    }
+
+    pub fn compare(&self, pairs: &[[&Answer; 2]]) -> Result<Vec<Outcome<Verdict<VerdictDetail>>>> {
+        match *self {
+            Self::Pairwise(model, options) => pairwise(pairs, model, options),
             // A reward model is trained so that a difference of rewards is the log-odds.
-            JudgeKind::Reward => pointwise(pairs, |answers| self.rewards(answers), sigmoid),
-            JudgeKind::Grounding => pointwise(
+            Self::Reward(model) => pointwise(pairs, |answers| rewards(answers, model), sigmoid),
+            Self::Grounding(scorers) => pointwise(
                 pairs,
-                |answers| self.grounding(answers),
+                |answers| grounding(answers, scorers),
                 |lead| sigmoid(GROUNDING_LOG_ODDS * lead),
             ),
-            JudgeKind::Longest => {
+            Self::Longest => {
                 let length = |answer: &&Answer| Outcome::Scored {
                     value: answer.length() as f64,
                     cut_tokens: 0,
@@ -105,73 +116,64 @@ impl Judge<'_> {
                     |lead| 0.5 + lead.clamp(-0.5, 0.5),
                 )
             }
-            JudgeKind::Recorded => {
-                Ok(vec![Outcome::Unscored("no verdict was recorded".into()); pairs.len()])
-            }
         }
     }
+}
 
-    fn pairwise(&self, pairs: &[[&Answer; 2]]) -> Result<Vec<Outcome<Decision>>> {
-        let pools: Vec<_> = pairs.iter().map(|&pair| pooled(pair)).collect();
-        let inputs: Vec<_> = pairs
-            .iter()
-            .zip(&pools)
-            .map(|([a, _], pooled)| judge_input(&a.question, pooled))
-            .collect();
-        let judgements =
-            self.scorers.ask(Role::Judge, |model| model.judge(&inputs, self.options))?;
-        let decisions = judgements.into_iter().map(|outcome| {
-            outcome.map(|judgement| {
-                let (winner, p_a) = (judgement.winner(), judgement.p_a());
-                let grounds = Grounds {
-                    orders: Some(judgement.orders),
-                    scores: None,
-                    made_identical: judgement.made_identical,
-                    replies: judgement.replies,
-                };
-                Decision { winner, p_a, grounds }
-            })
-        });
-        Ok(decisions.collect())
-    }
+fn verdict(
+    [a, b]: [&Answer; 2],
+    winner: Winner,
+    p_a: f64,
+    detail: VerdictDetail,
+) -> Verdict<VerdictDetail> {
+    Verdict { query: a.query, a: a.system, b: b.system, winner, p_a: Some(p_a), detail }
+}
 
-    fn rewards(&self, answers: &[&Answer]) -> Result<Vec<Outcome<f64>>> {
-        let inputs: Vec<_> = answers
-            .iter()
-            .map(|a| RewardInput {
-                earlier: &[],
-                prompt: &a.question,
-                response: &a.text,
-                passages: &a.passages,
-            })
-            .collect();
-        self.scorers.ask(Role::Judge, |model| model.reward(&inputs, &RewardOptions::default()))
-    }
+fn pairwise(
+    pairs: &[[&Answer; 2]],
+    model: &Model,
+    options: &JudgeOptions,
+) -> Result<Vec<Outcome<Verdict<VerdictDetail>>>> {
+    let pools: Vec<_> = pairs.iter().map(|&pair| pooled(pair)).collect();
+    let inputs = pairs.iter().zip(&pools).map(|([a, _], pooled)| judge_input(&a.question, pooled));
+    let decide = |(&pair, outcome): (_, Outcome<BothOrders>)| {
+        outcome.map(|orders| {
+            verdict(pair, orders.winner(), orders.p_a(), VerdictDetail::Pairwise(orders))
+        })
+    };
+    Ok(pairs.iter().zip(model.judge(&Vec::from_iter(inputs), options)?).map(decide).collect())
+}
 
-    /// From 0 to 1: support, times relevance to the query, times the share that is the answer's own.
-    fn grounding(&self, answers: &[&Answer]) -> Result<Vec<Outcome<f64>>> {
-        let set = self.scorers.set;
-        let relevance = self.scorers.answer_relevance(answers)?;
-        let support = focused_support(answers, self.scorers)?;
-        let quality = |(answer, measured): (&&Answer, _)| match measured {
-            (Some(Outcome::Unscored(reason)), _) | (_, Some(Outcome::Unscored(reason))) => {
-                Outcome::Unscored(reason)
-            }
-            (
-                Some(Outcome::Scored { value: logit, cut_tokens }),
-                Some(Outcome::Scored { value: support, cut_tokens: more }),
-            ) => {
-                let value =
-                    support * sigmoid(logit / RELEVANCE_TEMPERATURE) * originality(set, answer);
-                Outcome::Scored { value, cut_tokens: cut_tokens + more }
-            }
-            _ if words(&prose(answer).text).is_empty() => {
-                Outcome::Scored { value: 0.0, cut_tokens: 0 }
-            }
-            _ => Outcome::Unscored("there are no passages to check the answer against".into()),
-        };
-        Ok(answers.iter().zip(relevance.into_iter().zip(support)).map(quality).collect())
-    }
+fn rewards(answers: &[&Answer], model: &Model) -> Result<Vec<Outcome<f64>>> {
+    let inputs = answers.iter().map(|Answer { question, text, passages, .. }| RewardInput {
+        earlier: &[],
+        prompt: question,
+        response: text,
+        passages,
+    });
+    model.reward(&Vec::from_iter(inputs), &RewardOptions::default())
+}
+
+/// From 0 to 1: support, times relevance to the query, times the share that is not copied.
+fn grounding(answers: &[&Answer], scorers: &Scorers) -> Result<Vec<Outcome<f64>>> {
+    let relevance = scorers.answer_relevance(answers)?;
+    let support = focused_support(answers, scorers)?;
+    let quality = |(answer, measured): (&&Answer, _)| match measured {
+        (Some(Outcome::Unscored(reason)), _) | (_, Some(Outcome::Unscored(reason))) => {
+            Outcome::Unscored(reason)
+        }
+        (
+            Some(Outcome::Scored { value: logit, cut_tokens }),
+            Some(Outcome::Scored { value: support, cut_tokens: more }),
+        ) => {
+            let value =
+                support * sigmoid(logit / RELEVANCE_TEMPERATURE) * originality(scorers.set, answer);
+            Outcome::Scored { value, cut_tokens: cut_tokens + more }
+        }
+        _ if words(&prose(answer).text).is_empty() => Outcome::Scored { value: 0.0, cut_tokens: 0 },
+        _ => Outcome::Unscored("there are no passages to check the answer against".into()),
+    };
+    Ok(answers.iter().zip(relevance.into_iter().zip(support)).map(quality).collect())
 }
 
 /// Repeating a supported sentence, or pasting a passage, would otherwise earn full support.
@@ -194,7 +196,7 @@ fn pointwise(
     pairs: &[[&Answer; 2]],
     score: impl FnOnce(&[&Answer]) -> Result<Vec<Outcome<f64>>>,
     chance: impl Fn(f64) -> f64,
-) -> Result<Vec<Outcome<Decision>>> {
+) -> Result<Vec<Outcome<Verdict<VerdictDetail>>>> {
     let mut answers = Vec::new();
     let mut places = HashMap::new();
     for &answer in pairs.as_flattened() {
@@ -215,9 +217,9 @@ fn pointwise(
             Outcome::Scored { value: b, cut_tokens: more },
         ] => {
             let p_a = chance(a - b);
-            let grounds = Grounds { scores: Some([*a, *b]), ..Grounds::default() };
+            let detail = VerdictDetail::Pointwise { scores: [*a, *b] };
             Outcome::Scored {
-                value: Decision { winner: Winner::favoured_by(p_a), p_a, grounds },
+                value: verdict(*pair, Winner::favoured_by(p_a), p_a, detail),
                 cut_tokens: cut_tokens + more,
             }
         }

@@ -5,22 +5,20 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde::Serialize;
 
 use super::Arena;
-use super::judge::{Grounds, Judge};
+use super::judge::{Judge, VerdictDetail};
 use super::schedule::{Entrants, Pair, Pairing, STEERING_ROUNDS, draw_queries, rings, spend};
 use crate::error::Result;
-use crate::job::failures::{JUDGE_STAGE, Ledger};
+use crate::features::failures::{JUDGE_STAGE, StageFailures};
+use crate::job::Failures;
+use crate::outcome::Outcome;
+use crate::ranking::align::Aligned;
 use crate::ranking::ratings::{FitOptions, Ratings};
 use crate::record::Verdict;
+use crate::score::Runtime;
 use crate::store::shard::Shard;
 
 /// A judge gets this many pairs at a time, which bounds the memory that its prompts take.
 const PAIRS_A_CALL: usize = 20_000;
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Ruling {
-    pub verdict: Verdict,
-    pub grounds: Grounds,
-}
 
 /// A pair that the judge could not decide.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -35,7 +33,7 @@ pub(crate) struct Undecided {
 #[derive(Default)]
 pub(crate) struct Judged {
     /// In [`Verdict::order`].
-    pub rulings: Vec<Ruling>,
+    pub detailed: Vec<Verdict<VerdictDetail>>,
     pub undecided: Vec<Undecided>,
     /// Pairs that an earlier run had judged.
     pub kept: usize,
@@ -45,51 +43,104 @@ pub(crate) struct Judged {
 
 impl Judged {
     pub fn verdicts(&self) -> Vec<Verdict> {
-        self.rulings.iter().map(|ruling| ruling.verdict).collect()
+        self.detailed.iter().map(|verdict| verdict.with_detail(())).collect()
     }
 }
 
-pub(super) fn judge_all(arena: &Arena, judge: &Judge, ledger: &mut Ledger) -> Result<Judged> {
-    let mut recorded: HashMap<Pair, Vec<Verdict>> = HashMap::new();
-    for verdict in arena.recorded.iter().flat_map(|recorded| &recorded.verdicts) {
-        recorded.entry(Pair::of(verdict)).or_default().push(*verdict);
-    }
-    let (kept, candidates) = schedule(arena, &recorded);
-    let budget = arena.budget.filter(|&budget| budget < candidates.len());
-    let skipped = budget.map_or(0, |budget| candidates.len() - budget);
-    let judged = Judged { kept: kept.len(), skipped, ..Judged::default() };
-    let mut session = Session { arena, judge, recorded, judged };
-    match budget {
-        None => session.judge([kept, candidates].concat(), ledger)?,
-        Some(budget) => {
-            session.judge(kept, ledger)?;
-            let (index, method) = (&arena.set.index, arena.settings.method.always_finite());
-            let steering = FitOptions { bootstrap: STEERING_ROUNDS, ..method };
-            spend(candidates, budget, index.systems.len(), |pairs| {
-                session.judge(pairs.to_vec(), ledger)?;
-                // With nothing to fit yet, every rank is equally unsure.
-                Ok(Ratings::fit(index, &session.judged.verdicts(), &[], &steering)
-                    .unwrap_or_default())
-            })?;
+/// Gathers an arena's verdicts: from its judge, or else from the recorded ones.
+pub(super) struct Judging<'a, 'f> {
+    pub arena: &'a Arena,
+    pub judge: Option<&'a Judge<'a>>,
+    pub runtime: &'a Runtime,
+    pub failures: &'a mut StageFailures<'f>,
+}
+
+impl Judging<'_, '_> {
+    pub fn all(mut self) -> Result<Judged> {
+        let arena = self.arena;
+        let mut recorded: HashMap<Pair, Vec<Verdict>> = HashMap::new();
+        for verdict in arena.recorded.iter().flat_map(|recorded| &recorded.verdicts) {
+            recorded.entry(Pair::of(verdict)).or_default().push(*verdict);
         }
+        if let Some(Aligned { verdicts, unscored }) = &arena.recorded {
+            let rows = Failures::of(*unscored, verdicts.len() + unscored);
+            self.failures.stages.insert(JUDGE_STAGE.into(), rows);
+        }
+        let (kept, candidates) = schedule(arena, &recorded);
+        let budget = arena.budget.filter(|&budget| budget < candidates.len());
+        let skipped = budget.map_or(0, |budget| candidates.len() - budget);
+        let mut judged = Judged { kept: kept.len(), skipped, ..Judged::default() };
+        let Some(budget) = budget else {
+            self.add([kept, candidates].concat(), &recorded, &mut judged)?;
+            return Ok(judged);
+        };
+        self.add(kept, &recorded, &mut judged)?;
+        let (index, method) = (&arena.set.index, arena.settings.method.always_finite());
+        let steering = FitOptions { bootstrap: STEERING_ROUNDS, ..method };
+        spend(candidates, budget, index.systems.len(), |pairs| {
+            self.add(pairs.to_vec(), &recorded, &mut judged)?;
+            // With nothing to fit yet, every rank is equally unsure.
+            Ok(Ratings::fit(index, &judged.verdicts(), &[], &steering).unwrap_or_default())
+        })?;
+        Ok(judged)
     }
-    if let Some(recorded) = &arena.recorded {
-        ledger.record_file(recorded.verdicts.len(), recorded.unscored);
-    }
-    Ok(session.judged)
-}
 
-/// Puts the pairs of the shard's queries to the judge. No budget applies.
-pub(super) fn judge_share(
-    arena: &Arena,
-    judge: &Judge,
-    shard: Shard,
-    ledger: &mut Ledger,
-) -> Result<()> {
-    let (kept, candidates) = schedule(arena, &HashMap::new());
-    let own = kept.into_iter().chain(candidates).filter(|pair| shard.has(pair.query));
-    Session { arena, judge, recorded: HashMap::new(), judged: Judged::default() }
-        .judge(own.collect(), ledger)
+    /// Puts the pairs of the shard's queries to the judge. No budget applies.
+    pub fn of_shard(mut self, shard: Shard) -> Result<()> {
+        let (kept, candidates) = schedule(self.arena, &HashMap::new());
+        let pairs = kept.into_iter().chain(candidates).filter(|pair| shard.has(pair.query));
+        self.add(pairs.collect(), &HashMap::new(), &mut Judged::default())
+    }
+
+    fn add(
+        &mut self,
+        mut pairs: Vec<Pair>,
+        recorded: &HashMap<Pair, Vec<Verdict>>,
+        judged: &mut Judged,
+    ) -> Result<()> {
+        pairs.sort_unstable();
+        if let Some(judge) = self.judge {
+            let (mut chunks, mut rest) = (Vec::new(), pairs.as_slice());
+            // A query's pairs share their prompts' beginnings, so they stay together.
+            while let Some(last) = rest[..rest.len().min(PAIRS_A_CALL)].last() {
+                let chunk;
+                (chunk, rest) =
+                    rest.split_at(rest.partition_point(|pair| pair.query <= last.query));
+                chunks.push(chunk);
+            }
+            self.runtime.in_parts(chunks, |chunk| self.ask(judge, chunk, judged))?;
+        } else {
+            let verdicts = pairs.iter().flat_map(|pair| &recorded[pair]);
+            judged
+                .detailed
+                .extend(verdicts.map(|verdict| verdict.with_detail(VerdictDetail::Recorded {})));
+        }
+        judged.detailed.sort_by(Verdict::order);
+        Ok(())
+    }
+
+    fn ask(&mut self, judge: &Judge, pairs: &[Pair], judged: &mut Judged) -> Result<()> {
+        let set = &self.arena.set;
+        let answers = |pair: &Pair| {
+            let [a, b] = pair.systems.map(|system| set.find(pair.query, system));
+            Some([&set.answers[a?], &set.answers[b?]])
+        };
+        let pairs: Vec<_> = pairs.iter().filter_map(answers).collect();
+        for (pair @ [a, b], outcome) in pairs.iter().zip(judge.compare(&pairs)?) {
+            self.failures.record(JUDGE_STAGE, pair, &outcome);
+            match outcome {
+                Outcome::Scored { value, .. } => judged.detailed.push(value),
+                Outcome::Unscored(unscored) => judged.undecided.push(Undecided {
+                    query_id: set.query_of(a).id.clone(),
+                    language: set.query_of(a).language.clone(),
+                    model_a: set.index.systems[a.system].clone(),
+                    model_b: set.index.systems[b.system].clone(),
+                    unscored,
+                }),
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The pairs that an earlier run judged, and the others in order of priority.
@@ -124,64 +175,6 @@ fn schedule(arena: &Arena, recorded: &HashMap<Pair, Vec<Verdict>>) -> (Vec<Pair>
     let labelled = arena.labels.iter().map(Pair::of);
     let candidates = labelled.chain(rings(&set.index, &entrants, &queries, arena.pairing(), seed));
     (kept, candidates.filter(|pair| possible(pair) && seen.insert(*pair)).collect())
-}
-
-struct Session<'a> {
-    arena: &'a Arena,
-    judge: &'a Judge<'a>,
-    recorded: HashMap<Pair, Vec<Verdict>>,
-    judged: Judged,
-}
-
-impl Session<'_> {
-    fn judge(&mut self, mut pairs: Vec<Pair>, ledger: &mut Ledger) -> Result<()> {
-        pairs.sort_unstable();
-        if self.arena.recorded.is_some() {
-            let verdicts = pairs.iter().flat_map(|pair| &self.recorded[pair]);
-            self.judged
-                .rulings
-                .extend(verdicts.map(|&verdict| Ruling { verdict, grounds: Grounds::default() }));
-        } else {
-            let (mut chunks, mut rest) = (Vec::new(), pairs.as_slice());
-            // A query's pairs share their prompts' beginnings, so they stay together.
-            while let Some(last) = rest[..rest.len().min(PAIRS_A_CALL)].last() {
-                let chunk;
-                (chunk, rest) =
-                    rest.split_at(rest.partition_point(|pair| pair.query <= last.query));
-                chunks.push(chunk);
-            }
-            self.judge.scorers.runtime.in_parts(chunks, |chunk| self.ask(chunk, ledger))?;
-        }
-        self.judged.rulings.sort_by(|a, b| a.verdict.order(&b.verdict));
-        Ok(())
-    }
-
-    fn ask(&mut self, pairs: &[Pair], ledger: &mut Ledger) -> Result<()> {
-        let set = &self.arena.set;
-        let answers = |pair: &Pair| {
-            let [a, b] = pair.systems.map(|system| set.find(pair.query, system));
-            Some([&set.answers[a?], &set.answers[b?]])
-        };
-        let pairs: Vec<_> = pairs.iter().filter_map(answers).collect();
-        for (pair, outcome) in pairs.iter().zip(self.judge.compare(&pairs)?) {
-            let (query, [a, b]) = (pair[0].query, pair.map(|answer| answer.system));
-            match ledger.record(JUDGE_STAGE, pair, outcome) {
-                Ok(decision) => {
-                    let verdict =
-                        Verdict { query, a, b, winner: decision.winner, p_a: Some(decision.p_a) };
-                    self.judged.rulings.push(Ruling { verdict, grounds: decision.grounds });
-                }
-                Err(unscored) => self.judged.undecided.push(Undecided {
-                    query_id: set.index.queries[query].id.clone(),
-                    language: set.index.queries[query].language.clone(),
-                    model_a: set.index.systems[a].clone(),
-                    model_b: set.index.systems[b].clone(),
-                    unscored,
-                }),
-            }
-        }
-        Ok(())
-    }
 }
 
 impl Arena {

@@ -8,7 +8,7 @@ use super::diagnostics::JudgeDiagnostics;
 use super::schedule::{Pair, Pairing};
 use super::style::StyleControl;
 use crate::arena::run::changes::Changes;
-use crate::job::failures::FailureCount;
+use crate::features::failures::FailureCount;
 use crate::ranking::board::{Board, Boards};
 use crate::ranking::ratings::FitOptions;
 use crate::record::{Index, Verdict};

@@ -1,19 +1,19 @@
 //! Everything that can refuse a run, before the long work starts.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::Arena;
 use super::judge::JudgeKind;
-use super::settings::{Files, GROUNDING, LONGEST, Settings};
-use super::{Arena, Panel};
-use crate::arena::run::Run;
-use crate::arena::run::manifest::Manifest;
+use super::run::{self, manifest::ArenaManifest};
+use super::settings::{GROUNDING, LONGEST, Settings};
 use crate::error::{Error, Result};
-use crate::features::scorers::{Role, Scorers};
+use crate::features::scorers::Role;
 use crate::input::{ReadContext, read_answers, read_verdicts};
+use crate::job::{Context, ModelSet};
 use crate::ranking::align::{Aligned, align};
 use crate::record::{Index, Verdict};
 use crate::score::{JudgeOptions, ModelKind, Runtime, Task};
+use crate::store::locate;
 use crate::surrogate::MIN_SYSTEMS;
 use crate::surrogate::paper::FEWEST_HELD_OUT;
 
@@ -44,7 +44,8 @@ fn read_aligned(
 }
 
 impl Arena {
-    pub fn load(files: &Files, settings: Settings, reading: &ReadContext) -> Result<Self> {
+    pub(super) fn load(settings: Settings, context: &Context) -> Result<Self> {
+        let (files, reading) = (&settings.files, &settings.read_context());
         let features = settings.selected_features()?;
         let set = read_answers(&files.answers, settings.language.as_deref(), reading)?;
         let index = &set.index;
@@ -68,20 +69,32 @@ impl Arena {
         let labels = read_aligned(&files.labels, index, reading, &mut warnings)?
             .unwrap_or_default()
             .verdicts;
-        let budget = settings.budget;
-        let arena = Self {
+        let judge = match settings.judge.as_str() {
+            _ if recorded.is_some() => JudgeKind::Recorded,
+            GROUNDING => JudgeKind::Grounding,
+            LONGEST => JudgeKind::Longest,
+            _ => JudgeKind::Pairwise,
+        };
+        let mut arena = Self {
+            budget: settings.budget,
             set,
             settings,
+            judge,
             features,
             reference_system,
             predicted,
             recorded,
             labels,
+            since: None,
             earlier: Vec::new(),
-            budget,
+            interrupted: None,
             warnings,
         };
-        arena.refusal().map_or(Ok(arena), |cause| Err(Error::Usage(cause)))
+        if let Some(cause) = arena.refusal() {
+            return Err(Error::Usage(cause));
+        }
+        arena.warnings.extend(context.finish_reading(reading)?);
+        Ok(arena)
     }
 
     fn refusal(&self) -> Option<String> {
@@ -116,44 +129,48 @@ impl Arena {
 
     /// Keeps the pairs of an earlier run by the same judge. If that was this very command, its
     /// budget is already spent.
-    pub fn continue_from(&mut self, earlier: &Run, manifest: &Manifest) -> Result<()> {
+    pub(super) fn continue_from(
+        &mut self,
+        folder: &Path,
+        earlier: &ArenaManifest,
+        manifest: &ArenaManifest,
+    ) -> Result<()> {
         if self.recorded.is_some() {
             return Ok(());
-        }
-        if manifest.has_judge_of(&earlier.manifest) {
-            self.earlier.extend(earlier.verdicts(&self.set.index)?);
-            let is_spent = manifest.is_same_command(&earlier.manifest);
-            self.budget = self.budget.map(|budget| if is_spent { 0 } else { budget });
-        } else {
-            let folder = earlier.folder.display();
+        } else if !manifest.has_judge_of(earlier) {
+            let folder = folder.display();
             self.warnings
                 .push(format!("No pair is kept from {folder}, which had another judge or prompt."));
+            return Ok(());
         }
+        let mut is_spent = manifest.is_same_command(earlier);
+        match earlier.check_file(folder, run::VERDICTS) {
+            checked if earlier.complete => checked?,
+            // Release 0.1.0 was killed while saving. The verdicts are those before that save, if
+            // there are any, or else its own.
+            _ if locate(folder, run::VERDICTS).is_none() => return Ok(()),
+            Err(_) => is_spent = false,
+            Ok(()) if is_spent => self.interrupted = Some(run::leaderboard(folder)?.schedule),
+            Ok(()) => {}
+        }
+        self.earlier.extend(run::verdicts(folder, &self.set.index)?);
+        self.budget = self.budget.map(|budget| if is_spent { 0 } else { budget });
         Ok(())
     }
 
-    /// Finds, downloads and checks every model that the run needs. No weights load yet.
-    pub fn open_models<'a>(&'a self, runtime: &'a Runtime) -> Result<Panel<'a>> {
-        let settings = &self.settings;
-        let mut models = BTreeMap::new();
-        let judge = match settings.judge.as_str() {
-            _ if self.recorded.is_some() => JudgeKind::Recorded,
-            GROUNDING => JudgeKind::Grounding,
-            LONGEST => JudgeKind::Longest,
-            name => {
-                let model = models.entry(Role::Judge).or_insert(runtime.open(name)?);
-                match model.kind() {
-                    ModelKind::Causal => {
-                        model.judge(&[], &settings.judge_options).map(|_| JudgeKind::Pairwise)?
-                    }
-                    ModelKind::Classifier => {
-                        model.check(Task::Reward).map(|()| JudgeKind::Reward)?
-                    }
+    pub(super) fn open_models(&mut self, runtime: &Runtime) -> Result<ModelSet<Role>> {
+        let (settings, mut models) = (&self.settings, ModelSet::new());
+        if self.judge == JudgeKind::Pairwise {
+            let model = models.insert(Role::Judge, runtime.open(&settings.judge)?);
+            self.judge = match model.kind() {
+                ModelKind::Causal => {
+                    model.judge(&[], &settings.judge_options).map(|_| JudgeKind::Pairwise)?
                 }
-            }
-        };
+                ModelKind::Classifier => model.check(Task::Reward).map(|()| JudgeKind::Reward)?,
+            };
+        }
         let plain = JudgeOptions { seed: settings.judge_options.seed, ..JudgeOptions::default() };
-        if judge != JudgeKind::Pairwise && settings.judge_options != plain {
+        if self.judge != JudgeKind::Pairwise && settings.judge_options != plain {
             return Err(Error::Usage(
                 "a rubric, a template and reasoning apply only when the judge is a language model"
                     .into(),
@@ -164,7 +181,7 @@ impl Arena {
             .iter()
             .filter(|f| f.has_input(&self.set, self.reference_system))
             .filter_map(|f| f.role());
-        let needed: Vec<_> = for_features.chain(judge.roles().iter().copied()).collect();
+        let needed: Vec<_> = for_features.chain(self.judge.roles().iter().copied()).collect();
         for (role, task) in [
             (Role::Nli, Task::Nli),
             (Role::Reranker, Task::Rerank),
@@ -172,12 +189,9 @@ impl Arena {
             (Role::Rater, Task::Rate),
         ] {
             if let Some(name) = settings.models.get(&role).filter(|_| needed.contains(&role)) {
-                models.entry(role).or_insert(runtime.open(name)?).check(task)?;
+                models.insert(role, runtime.open(name)?).check(task)?;
             }
         }
-        Ok(Panel {
-            scorers: Scorers::new(&self.set, self.reference_system, models, runtime),
-            judge,
-        })
+        Ok(models)
     }
 }

@@ -1,7 +1,4 @@
 //! The main job: features, verdicts, Bradley-Terry, and a forest for the systems left unjudged.
-//!
-//! [`Arena::load`] reads and checks everything that needs no model, [`Arena::open_models`] checks
-//! the models, and only then does [`Arena::run`] start the long work.
 
 pub(crate) mod diagnostics;
 pub(crate) mod examples;
@@ -9,6 +6,7 @@ pub(crate) mod judge;
 pub(crate) mod judging;
 pub(crate) mod leaderboard;
 mod load;
+pub(crate) mod plan;
 pub(crate) mod probes;
 pub(crate) mod run;
 pub(crate) mod schedule;
@@ -23,76 +21,63 @@ use serde::Serialize;
 use self::diagnostics::JudgeDiagnostics;
 use self::examples::{Example, examples};
 use self::judge::{Judge, JudgeKind};
-use self::judging::{Judged, judge_all, judge_share};
+use self::judging::{Judged, Judging};
 use self::leaderboard::{Corrected, Leaderboard, Schedule, head_to_head};
 use self::probes::{ProbeResult, probe};
+use self::run::Run;
+use self::run::changes::Changes;
+use self::run::manifest::{ArenaManifest, ArenaRun};
 use self::settings::Settings;
 use self::style::Style;
 use crate::error::{Error, Result};
-use crate::features::scorers::{Load, Role, Scorers};
+use crate::features::failures::StageFailures;
+use crate::features::scorers::{Role, Scorers};
 use crate::features::{Feature, Features};
-use crate::job::failures::Ledger;
+use crate::job::{Context, Finished, Job, ModelSet, Setup};
 use crate::ranking::align::Aligned;
 use crate::ranking::board::{Board, RatingsByLanguage};
 use crate::ranking::ratings::{FitOptions, Ratings};
 use crate::record::{AnswerSet, Verdict};
 use crate::store::shard::Shard;
+use crate::store::{Output, Staging};
 use crate::surrogate::inputs::Inputs;
 use crate::surrogate::paper::test_languages;
 use crate::surrogate::predict::predict;
 
 pub(crate) struct Arena {
-    pub set: AnswerSet,
-    pub settings: Settings,
+    set: AnswerSet,
+    settings: Settings,
+    /// A model counts as pairwise until it is open.
+    judge: JudgeKind,
     features: BTreeSet<Feature>,
     reference_system: Option<usize>,
     predicted: Vec<usize>,
     recorded: Option<Aligned>,
     labels: Vec<Verdict>,
+    since: Option<Run>,
     /// From earlier runs with this judge. Their pairs are asked again, which the cache makes free
     /// unless an answer has changed.
     earlier: Vec<Verdict>,
+    /// The schedule of this very command, if a run of it was stopped while saving.
+    interrupted: Option<Schedule>,
     /// How many further pairs may be judged.
     budget: Option<usize>,
-    pub warnings: Vec<String>,
+    warnings: Vec<String>,
 }
 
-/// A run's models, open and checked.
-pub(crate) struct Panel<'a> {
-    pub scorers: Scorers<'a>,
-    pub judge: JudgeKind,
-}
-
-pub(crate) struct Results {
-    pub leaderboard: Leaderboard,
-    pub features: Features,
-    pub judged: Judged,
-    pub examples: Vec<Example>,
-}
-
-/// What a run would do.
-#[derive(Debug, Serialize)]
-pub(crate) struct Plan {
-    pub dry_run: bool,
-    pub preset: String,
-    pub judge: String,
-    pub answers: usize,
-    pub pairs: usize,
-    pub schedule: Schedule,
-    /// In requests to models.
-    pub work: Load,
-    pub estimated_seconds: f64,
-    pub models: Vec<ModelPlan>,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct ModelPlan {
-    pub role: Role,
-    pub model: String,
+#[derive(Serialize)]
+pub(crate) struct Report {
     #[serde(flatten)]
-    pub load: Load,
-    pub estimated_seconds: f64,
+    pub leaderboard: Leaderboard,
+    #[serde(skip)]
+    pub manifest: ArenaManifest,
+    /// None, if the run is to keep no text.
+    #[serde(skip)]
+    pub examples: Vec<Example>,
+    #[serde(skip)]
+    features: Features,
+    #[serde(skip)]
+    judged: Judged,
 }
 
 /// Everything that the models say.
@@ -100,76 +85,123 @@ struct Scored<'a> {
     features: Features,
     judged: Judged,
     probes: Vec<ProbeResult>,
-    ledger: Ledger<'a>,
+    failures: StageFailures<'a>,
+}
+
+impl Job for Arena {
+    type Settings = Settings;
+    type Data = Self;
+    type Role = Role;
+    type Kind = ArenaRun;
+    type Report = Report;
+
+    fn read(settings: Settings, context: &Context) -> Result<(Self, ArenaManifest)> {
+        let mut arena = Self::load(settings, context)?;
+        let manifest = ArenaRun::manifest(&arena.settings, &arena.set, context.runtime()?.info())?;
+        if let Some(since) = arena.settings.since.as_deref().map(Run::open).transpose()? {
+            arena.continue_from(&since.folder, &since.manifest, &manifest)?;
+            arena.since = Some(since);
+        }
+        Ok((arena, manifest))
+    }
+
+    fn open(
+        mut arena: Self,
+        manifest: &mut ArenaManifest,
+        context: &Context,
+    ) -> Result<(Self, ModelSet<Role>)> {
+        let (set, Settings { preset, judge, .. }) = (&arena.set, &arena.settings);
+        let [answers, systems, queries] =
+            [set.answers.len(), set.index.systems.len(), set.index.queries.len()];
+        context.note(&format!(
+            "{answers} answers from {systems} systems to {queries} queries. Preset {preset}, judge {judge}."
+        ));
+        let models = arena.open_models(context.runtime()?)?;
+        manifest.job.templates = manifest.job.current_templates(arena.judge, &models);
+        Ok((arena, models))
+    }
+
+    fn resume(
+        &mut self,
+        earlier: &ArenaManifest,
+        output: &Output,
+        setup: &Setup<Self>,
+    ) -> Result<()> {
+        if output.overwrite {
+            Ok(())
+        } else {
+            self.continue_from(&output.path, earlier, &setup.manifest)
+        }
+    }
+
+    /// The probes depend on the whole board, and are left to the merge.
+    fn run_shard(&mut self, shard: Shard, setup: &Setup<Self>) -> Result<()> {
+        let (scorers, failures) = (&self.scorers(setup)?, &mut StageFailures::new(&self.set.index));
+        let answers =
+            Vec::from_iter(self.set.answers.iter().filter(|answer| shard.has(answer.query)));
+        Features::by_models(&self.features, &answers, scorers, self.judge.roles(), failures)?;
+        let judge = Judge::new(self.judge, &self.settings.judge_options, scorers)?;
+        Judging { arena: self, judge: judge.as_ref(), runtime: scorers.runtime, failures }
+            .of_shard(shard)
+    }
+
+    fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
+        let scorers = &self.scorers(setup)?;
+        let scored = self.score(scorers)?;
+        let leaderboard = self.leaderboard(&scored, scorers, &setup.manifest)?;
+        let Scored { features, judged, .. } = scored;
+        let examples = match self.settings.no_text {
+            true => Vec::new(),
+            false => examples(scorers, &features, &leaderboard.boards.overall)?,
+        };
+        leaderboard.notes.iter().for_each(|note| setup.context.note(&format!("note: {note}")));
+        let (excess, manifest) = (leaderboard.too_many_unscored.clone(), setup.manifest.clone());
+        let report = Report { leaderboard, manifest, examples, features, judged };
+        Ok(Finished::new(report, excess, self.settings.max_unscored))
+    }
+
+    fn write(&self, report: &Report, _: &Setup<Self>, files: &Staging) -> Result<()> {
+        run::write::data_files(&self.set, report, !self.settings.no_text, files)
+    }
 }
 
 impl Arena {
-    fn score(&self, panel: &Panel) -> Result<Scored<'_>> {
-        let (scorers, settings) = (&panel.scorers, &self.settings);
-        let mut ledger = Ledger::new(&self.set.index);
+    fn scorers<'a>(&'a self, setup: &'a Setup<Self>) -> Result<Scorers<'a>> {
+        Ok(Scorers::new(&self.set, self.reference_system, &setup.models, setup.context.runtime()?))
+    }
+
+    fn score(&self, scorers: &Scorers) -> Result<Scored<'_>> {
+        let (set, settings) = (&self.set, &self.settings);
+        let mut failures = StageFailures::new(&set.index);
         let features =
-            Features::measure(&self.features, scorers, panel.judge.roles(), &mut ledger)?;
-        let judge = Judge { kind: panel.judge, options: &settings.judge_options, scorers };
-        let judged = judge_all(self, &judge, &mut ledger)?;
-        let rough = FitOptions { bootstrap: 0, ..settings.method.always_finite() };
-        let ratings = Ratings::fit(&self.set.index, &judged.verdicts(), &[], &rough).ok();
-        let count = if self.recorded.is_some() { 0 } else { settings.probes };
-        let probes = probe(&judge, ratings.as_ref(), count, settings.method.seed)?;
-        panel.judge.roles().iter().for_each(|&role| scorers.unload(role));
-        Ok(Scored { features, judged, probes, ledger })
-    }
-
-    /// Asks the models about the shard's queries, so that the cache has their replies. The probes
-    /// depend on the whole board, and are left to the merge.
-    pub fn run_shard(&self, panel: &Panel, shard: Shard) -> Result<()> {
-        let (scorers, ledger) = (&panel.scorers, &mut Ledger::new(&self.set.index));
-        let own = Vec::from_iter(self.set.answers.iter().filter(|answer| shard.has(answer.query)));
-        Features::by_models(&self.features, &own, scorers, panel.judge.roles(), ledger)?;
-        let judge = Judge { kind: panel.judge, options: &self.settings.judge_options, scorers };
-        judge_share(self, &judge, shard, ledger)
-    }
-
-    fn schedule(&self, judged: &Judged) -> Schedule {
-        Schedule { pairs: self.pairing(), kept: judged.kept, skipped: judged.skipped }
-    }
-
-    /// Goes through the run without computing anything, and counts what the cache lacks.
-    pub fn plan(&self, panel: &Panel) -> Result<Plan> {
-        let judged = self.score(panel)?.judged;
-        let mut models = Vec::new();
-        for (role, load) in panel.scorers.loads() {
-            let model = &panel.scorers.models[&role];
-            let estimated_seconds = model.estimated_seconds(load.tokens)?;
-            model.unload();
-            models.push(ModelPlan {
-                role,
-                model: model.info().name.clone(),
-                load,
-                estimated_seconds,
-            });
+            Features::measure(&self.features, scorers, self.judge.roles(), &mut failures)?;
+        let (judge, runtime) =
+            (Judge::new(self.judge, &settings.judge_options, scorers)?, scorers.runtime);
+        let judged =
+            Judging { arena: self, judge: judge.as_ref(), runtime, failures: &mut failures }
+                .all()?;
+        let mut probes = Vec::new();
+        if let Some(judge) = &judge {
+            let rough = FitOptions { bootstrap: 0, ..settings.method.always_finite() };
+            let ratings = Ratings::fit(&set.index, &judged.verdicts(), &[], &rough).ok();
+            probes = probe(set, judge, ratings.as_ref(), settings.probes, settings.method.seed)?;
         }
-        let sum = |count: fn(&Load) -> u64| models.iter().map(|model| count(&model.load)).sum();
-        Ok(Plan {
-            dry_run: true,
-            preset: self.settings.preset.clone(),
-            judge: self.settings.judge.clone(),
-            answers: self.set.answers.len(),
-            pairs: judged.rulings.len() + judged.undecided.len(),
-            schedule: self.schedule(&judged),
-            work: Load {
-                cached: sum(|l| l.cached),
-                remaining: sum(|l| l.remaining),
-                tokens: sum(|l| l.tokens),
-            },
-            estimated_seconds: models.iter().fold(0.0, |sum, model| sum + model.estimated_seconds),
-            models,
-            warnings: self.warnings.clone(),
-        })
+        scorers.models.keep_loaded(&[]);
+        Ok(Scored { features, judged, probes, failures })
     }
 
-    pub fn run(&self, panel: &Panel, max_unscored: f64) -> Result<Results> {
-        let Scored { features, judged, probes, ledger } = self.score(panel)?;
-        if let ([], [first, ..]) = (&judged.rulings[..], &judged.undecided[..]) {
+    fn schedule(&self, &Judged { kept, skipped, .. }: &Judged) -> Schedule {
+        self.interrupted.unwrap_or(Schedule { pairs: self.pairing(), kept, skipped })
+    }
+
+    fn leaderboard(
+        &self,
+        scored: &Scored,
+        scorers: &Scorers,
+        manifest: &ArenaManifest,
+    ) -> Result<Leaderboard> {
+        let Scored { features, judged, probes, failures } = scored;
+        if let ([], [first, ..]) = (&judged.detailed[..], &judged.undecided[..]) {
             let pairs = judged.undecided.len();
             return Err(Error::Run(format!(
                 "the judge decided none of {pairs} pairs; the first failed because {}",
@@ -179,25 +211,27 @@ impl Arena {
         let (index, settings, method) = (&self.set.index, &self.settings, &self.settings.method);
         let verdicts = judged.verdicts();
         let mut ratings = RatingsByLanguage::fit(index, &verdicts, method)?;
-        let inputs = Inputs::new(&self.set, &features, self.reference_system);
+        let inputs = Inputs::new(&self.set, features, self.reference_system);
         let surrogate = predict(&inputs, &verdicts, &mut ratings, settings.forest, method);
-        let boards = ratings.boards(index, ledger.unscored());
-        let examples = examples(&panel.scorers, &features, &boards.overall)?;
+        let boards = ratings.boards(index, failures.unscored());
 
         let style = Style::new(&self.set);
-        let judge = JudgeDiagnostics::new(self, panel.judge, &judged.rulings, &probes, &style);
-        let (failures, cuts) = ledger.incidents();
-        let corrected = self.corrected(&verdicts);
+        let judge = JudgeDiagnostics::new(self, &judged.detailed, probes, &style);
+        let (unscored, cuts) = failures.counts();
+        let corrected = Ratings::corrected(index, &self.labels, &verdicts, method)
+            .ok()
+            .map(|(ratings, reliance)| Corrected { board: Board::new(&ratings, index), reliance });
         let mut leaderboard = Leaderboard {
             conclusion: warnings::conclusion(&boards.overall, &judge, corrected.as_ref()),
+            since: self.since.as_ref().map(|since| Changes::new(since, &boards.overall, manifest)),
             boards,
             preset: settings.preset.clone(),
-            notes: Vec::new(),
+            notes: warnings::notes(self, scorers, surrogate.is_some()),
             judge,
-            schedule: self.schedule(&judged),
+            schedule: self.schedule(judged),
             surrogate,
             // Length is all that `longest` sees, so nothing would be left to rank by.
-            style_control: (panel.judge != JudgeKind::Longest)
+            style_control: (self.judge != JudgeKind::Longest)
                 .then(|| style.control(&verdicts, method))
                 .transpose()?,
             corrected,
@@ -206,22 +240,13 @@ impl Arena {
                 .as_ref()
                 .map(|hold_out| test_languages(&inputs, &verdicts, hold_out, method)),
             head_to_head: head_to_head(index, &verdicts, method),
-            failures,
+            failures: unscored,
             cuts,
-            work: panel.scorers.runtime.work(),
-            since: None,
-            too_many_unscored: ledger.excess(max_unscored),
+            work: scorers.runtime.work(),
+            too_many_unscored: failures.excess(settings.max_unscored),
         };
-        leaderboard.notes = warnings::notes(self, panel, &leaderboard);
         leaderboard.boards.overall.warnings =
-            warnings::warnings(self, panel, &leaderboard, &features, &judged);
-        Ok(Results { leaderboard, features, judged, examples })
-    }
-
-    fn corrected(&self, verdicts: &[Verdict]) -> Option<Corrected> {
-        let index = &self.set.index;
-        let (ratings, reliance) =
-            Ratings::corrected(index, &self.labels, verdicts, &self.settings.method).ok()?;
-        Some(Corrected { board: Board::new(&ratings, index), reliance })
+            warnings::warnings(self, scorers, &leaderboard, features, judged);
+        Ok(leaderboard)
     }
 }

@@ -44,12 +44,12 @@ pub(super) struct ProbeResult {
 /// Probes `count` answers of each language. They come from the better half of `ratings`, since
 /// spoiling an answer that is already wrong may not make it worse.
 pub(super) fn probe(
+    set: &AnswerSet,
     judge: &Judge,
     ratings: Option<&Ratings>,
     count: usize,
     seed: u64,
 ) -> Result<Vec<ProbeResult>> {
-    let set = judge.scorers.set;
     let is_good = |system: usize| {
         ratings.is_none_or(|ratings| {
             let better =
@@ -87,12 +87,12 @@ pub(super) fn probe(
         }
     }
     let pairs: Vec<_> = cases.iter().map(|(_, original, spoilt)| [*original, spoilt]).collect();
-    let decisions = judge.compare(&pairs)?;
-    let results = cases.iter().zip(&decisions).filter_map(|(&(probe, original, _), decision)| {
+    let verdicts = judge.compare(&pairs)?;
+    let results = cases.iter().zip(&verdicts).filter_map(|(&(probe, original, _), verdict)| {
         Some(ProbeResult {
             probe,
             query: original.query,
-            score: Winner::favoured_by(decision.value()?.p_a).score(),
+            score: Winner::favoured_by(verdict.value()?.score()).score(),
         })
     });
     Ok(results.collect())

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::schedule::Pairing;
 use crate::error::{Error, Result};
 use crate::features::scorers::Role;
 use crate::features::{Feature, Selection};
-use crate::input::ReadOptions;
+use crate::input::{ReadContext, ReadOptions};
 use crate::ranking::ratings::FitOptions;
 use crate::score::JudgeOptions;
 use crate::surrogate::Rows;
@@ -21,7 +21,7 @@ pub(crate) const LONGEST: &str = "longest";
 pub(crate) const RECORDED: &str = "recorded";
 
 /// The files that a run reads.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Files {
     pub answers: Vec<PathBuf>,
     pub verdicts: Vec<PathBuf>,
@@ -30,23 +30,26 @@ pub(crate) struct Files {
     pub passages: Vec<PathBuf>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+/// The manifest's `settings` leave out `files`, `notes` and `judge_options`, and early ones lack
+/// the other fields that have a default.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Settings {
+    #[serde(default)]
+    pub files: Files,
     pub preset: String,
     /// The preset's caveats.
-    #[serde(skip)]
+    #[serde(default)]
     pub notes: Vec<String>,
     /// A model, [`GROUNDING`], [`LONGEST`] or [`RECORDED`].
     pub judge: String,
-    /// Recorded apart from the other settings, since a rubric may be private.
-    #[serde(skip)]
+    #[serde(default)]
     pub judge_options: JudgeOptions,
     /// The models behind the features.
     pub models: BTreeMap<Role, String>,
     pub features: Selection,
     /// Of answers that state none.
     pub language: Option<String>,
-    #[serde(skip_serializing_if = "ReadOptions::is_empty")]
+    #[serde(default, skip_serializing_if = "ReadOptions::is_empty")]
     pub hints: ReadOptions,
     pub reference_system: Option<String>,
     /// Systems that are left to the forest.
@@ -59,9 +62,25 @@ pub(crate) struct Settings {
     /// Also run MIRAGE-Bench's test of the forest, holding out these systems or else random ones.
     pub paper: Option<Vec<String>>,
     pub method: FitOptions,
+    /// An earlier run, whose pairs are kept and whose board is compared with this one's.
+    #[serde(default)]
+    pub since: Option<PathBuf>,
+    /// Keep the user's text out of the folder.
+    #[serde(default)]
+    pub no_text: bool,
+    #[serde(default)]
+    pub max_unscored: f64,
 }
 
 impl Settings {
+    pub(super) fn read_context(&self) -> ReadContext {
+        ReadContext::new(
+            self.hints.clone(),
+            self.files.queries.clone(),
+            self.files.passages.clone(),
+        )
+    }
+
     pub fn judge_is_model(&self) -> bool {
         ![GROUNDING, LONGEST, RECORDED].contains(&self.judge.as_str())
     }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use super::Arena;
 use super::diagnostics::JudgeDiagnostics;
 use super::judge::JudgeKind;
 use super::judging::Judged;
 use super::leaderboard::{Corrected, Leaderboard};
-use super::{Arena, Panel};
 use crate::error::listed;
+use crate::features::failures::FailureCount;
+use crate::features::scorers::Scorers;
 use crate::features::{Feature, Features};
-use crate::job::failures::FailureCount;
 use crate::ranking::board::Board;
 use crate::ranking::ratings::Source;
 use crate::surrogate::{MIN_SYSTEMS, range_warning};
@@ -32,21 +33,21 @@ pub(super) fn conclusion(
 }
 
 /// Limits that come with the method, whatever the data.
-pub(super) fn notes(arena: &Arena, panel: &Panel, leaderboard: &Leaderboard) -> Vec<String> {
+pub(super) fn notes(arena: &Arena, scorers: &Scorers, has_forest: bool) -> Vec<String> {
     let mut notes = Vec::new();
-    if panel.judge == JudgeKind::Grounding {
-        notes.push("The grounding judge is coarse: good at off-topic and invented text, weak at subtle errors.".into());
+    if arena.judge == JudgeKind::Grounding {
+        notes.push("The grounding judge detects off-topic and invented text, but agrees with people's preferences only at chance.".into());
         let shared = [Feature::FocusedSupport, Feature::AnswerRelevance]
             .iter()
             .any(|f| arena.features.contains(f));
-        if shared && leaderboard.surrogate.is_some() {
+        if shared && has_forest {
             notes.push(
                 "Its inputs are also features of the forest, which flatters the forest's tau."
                     .into(),
             );
         }
     }
-    if panel.scorers.models.keys().any(|role| arena.settings.models.contains_key(role)) {
+    if scorers.models.iter().any(|(role, _)| arena.settings.models.contains_key(role)) {
         notes.extend_from_slice(&arena.settings.notes);
     }
     if let Some(name) = &arena.settings.reference_system {
@@ -58,7 +59,7 @@ pub(super) fn notes(arena: &Arena, panel: &Panel, leaderboard: &Leaderboard) -> 
 /// What weakens this particular result, the gravest first.
 pub(super) fn warnings(
     arena: &Arena,
-    panel: &Panel,
+    scorers: &Scorers,
     leaderboard: &Leaderboard,
     features: &Features,
     judged: &Judged,
@@ -70,7 +71,7 @@ pub(super) fn warnings(
     warnings.extend(about_answers(arena, features));
     warnings.extend(about_judging(leaderboard, judged));
     warnings.extend(about_forest(leaderboard));
-    warnings.extend(panel.scorers.runtime.warnings());
+    warnings.extend(scorers.runtime.warnings());
     warnings
 }
 
@@ -113,7 +114,12 @@ fn about_judging(leaderboard: &Leaderboard, judged: &Judged) -> impl Iterator<It
         [] => "rows without a winner".into(),
         _ => distinct(failures, |incident| incident.reason.as_deref().unwrap_or_default()),
     };
-    let identical = judged.rulings.iter().filter(|ruling| ruling.grounds.made_identical).count();
+    let identical = judged
+        .detailed
+        .iter()
+        .filter_map(|verdict| verdict.detail.both_orders())
+        .filter(|both| both.made_identical)
+        .count();
     let skipped = judged.skipped;
     [
         (unscored > 0).then(|| format!("{unscored} items went unscored and are left out: {reasons}.")),

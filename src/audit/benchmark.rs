@@ -1,11 +1,11 @@
 //! The public benchmarks: their subsets, their weights, and where their files are.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::score::Clip;
 
 /// How rows add up to an overall score.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 pub(crate) enum Benchmark {
     /// Four weighted categories in each language, then the mean over the languages
     #[value(name = "m-rewardbench")]

@@ -1,118 +1,91 @@
 //! The folder that `audit --out` writes.
 
 use std::collections::HashSet;
-use std::fs;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::benchmark::Benchmark;
 use super::grading::{Graded, Grader};
+use super::job::Report;
 use super::preferences::PreferenceSet;
-use super::{Audit, GradingOptions, upstream};
-use crate::error::{Error, Result};
+use super::{GradingOptions, upstream};
+use crate::error::Result;
 use crate::record::{Prediction, UNKNOWN_LANGUAGE};
-use crate::store::files::{InputFile, Staged, UNFINISHED_PREFIX};
-use crate::store::provenance::{Folder, Provenance, Target};
+use crate::store::files::{bytes, joined, json, json_lines, without};
+use crate::store::{Format, Manifest, REPORT, RunKind, Staging};
 
-const FORMAT: &str = "dikast-audit";
-/// Covers `audit.json` and `scores.jsonl`.
-const FORMAT_VERSION: u32 = 1;
 const RESULTS: &str = "audit.json";
 const SCORES: &str = "scores.jsonl";
 const UPSTREAM: &str = "upstream";
-pub(crate) const REPORT: &str = "report.html";
 
-#[derive(Deserialize)]
-struct Earlier {
-    models: Vec<EarlierModel>,
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct AuditRun {
+    /// The names of the models, or of those in the recorded scores.
+    pub audited: Vec<String>,
+    /// As given, or else as the rows show it.
+    pub benchmark: Benchmark,
+    pub method: GradingOptions,
 }
 
-#[derive(Deserialize)]
-struct EarlierModel {
-    model: String,
+impl RunKind for AuditRun {
+    const FORMAT: Format = Format { name: "dikast-audit", migrations: &[] };
+    const DATA_FILES: &[&str] = &[RESULTS, SCORES];
+    const REPORTS: &[&str] = &[REPORT, UPSTREAM];
+
+    /// An audit may be extended with more files and more models.
+    fn conflict(new: &Manifest<Self>, earlier: &Manifest<Self>) -> Option<String> {
+        if let Some(name) = earlier.job.audited.iter().find(|name| !new.job.audited.contains(name))
+        {
+            return Some(format!("other results, of {name}"));
+        }
+        // More files may show that the rows are another benchmark's.
+        let is_open =
+            new.settings["benchmark"].is_null() && new.inputs.len() > earlier.inputs.len();
+        let as_graded = |manifest: &Manifest<Self>| {
+            let mut manifest = manifest.clone();
+            manifest.settings["benchmark"] = json!((!is_open).then_some(manifest.job.benchmark));
+            manifest.settings["method"] = json!(manifest.job.method);
+            manifest
+        };
+        as_graded(new).conflict_with(&as_graded(earlier))
+    }
+
+    fn shard_settings(manifest: &Manifest<Self>) -> Value {
+        let settings = manifest.compared_settings();
+        let title = (!settings["benchmark"].is_null()).then(|| manifest.job.benchmark.title());
+        let method = json!({"method": [title, settings["method"]]});
+        joined([without(settings, &["benchmark"]), method])
+    }
+
+    fn from_results(results: &mut Value) {
+        let audits = results["models"].as_array().cloned().unwrap_or_default();
+        results["audited"] = audits.iter().map(|audit| audit["model"].clone()).collect();
+        let models = audits.iter().filter(|audit| !audit["checkpoint"].is_null());
+        results["models"] =
+            models.map(|audit| (audit["model"].to_string(), audit["checkpoint"].clone())).collect();
+    }
 }
 
-pub(crate) fn provenance(
-    set: &PreferenceSet,
-    other: Option<&PreferenceSet>,
-    settings: Value,
-) -> Result<Provenance> {
-    let other = other.map_or(&[][..], |other| &other.files);
-    let inputs = InputFile::all(&[("rows", &set.files), ("other translation", other)])?;
-    Ok(Provenance::new(FORMAT, FORMAT_VERSION, inputs, settings))
-}
-
-/// What `--json` prints. The best model's figures also stand at the top.
-pub(crate) fn document(audit: &Audit, provenance: &Provenance) -> Value {
-    let parts = [json!(audit.models[0]), json!(audit), json!(provenance)];
-    Value::Object(
-        parts
-            .into_iter()
-            .filter_map(|part| serde_json::from_value(part).ok())
-            .flat_map(|part: serde_json::Map<_, _>| part)
-            .collect(),
-    )
-}
-
-/// An earlier audit in the folder may be extended with more files or `models`.
-pub(crate) fn reserve(
-    target: Target<'_>,
-    provenance: &Provenance,
-    set: &PreferenceSet,
-    models: &[String],
-) -> Result<Folder> {
-    let names = || models.iter().chain(set.columns.iter().map(|own| &own.name));
-    provenance.reserve(target, &[RESULTS, SCORES, REPORT, UPSTREAM], |earlier: Earlier| {
-        earlier.models.iter().all(|old| names().any(|name| *name == old.model))
-    })
-}
-
-/// Every file is written in full before any is put in place.
-pub(crate) fn save(
-    folder: &Folder,
-    set: &PreferenceSet,
-    audit: &Audit,
-    document: &Value,
-    page: &str,
-) -> Result<()> {
+pub(super) fn write(set: &PreferenceSet, report: &Report, files: &Staging) -> Result<()> {
+    let audit = &report.audit;
     let grader = &Grader::new(set, GradingOptions { bootstrap: 0, ..audit.method });
     let rows = set.columns.iter().flat_map(|column| {
         grader.grade(set, column).into_iter().map(|row| score_row(set, &column.name, &row))
     });
-    // The record comes first, so that a run killed in between still knows its own folder.
-    let files = [
-        Staged::json(&folder.path.join(RESULTS), document)?,
-        Staged::json_lines(&folder.path.join(SCORES), rows)?,
-        Staged::text(&folder.path.join(REPORT), page)?,
-    ];
+    files.write(RESULTS, json(report))?;
+    files.write(SCORES, json_lines(rows))?;
 
-    let staging = tempfile::Builder::new()
-        .prefix(UNFINISHED_PREFIX)
-        .tempdir_in(&folder.path)
-        .map_err(Error::io(&folder.path))?;
-    let (new, mut taken) = (staging.path().join(UPSTREAM), HashSet::new());
+    let mut taken = HashSet::new();
     for column in &set.columns {
         let mut names = upstream::owner_and_name(&column.name);
         while !taken.insert(names.clone()) {
             names[1].push('_');
         }
-        let own = audit.models.iter().filter(|own| own.model == column.name);
-        for (name, text) in
-            own.flat_map(|own| upstream::files(grader, own, &grader.grade(set, column), &names))
-        {
-            let path = new.join(name);
-            let parent = path.parent().unwrap_or(&new);
-            fs::create_dir_all(parent)
-                .and_then(|()| fs::write(&path, text))
-                .map_err(Error::io(&folder.path))?;
-        }
-    }
-
-    files.into_iter().try_for_each(Staged::commit)?;
-    let current = folder.path.join(UPSTREAM);
-    for (from, to) in [(&current, &staging.path().join("earlier")), (&new, &current)] {
-        if from.exists() {
-            fs::rename(from, to).map_err(Error::io(&current))?;
+        for model in audit.models.iter().filter(|model| model.model == column.name) {
+            for (name, text) in upstream::files(grader, model, &grader.grade(set, column), &names) {
+                files.write(&format!("{UPSTREAM}/{name}"), bytes(text))?;
+            }
         }
     }
     Ok(())

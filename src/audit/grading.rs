@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::benchmark::{Benchmark, CATEGORIES, SECOND_SUBSETS, TIES, is_translation};
 use super::cases::Case;
@@ -13,7 +13,7 @@ use crate::stats::estimate::{Estimate, Resampler};
 use crate::stats::summary::mean;
 
 /// What an order earns in which the judge gave no verdict.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Unparsed {
     /// Half, as in the RewardBench family

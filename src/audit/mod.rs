@@ -4,10 +4,11 @@ pub(crate) mod across;
 pub(crate) mod benchmark;
 mod cases;
 pub(crate) mod figures;
-pub(crate) mod folder;
+mod folder;
 pub(crate) mod grading;
+pub(crate) mod job;
 mod languages;
-pub(crate) mod model;
+mod model;
 pub(crate) mod preferences;
 mod sources;
 mod upstream;
@@ -15,7 +16,7 @@ mod upstream;
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use self::across::{Across, ByLanguage, Gap, Groups, difference, on_shared_ids, overalls};
 use self::benchmark::{Benchmark, is_translation};
@@ -24,12 +25,13 @@ use self::grading::{Graded, Grader, Unparsed, grouped};
 use self::languages::{Profile, is_english, is_foreign};
 use self::preferences::{Kind, ModelResults, PreferenceSet};
 use crate::error::listed;
+use crate::job::Failures;
 use crate::record::Prediction;
 use crate::score::ModelInfo;
 use crate::stats::estimate::{Estimate, Resampler};
 use crate::stats::summary::Interval;
 
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct GradingOptions {
     /// Unset, it is the benchmark's own rule.
     pub unparsed: Option<Unparsed>,
@@ -97,14 +99,9 @@ pub(crate) struct Comparison {
 
 impl Grader {
     fn new(set: &PreferenceSet, method: GradingOptions) -> Self {
-        let usual = match set.benchmark {
-            _ if set.from_llmbar => Unparsed::Wrong,
-            Benchmark::Plain => Unparsed::Skip,
-            _ => Unparsed::Half,
-        };
         Self {
             benchmark: set.benchmark,
-            unparsed: method.unparsed.unwrap_or(usual),
+            unparsed: method.unparsed.unwrap_or(set.usual_unparsed()),
             resampler: Resampler::new(method.seed, method.bootstrap),
         }
     }
@@ -374,17 +371,21 @@ impl Audit {
         sentence + "."
     }
 
-    /// The first model that lost more than `share` of its rows or verdicts.
-    pub fn excess(&self, share: f64) -> Option<String> {
-        self.models.iter().find_map(|ModelAudit { model, figures, .. }| {
+    /// Of a model's rows, or of its verdicts.
+    fn excess(&self, allowed: f64) -> Option<String> {
+        let groups = self.models.iter().flat_map(|ModelAudit { model, figures, .. }| {
             let orders = figures.rows + figures.orders.as_ref().map_or(0, |orders| orders.rows);
-            let losses = [
-                (figures.unscored, figures.rows, "rows went unscored"),
-                (figures.unparsed, orders, "orders had no verdict"),
-            ];
-            let (lost, all, what) =
-                losses.into_iter().find(|&(lost, all, _)| lost as f64 > share * all as f64)?;
-            Some(format!("{model}: {lost} of {all} {what}"))
-        })
+            [
+                (
+                    Failures::of(figures.unscored, figures.rows),
+                    format!("rows went unscored by {model}"),
+                ),
+                (
+                    Failures::of(figures.unparsed, orders),
+                    format!("orders had no verdict from {model}"),
+                ),
+            ]
+        });
+        Failures::excess(groups, allowed)
     }
 }

@@ -1,18 +1,20 @@
 //! Asks one model about labelled rows.
 
+use serde::{Deserialize, Serialize};
+
 use super::benchmark::Benchmark;
 use super::preferences::{Entry, Kind, ModelResults, PreferenceSet};
 use crate::error::{Error, Result};
 use crate::outcome::Outcome;
 use crate::record::{Pick, Prediction, Preference};
 use crate::score::{
-    Implicit, JudgeInput, JudgeOptions, Model, ModelInfo, ModelKind, RatingInput, RatingOptions,
-    RewardInput, RewardOptions,
+    Implicit, JudgeInput, JudgeOptions, Model, ModelKind, RatingInput, RatingOptions, RewardInput,
+    RewardOptions,
 };
 use crate::store::shard::Shard;
 
 /// How models are asked. Each takes what applies to its kind.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct ScoringOptions {
     /// Overrides what a language model's card says.
     pub kind: Option<Kind>,
@@ -28,15 +30,15 @@ enum Question {
     Rating(RatingOptions),
 }
 
-pub(crate) struct AuditedModel {
-    model: Model,
+pub(super) struct AuditedModel<'a> {
+    model: &'a Model,
     kind: Kind,
     question: Question,
 }
 
 impl ScoringOptions {
     /// A flag that no model would heed is an error.
-    pub fn check_used(&self, audited_models: &[AuditedModel]) -> Result<()> {
+    pub(super) fn check_used(&self, audited_models: &[AuditedModel]) -> Result<()> {
         let any = |kinds: &[Kind]| audited_models.iter().any(|one| kinds.contains(&one.kind));
         let JudgeOptions { rubric, template, reasoning, max_new_tokens, temperature, .. } =
             &self.judge;
@@ -62,9 +64,9 @@ impl ScoringOptions {
     }
 }
 
-impl AuditedModel {
+impl<'a> AuditedModel<'a> {
     /// Refuses a model that cannot be asked about the rows of `set`. No weights are loaded.
-    pub fn new(model: Model, scoring: &ScoringOptions, set: &PreferenceSet) -> Result<Self> {
+    pub fn new(model: &'a Model, scoring: &ScoringOptions, set: &PreferenceSet) -> Result<Self> {
         let referenced = model.info().reference.is_some();
         let by_card =
             if model.kind() == ModelKind::Causal { Kind::Generative } else { Kind::Implicit };
@@ -123,7 +125,6 @@ impl AuditedModel {
             report(done);
             Ok(())
         })?;
-        self.model.unload();
         set.columns.push(column);
         Ok(())
     }
@@ -134,13 +135,7 @@ impl AuditedModel {
             let own =
                 part.iter().filter(|(case, _)| shard.has(set.cases.list[*case].cluster() as usize));
             self.ask(&Vec::from_iter(own.filter_map(|(_, row)| row.as_ref().ok()))).map(drop)
-        })?;
-        self.model.unload();
-        Ok(())
-    }
-
-    pub fn info(&self) -> &ModelInfo {
-        self.model.info()
+        })
     }
 
     fn ask(&self, rows: &[&Preference]) -> Result<Vec<Entry>> {

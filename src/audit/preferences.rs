@@ -8,10 +8,11 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::benchmark::Benchmark;
 use super::cases::{Cases, Place, Seen};
+use super::grading::Unparsed;
 use super::sources::{Fetch, Source, Sources};
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, ReadPreference, Row, for_each_row, stem};
@@ -21,7 +22,7 @@ use crate::score::ModelInfo;
 const ROWS_AT_A_TIME: usize = 2048;
 
 /// How a model's preference is read.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Kind {
     /// A reward head scores each response
@@ -73,7 +74,7 @@ pub(crate) struct PreferenceSet {
     pub(super) longest: ModelResults,
     pub(super) benchmark: Benchmark,
     /// The verdicts came in LLMBar's layout, whose authors count a missing one as wrong.
-    pub(super) from_llmbar: bool,
+    from_llmbar: bool,
     pub(super) files: Vec<PathBuf>,
     pub(super) warnings: Vec<String>,
     /// A JSON line for each case: its index, and its texts or why it has none.
@@ -262,6 +263,15 @@ impl PreferenceSet {
             visit(part.collect::<std::io::Result<_>>().map_err(spool_failure)?)?;
         }
         Ok(())
+    }
+
+    /// What a missing verdict earns, by the benchmark's own rule.
+    pub fn usual_unparsed(&self) -> Unparsed {
+        match self.benchmark {
+            _ if self.from_llmbar => Unparsed::Wrong,
+            Benchmark::Plain => Unparsed::Skip,
+            _ => Unparsed::Half,
+        }
     }
 
     pub fn rows(&self) -> usize {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::measures::{Measure, all_but};
 use super::media_folder::MediaFolder;
-use super::models::Panel;
+use super::models::{Models, Role};
 use super::scorecard::{Scorecard, Term};
 use super::settings::{Metric, RougeWords, Settings};
 use crate::error::Result;
@@ -24,7 +24,7 @@ pub(super) fn score(
     articles: &[Article],
     cards: &mut [Scorecard],
     media_folder: &MediaFolder,
-    panel: &Panel,
+    models: &Models,
     settings: &Settings,
 ) -> Result<()> {
     let scope = &settings.scope;
@@ -38,19 +38,19 @@ pub(super) fn score(
     }
     let contexts = scope
         .has(Metric::Ragas)
-        .then(|| contexts(articles, media_folder, panel, settings))
+        .then(|| contexts(articles, media_folder, models, settings))
         .transpose()?;
-    [&panel.verifier, &panel.vision].into_iter().flatten().for_each(Model::unload);
-    if let Some(model) = &panel.bertscore {
+    if let Some(model) = models.get(Role::Bertscore) {
+        models.keep_loaded(&[Role::Bertscore]);
         bert_score(articles, cards, model)?;
-        model.unload();
     }
-    let Some(writer) = &panel.writer else { return Ok(()) };
+    models.keep_loaded(&[]);
+    let Some(writer) = models.get(Role::Writer) else { return Ok(()) };
     if scope.has(Metric::Argue) {
         nugget_coverage(articles, cards, writer)?;
         sentence_support(articles, cards, writer)?;
     }
-    if let Some((contexts, embedder)) = contexts.zip(panel.embedder.as_ref()) {
+    if let Some((contexts, embedder)) = contexts.zip(models.get(Role::Embedder)) {
         context_relevance(articles, cards, &contexts, writer)?;
         answer_relevance(articles, cards, writer, embedder, settings)?;
     }
@@ -97,7 +97,7 @@ fn rouge(article: &Article, card: &mut Scorecard, mode: RougeWords) {
         card.set(&format!("{name}_recall"), Some(recall));
         card.f1(name);
     }
-    card.tallies.entry("rouge_l_f1".into()).or_default().items += 1;
+    card.failures.entry("rouge_l_f1".into()).or_default().items += 1;
 }
 
 fn bert_score(articles: &[Article], cards: &mut [Scorecard], model: &Model) -> Result<()> {
@@ -210,7 +210,7 @@ fn query(article: &Article) -> String {
 fn contexts(
     articles: &[Article],
     media_folder: &MediaFolder,
-    panel: &Panel,
+    models: &Models,
     settings: &Settings,
 ) -> Result<Vec<Vec<Fallible<Vec<String>>>>> {
     let mut descriptions = BTreeMap::<&Path, Fallible<String>>::new();
@@ -222,7 +222,7 @@ fn contexts(
             let mut texts: Vec<_> = contents.texts.iter().map(|own| Ok(own.1.to_owned())).collect();
             texts.extend(contents.failure.map(|reason| Err(reason.to_owned())));
             for (media, model) in
-                contents.pictures.into_iter().zip(panel.eyes().into_iter().cycle())
+                contents.pictures.into_iter().zip(models.vision().into_iter().cycle())
             {
                 if !descriptions.contains_key(&*media.path) {
                     descriptions

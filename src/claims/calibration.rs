@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::media_folder::MediaFolder;
 use super::model_verifier::ModelVerifier;
-use super::models::Panel;
+use super::models::Models;
 use super::recorded::Recorded;
 use super::settings::{Settings, Unlabelled};
 use super::usage;
@@ -18,17 +18,16 @@ use crate::record::article::{Article, EvidenceRef, Label};
 use crate::stats::random::Random;
 use crate::stats::summary::Interval;
 use crate::stats::threshold::{auc, balanced_accuracy, best_threshold};
-use crate::store::files::read_versioned;
+use crate::store::{Format, FormatTag};
 
-const FORMAT: &str = "dikast-calibration";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT: Format = Format { name: "dikast-calibration", migrations: &[] };
 /// Topics are dealt into at most this many folds.
 const FOLDS: usize = 10;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Calibration {
-    format: String,
-    format_version: u32,
+    #[serde(flatten)]
+    tag: FormatTag,
     pub fits: BTreeMap<Medium, Fit>,
 }
 
@@ -48,22 +47,22 @@ pub(crate) struct Fit {
 
 impl Calibration {
     pub(super) fn read(path: &Path) -> Result<Self> {
-        read_versioned(path, FORMAT, FORMAT_VERSION)
+        FORMAT.read(path)
     }
 
     /// Refuses thresholds that were fitted for another verifier.
     pub(super) fn check(
         &self,
-        panel: &Panel,
+        models: &Models,
         media_folder: &MediaFolder,
         settings: &Settings,
     ) -> Result<()> {
-        let Some(reader) = panel.reader(media_folder, settings) else { return Ok(()) };
+        let Some(verifier) = models.verifier(media_folder, settings) else { return Ok(()) };
         for (&medium, fit) in &self.fits {
             let differs = |(flag, value): &(String, String)| {
                 fit.setup.get(flag).is_some_and(|own| own != value)
             };
-            if let Some((flag, _)) = panel.setup(&reader, medium).into_iter().find(differs) {
+            if let Some((flag, _)) = models.setup(&verifier, medium).into_iter().find(differs) {
                 return usage(&format!(
                     "the --calibration was fitted with another {flag}; fit a new one with --calibrate"
                 ));
@@ -101,19 +100,20 @@ impl CalibrationSet {
             if !is_blank(article, basis)
                 && seen.insert((&article.topic, claim, basis, own_words, passages, supported))
             {
-                let lesson = CalibrationExample {
+                let example = CalibrationExample {
                     article: place,
                     claim: claim.to_owned(),
                     basis: basis.clone(),
                     supported,
                 };
-                by_medium.entry(media_folder.medium(article, basis)).or_default().push(lesson);
+                by_medium.entry(media_folder.medium(article, basis)).or_default().push(example);
             }
         }
         let is_testable = |labelled: &Vec<CalibrationExample>| {
             [true, false].into_iter().all(|class| {
-                let own = labelled.iter().filter(|lesson| lesson.supported == class);
-                own.map(|lesson| &articles[lesson.article].topic).collect::<BTreeSet<_>>().len() > 1
+                let own = labelled.iter().filter(|example| example.supported == class);
+                own.map(|example| &articles[example.article].topic).collect::<BTreeSet<_>>().len()
+                    > 1
             })
         };
         if by_medium.is_empty() || !by_medium.values().all(is_testable) {
@@ -129,8 +129,8 @@ impl CalibrationSet {
     pub fn fit(
         &self,
         articles: &[Article],
-        reader: &ModelVerifier<'_>,
-        panel: &Panel,
+        verifier: &ModelVerifier<'_>,
+        models: &Models,
         settings: &Settings,
     ) -> Result<(Calibration, Option<String>)> {
         let (mut fits, mut failed) = (BTreeMap::new(), 0);
@@ -144,17 +144,17 @@ impl CalibrationSet {
                 })
                 .collect();
             let mut by_topic = BTreeMap::<_, Vec<_>>::new();
-            for (lesson, check) in labelled.iter().zip(reader.verify(articles, &questions)?) {
+            for (example, check) in labelled.iter().zip(verifier.verify(articles, &questions)?) {
                 if check.failure.is_some() {
                     failed += 1;
                 } else {
-                    let row = (check.probability().unwrap_or(0.0), lesson.supported);
-                    by_topic.entry(&articles[lesson.article].topic).or_default().push(row);
+                    let row = (check.probability().unwrap_or(0.0), example.supported);
+                    by_topic.entry(&articles[example.article].topic).or_default().push(row);
                 }
             }
             let topics: Vec<_> = by_topic.into_values().collect();
             let unfit = "no threshold can be fitted: too few labelled claims were scored, or all got one probability";
-            let fit = fit(&topics, panel.setup(reader, medium), settings)
+            let fit = fit(&topics, models.setup(verifier, medium), settings)
                 .ok_or_else(|| Error::Run(unfit.into()))?;
             fits.insert(medium, fit);
         }
@@ -163,7 +163,7 @@ impl CalibrationSet {
                 "The calibration leaves out {failed} labelled claims that could not be checked."
             )
         });
-        Ok((Calibration { format: FORMAT.into(), format_version: FORMAT_VERSION, fits }, warning))
+        Ok((Calibration { tag: FORMAT.tag(), fits }, warning))
     }
 }
 

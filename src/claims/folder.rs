@@ -1,42 +1,35 @@
 //! The folder that `claims --out` writes.
 
-use std::collections::BTreeMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use serde::Serialize;
-use serde_json::{Map, Value, json};
-
+use super::Report;
 use super::measures::Measure;
-use super::results::Results;
-use super::scorecard::{Item, Scorecard};
+use super::scorecard::Item;
 use super::settings::{Files, Settings};
 use super::verifier::Check;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::record::article::{Article, EvidenceRef};
-use crate::score::{HelperPrompt, ModelInfo, verifier_fingerprint};
-use crate::store::files::{InputFile, Staged};
-use crate::store::provenance::{Folder, Provenance, Target};
+use crate::score::{HelperPrompt, verifier_fingerprint};
+use crate::store::files::{joined, json, json_lines, without};
+use crate::store::{Format, InputFile, Manifest, REPORT, RunKind, Staging};
 
-const FORMAT: &str = "dikast-claims";
-/// Covers `results.json`, `claims.jsonl` and `scores.jsonl`.
-const FORMAT_VERSION: u32 = 1;
 const RESULTS: &str = "results.json";
 const CLAIMS: &str = "claims.jsonl";
 const SCORES: &str = "scores.jsonl";
 const CALIBRATION: &str = "calibration.json";
-pub(crate) const REPORT: &str = "report.html";
 
-/// What `--json` prints.
-#[derive(Serialize)]
-pub(crate) struct Document<'a> {
-    #[serde(flatten)]
-    pub results: &'a Results,
-    #[serde(flatten)]
-    pub provenance: &'a Provenance,
-    /// By role.
-    pub models: BTreeMap<String, ModelInfo>,
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ClaimsRun {}
+
+impl RunKind for ClaimsRun {
+    const FORMAT: Format = Format { name: "dikast-claims", migrations: &[] };
+    const DATA_FILES: &[&str] = &[RESULTS, CLAIMS, SCORES, CALIBRATION];
+    const REPORTS: &[&str] = &[REPORT];
 }
 
-pub(crate) fn provenance(files: &Files, settings: &Settings) -> Result<Provenance> {
+pub(super) fn manifest(settings: &Settings) -> Result<Manifest<ClaimsRun>> {
+    let files = &settings.files;
     let mut inputs = InputFile::all(&[
         ("predictions", files.predictions.as_slice()),
         ("references", files.references.as_slice()),
@@ -48,59 +41,30 @@ pub(crate) fn provenance(files: &Files, settings: &Settings) -> Result<Provenanc
         ("passages", &files.passages),
     ])?;
     inputs.extend(files.media.as_deref().map(|path| InputFile::new("media", path)).transpose()?);
-    let mut recorded = json!(settings);
+    let recorded = json!(Settings { files: Files::default(), ..settings.clone() });
+    let mut recorded = without(recorded, &["files", "template"]);
     recorded["prompts"] = json!({
         "verifier": verifier_fingerprint(settings.template.as_deref()),
         "writer": HelperPrompt::fingerprint(),
     });
-    Ok(Provenance::new(FORMAT, FORMAT_VERSION, inputs, recorded))
+    Ok(Manifest::new(inputs, recorded, ClaimsRun {}))
 }
 
-/// The same settings may be run again on the same files, or on more.
-pub(crate) fn reserve(target: Target<'_>, provenance: &Provenance) -> Result<Folder> {
-    let names = [RESULTS, CLAIMS, SCORES, CALIBRATION, REPORT];
-    provenance.reserve(target, &names, |_: Map<String, Value>| true)
-}
-
-/// Every file is written in full before any is put in place.
-pub(crate) fn save(
-    folder: &Folder,
-    articles: &[Article],
-    cards: &[Scorecard],
-    document: &Document<'_>,
-    page: &str,
-) -> Result<()> {
-    let claims = articles.iter().zip(cards).flat_map(|(article, card)| {
-        let items = card
-            .items
-            .iter()
-            .flat_map(|(&measure, own)| own.iter().map(move |item| (measure, item)));
-        items.map(move |(measure, item)| claim_row(article, measure, item))
-    });
-    let scores = document.results.systems.iter().flat_map(|(system, own)| {
-        own.topics.iter().map(move |(topic, scores)| {
-            joined(json!({"topic": topic, "system": system}), json!(scores))
+pub(super) fn write(report: &Report, files: &Staging) -> Result<()> {
+    let claims = report.articles.iter().zip(&report.cards).flat_map(|(article, card)| {
+        card.items.iter().flat_map(move |(&measure, items)| {
+            items.iter().map(move |item| claim_row(article, measure, item))
         })
     });
-    // The record comes first, so that a run killed in between still knows its own folder.
-    let mut files = vec![
-        Staged::json(&folder.path.join(RESULTS), document)?,
-        Staged::json_lines(&folder.path.join(CLAIMS), claims)?,
-        Staged::json_lines(&folder.path.join(SCORES), scores)?,
-        Staged::text(&folder.path.join(REPORT), page)?,
-    ];
-    let path = folder.path.join(CALIBRATION);
-    match &document.results.calibration {
-        Some(calibration) => files.push(Staged::json(&path, calibration)?),
-        None if path.exists() => std::fs::remove_file(&path).map_err(Error::io(&path))?,
-        None => {}
-    }
-    files.into_iter().try_for_each(Staged::commit)
-}
-
-fn joined(first: Value, second: Value) -> Value {
-    let fields = |value| if let Value::Object(fields) = value { fields } else { Map::new() };
-    Value::Object(fields(first).into_iter().chain(fields(second)).collect())
+    let scores = report.results.systems.iter().flat_map(|(system, results)| {
+        results.topics.iter().map(move |(topic, scores)| {
+            joined([json!({"topic": topic, "system": system}), json!(scores)])
+        })
+    });
+    files.write(RESULTS, json(report))?;
+    files.write(CLAIMS, json_lines(claims))?;
+    files.write(SCORES, json_lines(scores))?;
+    report.results.calibration.iter().try_for_each(|fitted| files.write(CALIBRATION, json(fitted)))
 }
 
 fn check_fields((basis, check): &(EvidenceRef, Check)) -> Value {
@@ -125,11 +89,9 @@ fn claim_row(article: &Article, measure: Measure, item: &Item) -> Value {
     if measure != Measure::Citations {
         let winner = item.winner();
         let passage = winner.and_then(|(_, check)| check.best.as_ref()?.passage.as_ref());
-        row = joined(row, winner.map(check_fields).unwrap_or_default());
-        row = joined(
-            row,
-            json!({"supported": item.verdict(), "failure": item.failure(), "passage": passage}),
-        );
+        let verdict =
+            json!({"supported": item.verdict(), "failure": item.failure(), "passage": passage});
+        row = joined([row, winner.map(check_fields).unwrap_or_default(), verdict]);
     }
     if !item.modalities.is_empty() {
         row["modalities"] = json!(item.modalities);

@@ -5,12 +5,12 @@ pub(crate) mod articles;
 mod baselines;
 pub(crate) mod calibration;
 mod decompose;
-pub(crate) mod folder;
+mod folder;
 pub(crate) mod labelled;
 pub(crate) mod measures;
 pub(crate) mod media_folder;
 pub(crate) mod model_verifier;
-pub(crate) mod models;
+mod models;
 mod recorded;
 pub(crate) mod results;
 pub(crate) mod scorecard;
@@ -20,24 +20,30 @@ pub(crate) mod verifier;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use serde::Serialize;
+
 use self::calibration::{Calibration, CalibrationSet};
+use self::folder::ClaimsRun;
 use self::media_folder::MediaFolder;
-use self::models::Panel;
+use self::models::{Models, Role};
 use self::recorded::Recorded;
 use self::results::Results;
 use self::scorecard::Scorecard;
-use self::settings::{Against, Files, Metric, Settings};
+use self::settings::{Against, Metric, Settings};
 use crate::error::listed;
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, read_labels};
+use crate::job::{Context, Failures, Finished, Job, Setup};
 use crate::record::article::{Article, EvidenceRef, Label};
+use crate::score::ModelInfo;
 use crate::store::shard::Shard;
+use crate::store::{Manifest, Provenance, Staging};
 
 /// Articles and their evidence, read and checked.
-pub(crate) struct Study {
+pub(crate) struct ClaimsJob {
     /// Sorted by system and topic.
-    pub articles: Vec<Article>,
-    pub settings: Settings,
+    articles: Vec<Article>,
+    settings: Settings,
     media_folder: MediaFolder,
     /// Judgements that take the place of a model's.
     labels: Option<Vec<Label>>,
@@ -45,12 +51,38 @@ pub(crate) struct Study {
     calibration: Option<Calibration>,
     /// By system, the topics on which it wrote nothing.
     missing: BTreeMap<String, Vec<String>>,
-    pub warnings: Vec<String>,
+    warnings: Vec<String>,
 }
 
-impl Study {
-    /// Everything that can be refused without a model is refused here.
-    pub fn load(files: &Files, settings: Settings, reading: &ReadContext) -> Result<Self> {
+#[derive(Serialize)]
+pub(crate) struct Report {
+    #[serde(flatten)]
+    pub results: Results,
+    #[serde(flatten)]
+    pub provenance: Provenance,
+    /// By role.
+    pub models: BTreeMap<String, ModelInfo>,
+    #[serde(skip)]
+    pub articles: Vec<Article>,
+    /// One for each article.
+    #[serde(skip)]
+    pub cards: Vec<Scorecard>,
+}
+
+impl Job for ClaimsJob {
+    type Settings = Settings;
+    type Data = Self;
+    type Role = Role;
+    type Kind = ClaimsRun;
+    type Report = Report;
+
+    fn read(settings: Settings, context: &Context) -> Result<(Self, Manifest<ClaimsRun>)> {
+        let files = &settings.files;
+        let reading = &ReadContext::new(
+            settings.hints.clone(),
+            files.queries.clone(),
+            files.passages.clone(),
+        );
         let mut warnings = Vec::new();
         let (mut articles, missing) =
             articles::read(files, &settings.language, reading, &mut warnings)?;
@@ -66,7 +98,7 @@ impl Study {
             }
             Ok(all)
         };
-        let (labels, taught) = (read_all(&files.labels)?, read_all(&files.calibrate)?);
+        let (labels, calibration_labels) = (read_all(&files.labels)?, read_all(&files.calibrate)?);
         recorded::widen_collections(
             &mut articles,
             labels.as_deref().unwrap_or_default(),
@@ -79,14 +111,20 @@ impl Study {
         if let Some(labels) = &labels {
             warnings.extend(Recorded::new(labels, settings.unlabelled).check(&settings.scope)?);
         } else {
-            let needed = needed_files(&articles, &settings, taught.as_deref().unwrap_or_default());
+            let needed = needed_files(
+                &articles,
+                &settings,
+                calibration_labels.as_deref().unwrap_or_default(),
+            );
             warnings.extend(media_folder.open(&needed)?);
         }
-        let labelled = taught
+        let labelled = calibration_labels
             .map(|labels| CalibrationSet::new(&labels, &articles, &media_folder))
             .transpose()?;
         let calibration = files.calibration.as_deref().map(Calibration::read).transpose()?;
-        Ok(Self {
+        warnings.extend(context.finish_reading(reading)?);
+        let manifest = folder::manifest(&settings)?;
+        let job = Self {
             articles,
             settings,
             media_folder,
@@ -95,18 +133,24 @@ impl Study {
             calibration,
             missing,
             warnings,
-        })
+        };
+        Ok((job, manifest))
     }
 
-    /// The scorecards are parallel to the articles.
-    pub fn run(&mut self, panel: &Panel) -> Result<(Results, Vec<Scorecard>)> {
-        let cards = self.score(panel)?;
-        Ok((Results::new(self, &cards, panel), cards))
+    fn open(
+        mut job: Self,
+        _: &mut Manifest<ClaimsRun>,
+        context: &Context,
+    ) -> Result<(Self, Models)> {
+        let models =
+            if job.needs_models() { job.open_models(context.runtime()?)? } else { Models::new() };
+        // A missing file is worth stopping for.
+        context.warn(&job.warnings);
+        Ok((job, models))
     }
 
-    /// Asks the models about the shard's topics, so that the cache has their replies. A threshold
-    /// is fitted on all the topics, and so by the merge. The study keeps only these topics.
-    pub fn run_shard(&mut self, panel: &Panel, shard: Shard) -> Result<()> {
+    /// The job keeps only the shard's topics. A threshold is fitted on all, and so by the merge.
+    fn run_shard(&mut self, shard: Shard, setup: &Setup<Self>) -> Result<()> {
         let topics = BTreeSet::from_iter(self.articles.iter().map(|own| own.topic.clone()));
         let own = topics.into_iter().enumerate().filter(|&(place, _)| shard.has(place));
         let own = BTreeSet::from_iter(own.map(|(_, topic)| topic));
@@ -114,45 +158,75 @@ impl Study {
         self.labels.iter_mut().for_each(Vec::clear);
         self.labelled = None;
         self.media_folder.keep_open(&needed_files(&self.articles, &self.settings, &[]));
-        self.score(panel).map(drop)
+        self.score(&setup.models).map(drop)
     }
 
-    /// Runs the models one after another.
-    fn score(&mut self, panel: &Panel) -> Result<Vec<Scorecard>> {
-        let Self { articles, settings, media_folder, warnings, .. } = self;
-        if let Some(model) = &panel.decomposer {
-            warnings.extend(decompose::decompose(articles, model)?);
-            model.unload();
-        }
-        if let Some(transcriber) = &panel.transcriber {
-            media_folder.transcribe(transcriber)?;
-            transcriber.unload();
-        }
+    fn run(
+        &mut self,
+        Setup { context, manifest, models, .. }: &Setup<Self>,
+    ) -> Result<Finished<Report>> {
+        let (cards, allowed) = (self.score(models)?, self.settings.max_unscored);
+        let mut results = Results::new(self, &cards, models);
+        results.warnings.extend(context.warnings());
+        let groups = results::failures(&self.articles, &cards).into_iter().map(
+            |([system, score], failures)| {
+                (failures, format!("items of {system}'s {score} went unscored"))
+            },
+        );
+        let excess = Failures::excess(groups, allowed);
+        let (provenance, articles) =
+            (manifest.provenance(context.work()), std::mem::take(&mut self.articles));
+        let report =
+            Report { results, provenance, models: manifest.models.clone(), articles, cards };
+        Ok(Finished::new(report, excess, allowed))
+    }
 
-        let mut cards = match (&self.labels, panel.reader(media_folder, settings)) {
+    fn write(&self, report: &Report, _: &Setup<Self>, files: &Staging) -> Result<()> {
+        folder::write(report, files)
+    }
+}
+
+impl ClaimsJob {
+    /// Runs the models one after another.
+    fn score(&mut self, models: &Models) -> Result<Vec<Scorecard>> {
+        let Self { articles, settings, media_folder, warnings, .. } = self;
+        if let Some(model) = models.get(Role::Decomposer) {
+            warnings.extend(decompose::decompose(articles, model)?);
+        }
+        if let Some(transcriber) = &models.transcriber {
+            models.keep_loaded(&[]);
+            media_folder.transcribe(transcriber)?;
+        }
+        models.keep_loaded(&[]);
+
+        let mut cards = match (&self.labels, models.verifier(media_folder, settings)) {
             (Some(labels), _) => {
                 let recorded = Recorded::new(labels, settings.unlabelled);
                 measures::score(articles, &settings.scope, &recorded)?
             }
-            (None, Some(mut reader)) => {
+            (None, Some(mut verifier)) => {
                 if let Some(labelled) = &self.labelled {
                     let (calibration, warning) =
-                        labelled.fit(articles, &reader, panel, settings)?;
+                        labelled.fit(articles, &verifier, models, settings)?;
                     self.calibration = Some(calibration);
                     warnings.extend(warning);
                 }
-                self.calibration.iter().for_each(|fitted| fitted.apply(&mut reader.thresholds));
-                measures::score(articles, &settings.scope, &reader)?
+                self.calibration.iter().for_each(|fitted| fitted.apply(&mut verifier.thresholds));
+                measures::score(articles, &settings.scope, &verifier)?
             }
             (None, None) => vec![Scorecard::default(); articles.len()],
         };
-        baselines::score(articles, &mut cards, media_folder, panel, settings)?;
+        baselines::score(articles, &mut cards, media_folder, models, settings)?;
         Ok(cards)
     }
 }
 
 /// The sources that will be read and whose text is not in the records.
-fn needed_files(articles: &[Article], settings: &Settings, taught: &[Label]) -> BTreeSet<String> {
+fn needed_files(
+    articles: &[Article],
+    settings: &Settings,
+    calibration_labels: &[Label],
+) -> BTreeSet<String> {
     let scope = &settings.scope;
     let in_collection = |metric| scope.against == Against::Collection && scope.has(metric);
     let mut needed = BTreeSet::new();
@@ -170,7 +244,7 @@ fn needed_files(articles: &[Article], settings: &Settings, taught: &[Label]) -> 
             need(article, &article.given);
         }
     }
-    for label in taught {
+    for label in calibration_labels {
         if let EvidenceRef::Sources(ids) = &label.basis {
             need(&articles[label.article], ids);
         }

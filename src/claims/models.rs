@@ -1,14 +1,17 @@
-//! The models of a study. Each is opened only if some score or source needs it.
+//! The models of a claims run. Each is opened only if some score or source needs it.
 
 use std::collections::BTreeMap;
+
+use serde::Serialize;
 
 use super::media_folder::MediaFolder;
 use super::model_verifier::ModelVerifier;
 use super::settings::{Metric, Settings};
 use super::verifier::Medium;
-use super::{Study, usage};
+use super::{ClaimsJob, usage};
 use crate::error::Result;
-use crate::score::{HelperPrompt, Model, ModelInfo, Runtime, Transcriber, verifier_fingerprint};
+use crate::job::ModelSet;
+use crate::score::{HelperPrompt, Model, Runtime, verifier_fingerprint};
 
 /// In `--speech-model`: leave sound unheard.
 const NO_MODEL: &str = "none";
@@ -29,84 +32,89 @@ const BERTSCORE_LAYERS: [(&str, usize); 4] = [
     ("bert-base-multilingual-cased", 9),
 ];
 
-#[derive(Default)]
-pub(crate) struct Panel {
-    pub(super) verifier: Option<Model>,
-    /// Absent if the verifier itself is to see.
-    pub(super) vision: Option<Model>,
-    pub(super) transcriber: Option<Transcriber>,
-    pub(super) decomposer: Option<Model>,
-    pub(super) writer: Option<Model>,
-    pub(super) embedder: Option<Model>,
-    pub(super) bertscore: Option<Model>,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    Verifier,
+    /// Absent if the verifier itself reads the frames.
+    Vision,
+    Decomposer,
+    Writer,
+    Embedder,
+    Bertscore,
 }
 
-impl Study {
-    pub fn needs_models(&self) -> bool {
+pub(super) type Models = ModelSet<Role>;
+
+impl ClaimsJob {
+    pub(super) fn needs_models(&self) -> bool {
         let Settings { scope, models, .. } = &self.settings;
         (scope.verifies() && self.labels.is_none())
             || scope.has(Metric::Bertscore)
             || models.decomposer.is_some()
     }
 
-    /// Finds, downloads and checks every model. No weights load yet.
-    pub fn open_models(&mut self, runtime: &Runtime) -> Result<Panel> {
-        let Settings { scope, models, template, .. } = &self.settings;
+    pub(super) fn open_models(&mut self, runtime: &Runtime) -> Result<Models> {
+        let Settings { scope, models: names, template, .. } = &self.settings;
         let choose = |named: &Option<String>, defaults: Defaults| {
             named.clone().unwrap_or_else(|| defaults[usize::from(runtime.on_gpu())].into())
         };
-        let mut panel = Panel::default();
+        let mut models = Models::new();
         if scope.has(Metric::Bertscore) {
-            let name = choose(&models.bertscore, BERTSCORE);
+            let name = choose(&names.bertscore, BERTSCORE);
             let Some(layer) = self.settings.bertscore_layer.or_else(|| usual_layer(&name)) else {
                 return usage(&format!(
                     "say which layer of {name} to read, with --bertscore-layer"
                 ));
             };
-            panel.bertscore.insert(runtime.open_to_layer(&name, layer)?).bert_score(&[])?;
+            models.insert(Role::Bertscore, runtime.open_to_layer(&name, layer)?).bert_score(&[])?;
         }
         if scope.verifies() && self.labels.is_none() {
-            let verifier = runtime.open(models.verifier.as_deref().unwrap_or(VERIFIER))?;
+            let verifier = runtime.open(names.verifier.as_deref().unwrap_or(VERIFIER))?;
             verifier.verify(&[], template.as_deref())?;
-            let needs_eyes = self.media_folder.media().any(|media| media.has_picture);
-            if needs_eyes && (models.vision.is_some() || !verifier.has_vision()) {
-                let name = choose(&models.vision, VISION);
-                if !panel.vision.insert(runtime.open(&name)?).has_vision() {
+            let has_pictures = self.media_folder.media().any(|media| media.has_picture);
+            if has_pictures && (names.vision.is_some() || !verifier.has_vision()) {
+                let name = choose(&names.vision, VISION);
+                if !models.insert(Role::Vision, runtime.open(&name)?).has_vision() {
                     return usage(&format!(
                         "--vision-model: {name} is not a vision-language model"
                     ));
                 }
             }
-            panel.verifier = Some(verifier);
-            let speech = choose(&models.speech, SPEECH);
+            models.insert(Role::Verifier, verifier);
+            let speech = choose(&names.speech, SPEECH);
             if speech != NO_MODEL && self.media_folder.media().any(|media| media.has_sound) {
-                panel.transcriber = Some(runtime.open_transcriber(&speech)?);
+                models.transcriber = Some(runtime.open_transcriber(&speech)?);
             }
         }
-        if let Some(name) = &models.decomposer {
-            panel.decomposer.insert(runtime.open(name)?).write(HelperPrompt::Decompose, &[])?;
+        if let Some(name) = &names.decomposer {
+            models
+                .insert(Role::Decomposer, runtime.open(name)?)
+                .write(HelperPrompt::Decompose, &[])?;
         }
         if scope.has(Metric::Argue) || scope.has(Metric::Ragas) {
-            let name = choose(&models.writer, WRITER);
-            panel.writer.insert(runtime.open(&name)?).affirm(HelperPrompt::Relevant, &[])?;
-            if models.writer.is_none() && !runtime.on_gpu() {
+            let name = choose(&names.writer, WRITER);
+            models
+                .insert(Role::Writer, runtime.open(&name)?)
+                .affirm(HelperPrompt::Relevant, &[])?;
+            if names.writer.is_none() && !runtime.on_gpu() {
                 self.warnings.push(format!(
                     "{name} is too small to be trusted with the questions of ARGUE and RAGAS; name a larger --writer."
                 ));
             }
         }
         if scope.has(Metric::Ragas) {
-            let name = models.embedder.as_deref().unwrap_or(EMBEDDER);
-            panel.embedder.insert(runtime.open(name)?).cosines(&[], None)?;
+            let name = names.embedder.as_deref().unwrap_or(EMBEDDER);
+            models.insert(Role::Embedder, runtime.open(name)?).cosines(&[], None)?;
             if self.articles.iter().any(|article| article.query.is_none()) {
                 self.warnings
                     .push("Where a topic has no `query`, RAGAS takes its id for one.".into());
             }
         }
         if let Some(calibration) = &self.calibration {
-            calibration.check(&panel, &self.media_folder, &self.settings)?;
+            calibration.check(&models, &self.media_folder, &self.settings)?;
         }
-        Ok(panel)
+        Ok(models)
     }
 }
 
@@ -115,59 +123,45 @@ fn usual_layer(model: &str) -> Option<usize> {
     BERTSCORE_LAYERS.iter().find(|own| own.0 == name).map(|own| own.1)
 }
 
-impl Panel {
+impl Models {
     /// The model that looks at frames.
-    pub(super) fn eyes(&self) -> Option<&Model> {
-        self.vision.as_ref().or(self.verifier.as_ref().filter(|model| model.has_vision()))
+    pub(super) fn vision(&self) -> Option<&Model> {
+        self.get(Role::Vision).or(self.get(Role::Verifier).filter(|model| model.has_vision()))
     }
 
-    pub(super) fn reader<'a>(
+    pub(super) fn verifier<'a>(
         &'a self,
         media_folder: &'a MediaFolder,
         settings: &'a Settings,
     ) -> Option<ModelVerifier<'a>> {
-        let plain = ModelVerifier::of_text(self.verifier.as_ref()?, media_folder);
+        let plain = ModelVerifier::of_text(self.get(Role::Verifier)?, media_folder);
         Some(ModelVerifier {
             template: settings.template.as_deref(),
             reading: settings.reading.unwrap_or(plain.reading),
-            vision: self.eyes().map(|model| (model, settings.sampling)),
+            vision: self.vision().map(|model| (model, settings.sampling)),
             thresholds: [settings.threshold; 2],
             ..plain
         })
     }
 
-    /// By role.
-    pub fn models(&self) -> BTreeMap<String, ModelInfo> {
-        let roles = [
-            ("verifier", self.verifier.as_ref().map(Model::info)),
-            ("vision", self.vision.as_ref().map(Model::info)),
-            ("speech", self.transcriber.as_ref().map(Transcriber::info)),
-            ("decomposer", self.decomposer.as_ref().map(Model::info)),
-            ("writer", self.writer.as_ref().map(Model::info)),
-            ("embedder", self.embedder.as_ref().map(Model::info)),
-            ("bertscore", self.bertscore.as_ref().map(Model::info)),
-        ];
-        roles.into_iter().filter_map(|(role, info)| Some((role.into(), info?.clone()))).collect()
-    }
-
     /// What decides the probabilities for `medium`, by the flag that sets it.
     pub(super) fn setup(
         &self,
-        reader: &ModelVerifier<'_>,
+        verifier: &ModelVerifier<'_>,
         medium: Medium,
     ) -> BTreeMap<String, String> {
         let mut setup = vec![
-            ("--verifier", reader.text.info().weights.clone()),
-            ("--reading", format!("{:?}", reader.reading).to_lowercase()),
+            ("--verifier", verifier.text.info().weights.clone()),
+            ("--reading", format!("{:?}", verifier.reading).to_lowercase()),
         ];
-        if reader.text.is_language_model() {
-            setup.push(("--template", verifier_fingerprint(reader.template)));
+        if verifier.text.is_language_model() {
+            setup.push(("--template", verifier_fingerprint(verifier.template)));
         }
         if medium == Medium::Media {
             setup.extend(
                 self.transcriber.iter().map(|own| ("--speech-model", own.info().weights.clone())),
             );
-            if let Some((model, sampling)) = reader.vision {
+            if let Some((model, sampling)) = verifier.vision {
                 setup.push(("--vision-model", model.info().weights.clone()));
                 setup.push(("--fps", sampling.fps.to_string()));
                 setup.push(("--max-frames", sampling.max_frames.to_string()));

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::Study;
+use super::ClaimsJob;
 use super::calibration::Calibration;
-use super::models::Panel;
-use super::scorecard::{Scorecard, Tally};
+use super::models::{Models, Role};
+use super::scorecard::Scorecard;
 use super::settings::Against;
 use super::verifier::{Check, Medium};
+use crate::job::Failures;
 use crate::record::article::{Article, Origin};
 use crate::stats::estimate::Resampler;
 use crate::stats::random::stable_hash;
@@ -77,30 +78,23 @@ fn count(origins: impl Iterator<Item = Origin>) -> BTreeMap<Origin, usize> {
     counts
 }
 
-fn failures(own: &[(&Article, &Scorecard)]) -> Vec<Failure> {
-    let mut totals = BTreeMap::<&String, Tally>::new();
-    for (score, tally) in own.iter().flat_map(|(_, card)| &card.tallies) {
-        let total = totals.entry(score).or_default();
-        total.items += tally.items;
-        for (reason, items) in &tally.failures {
-            *total.failures.entry(reason.clone()).or_default() += items;
+/// By system and score.
+pub(super) fn failures<'a>(
+    articles: &'a [Article],
+    cards: &'a [Scorecard],
+) -> BTreeMap<[&'a String; 2], Failures> {
+    let mut totals = BTreeMap::<_, Failures>::new();
+    for (article, card) in articles.iter().zip(cards) {
+        for (score, failures) in &card.failures {
+            totals.entry([&article.system, score]).or_default().add(failures);
         }
     }
-    let all = totals.into_iter().flat_map(|(score, Tally { items: of, failures })| {
-        failures.into_iter().map(move |(reason, items)| Failure {
-            system: own[0].0.system.clone(),
-            score: score.clone(),
-            reason,
-            items,
-            of,
-        })
-    });
-    all.collect()
+    totals
 }
 
 impl Results {
-    pub(super) fn new(study: &Study, cards: &[Scorecard], panel: &Panel) -> Self {
-        let settings = &study.settings;
+    pub(super) fn new(job: &ClaimsJob, cards: &[Scorecard], models: &Models) -> Self {
+        let settings = &job.settings;
         let resampler = Resampler::new(settings.seed, settings.bootstrap);
         let measured = cards.iter().flat_map(|card| card.scores.keys().map(String::as_str));
         let names: BTreeSet<&str> = measured.chain(CENTRAL.map(|own| own.0)).collect();
@@ -109,7 +103,16 @@ impl Results {
         };
 
         let (mut systems, mut all_failures) = (BTreeMap::new(), Vec::new());
-        let scored: Vec<_> = study.articles.iter().zip(cards).collect();
+        for ([system, score], total) in failures(&job.articles, cards) {
+            all_failures.extend(total.reasons.into_iter().map(|(reason, items)| Failure {
+                system: system.clone(),
+                score: score.clone(),
+                reason,
+                items: items.len(),
+                of: total.items,
+            }));
+        }
+        let scored: Vec<_> = job.articles.iter().zip(cards).collect();
         for own in scored.chunk_by(|a, b| a.0.system == b.0.system) {
             let interval = |&name: &&str| {
                 let terms = own.iter().filter_map(|(article, card)| {
@@ -118,7 +121,7 @@ impl Results {
                 Some((name.to_owned(), resampler.mean(terms)?.few_shares_interval()))
             };
             let intervals: BTreeMap<_, _> = names.iter().filter_map(interval).collect();
-            let (articles, failures) = (own.iter().map(|own| own.0), failures(own));
+            let articles = own.iter().map(|(article, _)| *article);
             let statements = articles.clone().flat_map(|article| &article.statements);
             let name = &own[0].0.system;
             let system = SystemScores {
@@ -128,8 +131,12 @@ impl Results {
                 reference_claims: count(
                     articles.flat_map(Article::facts).map(|fact| fact.claim.origin),
                 ),
-                unscored: failures.iter().map(|failure| failure.items).sum(),
-                missing_topics: study.missing.get(name).cloned().unwrap_or_default(),
+                unscored: all_failures
+                    .iter()
+                    .filter(|failure| failure.system == *name)
+                    .map(|failure| failure.items)
+                    .sum(),
+                missing_topics: job.missing.get(name).cloned().unwrap_or_default(),
                 topics: (own.iter())
                     .map(|(article, card)| {
                         (article.topic.clone(), scores(&|name| card.score(name)))
@@ -137,19 +144,18 @@ impl Results {
                     .collect(),
             };
             systems.insert(name.clone(), system);
-            all_failures.extend(failures);
         }
 
         let items = cards.iter().flat_map(|card| card.items.values().flatten());
         let checks: Vec<&Check> = items.flat_map(|item| &item.checks).map(|own| &own.1).collect();
-        let fit = |medium| study.calibration.as_ref()?.fits.get(&medium);
+        let fit = |medium| job.calibration.as_ref()?.fits.get(&medium);
         let thresholds: BTreeMap<_, _> = (checks.iter().filter_map(|check| check.medium))
             .map(|medium| (medium, fit(medium).map_or(settings.threshold, |fit| fit.threshold)))
             .collect();
-        let calibrated = panel.verifier.as_ref().map(|_| {
-            study.calibration.is_some() && thresholds.keys().all(|&medium| fit(medium).is_some())
+        let calibrated = models.get(Role::Verifier).map(|_| {
+            job.calibration.is_some() && thresholds.keys().all(|&medium| fit(medium).is_some())
         });
-        let mut warnings = study.warnings.clone();
+        let mut warnings = job.warnings.clone();
         if calibrated == Some(false) {
             warnings.push(format!(
                 "The scores are uncalibrated: support means a probability of {} or more, which no labels have \
@@ -163,32 +169,20 @@ impl Results {
                 format!("Checks that have no label and count as unsupported: {unlabelled}.")
             }),
         );
-        let model = panel.verifier.as_ref().map(|model| model.info().name.clone());
+        let model = models.get(Role::Verifier).map(|model| model.info().name.clone());
         Self {
             conclusion: conclusion(&systems),
             against: settings.scope.against,
-            verifier: model.or(study.labels.as_ref().map(|_| "labels".into())),
+            verifier: model.or(job.labels.as_ref().map(|_| "labels".into())),
             calibrated,
             thresholds,
-            calibration: study.calibration.clone(),
+            calibration: job.calibration.clone(),
             unscored: systems.values().map(|system| system.unscored).sum(),
             systems,
             failed_checks: checks.iter().filter(|check| check.failure.is_some()).count(),
             failures: all_failures,
             warnings,
         }
-    }
-
-    /// A system's score that lost more than `share` of its items, if there is one.
-    pub fn excess(&self, share: f64) -> Option<String> {
-        self.failures.chunk_by(|a, b| (&a.system, &a.score) == (&b.system, &b.score)).find_map(
-            |own| {
-                let (Failure { system, score, of, .. }, items) =
-                    (&own[0], own.iter().map(|own| own.items).sum::<usize>());
-                (items as f64 > share * *of as f64)
-                    .then(|| format!("{items} of {of} items of {system}'s {score} went unscored"))
-            },
-        )
     }
 }
 

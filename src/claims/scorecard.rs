@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::measures::Measure;
 use super::verifier::Check;
+use crate::job::Failures;
 use crate::record::article::{Claim, EvidenceRef};
 
 /// A claim, and each piece of evidence that it was held against.
@@ -44,18 +45,12 @@ impl Item {
 /// A weight and a value, or why the item has no value.
 pub(super) type Term = Result<(f64, f64), String>;
 
-/// How many items a score has, and how many of them went unscored for each reason.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Tally {
-    pub items: usize,
-    pub failures: BTreeMap<String, usize>,
-}
-
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Scorecard {
     pub scores: BTreeMap<String, Option<f64>>,
     pub items: BTreeMap<Measure, Vec<Item>>,
-    pub tallies: BTreeMap<String, Tally>,
+    /// By score.
+    pub failures: BTreeMap<String, Failures>,
 }
 
 impl Scorecard {
@@ -73,13 +68,16 @@ impl Scorecard {
 
     /// Sets `name` to the weighted mean of the terms that have a value, and counts the others.
     pub(super) fn average(&mut self, name: &str, terms: Vec<Term>, if_none: Option<f64>) {
-        let tally = self.tallies.entry(name.to_owned()).or_default();
+        let failures = self.failures.entry(name.to_owned()).or_default();
         let (mut sum, mut total, count) = (0.0, 0.0, terms.len());
-        tally.items += count;
+
         for term in terms {
             match term {
-                Ok((weight, value)) => (sum, total) = (sum + weight * value, total + weight),
-                Err(reason) => *tally.failures.entry(reason).or_default() += 1,
+                Ok((weight, value)) => {
+                    failures.items += 1;
+                    (sum, total) = (sum + weight * value, total + weight);
+                }
+                Err(reason) => failures.fail(&reason, ""),
             }
         }
         self.set(name, if count == 0 { if_none } else { (total > 0.0).then(|| sum / total) });

@@ -1,9 +1,9 @@
-//! What a study is asked to do.
+//! What a claims run is asked to do.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{naming, usage};
 use crate::error::Result;
@@ -12,7 +12,7 @@ use crate::media::Sampling;
 use crate::record::article::Article;
 use crate::score::Pooling;
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Against {
     /// The reference article and its claims; no source is opened
@@ -21,7 +21,9 @@ pub(crate) enum Against {
     Collection,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Metric {
     #[value(alias = "infof1")]
@@ -36,7 +38,7 @@ pub(crate) enum Metric {
 }
 
 /// How a verifier reads a text.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Reading {
     /// Only the sentences closest to the claim
@@ -46,7 +48,7 @@ pub(crate) enum Reading {
 }
 
 /// What a claim earns that the labels do not judge.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Unlabelled {
     /// It goes unscored
@@ -55,7 +57,7 @@ pub(crate) enum Unlabelled {
     Unsupported,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum RougeWords {
     /// Runs of a-z and 0-9, as in rouge-score
@@ -64,7 +66,7 @@ pub(crate) enum RougeWords {
     Unicode,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Files {
     pub predictions: Vec<PathBuf>,
     pub references: Option<PathBuf>,
@@ -78,7 +80,7 @@ pub(crate) struct Files {
 }
 
 /// Which scores are wanted.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Scope {
     pub metrics: BTreeSet<Metric>,
     pub against: Against,
@@ -103,7 +105,7 @@ impl Scope {
 }
 
 /// The models that the user named.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ModelNames {
     pub verifier: Option<String>,
     pub vision: Option<String>,
@@ -114,17 +116,17 @@ pub(crate) struct ModelNames {
     pub bertscore: Option<String>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Settings {
+    pub files: Files,
     #[serde(flatten)]
     pub scope: Scope,
     /// Of articles that state none.
     pub language: String,
-    #[serde(skip_serializing_if = "ReadOptions::is_empty")]
+    #[serde(default, skip_serializing_if = "ReadOptions::is_empty")]
     pub hints: ReadOptions,
     pub models: ModelNames,
-    /// Recorded as a hash, apart from the other settings.
-    #[serde(skip)]
+    /// The manifest has only its hash.
     pub template: Option<String>,
     pub reading: Option<Reading>,
     pub sampling: Sampling,
@@ -136,6 +138,7 @@ pub(crate) struct Settings {
     pub pooling: Option<Pooling>,
     pub bootstrap: usize,
     pub seed: u64,
+    pub max_unscored: f64,
 }
 
 impl Settings {

@@ -1,11 +1,12 @@
 //! `dikast agree`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use super::input::{self, InputArgs};
+use super::input::InputArgs;
 use super::output;
+use super::runtime::context_without_models;
 use crate::error::Result;
+use crate::input::ReadContext;
 use crate::ranking::agree::{Agreement, Scores};
 use crate::report::terminal;
 
@@ -37,12 +38,12 @@ pub(super) struct Args {
     input: InputArgs,
 }
 
-pub(super) fn run(args: Args) -> Result<ExitCode> {
-    let reading = args.input.reading();
+pub(super) fn run(args: Args) -> Result<()> {
+    let reading = ReadContext::new(args.input.options(), Vec::new(), Vec::new());
     let metric = Scores::read(&args.metric, &args.column, &reading)?;
     let human = Scores::read(&args.human, &args.human_column, &reading)?;
-    input::finish(&reading)?;
+    context_without_models().finish_reading(&reading)?;
     let agreement = Agreement::new(&metric, &human, args.bootstrap as usize, args.seed)?;
     output::result(&agreement, &agreement.warnings, args.json, terminal::agreement)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -2,27 +2,24 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use super::input::{self, AnswerArgs};
+use super::input::AnswerArgs;
 use super::judge_args::JudgeArgs;
-use super::output;
 use super::rank::{FitArgs, share};
 use super::runtime::{RuntimeArgs, adapted};
-use super::shard::{Output, Part, ShardArgs};
+use super::{ShardArgs, output};
 use crate::arena::Arena;
-use crate::arena::run::changes::Changes;
-use crate::arena::run::destination::Destination;
-use crate::arena::run::manifest::Manifest;
-use crate::arena::run::{CSV, MARKDOWN, REPORT, Run};
+use crate::arena::plan::plan;
 use crate::arena::schedule::Pairing;
 use crate::arena::settings::{Files, GROUNDING, LONGEST, RECORDED, Settings};
 use crate::error::{Error, Result};
 use crate::features::Selection;
 use crate::features::scorers::Role;
+use crate::job::{self, ShardMode};
 use crate::ranking::ratings::FitOptions;
-use crate::report::{export, page::page, terminal};
-use crate::score::{JudgeOptions, Preset};
+use crate::report::terminal;
+use crate::score::Preset;
+use crate::store::Output;
 use crate::surrogate::{Rows, paper};
 
 #[derive(clap::Args)]
@@ -101,7 +98,7 @@ struct Judging {
     /// Judge at most this many new pairs, where ranks are least sure
     #[arg(long, value_name = "PAIRS", conflicts_with = "shard")]
     budget: Option<usize>,
-    /// Test the judge on spoilt copies of this many answers a language; 0 skips it
+    /// Test the judge on degraded copies of this many answers a language; 0 skips it
     #[arg(long, value_name = "N", default_value_t = 12)]
     probes: usize,
 }
@@ -160,6 +157,13 @@ impl Args {
             return Err(Error::Usage(format!("--adapter needs a model as --judge, not `{judge}`")));
         }
         Ok(Settings {
+            files: Files {
+                answers: self.answers.clone(),
+                verdicts: judging.verdicts.clone(),
+                labels: judging.labels.clone(),
+                queries: self.input.queries.clone(),
+                passages: self.input.passages.clone(),
+            },
             preset: preset.name,
             notes: if all_replaced { Vec::new() } else { preset.notes },
             judge: if judging.verdicts.is_empty() {
@@ -167,14 +171,14 @@ impl Args {
             } else {
                 RECORDED.into()
             },
-            judge_options: JudgeOptions { seed: method.seed, ..self.prompt.options()? },
+            judge_options: self.prompt.options(method.seed)?,
             models: models
                 .into_iter()
                 .filter_map(|(role, given, usual)| Some((role, given.clone().or(usual)?)))
                 .collect(),
             features: forest.features.clone(),
             language: self.language.clone(),
-            hints: self.input.reading().hints,
+            hints: self.input.options(),
             reference_system: forest.reference_system.clone(),
             predict: forest.predict.clone(),
             judge_queries: judging
@@ -188,95 +192,21 @@ impl Args {
             paper: paper
                 .then(|| forest.hold_out.iter().map(|name| name.trim().to_owned()).collect()),
             method,
+            since: self.since.clone(),
+            no_text: self.no_text,
+            max_unscored: self.max_unscored,
         })
     }
 }
 
-pub(super) fn run(args: Args, part: &Part) -> Result<ExitCode> {
-    let runtime = match args.dry_run {
-        true => crate::score::Runtime::new(crate::score::RuntimeOptions {
-            dry_run: true,
-            ..args.runtime.options()?
-        })?,
-        false => part.start(&args.runtime)?,
-    };
-    let preset = Preset::named(args.preset.as_deref().unwrap_or(if runtime.on_gpu() {
-        "standard"
-    } else {
-        "small"
-    }))?;
-    let reading = args.input.reading();
-    let files = Files {
-        answers: args.answers.clone(),
-        verdicts: args.judging.verdicts.clone(),
-        labels: args.judging.labels.clone(),
-        queries: reading.queries.clone(),
-        passages: reading.passages.clone(),
-    };
-    let mut arena = Arena::load(&files, args.settings(preset)?, &reading)?;
-    arena.warnings.extend(input::finish(&reading)?);
-    let mut manifest = Manifest::new(&arena, &files, runtime.info())?;
-    let destination = args
-        .out
-        .as_deref()
-        .map(|out| Destination::check(out, &manifest, args.overwrite))
-        .transpose()?;
-    let since = args.since.as_deref().map(Run::open).transpose()?;
-    for earlier in
-        destination.iter().filter_map(|destination| destination.earlier.as_ref()).chain(&since)
-    {
-        arena.continue_from(earlier, &manifest)?;
+pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
+    let context = args.runtime.context()?;
+    let usual = if context.on_gpu()? { "standard" } else { "small" };
+    let settings = args.settings(Preset::named(args.preset.as_deref().unwrap_or(usual))?)?;
+    let out = args.out.map(|path| Output { path, overwrite: args.overwrite });
+    if args.dry_run {
+        let plan = plan(settings, out.as_ref(), &context)?;
+        return output::result(&plan, &plan.warnings, args.json, terminal::plan);
     }
-
-    let (index, settings) = (&arena.set.index, &arena.settings);
-    output::note(&format!(
-        "{} answers from {} systems to {} queries. Preset {}, judge {}.",
-        arena.set.answers.len(),
-        index.systems.len(),
-        index.queries.len(),
-        settings.preset,
-        settings.judge
-    ));
-    let panel = arena.open_models(&runtime)?;
-    let Some(destination) = destination.filter(|_| !args.dry_run) else {
-        let plan = arena.plan(&panel)?;
-        output::result(&plan, &plan.warnings, args.json, terminal::plan)?;
-        return Ok(ExitCode::SUCCESS);
-    };
-    manifest.record_models(&panel);
-    let to =
-        Output { folder: Some(&destination.folder), overwrite: args.overwrite, json: args.json };
-    if let Some(code) =
-        part.run(&runtime, to, || manifest.terms(), |shard| arena.run_shard(&panel, shard))?
-    {
-        return Ok(code);
-    }
-    let _reservation = destination.reserve(&manifest, args.overwrite)?;
-
-    let mut results = arena.run(&panel, args.max_unscored)?;
-    results.leaderboard.since =
-        since.map(|since| Changes::new(&since, &results.leaderboard.boards.overall, &manifest));
-    let leaderboard = &results.leaderboard;
-    let reports = [
-        (REPORT, page(leaderboard, &manifest, if args.no_text { &[] } else { &results.examples })),
-        (MARKDOWN, export::markdown(leaderboard, &manifest)),
-        (CSV, export::csv(leaderboard)),
-    ];
-    destination.save(&arena.set, &results, &manifest, &reports, !args.no_text)?;
-
-    leaderboard.notes.iter().for_each(|note| output::note(&format!("note: {note}")));
-    output::result(
-        leaderboard,
-        &leaderboard.boards.overall.warnings,
-        args.json,
-        terminal::leaderboard,
-    )?;
-    output::note(&format!("Report: {}", destination.folder.join(REPORT).display()));
-    Ok(leaderboard.too_many_unscored.as_ref().map_or(ExitCode::SUCCESS, |excess| {
-        output::note(&format!(
-            "error: {excess}, more than --max-unscored {} allows",
-            args.max_unscored
-        ));
-        ExitCode::FAILURE
-    }))
+    output::report(job::run::<Arena>(settings, out.as_ref(), mode, &context)?, args.json)
 }

@@ -1,29 +1,21 @@
 //! `dikast audit`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use serde_json::{Value, json};
-
-use super::input::{self, InputArgs};
+use super::input::InputArgs;
 use super::judge_args::JudgeArgs;
-use super::output;
 use super::rank::share;
 use super::runtime::{RuntimeArgs, adapted};
-use super::shard::{Output, Part, ShardArgs};
+use super::{ShardArgs, output};
+use crate::audit::GradingOptions;
 use crate::audit::benchmark::Benchmark;
-use crate::audit::folder::{self, REPORT};
 use crate::audit::grading::Unparsed;
-use crate::audit::model::{AuditedModel, ScoringOptions};
-use crate::audit::preferences::{Kind, PreferenceSet};
-use crate::audit::{Audit, GradingOptions};
+use crate::audit::job::{AuditJob, Files, NONE, ScoringOptions, Settings};
+use crate::audit::preferences::Kind;
 use crate::error::{Error, Result};
-use crate::input::language_code;
-use crate::report::{page::audit_page, terminal};
-use crate::score::{Implicit, JudgeOptions, Runtime};
-
-/// In `--reference-model` and `--adapter`, for a model that has none.
-const NONE: &str = "none";
+use crate::job::{self, ShardMode};
+use crate::score::Implicit;
+use crate::store::Output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -100,153 +92,47 @@ pub(super) struct Args {
     runtime: RuntimeArgs,
 }
 
-impl Args {
-    /// Checks the models' flags, and makes each adapter part of its model's name.
-    fn settle_models(&mut self) -> Result<()> {
-        for (flag, given) in
-            [("--reference-model", &self.reference_model), ("--adapter", &self.adapter)]
-        {
-            if ![0, self.model.len()].contains(&given.len()) {
-                return Err(Error::Usage(format!(
-                    "give one {flag} for each --model, in their order, or `{NONE}`"
-                )));
-            }
-        }
-        for (model, adapter) in self.model.iter_mut().zip(&self.adapter) {
-            *model = adapted(model, Some(adapter.as_str()).filter(|&name| name != NONE));
-        }
-        match (1..self.model.len()).find(|&place| self.model[..place].contains(&self.model[place]))
-        {
-            Some(place) => {
-                Err(Error::Usage(format!("--model {} is given twice", self.model[place])))
-            }
-            None => Ok(()),
+pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
+    for (flag, given) in
+        [("--reference-model", &args.reference_model), ("--adapter", &args.adapter)]
+    {
+        if ![0, args.model.len()].contains(&given.len()) {
+            return Err(Error::Usage(format!(
+                "give one {flag} for each --model, in their order, or `{NONE}`"
+            )));
         }
     }
-
-    /// The rows, and their other translation.
-    fn sheets(&self) -> Result<(PreferenceSet, Option<PreferenceSet>)> {
-        let sources = self.runtime.sources.sources();
-        let languages: Vec<String> =
-            self.languages.iter().map(|code| language_code(code)).collect();
-        let reading = self.input.reading();
-        let read = |preferences, scores| {
-            PreferenceSet::read(
-                preferences,
-                scores,
-                &languages,
-                self.benchmark,
-                &reading,
-                &|set, file| sources.dataset_file(set, file),
-            )
-        };
-        let other = match (self.other_translation.as_slice(), self.scores.is_empty()) {
-            ([], _) => None,
-            (other, true) => Some(read(other, &[])?),
-            (other, false) => Some(read(&[], other)?),
-        };
-        let set = read(&self.preferences, &self.scores)?;
-        input::finish(&reading)?;
-        Ok((set, other))
-    }
-
-    fn audited_models(
-        &self,
-        runtime: &Runtime,
-        scoring: &ScoringOptions,
-        set: &PreferenceSet,
-    ) -> Result<Vec<AuditedModel>> {
-        let open = |(place, model): (usize, &String)| {
-            let reference = self.reference_model.get(place).filter(|&name| name != NONE);
-            AuditedModel::new(
-                runtime.open_against(model, reference.map(String::as_str))?,
-                scoring,
-                set,
-            )
-        };
-        let audited_models: Vec<_> =
-            self.model.iter().enumerate().map(open).collect::<Result<_>>()?;
-        scoring.check_used(&audited_models)?;
-        Ok(audited_models)
-    }
-}
-
-pub(super) fn run(mut args: Args, part: &Part) -> Result<ExitCode> {
-    args.settle_models()?;
-    args.runtime.set_threads()?;
-    let scoring = ScoringOptions {
-        kind: args.kind,
-        label: args.label.clone(),
-        implicit: args.implicit,
-        judge: JudgeOptions { seed: args.seed, ..args.prompt.options()? },
-        upstream_limits: args.upstream_limits,
+    let adapter = |at: usize| args.adapter.get(at).map(String::as_str).filter(|&name| name != NONE);
+    let Args {
+        preferences,
+        scores,
+        other_translation,
+        kind,
+        label,
+        implicit,
+        upstream_limits,
+        unparsed,
+        seed,
+        ..
+    } = args;
+    let judge = args.prompt.options(seed)?;
+    let settings = Settings {
+        files: Files { preferences, scores, other_translation },
+        models: args
+            .model
+            .iter()
+            .enumerate()
+            .map(|(at, model)| adapted(model, adapter(at)))
+            .collect(),
+        reference_models: args.reference_model,
+        scoring: ScoringOptions { kind, label, implicit, judge, upstream_limits },
+        languages: args.languages,
+        hints: args.input.options(),
+        benchmark: args.benchmark,
+        method: GradingOptions { unparsed, bootstrap: args.bootstrap as usize, seed },
+        max_unscored: args.max_unscored,
     };
-    let method = GradingOptions {
-        unparsed: args.unparsed,
-        bootstrap: args.bootstrap as usize,
-        seed: args.seed,
-    };
-    let (mut set, mut other) = args.sheets()?;
-    let mut settings = json!({
-        "kind": scoring.kind, "label": scoring.label, "implicit": scoring.implicit,
-        "reference_models": args.reference_model, "upstream_limits": scoring.upstream_limits,
-        "languages": args.languages, "prompt": scoring.judge.fingerprint(),
-    });
-    let hints = args.input.reading().hints;
-    if !hints.is_empty() {
-        settings["hints"] = json!(hints);
-    }
-    let mut provenance = folder::provenance(&set, other.as_ref(), settings)?;
-    let to = Output { folder: args.out.as_deref(), overwrite: args.overwrite, json: args.json };
-    let reserve = |target| folder::reserve(target, &provenance, &set, &args.model);
-    let folder = part.target(to).map(reserve).transpose()?;
-
-    let mut warnings = Vec::new();
-    let needs_runtime = !args.model.is_empty() || !part.is_whole();
-    if let Some(runtime) = needs_runtime.then(|| part.start(&args.runtime)).transpose()? {
-        let audited_models = args.audited_models(&runtime, &scoring, &set)?;
-        let terms = || {
-            let models = (1..)
-                .zip(&audited_models)
-                .map(|(place, own): (u32, _)| (place.to_string(), json!(own.info())));
-            let mut terms = provenance.terms(Value::Object(models.collect()), &runtime.info())?;
-            terms.add("method", json!([args.benchmark.map(Benchmark::title), method]));
-            Ok(terms)
-        };
-        let work = |shard| {
-            let sheets = || [&set].into_iter().chain(&other);
-            audited_models
-                .iter()
-                .try_for_each(|own| sheets().try_for_each(|set| own.run_shard(set, shard)))
-        };
-        if let Some(code) = part.run(&runtime, to, terms, work)? {
-            return Ok(code);
-        }
-        for (audited, name) in audited_models.into_iter().zip(&args.model) {
-            for set in [Some(&mut set), other.as_mut()].into_iter().flatten() {
-                let rows = set.rows();
-                audited
-                    .fill(set, &|done| output::note(&format!("{name}: {done} of {rows} rows")))?;
-            }
-        }
-        provenance.runtime = (!args.model.is_empty()).then(|| runtime.info());
-        (provenance.work, warnings) = (runtime.work(), runtime.warnings());
-    }
-
-    let mut audit = Audit::new(&set, other.as_ref(), method);
-    audit.warnings.extend(warnings);
-    let document = folder::document(&audit, &provenance);
-    // Printed first, so that a full disk does not take the results with it.
-    output::result(&document, &audit.warnings, args.json, |_| terminal::audit(&audit))?;
-    if let Some(folder) = folder {
-        folder::save(&folder, &set, &audit, &document, &audit_page(&audit, &provenance))?;
-        output::note(&format!("Report: {}", folder.path.join(REPORT).display()));
-    }
-    match audit.excess(args.max_unscored) {
-        Some(excess) => Err(Error::Run(format!(
-            "{excess}, more than --max-unscored {} allows",
-            args.max_unscored
-        ))),
-        None => Ok(ExitCode::SUCCESS),
-    }
+    let out = args.out.map(|path| Output { path, overwrite: args.overwrite });
+    let finished = job::run::<AuditJob>(settings, out.as_ref(), mode, &args.runtime.context()?)?;
+    output::report(finished, args.json)
 }

@@ -2,26 +2,23 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::ValueEnum;
-use serde_json::json;
 
-use super::input::{self, AnswerArgs};
-use super::output;
+use super::input::AnswerArgs;
 use super::rank::share;
 use super::runtime::{RuntimeArgs, adapted};
-use super::shard::{Output, Part, ShardArgs};
-use crate::claims::Study;
-use crate::claims::folder::{self, Document, REPORT};
+use super::{ShardArgs, output};
+use crate::claims::ClaimsJob;
 use crate::claims::settings::{
     Against, Files, Metric, ModelNames, Reading, RougeWords, Scope, Settings, Unlabelled,
 };
 use crate::error::{Error, Result};
 use crate::input::{language_code, read_whole};
+use crate::job::{self, ShardMode};
 use crate::media::Sampling;
-use crate::report::{page::claims_page, terminal};
 use crate::score::Pooling;
+use crate::store::Output;
 
 const VERIFYING: &str = "Verifying";
 const BASELINES: &str = "Baselines";
@@ -206,96 +203,48 @@ impl Args {
             None => Ok(scope),
         }
     }
-
-    fn settings(&self) -> Result<Settings> {
-        let max_frames = self.max_frames.map_or(Sampling::default().max_frames, NonZeroUsize::get);
-        Ok(Settings {
-            scope: self.scope()?,
-            language: language_code(self.language.as_deref().unwrap_or_default()),
-            hints: self.input.reading().hints,
-            models: ModelNames {
-                verifier: self
-                    .verifier
-                    .as_ref()
-                    .map(|model| adapted(model, self.adapter.as_deref())),
-                vision: self.vision_model.clone(),
-                speech: self.speech_model.clone(),
-                decomposer: self.decomposer.clone(),
-                writer: self.writer.clone(),
-                embedder: self.embedder.clone(),
-                bertscore: self.bertscore_model.clone(),
-            },
-            template: self.template.as_deref().map(read_whole).transpose()?,
-            reading: self.reading,
-            sampling: Sampling { fps: self.fps, max_frames },
-            threshold: self.threshold,
-            unlabelled: self.unlabelled,
-            rouge_words: self.rouge_words,
-            bertscore_layer: self.bertscore_layer.map(NonZeroUsize::get),
-            pooling: self.pooling,
-            bootstrap: self.bootstrap as usize,
-            seed: self.seed,
-        })
-    }
 }
 
-pub(super) fn run(args: Args, part: &Part) -> Result<ExitCode> {
-    args.runtime.set_threads()?;
-    let settings = args.settings()?;
-    let Args { predictions, references, media, weights, labels, calibrate, calibration, .. } = args;
-    let reading = args.input.reading();
-    let (queries, passages) = (reading.queries.clone(), reading.passages.clone());
-    let files = Files {
-        predictions,
-        references,
-        media,
-        weights,
-        labels,
-        calibrate,
-        calibration,
-        queries,
-        passages,
+pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
+    let (scope, hints) = (args.scope()?, args.input.options());
+    let max_frames = args.max_frames.map_or(Sampling::default().max_frames, NonZeroUsize::get);
+    let settings = Settings {
+        files: Files {
+            predictions: args.predictions,
+            references: args.references,
+            media: args.media,
+            weights: args.weights,
+            labels: args.labels,
+            calibrate: args.calibrate,
+            calibration: args.calibration,
+            queries: args.input.queries,
+            passages: args.input.passages,
+        },
+        scope,
+        language: language_code(args.language.as_deref().unwrap_or_default()),
+        hints,
+        models: ModelNames {
+            verifier: args.verifier.map(|model| adapted(&model, args.adapter.as_deref())),
+            vision: args.vision_model,
+            speech: args.speech_model,
+            decomposer: args.decomposer,
+            writer: args.writer,
+            embedder: args.embedder,
+            bertscore: args.bertscore_model,
+        },
+        template: args.template.as_deref().map(read_whole).transpose()?,
+        reading: args.reading,
+        sampling: Sampling { fps: args.fps, max_frames },
+        threshold: args.threshold,
+        unlabelled: args.unlabelled,
+        rouge_words: args.rouge_words,
+        bertscore_layer: args.bertscore_layer.map(NonZeroUsize::get),
+        pooling: args.pooling,
+        bootstrap: args.bootstrap as usize,
+        seed: args.seed,
+        max_unscored: args.max_unscored,
     };
-    let mut study = Study::load(&files, settings, &reading)?;
-    study.warnings.extend(input::finish(&reading)?);
-    let mut provenance = folder::provenance(&files, &study.settings)?;
-    let to = Output { folder: args.out.as_deref(), overwrite: args.overwrite, json: args.json };
-    let folder = part.target(to).map(|target| folder::reserve(target, &provenance)).transpose()?;
-
-    let needs_runtime = study.needs_models() || !part.is_whole();
-    let runtime = needs_runtime.then(|| part.start(&args.runtime)).transpose()?;
-    let panel =
-        runtime.as_ref().map(|runtime| study.open_models(runtime)).transpose()?.unwrap_or_default();
-    // Told before the long work, since a missing file is worth stopping for.
-    let told = study.warnings.len();
-    study.warnings.iter().for_each(|warning| output::warn(warning));
-    if let Some(runtime) = &runtime {
-        let terms = || provenance.terms(json!(panel.models()), &runtime.info());
-        if let Some(code) = part.run(runtime, to, terms, |shard| study.run_shard(&panel, shard))? {
-            return Ok(code);
-        }
-    }
-    let (mut results, cards) = study.run(&panel)?;
-    if let Some(runtime) = runtime.filter(|_| study.needs_models()) {
-        results.warnings.extend(runtime.warnings());
-        (provenance.runtime, provenance.work) = (Some(runtime.info()), runtime.work());
-    }
-
-    let document = Document { results: &results, provenance: &provenance, models: panel.models() };
-    // Printed first, so that a full disk does not take the results with it.
-    output::result(&document, &results.warnings[told..], args.json, |_| {
-        terminal::claims(&results)
-    })?;
-    if let Some(folder) = folder {
-        let page = claims_page(&study.articles, &cards, &document);
-        folder::save(&folder, &study.articles, &cards, &document, &page)?;
-        output::note(&format!("Report: {}", folder.path.join(REPORT).display()));
-    }
-    match results.excess(args.max_unscored) {
-        Some(excess) => Err(Error::Run(format!(
-            "{excess}, more than --max-unscored {} allows",
-            args.max_unscored
-        ))),
-        None => Ok(ExitCode::SUCCESS),
-    }
+    let out = args.out.map(|path| Output { path, overwrite: args.overwrite });
+    let finished = job::run::<ClaimsJob>(settings, out.as_ref(), mode, &args.runtime.context()?)?;
+    output::report(finished, args.json)
 }

@@ -1,7 +1,5 @@
 //! `dikast completions`.
 
-use std::process::ExitCode;
-
 use clap::CommandFactory;
 use clap_complete::Shell;
 
@@ -18,8 +16,8 @@ pub(super) struct Args {
     shell: Shell,
 }
 
-pub(super) fn run(args: &Args) -> Result<ExitCode> {
+pub(super) fn run(args: &Args) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "dikast", &mut script);
-    output::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+    output::print(&String::from_utf8_lossy(&script))
 }

@@ -1,8 +1,7 @@
 //! `dikast generate`.
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::path::PathBuf;
 
 use serde_json::json;
 
@@ -10,20 +9,12 @@ use super::input::{self, InputArgs};
 use super::output;
 use super::rank::share;
 use super::runtime::{ModelArgs, RuntimeArgs};
-use crate::error::{Error, Result};
-use crate::generate::{self, teacher};
-use crate::input::{as_queries, read_rows, read_whole};
+use crate::error::Result;
+use crate::generate::{self, Product, Settings};
+use crate::input::read_whole;
 use crate::report::training;
 use crate::score::AnswerOptions;
-use crate::store::files::Staged;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Product {
-    /// Answers from all of a query's passages, as records that `arena` reads
-    Answers,
-    /// A teacher's sound answers from the relevant passages, with distractors added, for `tune lora`
-    TrainingData,
-}
+use crate::store::Output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -82,74 +73,34 @@ fn temperature(text: &str) -> Result<f32, &'static str> {
     text.parse().ok().filter(|x| (0.0..=10.0).contains(x)).ok_or("expected a number from 0 to 10")
 }
 
-/// Refuses, before the long work, a file that is there already or cannot be written.
-fn check_destination(path: &Path, overwrite: bool) -> Result<()> {
-    if path.is_dir() || (path.exists() && !overwrite) {
-        return Err(Error::input(
-            path,
-            None,
-            "it exists; choose another file, or pass --overwrite",
-        ));
-    }
-    let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(Error::io(path));
-    folder
-        .and_then(|()| Staged::text(path, "").map(drop))
-        .map_err(|error| Error::Usage(error.to_string()))
-}
-
-pub(super) fn run(args: Args) -> Result<ExitCode> {
-    args.runtime.set_threads()?;
-    if args.distractors.is_some() && args.product == Product::Answers {
-        return Err(Error::Usage("--distractors applies only to training-data".into()));
-    }
-    let options = AnswerOptions {
-        template: args.template.as_deref().map(read_whole).transpose()?,
-        max_new_tokens: args.max_new_tokens.get(),
-        temperature: args.temperature,
-        seed: args.seed,
+pub(super) fn run(args: Args) -> Result<()> {
+    let settings = Settings {
+        product: args.product,
+        queries: args.file,
+        passages: args.passages,
+        hints: args.input.options(),
+        language: args.language,
+        model: args.model.name(),
+        system: args.system,
+        distractors: args.distractors.map(usize::from),
+        options: AnswerOptions {
+            template: args.template.as_deref().map(read_whole).transpose()?,
+            max_new_tokens: args.max_new_tokens.get(),
+            temperature: args.temperature,
+            seed: args.seed,
+        },
+        max_unscored: args.max_unscored,
     };
-    let mut reading = args.input.reading();
-    reading.passages.clone_from(&args.passages);
-    let rows = as_queries(read_rows(&args.file, &reading)?, &reading)?;
-    let mut queries = generate::read_queries(&rows, args.language.as_deref())?;
-    input::finish(&reading)?.iter().for_each(|warning| output::warn(warning));
-    args.out.iter().try_for_each(|path| check_destination(path, args.overwrite))?;
-    let (runtime, name) = (args.runtime.start()?, args.model.name());
-    let (model, system) = (runtime.open(&name)?, args.system.as_ref().unwrap_or(&name));
-    let (records, tally) = match args.product {
-        Product::Answers => generate::answers((&runtime, &model), &queries, system, &options)?,
-        Product::TrainingData => {
-            teacher::add_distractors(&mut queries, args.distractors.map(usize::from), args.seed);
-            teacher::training_data((&runtime, &model), &queries, system, &options)?
-        }
-    };
-
-    if let Some(path) = args.out.as_ref().filter(|_| !records.is_empty()) {
-        Staged::json_lines(path, &records)?.commit()?;
-    }
-    tally.warnings.iter().for_each(|warning| output::warn(warning));
-    if args.json {
-        let mut document = json!(tally);
-        document["rows"] = json!(args.out.is_none().then_some(&records));
-        document["model"] = json!(model.info());
-        document["runtime"] = json!(runtime.info());
-        document["work"] = json!(runtime.work());
-        document["model_seconds"] = json!(runtime.model_time().as_secs_f64());
-        output::print_json(&document)?;
-    } else if args.out.is_some() {
-        output::print(&training::generated(&tally))?;
-    } else {
-        records.iter().try_for_each(|record| output::print(&json!(record).to_string()))?;
-        output::note(&training::generated(&tally));
-    }
-    if records.is_empty() {
-        Err(Error::Run("no answer is left to write".into()))
-    } else if tally.unscored as f64 > args.max_unscored * tally.queries as f64 {
-        Err(Error::Run(format!(
-            "{} of {} queries have no answer, more than --max-unscored {} allows",
-            tally.unscored, tally.queries, args.max_unscored
-        )))
-    } else {
-        Ok(ExitCode::SUCCESS)
-    }
+    let out = args.out.map(|path| Output { path, overwrite: args.overwrite });
+    let finished = generate::run(settings, out.as_ref(), &args.runtime.context()?)?;
+    output::finish(finished, |report| {
+        let (warnings, summary) = (&report.counts.warnings, training::generated(&report.counts));
+        let Some(rows) = report.rows.as_ref().filter(|_| !args.json) else {
+            return output::result(report, warnings, args.json, |_| summary);
+        };
+        warnings.iter().for_each(|warning| output::warn(warning));
+        rows.iter().try_for_each(|row| output::print(&json!(row).to_string()))?;
+        output::note(&summary);
+        Ok(())
+    })
 }

@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::output;
-use crate::error::Result;
-use crate::input::{Condition, Mapping, ReadContext, ReadOptions};
+use crate::input::{Condition, Mapping, ReadOptions};
 
 pub(super) const HEADING: &str = "Reading files";
 
@@ -31,39 +29,21 @@ pub(super) struct AnswerArgs {
     system: Vec<String>,
     /// A file with each query's text, and perhaps its reference and passages; may be repeated
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
-    queries: Vec<PathBuf>,
+    pub queries: Vec<PathBuf>,
     /// A file of passages, by query or by id; may be repeated
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
-    passages: Vec<PathBuf>,
+    pub passages: Vec<PathBuf>,
 }
 
 impl InputArgs {
-    pub fn reading(&self) -> ReadContext {
-        self.intake_naming(&[])
-    }
-
-    /// `systems` are for the files that name none.
-    pub fn intake_naming(&self, systems: &[String]) -> ReadContext {
+    pub fn options(&self) -> ReadOptions {
         let Self { map, conditions, sheet } = self.clone();
-        ReadContext::new(
-            ReadOptions { map, conditions, sheet, systems: systems.into() },
-            vec![],
-            vec![],
-        )
+        ReadOptions { map, conditions, sheet, systems: Vec::new() }
     }
 }
 
 impl AnswerArgs {
-    pub fn reading(&self) -> ReadContext {
-        let mut reading = self.input.intake_naming(&self.system);
-        (reading.queries, reading.passages) = (self.queries.clone(), self.passages.clone());
-        reading
+    pub fn options(&self) -> ReadOptions {
+        ReadOptions { systems: self.system.clone(), ..self.input.options() }
     }
-}
-
-/// Call it once every file is read. It says which layouts were found, and returns the warnings.
-pub(super) fn finish(reading: &ReadContext) -> Result<Vec<String>> {
-    let summary = reading.finish()?;
-    summary.notes.iter().for_each(|note| output::note(note));
-    Ok(summary.warnings)
 }

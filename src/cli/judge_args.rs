@@ -41,15 +41,14 @@ fn read_rubric(given: &str) -> Result<String> {
 }
 
 impl JudgeArgs {
-    /// The options, with seed 0.
-    pub fn options(&self) -> Result<JudgeOptions> {
+    pub fn options(&self, seed: u64) -> Result<JudgeOptions> {
         Ok(JudgeOptions {
             rubric: self.rubric.as_deref().map(read_rubric).transpose()?,
             template: self.template.as_deref().map(read_text).transpose()?,
             reasoning: self.reasoning,
             max_new_tokens: self.max_new_tokens,
             temperature: self.temperature,
-            seed: 0,
+            seed,
         })
     }
 }

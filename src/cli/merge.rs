@@ -1,15 +1,14 @@
-//! `dikast merge`: runs the shards' own command again, with their replies at hand.
+//! `dikast merge`: runs the shards' given command again, with their replies at hand.
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use clap::Parser;
 
 use super::flags::{self, Flags};
 use super::runtime::RuntimeArgs;
-use super::shard::Part;
 use super::{Cli, Command, arena, audit, claims, definition};
 use crate::error::{Error, Result};
+use crate::job::ShardMode;
 use crate::store::shard::Shards;
 
 /// These concern one task, and not the job.
@@ -37,36 +36,37 @@ pub(super) struct Args {
     _runtime: RuntimeArgs,
 }
 
-pub(super) fn run(args: &Args, mut own: Flags) -> Result<ExitCode> {
+pub(super) fn run(args: &Args, mut given: Flags) -> Result<()> {
     let absolute = |path: &Path| std::path::absolute(path).map_err(Error::io(path));
     let shards = Shards::gather(&absolute(&args.run)?)?;
-    let run = own.remove("run").unwrap_or_default();
-    own.entry("out".into()).or_insert(run);
-    for (_, values) in own.iter_mut().filter(|(name, _)| PATHS.contains(&name.as_str())) {
+    let run = given.remove("run").unwrap_or_default();
+    given.entry("out".into()).or_insert(run);
+    for (_, values) in given.iter_mut().filter(|(name, _)| PATHS.contains(&name.as_str())) {
         for value in values {
             *value = absolute(value.as_ref())?.to_string_lossy().into_owned();
         }
     }
-    let recipe = shards.recipe.clone();
-    let mut all = recipe.flags;
+    let original = shards.command_line.clone();
+    let mut all = original.flags;
     all.retain(|name, _| !OF_A_TASK.contains(&name.as_str()));
-    all.extend(own);
+    all.extend(given);
 
     let unknown = |cause: &str| {
         Error::input(&args.run, None, format!("the shards' command cannot be run: {cause}"))
     };
     let root = definition();
-    let command = root.find_subcommand(&recipe.command).ok_or_else(|| unknown(&recipe.command))?;
+    let command =
+        root.find_subcommand(&original.command).ok_or_else(|| unknown(&original.command))?;
     let [options, positional] = flags::words(command, &all);
     let line =
-        [vec!["dikast".into(), recipe.command.clone()], options, vec!["--".into()], positional];
+        [vec!["dikast".into(), original.command.clone()], options, vec!["--".into()], positional];
     let cli = Cli::try_parse_from(line.concat()).map_err(|error| unknown(&error.to_string()))?;
     // Where that folder is gone, paths start here, and the hashes show whether they are right.
-    drop(std::env::set_current_dir(&recipe.working_folder));
+    drop(std::env::set_current_dir(&original.working_folder));
     match cli.command {
-        Command::Arena(args) => arena::run(*args, &Part::Merge(shards)),
-        Command::Audit(args) => audit::run(*args, &Part::Merge(shards)),
-        Command::Claims(args) => claims::run(*args, &Part::Merge(shards)),
-        _ => Err(unknown(&recipe.command)),
+        Command::Arena(args) => arena::run(&ShardMode::Merge(shards), *args),
+        Command::Audit(args) => audit::run(&ShardMode::Merge(shards), *args),
+        Command::Claims(args) => claims::run(&ShardMode::Merge(shards), *args),
+        _ => Err(unknown(&original.command)),
     }
 }

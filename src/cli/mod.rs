@@ -22,7 +22,7 @@ mod rank;
 mod report;
 mod runtime;
 mod score;
-mod shard;
+
 mod show;
 #[cfg(unix)]
 mod signals;
@@ -37,7 +37,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::cancel::Cancellation;
 use crate::error::{Error, Result};
-use crate::store::shard::Recipe;
+use crate::job::ShardMode;
+use crate::store::shard::{CommandLine, Shard};
 
 /// Requested by Ctrl-C and SIGTERM.
 static CANCELLATION: LazyLock<Arc<Cancellation>> = LazyLock::new(Arc::default);
@@ -80,7 +81,7 @@ enum Command {
     Show(show::Args),
     /// Check a run's hashes, and score a sample of it again
     Verify(verify::Args),
-    /// Join the shards of an arena, an audit or a study of claims into its results
+    /// Join the shards of an arena, an audit or a claims run into its results
     Merge(merge::Args),
     /// Score each row of a file with one model, and print JSON Lines
     Score(Box<score::Args>),
@@ -96,36 +97,39 @@ enum Command {
     Completions(completions::Args),
 }
 
+#[derive(clap::Args)]
+struct ShardArgs {
+    /// Run the models on one part of the queries, for `dikast merge`; `slurm` is this task of a job array
+    #[arg(long, value_name = "I/N|slurm", requires = "out")]
+    shard: Option<Shard>,
+}
+
 impl Command {
-    fn run(self, recipe: Recipe) -> Result<ExitCode> {
+    fn run(self, line: CommandLine) -> Result<ExitCode> {
+        let mode = |args: &ShardArgs| {
+            args.shard.map_or(ShardMode::Whole, |shard| ShardMode::One(shard, line.clone()))
+        };
         match self {
-            Self::Arena(args) => {
-                let part = args.shard.part(recipe);
-                arena::run(*args, &part)
-            }
-            Self::Rank(args) => rank::run(args),
-            Self::Surrogate(args) => surrogate::run(args),
-            Self::Audit(args) => {
-                let part = args.shard.part(recipe);
-                audit::run(*args, &part)
-            }
-            Self::Claims(args) => {
-                let part = args.shard.part(recipe);
-                claims::run(*args, &part)
-            }
-            Self::Agree(args) => agree::run(args),
-            Self::Report(args) => report::run(args),
-            Self::Compare(args) => compare::run(args),
-            Self::Show(args) => show::run(args),
-            Self::Verify(args) => verify::run(args),
-            Self::Merge(args) => merge::run(&args, recipe.flags),
-            Self::Score(args) => score::run(*args),
-            Self::Tune(args) => tune::run(*args),
-            Self::Generate(args) => generate::run(*args),
-            Self::Models(args) => models::run(args),
-            Self::Doctor(args) => doctor::run(args),
-            Self::Completions(args) => completions::run(&args),
+            Self::Arena(args) => arena::run(&mode(&args.shard), *args)?,
+            Self::Audit(args) => audit::run(&mode(&args.shard), *args)?,
+            Self::Claims(args) => claims::run(&mode(&args.shard), *args)?,
+            Self::Rank(args) => rank::run(args)?,
+            Self::Surrogate(args) => surrogate::run(args)?,
+            Self::Agree(args) => agree::run(args)?,
+            Self::Report(args) => report::run(args)?,
+            Self::Show(args) => show::run(args)?,
+            Self::Merge(args) => merge::run(&args, line.flags)?,
+            Self::Score(args) => score::run(*args)?,
+            Self::Tune(args) => tune::run(*args)?,
+            Self::Generate(args) => generate::run(*args)?,
+            Self::Models(args) => models::run(args)?,
+            Self::Completions(args) => completions::run(&args)?,
+            // These exit with 1 on a finding, which is no error.
+            Self::Compare(args) => return compare::run(args),
+            Self::Verify(args) => return verify::run(args),
+            Self::Doctor(args) => return doctor::run(args),
         }
+        Ok(ExitCode::SUCCESS)
     }
 }
 
@@ -143,7 +147,7 @@ fn parse_and_run() -> Result<ExitCode> {
     let matches =
         Cli::command().get_matches_from(config::extended(&root, std::env::args_os().collect())?);
     let (path, command, own) = flags::chosen(&root, &matches);
-    let recipe = Recipe {
+    let line = CommandLine {
         command: path.join(" "),
         flags: flags::typed(command, own),
         working_folder: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
@@ -151,7 +155,7 @@ fn parse_and_run() -> Result<ExitCode> {
     Cli::from_arg_matches(&matches)
         .map_err(|error| Error::Usage(error.to_string()))?
         .command
-        .run(recipe)
+        .run(line)
 }
 
 /// Runs the `dikast` command with this process's arguments. It handles Ctrl-C and SIGTERM itself.

@@ -1,7 +1,6 @@
 //! `dikast models`: the built-in cards, and fetching models for offline use.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
@@ -75,7 +74,7 @@ fn list(sources: &Sources, as_json: bool) -> Result<()> {
     output::print(&table.trim_fmt())
 }
 
-pub(super) fn run(args: Args) -> Result<ExitCode> {
+pub(super) fn run(args: Args) -> Result<()> {
     match args.action {
         Action::List { json, sources } => list(&sources.sources(), json)?,
         Action::Pull { mut models, preset, out, json, sources } => {
@@ -96,5 +95,5 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
             }
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

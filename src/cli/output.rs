@@ -1,11 +1,14 @@
 //! Results go to standard output; everything else goes to standard error.
 
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
+use std::sync::Mutex;
 
 use serde::Serialize;
 
 use crate::error::{Error, Result};
+use crate::job::{Finished, Render};
 use crate::report::terminal::inert;
 
 /// Prints `text` and ends the line if `text` does not. A closed pipe is not an error: the reader
@@ -35,9 +38,24 @@ pub(super) fn result<T: Serialize>(
     if json { print_json(result) } else { print(&text(result)) }
 }
 
-/// Tells the user of something that weakens the result.
+/// Prints a job's report with `print`, and gives the error with which the job ended, if any.
+pub(super) fn finish<R>(finished: Finished<R>, print: impl FnOnce(&R) -> Result<()>) -> Result<()> {
+    print(&finished.report)?;
+    finished.closing_note.iter().for_each(|text| note(text));
+    finished.error.map_or(Ok(()), Err)
+}
+
+pub(super) fn report<R: Render + Serialize>(finished: Finished<R>, json: bool) -> Result<()> {
+    finish(finished, |report| result(report, report.warnings(), json, R::text))
+}
+
+/// Tells the user of something that weakens the result. A report repeats the warnings that its job
+/// gave early, so each is printed only once.
 pub(super) fn warn(text: &str) {
-    note(&format!("warning: {text}"));
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if GIVEN.lock().map_or(true, |mut given| given.insert(text.into())) {
+        note(&format!("warning: {text}"));
+    }
 }
 
 /// Tells the user what is going on.

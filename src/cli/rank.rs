@@ -2,14 +2,13 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use super::input::{self, InputArgs};
+use super::input::InputArgs;
 use super::output;
 use crate::error::Result;
-use crate::input::read_verdicts;
-use crate::ranking::board::rank;
+use crate::input::ReadOptions;
 use crate::ranking::ratings::{DEFAULT_PRIOR, FitOptions, Ties};
+use crate::ranking::{self, Settings};
 use crate::report::terminal;
 
 #[derive(clap::Args)]
@@ -86,20 +85,14 @@ fn prior(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(usable).ok_or("expected 0, or a number from 1e-6 to 1e6")
 }
 
-pub(super) fn run(args: Args) -> Result<ExitCode> {
+pub(super) fn run(args: Args) -> Result<()> {
     super::runtime::set_threads(args.threads)?;
-    let reading = args.input.intake_naming(args.system.as_slice());
-    let set = read_verdicts(&args.verdicts, args.language.as_deref(), &reading)?;
-    let warnings = input::finish(&reading)?;
-    let mut boards = rank(&set, &args.method.method(FitOptions::default().bootstrap))?;
-    boards.overall.warnings.extend(warnings);
-    output::result(&boards, &boards.overall.warnings, args.json, terminal::boards)?;
-    if set.unscored as f64 > args.max_unscored * (set.unscored + set.verdicts.len()) as f64 {
-        output::note(&format!(
-            "error: more rows have no winner than --max-unscored {} allows",
-            args.max_unscored
-        ));
-        return Ok(ExitCode::FAILURE);
-    }
-    Ok(ExitCode::SUCCESS)
+    let Args { verdicts, language, max_unscored, json, .. } = args;
+    let hints = ReadOptions { systems: Vec::from_iter(args.system), ..args.input.options() };
+    let method = args.method.method(FitOptions::default().bootstrap);
+    let settings = Settings { verdicts, hints, language, method, max_unscored };
+    let finished = ranking::run(settings, &super::runtime::context_without_models())?;
+    output::finish(finished, |boards| {
+        output::result(boards, &boards.overall.warnings, json, terminal::boards)
+    })
 }

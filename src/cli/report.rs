@@ -1,16 +1,13 @@
 //! `dikast report`.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use super::output;
+use crate::arena::run::Run;
 use crate::arena::run::changes::Changes;
-use crate::arena::run::{REPORT, Run};
 use crate::error::{Error, Result};
 use crate::report::{export, page::page};
-use crate::store::files::Staged;
+use crate::store::REPORT;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -47,18 +44,7 @@ enum Format {
     Csv,
 }
 
-/// Every report of one format opens with the same words.
-fn holds_something_else(path: &Path, report: &str) -> bool {
-    const OPENING: usize = 140;
-    let first_line = report.lines().next().unwrap_or_default().as_bytes();
-    let opening = &first_line[..first_line.len().min(OPENING)];
-    let mut found = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(opening.len() as u64).read_to_end(&mut found));
-    read.is_ok_and(|bytes| bytes > 0) && found != opening
-}
-
-pub(super) fn run(args: Args) -> Result<ExitCode> {
+pub(super) fn run(args: Args) -> Result<()> {
     let mut run = Run::open(&args.run)?;
     if let Some(since) = &args.since {
         run.leaderboard.since =
@@ -78,16 +64,8 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     };
     let out = args.out.or_else(|| (format == Format::Html).then(|| args.run.join(REPORT)));
     match out.filter(|out| out != Path::new("-")) {
-        Some(out) if run.owns(&out) => {
-            return Err(Error::input(&out, None, "this is part of the run; choose another --out"));
-        }
-        Some(out) if !args.overwrite && holds_something_else(&out, &text) => {
-            let cause =
-                "this file is not a report; choose another --out, or replace it with --overwrite";
-            return Err(Error::input(&out, None, cause));
-        }
         Some(out) => {
-            Staged::text(&out, &text)?.commit()?;
+            run.save_report(&out, &text, args.overwrite)?;
             output::note(&format!("Report: {}", out.display()));
         }
         None if args.json => {
@@ -98,5 +76,5 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     if args.json {
         output::print_json(leaderboard)?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

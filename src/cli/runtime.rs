@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::progress::Display;
 use crate::error::{Error, Result};
+use crate::job::Context;
 use crate::load::Sources;
-use crate::score::{CacheLocation, Runtime, RuntimeOptions, stacked};
+use crate::score::{CacheLocation, RuntimeOptions, stacked};
 
 #[derive(clap::Args, Debug, Clone)]
 #[command(next_help_heading = "Running models")]
@@ -31,7 +32,7 @@ pub(super) struct RuntimeArgs {
     #[arg(long)]
     no_cache: bool,
     #[command(flatten)]
-    pub sources: SourceArgs,
+    sources: SourceArgs,
 }
 
 #[derive(clap::Args, Debug, Clone)]
@@ -86,24 +87,17 @@ pub(super) fn set_threads(threads: Option<NonZeroUsize>) -> Result<()> {
     }
 }
 
+pub(super) fn context_without_models() -> Context {
+    let mut options = RuntimeOptions::default();
+    options.sources.progress = Some(Arc::new(Display::default()));
+    Context::new(options)
+}
+
 impl RuntimeArgs {
-    /// Applies `--threads`. Call it before any parallel work; [`start`](Self::start) does too.
-    pub fn set_threads(&self) -> Result<()> {
-        set_threads(self.threads)
-    }
-
-    pub fn start(&self) -> Result<Runtime> {
-        Runtime::new(self.options()?)
-    }
-
-    /// Whether a cache was asked for by name.
-    pub fn names_cache(&self) -> bool {
-        self.cache.is_some()
-    }
-
-    pub fn options(&self) -> Result<RuntimeOptions> {
-        self.set_threads()?;
-        Ok(RuntimeOptions {
+    /// It also applies `--threads`, so call it before any parallel work.
+    pub fn context(&self) -> Result<Context> {
+        set_threads(self.threads)?;
+        Ok(Context::new(RuntimeOptions {
             device: self.device.clone(),
             dtype: self.dtype.clone(),
             cache: match &self.cache {
@@ -115,6 +109,6 @@ impl RuntimeArgs {
             cancellation: Arc::clone(&super::CANCELLATION),
             sources: self.sources.sources(),
             max_tokens: self.max_tokens.map(NonZeroUsize::get),
-        })
+        }))
     }
 }

@@ -1,8 +1,6 @@
 //! `dikast show`.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use super::output;
 use super::runtime::RuntimeArgs;
@@ -36,18 +34,15 @@ pub(super) struct Args {
     runtime: RuntimeArgs,
 }
 
-pub(super) fn run(mut args: Args) -> Result<ExitCode> {
+pub(super) fn run(args: Args) -> Result<()> {
     let language = args.language.as_deref().map(language_code);
-    let runtime = |max_tokens| {
-        args.runtime.max_tokens = NonZeroUsize::new(max_tokens);
-        args.runtime.start()
-    };
+
     let wanted = Wanted {
         query_id: args.query_id.as_deref(),
         systems: &args.systems,
         language: language.as_deref(),
     };
-    let shown = Run::open(&args.run)?.show(&wanted, args.model.as_deref(), runtime)?;
-    output::result(&shown, &shown.warnings, args.json, terminal::shown)?;
-    Ok(ExitCode::SUCCESS)
+    let shown =
+        Run::open(&args.run)?.show(&wanted, args.model.as_deref(), &args.runtime.context()?)?;
+    output::result(&shown, &shown.warnings, args.json, terminal::shown)
 }

@@ -1,11 +1,12 @@
 //! `dikast surrogate`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use super::input::{self, InputArgs};
+use super::input::InputArgs;
 use super::output;
+use super::runtime::context_without_models;
 use crate::error::Result;
+use crate::input::ReadContext;
 use crate::report::terminal;
 use crate::stats::forest::Settings;
 use crate::surrogate::saved::Surrogate;
@@ -56,12 +57,12 @@ enum Action {
     },
 }
 
-pub(super) fn run(args: Args) -> Result<ExitCode> {
+pub(super) fn run(args: Args) -> Result<()> {
     match args.action {
         Action::Fit { table, save, trees, seed, input } => {
-            let reading = input.reading();
+            let reading = ReadContext::new(input.options(), Vec::new(), Vec::new());
             let (table, warning) = Table::read(&table, &reading)?;
-            input::finish(&reading)?;
+            context_without_models().finish_reading(&reading)?;
             save.as_deref().map(Surrogate::check_destination).transpose()?;
             let mut surrogate = Surrogate::fit(
                 table,
@@ -73,11 +74,11 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
             output::result(evaluation, &evaluation.warnings, args.json, terminal::evaluation)?;
         }
         Action::Predict { forest, table, input } => {
-            let reading = input.reading();
+            let reading = ReadContext::new(input.options(), Vec::new(), Vec::new());
             let predictions = Surrogate::load(&forest)?.predict(&table, &reading)?;
-            input::finish(&reading)?;
+            context_without_models().finish_reading(&reading)?;
             output::result(&predictions, &predictions.warnings, args.json, terminal::predictions)?;
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -1,32 +1,23 @@
 //! `dikast tune`.
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
 
-use super::input::{self, AnswerArgs};
+use super::input::AnswerArgs;
 use super::output;
 use super::rank::share;
 use super::runtime::{ModelArgs, RuntimeArgs};
-use crate::claims::labelled;
-use crate::claims::settings::Files;
-use crate::error::{Error, Result};
-use crate::input::{ReadContext, as_answers, is_foreign_answer, read_rows, read_whole};
+use crate::error::Result;
+use crate::input::read_whole;
+use crate::job::{self, Job, Render, ShardMode};
 use crate::media::Sampling;
-use crate::report::training;
-use crate::tune::comparisons::Comparisons;
-use crate::tune::dataset::{Dataset, Demonstration, Objective};
-use crate::tune::lora::{Event, Sitting, Training};
-use crate::tune::{head, lora};
+use crate::store::Output;
+use crate::tune::dataset::Objective;
+use crate::tune::{Files, head, lora};
 
 const ADAPTER: &str = "The adapter";
 const LEARNING: &str = "Learning";
 const CLAIMS: &str = "Labelled claims";
-/// MIRAGE-Bench's limit.
-const TRAINING_TOKENS: Option<NonZeroUsize> = NonZeroUsize::new(6144);
-/// Faster steps do not each get a line.
-const LINE_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(
@@ -72,8 +63,8 @@ struct Common {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   dikast tune head preferences.jsonl --model smollm2-135m-instruct --out heads/mine
-  dikast tune head answers.jsonl --verdicts runs/big/verdicts.jsonl --model smollm2-135m-instruct --out heads/pupil
-  dikast arena new-answers.jsonl --judge heads/pupil --out runs/small")]
+  dikast tune head answers.jsonl --verdicts runs/big/verdicts.jsonl --model smollm2-135m-instruct --out heads/distilled
+  dikast arena new-answers.jsonl --judge heads/distilled --out runs/small")]
 struct HeadArgs {
     /// Preferences, or answers if --verdicts is given
     file: PathBuf,
@@ -188,154 +179,72 @@ fn up_to_most(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|x| (0.0..=0.9).contains(x)).ok_or("expected a number from 0 to 0.9")
 }
 
-fn comparisons(file: &Path, common: &Common) -> Result<Comparisons> {
-    let reading = common.input.reading();
-    let mut data = match common.verdicts.as_slice() {
-        [] => Comparisons::of_preferences(&read_rows(file, &reading)?, common.seed),
-        verdicts => Comparisons::of_verdicts(&[file.to_owned()], verdicts, common.seed, &reading),
-    }?;
-    data.warnings.extend(input::finish(&reading)?);
-    Ok(data)
+impl Common {
+    fn files(&self, rows: Vec<PathBuf>) -> Files {
+        let (queries, passages) = (self.input.queries.clone(), self.input.passages.clone());
+        Files { rows, verdicts: self.verdicts.clone(), queries, passages, ..Files::default() }
+    }
+
+    fn run<J: Job<Report: Render>>(
+        self,
+        settings: J::Settings,
+        runtime: &RuntimeArgs,
+    ) -> Result<()> {
+        let out = Output { path: self.out, overwrite: self.overwrite };
+        let finished = job::run::<J>(settings, Some(&out), &ShardMode::Whole, &runtime.context()?)?;
+        output::report(finished, self.json)
+    }
 }
 
-fn run_head(args: HeadArgs) -> Result<ExitCode> {
-    let HeadArgs { file, model, penalty, folds, common, runtime } = args;
-    runtime.set_threads()?;
+fn run_head(HeadArgs { file, model, penalty, folds, common, runtime }: HeadArgs) -> Result<()> {
     let settings = head::Settings {
-        penalty,
-        folds: folds.into(),
-        seed: common.seed,
+        files: common.files(vec![file]),
+        hints: common.input.options(),
+        model: model.name(),
+        hyperparameters: head::Hyperparameters { penalty, folds: folds.into(), seed: common.seed },
         max_unscored: common.max_unscored,
     };
-    let data = comparisons(&file, &common)?;
-    let told = data.check_for_head(&settings)?;
-    told.iter().for_each(|warning| output::warn(warning));
-    let runtime = runtime.start()?;
-    let model = runtime.open(&model.name())?;
-    let report = head::run(data, &settings, (&runtime, &model), (&common.out, common.overwrite))?;
-    let news: Vec<_> = report.warnings.iter().filter(|own| !told.contains(own)).cloned().collect();
-    output::result(&report, &news, common.json, training::head)?;
-    output::note(&format!("Use it with --model {0} or --judge {0}", common.out.display()));
-    Ok(ExitCode::SUCCESS)
+    common.run::<head::HeadJob>(settings, &runtime)
 }
 
-impl LoraArgs {
-    fn dataset(&self, reading: &ReadContext, warnings: &mut Vec<String>) -> Result<Dataset> {
-        let Common { verdicts, seed, .. } = &self.common;
-        let dataset = if !self.predictions.is_empty() {
-            let (predictions, labels) = (self.predictions.clone(), self.files.clone());
-            let (references, media) = (self.references.clone(), self.media.clone());
-            let files = Files { predictions, references, media, labels, ..Files::default() };
-            Dataset::Verify(labelled::of_labels(&files, reading, warnings)?)
-        } else if !verdicts.is_empty() {
-            Dataset::Reward(Comparisons::of_verdicts(&self.files, verdicts, *seed, reading)?)
-        } else {
-            let rows = self.files.iter().map(|file| read_rows(file, reading));
-            let mut rows = rows.collect::<Result<Vec<_>>>()?.concat();
-            match self
-                .objective
-                .or(rows.first().map(Objective::suiting))
-                .unwrap_or(Objective::Answers)
-            {
-                Objective::Answers => {
-                    // A conversation is learnt as it stands.
-                    let is_foreign = |row| is_foreign_answer(row) && !row.has("messages");
-                    if rows.iter().any(is_foreign) || reading.has_joined_files() {
-                        rows = as_answers(rows, reading)?;
-                    }
-                    Dataset::Answers(rows.iter().map(Demonstration::read).collect::<Result<_>>()?)
-                }
-                Objective::Reward => Dataset::Reward(Comparisons::of_preferences(&rows, *seed)?),
-                Objective::Verify => {
-                    Dataset::Verify(labelled::of_rows(&rows, self.media.as_deref(), warnings)?)
-                }
-            }
-        };
-        let own = dataset.objective();
-        if self.objective.is_some_and(|asked| asked != own)
-            || (self.media.is_some() && own != Objective::Verify)
-        {
-            let cause = "--verdicts goes with --objective reward, and --predictions and --media with --objective verify";
-            return Err(Error::Usage(cause.into()));
-        }
-        Ok(dataset)
-    }
-
-    fn settings(&self) -> Result<lora::Settings> {
-        let usual = Sampling::default();
-        Ok(lora::Settings {
-            rank: self.rank.into(),
-            alpha: self.alpha,
-            targets: self.targets.iter().map(|target| target.trim().to_lowercase()).collect(),
-            dropout: self.dropout,
-            learning_rate: self.learning_rate,
-            weight_decay: self.weight_decay,
-            warm_up: self.warm_up,
-            batch_size: self.batch_size.get(),
-            epochs: self.epochs.into(),
-            max_steps: self.max_steps.map(NonZeroUsize::get),
-            validation: self.validation,
-            template: self.template.as_deref().map(read_whole).transpose()?,
-            sampling: Sampling {
-                max_frames: self.max_frames.map_or(usual.max_frames, NonZeroUsize::get),
-                ..usual
-            },
-            seed: self.common.seed,
-        })
-    }
-
-    fn sitting(&self) -> Sitting {
-        Sitting {
-            out: self.common.out.clone(),
-            overwrite: self.common.overwrite,
-            start: self.adapter.clone(),
-            pass_tokens: self.pass_tokens.get(),
-            recompute: self.recompute,
-            checkpoint_every: self.checkpoint_every.map(NonZeroUsize::get),
-            stop_after: self.stop_after.map(NonZeroUsize::get),
-            max_unscored: self.common.max_unscored,
-        }
-    }
+fn run_lora(args: LoraArgs) -> Result<()> {
+    let LoraArgs { predictions, references, media, common, mut runtime, .. } = args;
+    let max_frames = args.max_frames.map_or(Sampling::default().max_frames, NonZeroUsize::get);
+    let settings = lora::Settings {
+        files: Files { predictions, references, media, ..common.files(args.files) },
+        hints: common.input.options(),
+        model: args.model,
+        adapter: args.adapter,
+        objective: args.objective,
+        hyperparameters: lora::Hyperparameters {
+            rank: args.rank.into(),
+            alpha: args.alpha,
+            targets: args.targets.iter().map(|target| target.trim().to_lowercase()).collect(),
+            dropout: args.dropout,
+            learning_rate: args.learning_rate,
+            weight_decay: args.weight_decay,
+            warm_up: args.warm_up,
+            batch_size: args.batch_size.get(),
+            epochs: args.epochs.into(),
+            max_steps: args.max_steps.map(NonZeroUsize::get),
+            validation: args.validation,
+            template: args.template.as_deref().map(read_whole).transpose()?,
+            sampling: Sampling { max_frames, ..Sampling::default() },
+            seed: common.seed,
+        },
+        options: lora::RunOptions {
+            pass_tokens: args.pass_tokens.get(),
+            recompute: args.recompute,
+            checkpoint_every: args.checkpoint_every.map(NonZeroUsize::get),
+            stop_after: args.stop_after.map(NonZeroUsize::get),
+            max_unscored: common.max_unscored,
+        },
+    };
+    runtime.max_tokens = runtime.max_tokens.or(lora::TRAINING_TOKENS);
+    common.run::<lora::Training>(settings, &runtime)
 }
 
-fn run_lora(mut args: LoraArgs) -> Result<ExitCode> {
-    args.runtime.set_threads()?;
-    args.runtime.max_tokens = args.runtime.max_tokens.or(TRAINING_TOKENS);
-    let (mut warnings, settings) = (Vec::new(), args.settings()?);
-    let reading = args.common.input.reading();
-    let dataset = args.dataset(&reading, &mut warnings)?;
-    warnings.extend(input::finish(&reading)?);
-    let runtime = args.runtime.start()?;
-    let model = runtime.open(&args.model)?;
-    let mut training = Training::prepare(dataset, &runtime, &model, settings, args.sitting())?;
-    training.report.warnings.splice(..0, warnings);
-    let told = training.report.warnings.len();
-    training.report.warnings.iter().for_each(|warning| output::warn(warning));
-
-    let mut last_line = None::<Instant>;
-    let report = training.run(&mut |event| match event {
-        Event::Resumed(report) => {
-            output::note(&format!("Going on from the checkpoint of step {}", report.steps))
-        }
-        Event::Validated(validation) => output::note(&training::validation(validation)),
-        Event::Stepped(report) => {
-            if report.steps == report.planned_steps
-                || last_line.is_none_or(|at| at.elapsed() >= LINE_INTERVAL)
-            {
-                last_line = Some(Instant::now());
-                output::note(&training::step(report));
-            }
-        }
-    })?;
-    output::result(&report, &report.warnings[told..], args.common.json, training::lora)?;
-    output::note(&format!(
-        "Use it with --adapter {0}, or as the model {0}",
-        args.common.out.display()
-    ));
-    Ok(ExitCode::SUCCESS)
-}
-
-pub(super) fn run(args: Args) -> Result<ExitCode> {
+pub(super) fn run(args: Args) -> Result<()> {
     match args.method {
         Method::Head(args) => run_head(*args),
         Method::Lora(args) => run_lora(*args),

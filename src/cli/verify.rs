@@ -1,6 +1,5 @@
 //! `dikast verify`.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -10,7 +9,6 @@ use super::runtime::RuntimeArgs;
 use crate::arena::run::verify::{Asked, verify};
 use crate::error::Result;
 use crate::report::terminal;
-use crate::score::{CacheLocation, Runtime, RuntimeOptions};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -39,17 +37,8 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let Args { sample, tolerance, seed, .. } = args;
-    args.runtime.set_threads()?;
-    let found = verify(&args.run, &Asked { sample, tolerance, seed }, |manifest| {
-        // Under the longest of the run's limits, every model has the one that it had.
-        let used = manifest.models.values().map(|model| model.context).max();
-        let max_tokens = args.runtime.max_tokens.map(NonZeroUsize::get).or(used);
-        Runtime::new(RuntimeOptions {
-            max_tokens,
-            cache: CacheLocation::None,
-            ..args.runtime.options()?
-        })
-    })?;
+
+    let found = verify(&args.run, &Asked { sample, tolerance, seed }, &args.runtime.context()?)?;
     output::result(&found, &found.warnings, args.json, terminal::verification)?;
     Ok(if found.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

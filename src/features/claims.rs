@@ -30,17 +30,16 @@ pub(super) fn f1(
     let mut articles: Vec<_> = answers.iter().map(article).collect();
     let scope =
         Scope { metrics: [metric].into(), against: Against::Reference, distinct_claims: false };
-    let cards = scorers.ask(Role::Nli, |model| {
-        measures::score(
-            &mut articles,
-            &scope,
-            &ModelVerifier::of_text(model, &MediaFolder::default()),
-        )
-    })?;
-    let measured =
-        |card: Scorecard| match card.tallies.values().find_map(|own| own.failures.keys().next()) {
-            Some(reason) => Some(Outcome::Unscored(reason.clone())),
-            None => card.score(score).map(|value| Outcome::Scored { value, cut_tokens: 0 }),
-        };
+    let media_folder = MediaFolder::default();
+    let verifier = ModelVerifier::of_text(scorers.models.require(Role::Nli)?, &media_folder);
+    let cards = measures::score(&mut articles, &scope, &verifier)?;
+    let measured = |card: Scorecard| match card
+        .failures
+        .values()
+        .find_map(|failures| failures.reasons.keys().next())
+    {
+        Some(reason) => Some(Outcome::Unscored(reason.clone())),
+        None => card.score(score).map(|value| Outcome::Scored { value, cut_tokens: 0 }),
+    };
     Ok(cards.into_iter().map(measured).collect())
 }

@@ -1,6 +1,7 @@
 //! Cheap measurements of each answer. A value that cannot be measured stays missing.
 
 mod claims;
+pub(crate) mod failures;
 mod memo;
 pub(crate) mod scorers;
 mod text;
@@ -8,11 +9,11 @@ mod text;
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::ValueEnum;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
+use self::failures::StageFailures;
 use crate::claims::settings::Metric;
 use crate::error::Result;
-use crate::job::failures::Ledger;
 use crate::outcome::Outcome;
 use crate::record::{Answer, AnswerSet};
 use crate::score::RatingOptions;
@@ -23,7 +24,8 @@ use scorers::{Measured, Role, Scorers};
 const ANSWERS_A_CALL: usize = 10_000;
 
 /// `docs/features.md` defines each.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub(crate) enum Feature {
     Length,
@@ -111,14 +113,8 @@ impl Feature {
     }
 }
 
-impl Serialize for Feature {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.name())
-    }
-}
-
 /// What `--features` asks for.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Selection {
     /// Also every feature for which there is a model, but the opt-in ones.
     pub all: bool,
@@ -164,14 +160,14 @@ impl Features {
         selected: &BTreeSet<Feature>,
         scorers: &Scorers,
         still_needed: &[Role],
-        ledger: &mut Ledger,
+        failures: &mut StageFailures,
     ) -> Result<Self> {
         let set = scorers.set;
         let mut features =
             Self(selected.iter().map(|&f| (f, vec![None; set.answers.len()])).collect());
         text::measure(&mut features, set, scorers.reference_system);
         let answers = Vec::from_iter(&set.answers);
-        features.0.extend(Self::by_models(selected, &answers, scorers, still_needed, ledger)?.0);
+        features.0.extend(Self::by_models(selected, &answers, scorers, still_needed, failures)?.0);
         Ok(features)
     }
 
@@ -181,10 +177,11 @@ impl Features {
         answers: &[&Answer],
         scorers: &Scorers,
         still_needed: &[Role],
-        ledger: &mut Ledger,
+        failures: &mut StageFailures,
     ) -> Result<Self> {
         let (set, mut features) = (scorers.set, Self::default());
         for role in [Role::Rater, Role::Fluency, Role::Reranker, Role::Nli] {
+            scorers.models.keep_loaded(&[still_needed, &[role]].concat());
             let due = |feature: &&Feature| {
                 feature.role() == Some(role) && feature.has_input(set, scorers.reference_system)
             };
@@ -192,18 +189,17 @@ impl Features {
                 let mut column = Vec::with_capacity(answers.len());
                 scorers.runtime.in_parts(answers.chunks(ANSWERS_A_CALL).collect(), |chunk| {
                     for (answer, outcome) in chunk.iter().zip(by_model(feature, chunk, scorers)?) {
-                        column.push(outcome.and_then(|outcome| {
-                            ledger.record(&feature.name(), &[answer], outcome).ok()
-                        }));
+                        outcome.iter().for_each(|outcome| {
+                            failures.record(&feature.name(), &[answer], outcome)
+                        });
+                        column.push(outcome.and_then(|outcome| outcome.value().copied()));
                     }
                     Ok(())
                 })?;
                 features.0.insert(feature, column);
             }
-            if !still_needed.contains(&role) {
-                scorers.unload(role);
-            }
         }
+        scorers.models.keep_loaded(still_needed);
         Ok(features)
     }
 }

@@ -1,17 +1,16 @@
 //! The arena's models, and what each says about an answer.
 
-use std::collections::BTreeMap;
-
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::map_all;
 use super::memo::Memo;
 use super::text::reference_for;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::job::ModelSet;
 use crate::outcome::Outcome;
 use crate::record::{Answer, AnswerSet};
-use crate::score::{Model, RatingInput, RatingOptions, Runtime};
+use crate::score::{RatingInput, RatingOptions, Runtime};
 use crate::stats::summary::mean;
 use crate::text::answer::{passages_for, prose, sentences_of};
 use crate::text::citation::Cited;
@@ -33,24 +32,17 @@ pub(crate) enum Role {
 }
 
 impl Role {
+    pub const ALL: [Self; 5] = [Self::Rater, Self::Fluency, Self::Reranker, Self::Nli, Self::Judge];
+
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
 }
 
-/// What one model has been asked.
-#[derive(Debug, Clone, Copy, Default, Serialize)]
-pub(crate) struct Load {
-    pub cached: u64,
-    /// Counted in a dry run only.
-    pub remaining: u64,
-    pub tokens: u64,
-}
-
 pub(crate) struct Scorers<'a> {
     pub set: &'a AnswerSet,
     pub reference_system: Option<usize>,
-    pub models: BTreeMap<Role, Model>,
+    pub models: &'a ModelSet<Role>,
     pub runtime: &'a Runtime,
     relevance: Memo<f64>,
     /// Entailment, neutral and contradiction.
@@ -89,7 +81,7 @@ impl<'a> Scorers<'a> {
     pub fn new(
         set: &'a AnswerSet,
         reference_system: Option<usize>,
-        models: BTreeMap<Role, Model>,
+        models: &'a ModelSet<Role>,
         runtime: &'a Runtime,
     ) -> Self {
         Self {
@@ -102,34 +94,10 @@ impl<'a> Scorers<'a> {
         }
     }
 
-    /// Puts a question to the model in `role`, and keeps count of the work.
-    pub fn ask<T>(&self, role: Role, question: impl FnOnce(&Model) -> Result<T>) -> Result<T> {
-        let model = self
-            .models
-            .get(&role)
-            .ok_or_else(|| Error::Run(format!("no {} model is open", role.name())))?;
-        question(model)
-    }
-
-    pub fn loads(&self) -> BTreeMap<Role, Load> {
-        let load = |model: &Model| {
-            model.work().fold(Load::default(), |sum, work| Load {
-                cached: sum.cached + work.cached,
-                remaining: sum.remaining + work.remaining,
-                tokens: sum.tokens + work.remaining_tokens,
-            })
-        };
-        self.models.iter().map(|(&role, model)| (role, load(model))).collect()
-    }
-
-    pub fn unload(&self, role: Role) {
-        self.models.get(&role).into_iter().for_each(Model::unload);
-    }
-
     fn mean_relevance(&self, groups: &[Vec<(&str, &str)>]) -> Result<Vec<Measured<f64>>> {
         let outcomes = self
             .relevance
-            .score(groups, |pairs| self.ask(Role::Reranker, |model| model.rerank(pairs)))?;
+            .score(groups, |pairs| self.models.require(Role::Reranker)?.rerank(pairs))?;
         Ok(map_all(outcomes.into_iter().map(together).collect(), |logits| {
             mean(logits).unwrap_or(0.0)
         }))
@@ -137,7 +105,7 @@ impl<'a> Scorers<'a> {
 
     fn infer(&self, groups: &[Vec<(&str, &str)>]) -> Result<Vec<Measured<Vec<[f64; 3]>>>> {
         let outcomes = self.inference.score(groups, |pairs| {
-            let outcomes = self.ask(Role::Nli, |model| model.nli(pairs))?.into_iter();
+            let outcomes = self.models.require(Role::Nli)?.nli(pairs)?.into_iter();
             Ok(outcomes
                 .map(|outcome| outcome.map(|p| [p.entailment, p.neutral, p.contradiction]))
                 .collect())
@@ -232,7 +200,7 @@ impl<'a> Scorers<'a> {
         let inputs: Vec<_> =
             texts.iter().map(|text| Some(text.trim()).filter(|text| !text.is_empty())).collect();
         let outcomes =
-            where_present(inputs, |texts| self.ask(Role::Fluency, |model| model.fluency(texts)))?;
+            where_present(inputs, |texts| self.models.require(Role::Fluency)?.fluency(texts))?;
         Ok(map_all(outcomes, |fluency| fluency.mean_log_prob))
     }
 
@@ -266,7 +234,7 @@ impl<'a> Scorers<'a> {
         };
         let inputs = (0..answers.len()).map(input).collect();
         let outcomes = where_present(inputs, |inputs| {
-            self.ask(Role::Rater, |model| model.rate(inputs, options))
+            self.models.require(Role::Rater)?.rate(inputs, options)
         })?;
         Ok(map_all(outcomes, |rating| rating.score))
     }

@@ -4,16 +4,58 @@ pub(crate) mod teacher;
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::Serialize;
+use std::path::PathBuf;
 
-use crate::error::Result;
-use crate::input::{Row, language_code, language_name};
-use crate::outcome::Outcome;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result, listed};
+use crate::input::{
+    ReadContext, ReadOptions, Row, as_queries, language_code, language_name, read_rows,
+};
+use crate::job::{Context, Failures, Finished, ModelUsage};
+use crate::store::Output;
+use crate::store::files::{json_lines, write_whole};
+
 use crate::record::{Passage, UNKNOWN_LANGUAGE};
 use crate::score::{AnswerInput, AnswerOptions, Model, Runtime, Written};
 
 /// Queries answered at a time, which bounds the memory that their tokens take.
 const QUERIES_AT_A_TIME: usize = 8192;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Product {
+    /// Answers from all of a query's passages, as records that `arena` reads
+    Answers,
+    /// A teacher's sound answers from the relevant passages, with distractors added, for `tune lora`
+    TrainingData,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub product: Product,
+    pub queries: PathBuf,
+    pub passages: Vec<PathBuf>,
+    pub hints: ReadOptions,
+    /// Of queries that state none.
+    pub language: Option<String>,
+    pub model: String,
+    /// The name in the records, if not the model's.
+    pub system: Option<String>,
+    pub distractors: Option<usize>,
+    pub options: AnswerOptions,
+    pub max_unscored: f64,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// Absent where they went to a file.
+    pub rows: Option<Vec<Record>>,
+    #[serde(flatten)]
+    usage: ModelUsage,
+}
 
 /// A query, in the fields of an answer record.
 #[derive(Debug, Clone, Serialize)]
@@ -32,18 +74,18 @@ fn is_unknown(language: &str) -> bool {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Record<'a> {
-    system: &'a str,
+pub(crate) struct Record {
+    system: String,
     answer: String,
     /// The limit on new tokens ended the answer.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     unfinished: bool,
     #[serde(flatten)]
-    query: &'a Query,
+    query: Query,
 }
 
 #[derive(Default, Serialize)]
-pub(crate) struct Tally {
+pub(crate) struct Counts {
     pub queries: usize,
     pub written: usize,
     /// Queries that the model failed on.
@@ -55,7 +97,7 @@ pub(crate) struct Tally {
 }
 
 /// Each query once. A file of answers will do, if its systems were given the same passages.
-pub(crate) fn read_queries(rows: &[Row], language: Option<&str>) -> Result<Vec<Query>> {
+fn read_queries(rows: &[Row], language: Option<&str>) -> Result<Vec<Query>> {
     let (mut queries, mut places) = (Vec::<Query>::new(), HashMap::new());
     for row in rows {
         let stated: Option<String> = row.field("language")?;
@@ -87,7 +129,7 @@ fn answer(
     (runtime, model): (&Runtime, &Model),
     asked: &[(&Query, &[Passage])],
     options: &AnswerOptions,
-    tally: &mut Tally,
+    counts: &mut Counts,
 ) -> Result<Vec<Option<Written>>> {
     let mut outcomes = model.answer(&[], options)?;
     runtime.in_parts(asked.chunks(QUERIES_AT_A_TIME).collect(), |part| {
@@ -100,46 +142,85 @@ fn answer(
         model.answer(&Vec::from_iter(inputs), options).map(|answers| outcomes.extend(answers))
     })?;
 
-    let (mut failed, mut cut) = (BTreeMap::<&str, Vec<&str>>::new(), 0);
-    for ((query, _), outcome) in asked.iter().zip(&outcomes) {
-        match outcome {
-            Outcome::Scored { cut_tokens, .. } => cut += usize::from(*cut_tokens > 0),
-            Outcome::Unscored(reason) => failed.entry(reason).or_default().push(&query.query_id),
-        }
-    }
-    tally.warnings.extend(runtime.warnings());
-    tally
+    let mut failures = Failures::default();
+    asked
+        .iter()
+        .zip(&outcomes)
+        .for_each(|((query, _), outcome)| failures.record(outcome, &query.query_id));
+    let Failures { unscored, cut, reasons, .. } = failures;
+    counts.unscored = unscored;
+    counts.warnings.extend(runtime.warnings());
+    counts
         .warnings
         .extend((cut > 0).then(|| format!("{cut} prompts were cut to the limit on tokens.")));
-    for (reason, ids) in failed {
-        tally.unscored += ids.len();
-        tally.warnings.push(format!(
-            "{} queries have no answer, because {reason}: {}.",
-            ids.len(),
-            crate::error::listed(ids)
-        ));
-    }
+    counts.warnings.extend(reasons.iter().map(|(reason, ids)| {
+        let (count, ids) = (ids.len(), listed(ids.iter().map(String::as_str)));
+        format!("{count} queries have no answer, because {reason}: {ids}.")
+    }));
     Ok(outcomes.iter().map(|outcome| outcome.value().cloned()).collect())
 }
 
 /// An answer record for each query. An answer that never ended is kept, as the system's own fault.
-pub(crate) fn answers<'a>(
+fn answers(
     models: (&Runtime, &Model),
-    queries: &'a [Query],
-    system: &'a str,
+    queries: &[Query],
+    system: &str,
     options: &AnswerOptions,
-) -> Result<(Vec<Record<'a>>, Tally)> {
-    let mut tally = Tally { queries: queries.len(), ..Tally::default() };
+) -> Result<(Vec<Record>, Counts)> {
+    let mut counts = Counts { queries: queries.len(), ..Counts::default() };
     let asked: Vec<_> = queries.iter().map(|query| (query, query.passages.as_slice())).collect();
-    let written = answer(models, &asked, options, &mut tally)?.into_iter().zip(queries);
-    let record = |(own, query): (Option<Written>, _)| {
-        own.map(|own| Record { system, answer: own.text, unfinished: !own.finished, query })
+    let written = answer(models, &asked, options, &mut counts)?.into_iter().zip(queries);
+    let record = |(written, query): (Option<Written>, &Query)| {
+        let Written { text: answer, finished } = written?;
+        Some(Record { system: system.into(), answer, unfinished: !finished, query: query.clone() })
     };
     let records: Vec<_> = written.filter_map(record).collect();
     let unfinished = records.iter().filter(|record| record.unfinished).count();
-    tally.warnings.extend((unfinished > 0).then(|| {
+    counts.warnings.extend((unfinished > 0).then(|| {
         format!("{unfinished} answers were cut off by --max-new-tokens {}.", options.max_new_tokens)
     }));
-    tally.written = records.len();
-    Ok((records, tally))
+    counts.written = records.len();
+    Ok((records, counts))
+}
+
+/// Writes the records to `output`, or else returns them.
+pub(crate) fn run(
+    settings: Settings,
+    output: Option<&Output>,
+    context: &Context,
+) -> Result<Finished<Report>> {
+    let Settings { product, distractors, ref options, max_unscored, .. } = settings;
+    if distractors.is_some() && product == Product::Answers {
+        return Err(Error::Usage("--distractors applies only to training-data".into()));
+    }
+    let reading = ReadContext::new(settings.hints, Vec::new(), settings.passages);
+    let rows = as_queries(read_rows(&settings.queries, &reading)?, &reading)?;
+    let mut queries = read_queries(&rows, settings.language.as_deref())?;
+    context.warn(&context.finish_reading(&reading)?);
+    output.map(Output::check_as_file).transpose()?;
+
+    let runtime = context.runtime()?;
+    let model = runtime.open(&settings.model)?;
+    let system = settings.system.as_ref().unwrap_or(&settings.model);
+    let (records, counts) = match product {
+        Product::Answers => answers((runtime, &model), &queries, system, options)?,
+        Product::TrainingData => {
+            teacher::add_distractors(&mut queries, distractors, options.seed);
+            teacher::training_data((runtime, &model), &queries, system, options)?
+        }
+    };
+    let is_empty = records.is_empty();
+    if let Some(output) = output.filter(|_| !is_empty) {
+        let _guard = context.options.cancellation.guard();
+        write_whole(&output.path, json_lines(&records))?;
+    }
+    let failures = Failures::of(counts.unscored, counts.queries);
+    let excess = Failures::excess([(failures, "queries have no answer".into())], max_unscored);
+    let report =
+        Report { counts, rows: output.is_none().then_some(records), usage: context.usage(&model)? };
+    let mut finished = Finished::new(report, excess, max_unscored);
+    if is_empty {
+        finished.error = Some(Error::Run("no answer is left to write".into()));
+    }
+    Ok(finished)
 }

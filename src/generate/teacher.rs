@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::{Query, Record, Tally, answer};
+use super::{Counts, Query, Record, answer};
 use crate::error::Result;
 use crate::record::Passage;
 use crate::score::{AnswerOptions, Model, Runtime, Written};
@@ -45,7 +45,7 @@ impl Flaw {
 /// Gives each query the passages that the student will see, shuffled and all labelled. Where no
 /// passage has a label, all are relevant. `wanted` distractors are the query's own as far as they
 /// go, then other queries' in its language; without a number they are just its own.
-pub(crate) fn add_distractors(queries: &mut [Query], wanted: Option<usize>, seed: u64) {
+pub(super) fn add_distractors(queries: &mut [Query], wanted: Option<usize>, seed: u64) {
     let mut pools = HashMap::<String, Vec<String>>::new();
     for query in queries.iter().filter(|_| wanted.is_some()) {
         pools
@@ -123,13 +123,13 @@ fn inspect(written: &Written, language: &str, shown: &[Passage]) -> Result<bool,
 }
 
 /// Answer records that `tune lora` reads. `queries` have been through [`add_distractors`].
-pub(crate) fn training_data<'a>(
+pub(super) fn training_data(
     models: (&Runtime, &Model),
-    queries: &'a [Query],
-    system: &'a str,
+    queries: &[Query],
+    system: &str,
     options: &AnswerOptions,
-) -> Result<(Vec<Record<'a>>, Tally)> {
-    let mut tally = Tally { queries: queries.len(), ..Tally::default() };
+) -> Result<(Vec<Record>, Counts)> {
+    let mut counts = Counts { queries: queries.len(), ..Counts::default() };
     let relevant = |query: &Query| {
         query.passages.iter().filter(|own| own.relevant == Some(true)).cloned().collect()
     };
@@ -139,7 +139,7 @@ pub(crate) fn training_data<'a>(
         .zip(shown.iter().map(Vec::as_slice))
         .filter(|(_, own)| !own.is_empty())
         .collect();
-    let written = answer(models, &asked, options, &mut tally)?;
+    let written = answer(models, &asked, options, &mut counts)?;
 
     let (mut records, mut unchecked) = (Vec::new(), 0);
     let mut flaws = vec![Flaw::NoRelevantPassage; queries.len() - asked.len()];
@@ -148,24 +148,29 @@ pub(crate) fn training_data<'a>(
         match inspect(&written, &query.language, shown) {
             Ok(checked) => {
                 unchecked += usize::from(!checked);
-                records.push(Record { system, answer: written.text, unfinished: false, query });
+                records.push(Record {
+                    system: system.into(),
+                    answer: written.text,
+                    unfinished: false,
+                    query: query.clone(),
+                });
             }
             Err(flaw) => flaws.push(flaw),
         }
     }
-    flaws.into_iter().for_each(|flaw| *tally.dropped.entry(flaw).or_default() += 1);
-    tally.warnings.extend((unchecked > 0).then(|| {
+    flaws.into_iter().for_each(|flaw| *counts.dropped.entry(flaw).or_default() += 1);
+    counts.warnings.extend((unchecked > 0).then(|| {
         format!("The language of {unchecked} answers was not checked: their query states none (see --language), or one that the detector lacks.")
     }));
     let bare = records
         .iter()
         .filter(|own| own.query.passages.iter().all(|passage| passage.relevant == Some(true)))
         .count();
-    tally.warnings.extend((bare > 0).then(|| {
+    counts.warnings.extend((bare > 0).then(|| {
         format!("{bare} rows have no distractor; --distractors N borrows some from other queries.")
     }));
-    tally.written = records.len();
-    Ok((records, tally))
+    counts.written = records.len();
+    Ok((records, counts))
 }
 
 #[cfg(test)]

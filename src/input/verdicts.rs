@@ -66,7 +66,7 @@ impl Tally {
             let language =
                 language_code(language.as_deref().or(usual_language).unwrap_or_default());
             let query = self.queries.number(Query { id: query_id.unwrap_or_default(), language });
-            self.set.verdicts.push(Verdict { query, a, b, winner, p_a });
+            self.set.verdicts.push(Verdict { query, a, b, winner, p_a, detail: () });
         } else {
             self.set.unscored += 1;
         }

@@ -1,124 +1,89 @@
-//! Counts what was cut to fit a model and what could not be scored, by system and language.
+//! Counts what went unscored, and decides when that fails a job.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
+use crate::error::Error;
 use crate::outcome::Outcome;
-use crate::record::{Answer, Index};
 
-/// The stage that gives verdicts; the others are named after their features.
-pub(crate) const JUDGE_STAGE: &str = "judge";
-
-/// Items of one stage, system and language that met the same fate. A pair counts for both systems.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct FailureCount {
-    pub stage: String,
-    pub system: String,
-    pub language: String,
+/// Of some items, those that went unscored and those that were cut to fit a model.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Failures {
     pub items: usize,
-    /// Why they went unscored.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-    /// How much was cut from them in all.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tokens: Option<usize>,
+    pub unscored: usize,
+    pub cut: usize,
+    pub cut_tokens: usize,
+    /// For each reason, a name for each unscored item. It is empty where no message names items.
+    pub reasons: BTreeMap<String, Vec<String>>,
 }
 
-#[derive(Default, Clone, Copy)]
-struct Tally {
-    items: usize,
-    failed: usize,
-}
-
-/// Stage, system, language, and the reason for a failure.
-type Key<'a> = (String, usize, &'a str, Option<String>);
-
-pub(crate) struct Ledger<'a> {
-    index: &'a Index,
-    /// Items and tokens.
-    incidents: BTreeMap<Key<'a>, (usize, usize)>,
-    stages: BTreeMap<String, Tally>,
-    judged: Vec<Tally>,
-}
-
-impl<'a> Ledger<'a> {
-    pub fn new(index: &'a Index) -> Self {
-        let judged = vec![Tally::default(); index.systems.len()];
-        Self { index, incidents: BTreeMap::new(), stages: BTreeMap::new(), judged }
+impl Failures {
+    /// Where only the counts are known.
+    pub fn of(unscored: usize, items: usize) -> Self {
+        Self { items, unscored, ..Self::default() }
     }
 
-    /// Notes the outcome of one item about `answers`, and passes on its value or its reason.
-    pub fn record<T>(
-        &mut self,
-        stage: &str,
-        answers: &[&Answer],
-        outcome: Outcome<T>,
-    ) -> Result<T, String> {
-        let (result, tokens) = match outcome {
-            Outcome::Scored { value, cut_tokens } => (Ok(value), cut_tokens),
-            Outcome::Unscored(reason) => (Err(reason), 0),
-        };
-        let count = |tally: &mut Tally| {
-            tally.items += 1;
-            tally.failed += usize::from(result.is_err());
-        };
-        count(self.stages.entry(stage.to_owned()).or_default());
-        for answer in answers {
-            if stage == JUDGE_STAGE {
-                count(&mut self.judged[answer.system]);
+    /// Counts the item called `name`.
+    pub fn record<T>(&mut self, outcome: &Outcome<T>, name: &str) {
+        match outcome {
+            &Outcome::Scored { cut_tokens, .. } => {
+                self.items += 1;
+                self.cut += usize::from(cut_tokens > 0);
+                self.cut_tokens += cut_tokens;
             }
-            if result.is_err() || tokens > 0 {
-                let language = self.index.queries[answer.query].language.as_str();
-                let key =
-                    (stage.to_owned(), answer.system, language, result.as_ref().err().cloned());
-                let (items, all_tokens) = self.incidents.entry(key).or_default();
-                *items += 1;
-                *all_tokens += tokens;
-            }
+            Outcome::Unscored(reason) => self.fail(reason, name),
         }
-        result
     }
 
-    /// Notes recorded verdicts, some of whose rows had no winner.
-    pub fn record_file(&mut self, verdicts: usize, failed: usize) {
-        self.stages.insert(JUDGE_STAGE.into(), Tally { items: verdicts + failed, failed });
+    pub fn fail(&mut self, reason: &str, name: &str) {
+        self.items += 1;
+        self.unscored += 1;
+        self.reasons.entry(reason.into()).or_default().push(name.into());
     }
 
-    pub fn unscored(&self) -> usize {
-        self.stages.values().map(|tally| tally.failed).sum()
+    pub fn add(&mut self, other: &Self) {
+        self.items += other.items;
+        self.unscored += other.unscored;
+        self.cut += other.cut;
+        self.cut_tokens += other.cut_tokens;
+        for (reason, names) in &other.reasons {
+            self.reasons.entry(reason.clone()).or_default().extend_from_slice(names);
+        }
     }
 
-    /// The failures, and the cuts.
-    pub fn incidents(&self) -> (Vec<FailureCount>, Vec<FailureCount>) {
-        let incident =
-            |((stage, system, language, reason), &(items, tokens)): (&Key, _)| FailureCount {
-                stage: stage.clone(),
-                system: self.index.systems[*system].clone(),
-                language: (*language).to_owned(),
-                items,
-                reason: reason.clone(),
-                tokens: reason.is_none().then_some(tokens),
-            };
-        self.incidents.iter().map(incident).partition(|incident| incident.reason.is_some())
+    pub fn share(&self) -> f64 {
+        self.unscored as f64 / self.items.max(1) as f64
     }
 
-    /// What lost more than `share` of its items: a stage, or one system's verdicts. A judge that
-    /// fails on one system alone biases the board even when few pairs fail overall.
-    pub fn excess(&self, share: f64) -> Option<String> {
-        let stages = self
-            .stages
-            .iter()
-            .map(|(stage, tally)| (format!("items of the stage `{stage}`"), tally));
-        let systems = self
-            .index
-            .systems
-            .iter()
-            .zip(&self.judged)
-            .map(|(name, tally)| (format!("pairs with {name}"), tally));
-        let rate = |tally: &Tally| tally.failed as f64 / tally.items.max(1) as f64;
-        let (what, tally) = stages.chain(systems).max_by(|a, b| rate(a.1).total_cmp(&rate(b.1)))?;
-        (rate(tally) > share)
-            .then(|| format!("{} of {} {what} went unscored", tally.failed, tally.items))
+    /// "3 of 10 rows went unscored", for the group that lost most, if it lost more than `allowed`.
+    /// Each group comes with the words that follow its counts.
+    pub fn excess(
+        groups: impl IntoIterator<Item = (Self, String)>,
+        allowed: f64,
+    ) -> Option<String> {
+        let (worst, what) =
+            groups.into_iter().max_by(|a, b| a.0.share().total_cmp(&b.0.share()))?;
+        (worst.share() > allowed).then(|| format!("{} of {} {what}", worst.unscored, worst.items))
+    }
+}
+
+/// The end of a job that has results to show.
+pub(crate) struct Finished<R> {
+    pub report: R,
+    /// Why the job failed all the same. It decides the exit code.
+    pub error: Option<Error>,
+    /// Where the results are, or what to do with them.
+    pub closing_note: Option<String>,
+}
+
+impl<R> Finished<R> {
+    pub fn ok(report: R) -> Self {
+        Self { report, error: None, closing_note: None }
+    }
+
+    /// Failed if there is an [`excess`](Failures::excess) over the share `allowed`.
+    pub fn new(report: R, excess: Option<String>, allowed: f64) -> Self {
+        let error =
+            |excess| Error::Run(format!("{excess}, more than --max-unscored {allowed} allows"));
+        Self { error: excess.map(error), ..Self::ok(report) }
     }
 }

@@ -1,3 +1,78 @@
-//! What all jobs share.
+//! What all jobs share. A job is a function from its settings and a [`Context`] to a report.
+//! Those that write a folder implement [`Job`], and [`run`] drives them.
 
-pub(crate) mod failures;
+mod context;
+mod driver;
+mod failures;
+mod models;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) use self::context::{Context, ModelUsage};
+pub(crate) use self::driver::{JobReport, Setup, ShardMode, prepare, run};
+pub(crate) use self::failures::{Failures, Finished};
+pub(crate) use self::models::ModelSet;
+use crate::error::{Error, Result};
+use crate::store::shard::Shard;
+use crate::store::{Manifest, Output, RunKind, Staging};
+
+/// The steps of a job, in the order in which the driver takes them. Whatever can be refused is
+/// refused before the long work.
+pub(crate) trait Job: Sized {
+    /// Everything that can change the result, but for the runtime's options.
+    type Settings: Serialize + DeserializeOwned;
+    /// The input, read and checked.
+    type Data;
+    /// What each model is for.
+    type Role: Ord + Serialize;
+    type Kind: RunKind;
+    /// What `--json` prints.
+    type Report: Serialize;
+
+    /// Reads and checks all that needs no model.
+    fn read(
+        settings: Self::Settings,
+        context: &Context,
+    ) -> Result<(Self::Data, Manifest<Self::Kind>)>;
+
+    /// Finds, downloads and checks the models. No weights load yet.
+    fn open(
+        data: Self::Data,
+        manifest: &mut Manifest<Self::Kind>,
+        context: &Context,
+    ) -> Result<(Self, ModelSet<Self::Role>)>;
+
+    /// Takes up the work of the `earlier` run in the output folder.
+    fn resume(
+        &mut self,
+        _earlier: &Manifest<Self::Kind>,
+        _output: &Output,
+        _setup: &Setup<Self>,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Asks the models about the shard's items, so that the cache has their replies.
+    fn run_shard(&mut self, _shard: Shard, _setup: &Setup<Self>) -> Result<()> {
+        Err(Error::Usage("this job cannot be split into shards".into()))
+    }
+
+    fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Self::Report>>;
+
+    /// Writes the folder's files, but for the manifest and the [pages](Render::pages).
+    fn write(&self, report: &Self::Report, setup: &Setup<Self>, files: &Staging) -> Result<()>;
+}
+
+/// How people see a report. The `report` module implements it.
+pub(crate) trait Render {
+    /// For a terminal.
+    fn text(&self) -> String;
+
+    fn warnings(&self) -> &[String];
+
+    /// The names and contents of the reports in the job's folder.
+    fn pages(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+}

@@ -10,7 +10,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::frames::Frames;
 pub(crate) use self::sound::Sound;
@@ -42,7 +42,7 @@ fn check_size(width: u64, height: u64) -> Result<(), String> {
 }
 
 /// How many frames of a video are looked at.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sampling {
     pub fps: f64,
     pub max_frames: usize,

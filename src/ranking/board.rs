@@ -194,7 +194,7 @@ impl RatingsByLanguage {
     }
 }
 
-/// The `rank` command's job.
+/// The boards of recorded verdicts.
 pub(crate) fn rank(set: &VerdictSet, method: &FitOptions) -> Result<Boards> {
     let mut boards =
         RatingsByLanguage::fit(&set.index, &set.verdicts, method)?.boards(&set.index, set.unscored);

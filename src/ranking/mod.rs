@@ -6,3 +6,35 @@ pub(crate) mod board;
 pub(crate) mod ratings;
 #[cfg(test)]
 pub(crate) mod simulation;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use self::board::Boards;
+use self::ratings::FitOptions;
+use crate::error::Result;
+use crate::input::{ReadContext, ReadOptions, read_verdicts};
+use crate::job::{Context, Failures, Finished};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub verdicts: Vec<PathBuf>,
+    pub hints: ReadOptions,
+    /// Of verdicts that state none.
+    pub language: Option<String>,
+    pub method: FitOptions,
+    pub max_unscored: f64,
+}
+
+/// The `rank` job.
+pub(crate) fn run(settings: Settings, context: &Context) -> Result<Finished<Boards>> {
+    let reading = ReadContext::new(settings.hints, Vec::new(), Vec::new());
+    let set = read_verdicts(&settings.verdicts, settings.language.as_deref(), &reading)?;
+    let warnings = context.finish_reading(&reading)?;
+    let mut boards = board::rank(&set, &settings.method)?;
+    boards.overall.warnings.extend(warnings);
+    let rows = Failures::of(set.unscored, set.unscored + set.verdicts.len());
+    let excess = Failures::excess([(rows, "rows have no winner".into())], settings.max_unscored);
+    Ok(Finished::new(boards, excess, settings.max_unscored))
+}

@@ -34,6 +34,7 @@ pub(super) fn world(queries: usize, trial: usize) -> World {
             let mut verdict = |bias: f64| {
                 let won = quality[a] - quality[b] + bias + random.normal() > 0.0;
                 Verdict {
+                    detail: (),
                     query,
                     a,
                     b,

@@ -8,7 +8,7 @@ use crate::audit::across::Gap;
 use crate::audit::figures::Figures;
 use crate::audit::{Audit, ModelAudit};
 use crate::stats::summary::Interval;
-use crate::store::provenance::Provenance;
+use crate::store::Provenance;
 
 fn bounded(interval: impl Into<Option<Interval>>, number: impl Fn(f64) -> String) -> String {
     match interval.into() {

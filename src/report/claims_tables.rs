@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::audit_tables::share;
 use super::format::{NONE, short_hash, timestamp, with_range};
 use super::tables::{self, Table};
-use crate::claims::folder::Document;
+use crate::claims::Report;
 use crate::claims::results::{Results, SystemScores};
 use crate::claims::settings::Against;
 use crate::ranking::agree::Agreement;
 use crate::record::article::Origin;
-use crate::store::provenance::Provenance;
+use crate::store::Provenance;
 
 /// Keys of scores, with their titles.
 type Columns = [(&'static str, &'static str)];
@@ -151,7 +151,7 @@ pub(super) fn failures(results: &Results) -> Table {
     Table::new(["System", "Score", "Unscored", "Reason"], rows)
 }
 
-pub(super) fn provenance(Document { provenance, models, .. }: &Document<'_>) -> Table {
+pub(super) fn provenance(Report { provenance, models, .. }: &Report) -> Table {
     let Provenance { created, dikast_version, runtime, work, inputs, .. } = provenance;
     let mut rows =
         vec![["Run".into(), format!("{}, dikast {dikast_version}", timestamp(*created))]];

@@ -3,7 +3,7 @@
 use super::run_tables;
 use super::tables::{self, Table};
 use crate::arena::leaderboard::Leaderboard;
-use crate::arena::run::manifest::Manifest;
+use crate::arena::run::manifest::ArenaManifest;
 use crate::ranking::board::Standing;
 use crate::ranking::ratings::Source;
 
@@ -71,7 +71,7 @@ fn text_cell(text: &str) -> String {
     }
 }
 
-pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &Manifest) -> String {
+pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> String {
     let (boards, main) = (&leaderboard.boards, &leaderboard.boards.overall);
     let mut parts =
         vec!["# Leaderboard".to_owned(), format!("**{}**", escaped(&leaderboard.conclusion))];

@@ -53,14 +53,6 @@ pub(super) fn caveats(standing: &Standing) -> String {
         .join(", ")
 }
 
-pub(super) fn duration(seconds: f64) -> String {
-    match seconds {
-        s if s < 100.0 => format!("{s:.0} s"),
-        s if s < 6000.0 => format!("{:.0} min", s / 60.0),
-        s => format!("{:.1} h", s / 3600.0),
-    }
-}
-
 /// Enough of a hash to tell two apart by eye.
 pub(super) fn short_hash(hash: &str) -> String {
     hash.chars().take(16).collect()

@@ -5,6 +5,7 @@ mod claims_tables;
 pub(crate) mod export;
 mod format;
 pub(crate) mod page;
+mod render;
 mod run_tables;
 mod tables;
 pub(crate) mod terminal;

@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::format::{
-    NONE, decimal, duration, percent, range, short_hash, signed, timestamp, with_range,
-};
+use super::format::{NONE, decimal, percent, range, short_hash, signed, timestamp, with_range};
 use super::tables::{Table, input_file, model_work};
-use crate::arena::Plan;
 use crate::arena::diagnostics::{JudgeDiagnostics, JudgeStats, Rate};
 use crate::arena::leaderboard::Leaderboard;
+use crate::arena::plan::Plan;
 use crate::arena::probes::Probe;
 use crate::arena::run::changes::{Change, Changes};
-use crate::arena::run::manifest::Manifest;
+use crate::arena::run::manifest::ArenaManifest;
 use crate::arena::style::StyleControl;
-use crate::job::failures::FailureCount;
+use crate::features::failures::FailureCount;
+use crate::progress::duration;
 use crate::ranking::board::{Board, Standing};
 use crate::surrogate::paper::PaperTest;
 
@@ -194,17 +193,17 @@ pub(super) fn plan(plan: &Plan) -> Table {
         [
             m.role.name(),
             m.model.clone(),
-            m.load.cached.to_string(),
-            m.load.remaining.to_string(),
-            m.load.tokens.to_string(),
+            m.usage.cached.to_string(),
+            m.usage.remaining.to_string(),
+            m.usage.tokens.to_string(),
             duration(m.estimated_seconds),
         ]
     });
     Table::new(["Role", "Model", "Cached", "Remaining", "Tokens", "Time"], rows)
 }
 
-pub(super) fn provenance(leaderboard: &Leaderboard, manifest: &Manifest) -> Table {
-    let (runtime, method, work) = (&manifest.runtime, &manifest.method, &leaderboard.work);
+pub(super) fn provenance(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> Table {
+    let (runtime, method, work) = (&manifest.runtime, &manifest.job.method, &leaderboard.work);
     let options =
         format!("{:?} pairs, ties: {:?}", leaderboard.schedule.pairs, method.ties).to_lowercase();
     let mut rows = vec![
@@ -225,7 +224,7 @@ pub(super) fn provenance(leaderboard: &Leaderboard, manifest: &Manifest) -> Tabl
             ),
         ],
     ];
-    rows.extend(model_work(runtime, work));
+    rows.extend(runtime.iter().flat_map(|runtime| model_work(runtime, work)));
     for (role, model) in &manifest.models {
         let revision = model
             .revision
@@ -233,12 +232,16 @@ pub(super) fn provenance(leaderboard: &Leaderboard, manifest: &Manifest) -> Tabl
             .map(|revision| format!("@{}", short_hash(revision)))
             .unwrap_or_default();
         rows.push([
-            format!("Model: {}", role.name()),
+            format!("Model: {role}"),
             format!("{}{revision}, weights {}", model.name, short_hash(&model.weights)),
         ]);
     }
     rows.extend(
-        manifest.templates.iter().map(|(name, hash)| [format!("Prompt: {name}"), short_hash(hash)]),
+        manifest
+            .job
+            .templates
+            .iter()
+            .map(|(name, hash)| [format!("Prompt: {name}"), short_hash(hash)]),
     );
     rows.extend(manifest.inputs.iter().map(input_file));
     Table::new(["What", "Value (hashes are BLAKE3)"], rows)

@@ -3,7 +3,7 @@
 use super::format::{NONE, caveats, decimal, percent, range, rank_range, short_hash, signed};
 use crate::ranking::board::{Boards, Standing};
 use crate::score::{RuntimeInfo, Work};
-use crate::store::files::InputFile;
+use crate::store::InputFile;
 use crate::surrogate::saved::Predictions;
 use crate::surrogate::{Evaluation, Rows};
 

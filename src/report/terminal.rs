@@ -1,15 +1,17 @@
 //! Results for a terminal.
 
-use super::format::{duration, percent, range, signed, with_range};
+use super::format::{percent, range, signed, with_range};
 use super::tables::{self, Table};
 use super::{audit_tables, claims_tables, run_tables};
-use crate::arena::Plan;
+use crate::arena::judge::VerdictDetail;
 use crate::arena::leaderboard::Leaderboard;
+use crate::arena::plan::Plan;
 use crate::arena::run::compare::{Comparison, Finding};
 use crate::arena::run::show::Shown;
 use crate::arena::run::verify::Verification;
 use crate::audit::Audit;
 use crate::claims::results::Results;
+use crate::progress::duration;
 use crate::ranking::agree::Agreement;
 use crate::ranking::board::{Board, Boards};
 use crate::record::Winner;
@@ -176,7 +178,7 @@ pub(crate) fn comparison(comparison: &Comparison) -> String {
 
 pub(crate) fn shown(shown: &Shown) -> String {
     let verdict = &shown.verdict;
-    let (names, grounds) = ([&verdict.model_a, &verdict.model_b], &verdict.grounds);
+    let (names, both) = ([&verdict.model_a, &verdict.model_b], verdict.detail.both_orders());
     let outcome = match verdict.winner {
         Winner::ModelA => format!("{} wins", names[0]),
         Winner::ModelB => format!("{} wins", names[1]),
@@ -187,9 +189,9 @@ pub(crate) fn shown(shown: &Shown) -> String {
         "{} against {} on query {}, by {}: {outcome}{p_a}.",
         names[0], names[1], verdict.query_id, verdict.judge
     )];
-    parts.extend(
-        grounds.scores.map(|[a, b]| format!("Scores: {} {a:.6}, {} {b:.6}.", names[0], names[1])),
-    );
+    if let VerdictDetail::Pointwise { scores: [a, b] } = verdict.detail {
+        parts.push(format!("Scores: {} {a:.6}, {} {b:.6}.", names[0], names[1]));
+    }
     if shown.prompts.is_empty() {
         parts.extend(shown.query.as_ref().map(|query| format!("Query: {query}")));
         parts.extend(
@@ -199,7 +201,7 @@ pub(crate) fn shown(shown: &Shown) -> String {
                 .map(|(name, answer)| format!("{name}: {answer}")),
         );
     }
-    for (order, p) in grounds.orders.iter().flatten().enumerate() {
+    for (order, p) in both.iter().flat_map(|both| both.orders).enumerate() {
         parts.push(format!(
             "== With {} first: {} {:.6}, {} {:.6}, tie {:.6}",
             names[order], names[0], p.a, names[1], p.b, p.tie
@@ -207,7 +209,10 @@ pub(crate) fn shown(shown: &Shown) -> String {
         parts.extend(shown.prompts.get(order).map(|prompt| {
             format!("{}\n\n{} tokens: {:?}", prompt.text, prompt.tokens.len(), prompt.tokens)
         }));
-        parts.extend(grounds.replies.get(order).map(|reply| format!("The judge wrote: {reply}")));
+        parts.extend(
+            both.and_then(|both| both.replies.get(order))
+                .map(|reply| format!("The judge wrote: {reply}")),
+        );
     }
     for claim in &shown.claims {
         let premise = claim.premise.as_deref().unwrap_or("(none)");

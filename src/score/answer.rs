@@ -1,6 +1,6 @@
 //! Answers to queries, written from passages and citing them.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::fit::fit;
@@ -27,7 +27,7 @@ pub(crate) struct AnswerInput<'a> {
     pub language: Option<&'a str>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct AnswerOptions {
     /// The text of a Jinja template that replaces the prompt.
     pub template: Option<String>,

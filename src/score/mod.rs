@@ -32,7 +32,7 @@ mod tests;
 
 pub(crate) use self::answer::{AnswerInput, AnswerOptions, Written};
 pub(crate) use self::choice::ChoiceInput;
-pub(crate) use self::judge::{BothOrders, JudgeInput, JudgeOptions, LabelProbabilities};
+pub(crate) use self::judge::{BothOrders, JudgeInput, JudgeOptions};
 pub(crate) use self::model::{Model, ModelKind, Task};
 pub(crate) use self::rating::{RatingInput, RatingOptions};
 pub(crate) use self::rerank::RerankOptions;

@@ -15,7 +15,8 @@ use crate::outcome::Outcome;
 const WAVE: usize = 4096;
 
 /// A kind of scoring.
-#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Task {
     /// Which of two answers is better: query, answer_a, answer_b, passages?
     Judge,

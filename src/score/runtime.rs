@@ -141,10 +141,6 @@ impl Runtime {
         self.session.cache.as_ref()
     }
 
-    pub fn cancellation(&self) -> Arc<Cancellation> {
-        Arc::clone(&self.session.cancellation)
-    }
-
     pub fn on_gpu(&self) -> bool {
         self.session.on_gpu()
     }

@@ -1,6 +1,6 @@
 //! How alike two texts are, by a model's hidden states: token by token, or as a whole.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::model::{Item, Job, Model};
 use super::widened;
@@ -12,7 +12,7 @@ use crate::outcome::Outcome;
 const PAIRS_A_CALL: usize = 128;
 
 /// Which states stand for a whole text.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Pooling {
     Mean,

@@ -12,15 +12,15 @@ use crate::input::ReadContext;
 use crate::stats::calibration::Forecast;
 use crate::stats::forest::{Forest, Settings};
 use crate::stats::summary::TAIL;
-use crate::store::files::{Staged, read_json, read_versioned};
+use crate::store::files::{json_lines, read_json, write_whole};
+use crate::store::{Format, FormatTag};
 
-const FORMAT: &str = "dikast-forest";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT: Format = Format { name: "dikast-forest", migrations: &[] };
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Surrogate {
-    format: String,
-    format_version: u32,
+    #[serde(flatten)]
+    tag: FormatTag,
     seed: u64,
     pub evaluation: Evaluation,
     table: Table,
@@ -47,21 +47,14 @@ pub(crate) struct Prediction {
 impl Surrogate {
     pub fn fit(table: Table, settings: &Settings) -> Self {
         let (forest, evaluation) = table.evaluate(settings);
-        Self {
-            format: FORMAT.into(),
-            format_version: FORMAT_VERSION,
-            seed: settings.seed,
-            evaluation,
-            table,
-            forest,
-        }
+        Self { tag: FORMAT.tag(), seed: settings.seed, evaluation, table, forest }
     }
 
     /// Refuses to replace anything but an empty file or another forest.
     pub fn check_destination(path: &Path) -> Result<()> {
         let occupied = path.metadata().is_ok_and(|file| file.len() > 0);
         if occupied
-            && !read_json::<serde_json::Value>(path).is_ok_and(|file| file["format"] == FORMAT)
+            && !read_json::<serde_json::Value>(path).is_ok_and(|file| file["format"] == FORMAT.name)
         {
             return Err(Error::input(
                 path,
@@ -73,11 +66,11 @@ impl Surrogate {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        Staged::json_lines(path, [self])?.commit()
+        write_whole(path, json_lines([self]))
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        let saved: Self = read_versioned(path, FORMAT, FORMAT_VERSION)?;
+        let saved: Self = FORMAT.read(path)?;
         let width = saved.table.features.len();
         if saved.forest.is_sound(width)
             && saved.table.rows.iter().all(|row| row.values.len() == width)

@@ -1,6 +1,8 @@
-//! All that a run needs to go on, in one file, so that it is replaced in one step.
+//! All that a run needs to go on, in one file.
 
 use std::collections::HashMap;
+use std::fmt;
+use std::io::Write;
 use std::path::Path;
 
 use safetensors::tensor::TensorView;
@@ -8,7 +10,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::store::files::Staged;
+use crate::store::Staging;
 use crate::train::AdamW;
 
 pub(super) const FILE: &str = "checkpoint.safetensors";
@@ -26,6 +28,16 @@ pub(crate) struct Validation {
     pub auc: Option<f64>,
 }
 
+impl fmt::Display for Validation {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "Held out, after {} steps: loss {:.4}", self.step, self.loss)?;
+        self.accuracy
+            .iter()
+            .try_for_each(|share| write!(formatter, ", accuracy {:.1}%", 100.0 * share))?;
+        self.auc.iter().try_for_each(|auc| write!(formatter, ", AUC {auc:.3}"))
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct History {
     /// Of each step's batch, before the step.
@@ -41,13 +53,13 @@ struct Header {
     history: History,
 }
 
-pub(super) fn stage(
-    folder: &Path,
+pub(super) fn write(
+    files: &Staging,
     fingerprint: &str,
     weights: &[f32],
     optimiser: &AdamW,
     history: &History,
-) -> Result<Staged> {
+) -> Result<()> {
     let header = Header {
         format_version: FORMAT_VERSION,
         fingerprint: fingerprint.into(),
@@ -56,7 +68,7 @@ pub(super) fn stage(
     let lists = [weights, &optimiser.moments[0], &optimiser.moments[1]];
     let bytes =
         lists.map(|numbers| numbers.iter().flat_map(|x| x.to_le_bytes()).collect::<Vec<u8>>());
-    Staged::new(&folder.join(FILE), |writer| {
+    files.write(FILE, |writer: &mut dyn Write| {
         let views = bytes.iter().map(|own| TensorView::new(Dtype::F32, vec![weights.len()], own));
         let views: Vec<_> = views.collect::<Result<_, _>>().map_err(std::io::Error::other)?;
         let notes = HashMap::from([(FORMAT.to_owned(), serde_json::to_string(&header)?)]);

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Rejects, place_of};
+use super::place_of;
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, Row, read_answers, read_verdicts};
+use crate::job::Failures;
 use crate::ranking::align::align;
 use crate::record::{Message, Passage, Preference, Verdict};
 use crate::score::RewardInput;
@@ -32,10 +33,10 @@ impl Response {
 #[derive(Default)]
 pub(crate) struct Comparisons {
     pub(super) responses: Vec<Response>,
-    /// All the pairs of one prompt have one lot. Ties are among them.
+    /// All the pairs of one prompt have one cluster. Ties are among them.
     pub(super) pairs: Vec<Pair>,
     pub(super) systems: Vec<String>,
-    pub(super) rejects: Rejects,
+    pub(super) rejects: Failures,
     pub warnings: Vec<String>,
 }
 
@@ -57,14 +58,14 @@ impl Comparisons {
                 match row.preference()?.preference {
                     Ok(preference) => preference,
                     Err(reason) => {
-                        all.rejects.add(reason, &place_of(row));
+                        all.rejects.fail(reason, &place_of(row));
                         continue;
                     }
                 };
             let (right, wrong) = responses.split_at(correct);
             if right.iter().any(|text| wrong.contains(text)) {
                 all.rejects
-                    .add("the chosen and the rejected response are the same", &place_of(row));
+                    .fail("the chosen and the rejected response are the same", &place_of(row));
                 continue;
             }
             let (first, cluster) = (all.responses.len(), stable_hash(seed, &[prompt.trim()]));
@@ -112,7 +113,7 @@ impl Comparisons {
                 let (Some(a), Some(b)) = (set.find(query, a), set.find(query, b)) else {
                     let place =
                         format!("query {} in {}", set.index.queries[query].id, path.display());
-                    all.rejects.add("a system in the verdict has no answer to its query", &place);
+                    all.rejects.fail("a system in the verdict has no answer to its query", &place);
                     continue;
                 };
                 let items = [a, b].map(|index| {

@@ -1,14 +1,16 @@
-//! What an adapter is trained on: rows that are read and checked, and then made into lessons.
+//! What an adapter is trained on: rows that are read and checked, and then tokenized.
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::comparisons::{Comparisons, is_decided};
-use super::{Rejects, place_of};
-use crate::claims::labelled::{Evidence, LabelledClaim};
+use super::{Files, place_of};
+use crate::claims::labelled::{self, Evidence, LabelledClaim};
+use crate::claims::settings as claims;
 use crate::error::{Error, Result};
-use crate::input::{Row, language_code, language_name};
+use crate::input::{ReadContext, Row, as_answers, is_foreign_answer, language_code, language_name};
+use crate::job::Failures;
 use crate::media::Sampling;
 use crate::outcome::Outcome;
 use crate::record::{Message, Passage};
@@ -16,7 +18,7 @@ use crate::score::{AnswerInput, Model, RewardInput};
 use crate::stats::random::stable_hash;
 use crate::train::TrainingExample;
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Objective {
     /// Write each answer; only its tokens count in the loss
@@ -93,30 +95,27 @@ pub(crate) enum Dataset {
     Verify(Vec<LabelledClaim>),
 }
 
-/// A lesson, and its kin.
+/// A training example, and the groups that it belongs to.
 pub(super) struct Entry {
     pub example: TrainingExample,
-    /// Lessons with one lot, those of a prompt or a topic, are held out together.
+    /// Examples of one prompt or topic have one cluster, and are held out together.
     pub cluster: u64,
-    /// The same for lessons whose prompts start alike.
+    /// The same for examples whose prompts start alike.
     pub start: u64,
 }
 
 #[derive(Default)]
 pub(super) struct TokenizedDataset {
     pub entries: Vec<Entry>,
-    pub rejects: Rejects,
+    pub rejects: Failures,
     pub warnings: Vec<String>,
 }
 
 impl TokenizedDataset {
     fn add(&mut self, outcome: Outcome<TrainingExample>, place: &str, cluster: u64, start: u64) {
-        match outcome {
-            Outcome::Scored { value, cut_tokens } => {
-                self.entries.push(Entry { example: value, cluster, start });
-                self.rejects.cut += usize::from(cut_tokens > 0);
-            }
-            Outcome::Unscored(reason) => self.rejects.add(&reason, place),
+        self.rejects.record(&outcome, place);
+        if let Outcome::Scored { value, .. } = outcome {
+            self.entries.push(Entry { example: value, cluster, start });
         }
     }
 
@@ -184,7 +183,7 @@ impl TokenizedDataset {
                 Evidence::Frames(media) => {
                     seen.entry(&media.path).or_insert((media, Vec::new())).1.push(claim)
                 }
-                Evidence::Absent(reason) => all.rejects.add(reason, &claim.place),
+                Evidence::Absent(reason) => all.rejects.fail(reason, &claim.place),
             }
         }
         let inputs: Vec<_> =
@@ -210,6 +209,49 @@ impl TokenizedDataset {
 }
 
 impl Dataset {
+    /// Without an `objective`, the rows decide what is learnt.
+    pub(super) fn read(
+        files: &Files,
+        objective: Option<Objective>,
+        seed: u64,
+        reading: &ReadContext,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        let dataset = if !files.predictions.is_empty() {
+            let (predictions, labels) = (files.predictions.clone(), files.rows.clone());
+            let (references, media) = (files.references.clone(), files.media.clone());
+            let files =
+                claims::Files { predictions, references, media, labels, ..Default::default() };
+            Self::Verify(labelled::of_labels(&files, reading, warnings)?)
+        } else if !files.verdicts.is_empty() {
+            Self::Reward(Comparisons::of_verdicts(&files.rows, &files.verdicts, seed, reading)?)
+        } else {
+            let mut rows = files.read_rows(reading)?;
+            match objective.or(rows.first().map(Objective::suiting)).unwrap_or(Objective::Answers) {
+                Objective::Answers => {
+                    // A conversation is learnt as it stands.
+                    let is_foreign = |row| is_foreign_answer(row) && !row.has("messages");
+                    if rows.iter().any(is_foreign) || reading.has_joined_files() {
+                        rows = as_answers(rows, reading)?;
+                    }
+                    Self::Answers(rows.iter().map(Demonstration::read).collect::<Result<_>>()?)
+                }
+                Objective::Reward => Self::Reward(Comparisons::of_preferences(&rows, seed)?),
+                Objective::Verify => {
+                    Self::Verify(labelled::of_rows(&rows, files.media.as_deref(), warnings)?)
+                }
+            }
+        };
+        let found = dataset.objective();
+        if objective.is_some_and(|asked| asked != found)
+            || (files.media.is_some() && found != Objective::Verify)
+        {
+            let cause = "--verdicts goes with --objective reward, and --predictions and --media with --objective verify";
+            return Err(Error::Usage(cause.into()));
+        }
+        Ok(dataset)
+    }
+
     pub fn objective(&self) -> Objective {
         match self {
             Self::Answers(_) => Objective::Answers,

@@ -1,23 +1,25 @@
 //! Fits a reward head on a frozen model's states, and tests it on prompts that it has not seen.
 
-use std::path::Path;
-
 use rayon::prelude::*;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::comparisons::{Comparisons, Response, is_decided};
-use super::folder::Folder;
+use super::folder::{self, Role, TuneRun};
+use super::{Files, check_rejects};
 use crate::cache::KeyBuilder;
 use crate::error::{Error, Result};
-use crate::outcome::Outcome;
+use crate::input::ReadOptions;
+use crate::job::{Context, Finished, Job, ModelSet, Setup};
+
 use crate::score::{FittedHead, Model, ModelInfo, Runtime, Work};
 use crate::stats::bradley_terry::Prior;
 use crate::stats::estimate::Resampler;
 use crate::stats::linear_reward::{Pair, fit, folds};
 use crate::stats::summary::{Interval, kendall_tau, sigmoid};
 use crate::stats::tournament::{Game, Tournament};
-use crate::store::files::Staged;
+use crate::store::files::json;
+use crate::store::{Manifest, Staging};
 
 /// Testing holds out one fold, and choosing the penalty another.
 const FEWEST_PROMPTS: usize = 3;
@@ -25,13 +27,27 @@ const RESAMPLES: usize = 1000;
 /// Responses read at a time, which bounds the memory that their tokens take.
 const RESPONSES_AT_A_TIME: usize = 16_384;
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Settings {
+    pub files: Files,
+    pub hints: ReadOptions,
+    pub model: String,
+    #[serde(flatten)]
+    pub hyperparameters: Hyperparameters,
+    pub max_unscored: f64,
+}
+
+/// All that decides the head, besides the model and the data.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Hyperparameters {
     pub penalty: Option<f64>,
     pub folds: usize,
     pub seed: u64,
-    #[serde(skip)]
-    pub max_unscored: f64,
+}
+
+pub(crate) struct HeadJob {
+    settings: Settings,
+    data: Comparisons,
 }
 
 #[derive(Serialize)]
@@ -54,6 +70,8 @@ pub(crate) struct Report {
     pub unscored: usize,
     pub work: Work,
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    head: FittedHead,
 }
 
 fn check_prompts(pairs: &[Pair]) -> Result<usize> {
@@ -100,8 +118,8 @@ fn win(lead: f64) -> f64 {
 
 impl Comparisons {
     /// What can be refused before a model is opened. Gives the warnings so far.
-    pub fn check_for_head(&self, settings: &Settings) -> Result<Vec<String>> {
-        let named = self.rejects.settle(self.pairs.len(), settings.max_unscored)?;
+    fn check_for_head(&self, settings: &Settings) -> Result<Vec<String>> {
+        let named = check_rejects(&self.rejects, self.pairs.len(), settings.max_unscored)?;
         check_prompts(&decided(&self.pairs))?;
         Ok([self.warnings.clone(), named].concat())
     }
@@ -112,16 +130,8 @@ impl Comparisons {
         runtime.in_parts(self.responses.chunks(RESPONSES_AT_A_TIME).collect(), |part| {
             let inputs: Vec<_> = part.iter().map(Response::input).collect();
             for (response, outcome) in part.iter().zip(model.final_states(&inputs)?) {
-                states.push(match outcome {
-                    Outcome::Scored { value, cut_tokens } => {
-                        rejects.cut += usize::from(cut_tokens > 0);
-                        value
-                    }
-                    Outcome::Unscored(reason) => {
-                        rejects.add(&reason, &response.place);
-                        Vec::new()
-                    }
-                });
+                rejects.record(&outcome, &response.place);
+                states.push(outcome.value().cloned().unwrap_or_default());
             }
             Ok(())
         })?;
@@ -129,7 +139,7 @@ impl Comparisons {
         Ok(states)
     }
 
-    fn fingerprint(&self, model: &Model, settings: &Settings) -> String {
+    fn fingerprint(&self, model: &Model, settings: &Hyperparameters) -> String {
         let ModelInfo { weights, context, .. } = model.info();
         let key =
             KeyBuilder::default().bytes(weights).bytes(json!([settings, context]).to_string());
@@ -143,23 +153,62 @@ impl Comparisons {
     }
 }
 
-pub(crate) fn run(
-    mut data: Comparisons,
+impl Job for HeadJob {
+    type Settings = Settings;
+    type Data = Self;
+    type Role = Role;
+    type Kind = TuneRun;
+    type Report = Report;
+
+    fn read(mut settings: Settings, context: &Context) -> Result<(Self, Manifest<TuneRun>)> {
+        let files = std::mem::take(&mut settings.files);
+        let (reading, seed) = (&files.read_context(&settings.hints), settings.hyperparameters.seed);
+        let mut data = match files.verdicts.as_slice() {
+            [] => Comparisons::of_preferences(&files.read_rows(reading)?, seed)?,
+            verdicts => Comparisons::of_verdicts(&files.rows, verdicts, seed, reading)?,
+        };
+        data.warnings.extend(context.finish_reading(reading)?);
+        context.warn(&data.check_for_head(&settings)?);
+        let manifest = folder::manifest(&files, &settings)?;
+        Ok((Self { settings, data }, manifest))
+    }
+
+    fn open(
+        job: Self,
+        manifest: &mut Manifest<TuneRun>,
+        context: &Context,
+    ) -> Result<(Self, ModelSet<Role>)> {
+        let mut models = ModelSet::new();
+        let model = models.insert(Role::Base, context.runtime()?.open(&job.settings.model)?);
+        model.final_states(&[])?;
+        manifest.job.fingerprint = job.data.fingerprint(model, &job.settings.hyperparameters);
+        Ok((job, models))
+    }
+
+    fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
+        let (runtime, model) = (setup.context.runtime()?, setup.models.require(Role::Base)?);
+        let mut finished =
+            Finished::ok(fit_and_test(&mut self.data, &self.settings, runtime, model)?);
+        finished.closing_note = (setup.folder.as_ref())
+            .map(|folder| format!("Use it with --model {0} or --judge {0}", folder.path.display()));
+        Ok(finished)
+    }
+
+    fn write(&self, report: &Report, setup: &Setup<Self>, files: &Staging) -> Result<()> {
+        files.write(FittedHead::FILE, json(&report.head))?;
+        folder::write_record(&setup.manifest, self.settings.hyperparameters, report, files)
+    }
+}
+
+fn fit_and_test(
+    data: &mut Comparisons,
     settings: &Settings,
-    (runtime, model): (&Runtime, &Model),
-    (out, overwrite): (&Path, bool),
+    runtime: &Runtime,
+    model: &Model,
 ) -> Result<Report> {
-    model.final_states(&[])?;
-    let mut folder = Folder::claim(
-        out,
-        data.fingerprint(model, settings),
-        model.info(),
-        runtime.info(),
-        overwrite,
-    )?;
     let states = data.read(runtime, model)?;
     let mut warnings = data.check_for_head(settings)?;
-    let pairs = decided(&data.pairs);
+    let (data, settings, pairs) = (&*data, settings.hyperparameters, decided(&data.pairs));
 
     let folds = folds(&pairs, settings.folds);
     let without = |fold: &std::collections::BTreeSet<u64>| {
@@ -196,7 +245,7 @@ pub(crate) fn run(
     let accuracy = accuracy_of(&|pair| win(held_out_lead(pair))).ok_or_else(untested)?;
     let longest = accuracy_of(&longer).ok_or_else(untested)?;
     let lead_over_longest = accuracy.less(&longest).ok_or_else(untested)?.interval();
-    let truth = board(&data, |pair| pair.first_wins);
+    let truth = board(data, |pair| pair.first_wins);
     let tau_of = |own: Option<Vec<f64>>| kendall_tau(truth.as_ref()?, &own?);
 
     let accuracy = accuracy.few_shares_interval();
@@ -212,7 +261,9 @@ pub(crate) fn run(
         );
     }
     warnings.extend(runtime.warnings());
-    let report = Report {
+    let (name, commit) = folder::portable_name(model.info())?;
+    let name = commit.map_or(name.clone(), |commit| format!("{name}@{commit}"));
+    Ok(Report {
         kind: "head",
         pairs: pairs.len(),
         ties: data.pairs.len() - pairs.len(),
@@ -222,17 +273,11 @@ pub(crate) fn run(
         accuracy,
         longest: longest.few_shares_interval(),
         lead_over_longest,
-        tau: tau_of(board(&data, |pair| sigmoid(held_out_lead(pair)))),
-        tau_longest: tau_of(board(&data, longer)),
-        unscored: data.rejects.count(),
+        tau: tau_of(board(data, |pair| sigmoid(held_out_lead(pair)))),
+        tau_longest: tau_of(board(data, longer)),
+        unscored: data.rejects.unscored,
         work: runtime.work(),
         warnings,
-    };
-
-    let (name, commit) = folder.model_name()?;
-    let name = commit.map_or(name.clone(), |commit| format!("{name}@{commit}"));
-    let stored = FittedHead::new(name, model.info().weights.clone(), head.weights, head.bias);
-    let file = Staged::json(&out.join(FittedHead::FILE), &stored)?;
-    folder.save(vec![file], json!({"settings": settings, "results": report}))?;
-    Ok(report)
+        head: FittedHead::new(name, model.info().weights.clone(), head.weights, head.bias),
+    })
 }

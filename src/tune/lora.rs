@@ -1,35 +1,48 @@
-//! Trains an adapter: the split, the steps, validation, checkpoints and resuming.
+//! `tune lora` as a job: its settings, the starting weights, the held-out split and resuming.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::num::NonZeroUsize;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::checkpoint::{self, History, Validation};
+use super::checkpoint::{self, History};
 use super::dataset::{Dataset, Entry, Objective, TokenizedDataset};
-use super::folder::Folder;
+use super::folder::{self, Role, TuneRun};
+pub(crate) use super::training::Training;
+use super::training::{failure, truth};
+use super::{Files, check_rejects};
 use crate::cache::KeyBuilder;
-use crate::error::listed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
+use crate::input::ReadOptions;
+use crate::job::{Context, Finished, Job, ModelSet, Setup};
 use crate::media::Sampling;
 use crate::nn::{Adapter, ModelSpec, Projection};
 use crate::ops::describe;
-use crate::ops::device::is_out_of_memory;
 use crate::score::{Model, Runtime, peft};
-use crate::stats::summary::mean;
-use crate::stats::threshold::auc;
-use crate::store::files::Staged;
-use crate::train::{
-    self, AdamW, Parameters, Schedule, Target, TrainOptions, Trainer, TrainingExample, mean_loss,
-};
+use crate::store::files::{bytes, json};
+use crate::store::{Manifest, Output, Staging};
+use crate::train::{self, AdamW, Parameters};
 
-/// Between checkpoints, unless a number of steps is given.
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(300);
+/// MIRAGE-Bench's limit on the tokens of one example.
+pub(crate) const TRAINING_TOKENS: Option<NonZeroUsize> = NonZeroUsize::new(6144);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub files: Files,
+    pub hints: ReadOptions,
+    pub model: String,
+    /// An adapter to start from. It decides the ranks and targets.
+    pub adapter: Option<String>,
+    pub objective: Option<Objective>,
+    #[serde(flatten)]
+    pub hyperparameters: Hyperparameters,
+    #[serde(flatten)]
+    pub options: RunOptions,
+}
 
 /// All that decides the adapter, besides the model and the data.
-#[derive(Debug, Clone, Serialize)]
-pub(crate) struct Settings {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Hyperparameters {
     pub rank: usize,
     pub alpha: f64,
     /// Kinds of projection, such as `q_proj`. Empty for all.
@@ -49,12 +62,9 @@ pub(crate) struct Settings {
     pub seed: u64,
 }
 
-/// What may change from one sitting to the next.
-pub(crate) struct Sitting {
-    pub out: PathBuf,
-    pub overwrite: bool,
-    /// An adapter to start from. It decides the ranks and targets.
-    pub start: Option<String>,
+/// What may change when a run is resumed.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RunOptions {
     pub pass_tokens: usize,
     pub recompute: bool,
     pub checkpoint_every: Option<usize>,
@@ -62,7 +72,7 @@ pub(crate) struct Sitting {
     pub max_unscored: f64,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Report {
     kind: &'static str,
     pub objective: Objective,
@@ -77,42 +87,12 @@ pub(crate) struct Report {
     pub finished: bool,
     #[serde(flatten)]
     pub history: History,
-    /// Of each step of this sitting.
+    /// Of each step since the run was started or resumed.
     pub step_seconds: Vec<f64>,
     pub warnings: Vec<String>,
 }
 
-pub(crate) enum Event<'a> {
-    Resumed(&'a Report),
-    Stepped(&'a Report),
-    Validated(&'a Validation),
-}
-
-/// A run for which everything has been checked. No weights have been loaded.
-pub(crate) struct Training<'a> {
-    pub report: Report,
-    model: &'a Model,
-    settings: Settings,
-    sitting: Sitting,
-    pub(super) examples: Vec<TrainingExample>,
-    held_out: Vec<TrainingExample>,
-    batches: Vec<Vec<usize>>,
-    pub(super) parameters: Parameters,
-    optimiser: AdamW,
-    folder: Folder,
-    cancellation: std::sync::Arc<crate::cancel::Cancellation>,
-}
-
-fn failure(cause: candle_core::Error) -> Error {
-    let hint = if is_out_of_memory(&cause) {
-        "; try --recompute, or fewer --pass-tokens or --max-tokens"
-    } else {
-        ""
-    };
-    Error::Run(format!("training failed: {}{hint}", describe(&cause)))
-}
-
-fn fresh_adapter(spec: &ModelSpec, settings: &Settings) -> Result<Adapter> {
+fn fresh_adapter(spec: &ModelSpec, settings: &Hyperparameters) -> Result<Adapter> {
     let projections = spec.projections().map_err(failure)?;
     let named = |own: &Projection, target: &String| {
         own.kind() == target || own.kind() == format!("{target}_proj")
@@ -136,7 +116,7 @@ fn starting_parameters(
     runtime: &Runtime,
     model: &Model,
     rewards: bool,
-    settings: &Settings,
+    settings: &Hyperparameters,
     start: Option<&str>,
 ) -> Result<Parameters> {
     let spec = model.trainable()?;
@@ -148,7 +128,7 @@ fn starting_parameters(
     Parameters::new(spec, &adapter, rewards).map_err(|cause| refuse(describe(&cause)))
 }
 
-/// The lots that are held out: a `share` of them, but at least one and never all.
+/// The clusters that are held out: a `share` of them, but at least one and never all.
 fn held_out_clusters(entries: &[Entry], share: f64) -> BTreeSet<u64> {
     let clusters: BTreeSet<u64> = entries.iter().map(|entry| entry.cluster).collect();
     let count = ((share * clusters.len() as f64).round() as usize).max(usize::from(share > 0.0));
@@ -157,7 +137,7 @@ fn held_out_clusters(entries: &[Entry], share: f64) -> BTreeSet<u64> {
 
 fn fingerprint(
     model: &Model,
-    settings: &Settings,
+    settings: &Hyperparameters,
     entries: &[Entry],
     parameters: &Parameters,
 ) -> String {
@@ -176,239 +156,130 @@ fn fingerprint(
     entries.iter().fold(key, entry).finish().to_string()
 }
 
-/// The probability that the first response, or yes, is right.
-fn truth(example: &TrainingExample) -> Option<f64> {
-    match example.target {
-        Target::Write => None,
-        Target::Prefer(first_wins) => Some(first_wins),
-        Target::Answer { yes_is_right, .. } => Some(yes_is_right.into()),
-    }
-}
+impl Job for Training {
+    type Settings = Settings;
+    /// With the warnings from reading it.
+    type Data = (Settings, Dataset, Vec<String>);
+    type Role = Role;
+    type Kind = TuneRun;
+    type Report = Report;
 
-impl<'a> Training<'a> {
-    pub fn prepare(
-        dataset: Dataset,
-        runtime: &Runtime,
-        model: &'a Model,
-        settings: Settings,
-        sitting: Sitting,
-    ) -> Result<Self> {
-        let objective = dataset.objective();
-        let mut parameters = starting_parameters(
-            runtime,
-            model,
-            objective == Objective::Reward,
-            &settings,
-            sitting.start.as_deref(),
-        )?;
-        let TokenizedDataset { entries, rejects, mut warnings } = dataset.tokenize(
+    fn read(mut settings: Settings, context: &Context) -> Result<(Self::Data, Manifest<TuneRun>)> {
+        let (files, mut warnings) = (std::mem::take(&mut settings.files), Vec::new());
+        let (reading, seed) = (&files.read_context(&settings.hints), settings.hyperparameters.seed);
+        let dataset = Dataset::read(&files, settings.objective, seed, reading, &mut warnings)?;
+        warnings.extend(context.finish_reading(reading)?);
+        let manifest = folder::manifest(&files, &settings)?;
+        Ok(((settings, dataset, warnings), manifest))
+    }
+
+    fn open(
+        (settings, dataset, mut warnings): Self::Data,
+        manifest: &mut Manifest<TuneRun>,
+        context: &Context,
+    ) -> Result<(Self, ModelSet<Role>)> {
+        let Settings { model, adapter, hyperparameters: settings, options, .. } = settings;
+        let (runtime, objective, mut models) =
+            (context.runtime()?, dataset.objective(), ModelSet::new());
+        let model = models.insert(Role::Base, runtime.open(&model)?);
+        let rewards = objective == Objective::Reward;
+        let parameters =
+            starting_parameters(runtime, model, rewards, &settings, adapter.as_deref())?;
+        let TokenizedDataset { entries, rejects, warnings: more } = dataset.tokenize(
             model,
             settings.template.as_deref(),
             settings.sampling,
             settings.seed,
         )?;
-        warnings.extend(rejects.settle(entries.len(), sitting.max_unscored)?);
-        warnings.extend(runtime.warnings());
-        let fingerprint = fingerprint(model, &settings, &entries, &parameters);
+        let rejected = check_rejects(&rejects, entries.len(), options.max_unscored)?;
+        warnings.extend([more, rejected, runtime.warnings()].concat());
+        manifest.job.fingerprint = fingerprint(model, &settings, &entries, &parameters);
 
         let clusters = held_out_clusters(&entries, settings.validation);
         if clusters.is_empty() && settings.validation > 0.0 {
             warnings.push("All the rows have one prompt or topic, so none is held out.".into());
         }
-        let (held_out, taught): (Vec<_>, Vec<_>) =
+        let (held_out, trained): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|entry| clusters.contains(&entry.cluster));
         let labels: BTreeSet<_> =
-            taught.iter().map(|entry| truth(&entry.example).map(f64::to_bits)).collect();
+            trained.iter().map(|entry| truth(&entry.example).map(f64::to_bits)).collect();
         if objective == Objective::Verify && labels.len() < 2 {
             return Err(Error::Usage("the claims to train on are all supported, or all unsupported; a verifier needs both".into()));
         }
-        let starts: Vec<u64> = taught.iter().map(|entry| entry.start).collect();
+        let starts: Vec<u64> = trained.iter().map(|entry| entry.start).collect();
         let mut batches =
             train::batches(&starts, settings.batch_size, settings.epochs, settings.seed);
         batches.truncate(settings.max_steps.unwrap_or(usize::MAX));
 
-        let folder = Folder::claim(
-            &sitting.out,
-            fingerprint,
-            model.info(),
-            runtime.info(),
-            sitting.overwrite,
-        )?;
-        let len = parameters.numbers.len();
-        let (mut optimiser, mut history) = (AdamW::new(len), History::default());
-        if !folder.holds_another()
-            && let Some(saved) = checkpoint::read(&folder.path, &folder.fingerprint, len)?
-        {
-            (parameters.numbers, optimiser, history) = saved;
-        }
         let report = Report {
             kind: "lora",
             objective,
-            rows: taught.len(),
+            rows: trained.len(),
             validation_rows: held_out.len(),
             validation_groups: clusters.len(),
-            unscored: rejects.count(),
-            parameters: len,
-            steps: history.losses.len(),
+            unscored: rejects.unscored,
+            parameters: parameters.numbers.len(),
+            steps: 0,
             planned_steps: batches.len(),
             finished: false,
-            history,
+            history: History::default(),
             step_seconds: Vec::new(),
             warnings,
         };
         let [examples, held_out] =
-            [taught, held_out].map(|own| own.into_iter().map(|entry| entry.example).collect());
-        Ok(Self {
-            report,
-            model,
-            settings,
-            sitting,
-            examples,
-            held_out,
-            batches,
-            parameters,
-            optimiser,
-            folder,
-            cancellation: runtime.cancellation(),
-        })
-    }
-
-    pub(super) fn trainer(&self) -> Result<Box<dyn Trainer>> {
-        let options = TrainOptions {
-            pass_tokens: self.sitting.pass_tokens,
-            recompute_above: if self.sitting.recompute { 0 } else { usize::MAX },
-            dropout: self.settings.dropout,
-            seed: self.settings.seed,
-        };
-        self.model.trainer(&self.parameters, options)
-    }
-
-    pub fn run(mut self, tell: &mut dyn FnMut(Event<'_>)) -> Result<Report> {
-        let (trainer, planned, first) = (self.trainer()?, self.batches.len(), self.report.steps);
-        let warm_up = (self.settings.warm_up * planned as f64).ceil() as usize;
-        let schedule = Schedule { peak: self.settings.learning_rate, warm_up, steps: planned };
-        let end = planned.min(first.saturating_add(self.sitting.stop_after.unwrap_or(usize::MAX)));
-        let steps_an_epoch = self.examples.len().div_ceil(self.settings.batch_size);
-        let mut saved = (first, Instant::now());
-        match first {
-            0 => self.validate(&*trainer, 0, tell)?,
-            _ => tell(Event::Resumed(&self.report)),
-        }
-        // Ctrl-C or SIGTERM waits for the step, and for its checkpoint.
-        let cancellation = self.cancellation.clone();
-        let _guard = cancellation.guard();
-        for step in (first..end).take_while(|&step| step == first || cancellation.check().is_ok()) {
-            let started = Instant::now();
-            let batch: Vec<_> = self.batches[step].iter().map(|&at| &self.examples[at]).collect();
-            let (losses, gradient) =
-                trainer.forward_backward(&self.parameters, &batch, step).map_err(failure)?;
-            let loss = mean_loss(&losses);
-            if !loss.is_finite() || !gradient.iter().all(|x| x.is_finite()) {
-                return Err(self.diverged(saved.0));
-            }
-            let (rate, decay) = (schedule.rate(step), self.settings.weight_decay);
-            self.optimiser.step(&mut self.parameters.numbers, &gradient, rate, decay);
-            self.report.history.losses.push(loss);
-            self.report.step_seconds.push(started.elapsed().as_secs_f64());
-            self.report.steps = step + 1;
-            tell(Event::Stepped(&self.report));
-
-            if (step + 1).is_multiple_of(steps_an_epoch) || step + 1 == planned {
-                self.validate(&*trainer, saved.0, tell)?;
-            }
-            let is_due = match self.sitting.checkpoint_every {
-                Some(every) => (step + 1).is_multiple_of(every),
-                None => saved.1.elapsed() >= CHECKPOINT_INTERVAL,
-            };
-            if is_due && step + 1 < end {
-                self.save(&*trainer, saved.0)?;
-                saved = (step + 1, Instant::now());
-            }
-        }
-        self.report.finished = self.report.steps == planned;
-        if let [before, .., after] = self.report.history.validation.as_slice()
-            && after.loss >= before.loss
-        {
-            self.report.warnings.push("The loss on the held-out rows did not fall, so the adapter is no better on unseen data.".into());
-        }
-        self.save(&*trainer, saved.0)?;
-        Ok(self.report)
-    }
-
-    fn diverged(&self, saved_step: usize) -> Error {
-        let kept = match saved_step {
-            0 => "No checkpoint had been saved".into(),
-            step => format!(
-                "{} keeps the checkpoint and the adapter of step {step}",
-                self.folder.path.display()
-            ),
-        };
-        Error::Run(format!(
-            "after {} steps, the loss or its gradient is not a finite number. {kept}. Try a lower --learning-rate, in another folder",
-            self.report.steps
+            [trained, held_out].map(|part| part.into_iter().map(|entry| entry.example).collect());
+        let optimiser = AdamW::new(report.parameters);
+        Ok((
+            Self { report, settings, options, examples, held_out, batches, parameters, optimiser },
+            models,
         ))
     }
 
-    fn validate(
+    fn resume(
         &mut self,
-        trainer: &dyn Trainer,
-        saved_step: usize,
-        tell: &mut dyn FnMut(Event<'_>),
+        earlier: &Manifest<TuneRun>,
+        output: &Output,
+        _: &Setup<Self>,
     ) -> Result<()> {
-        if self.held_out.is_empty() {
+        let checked = earlier.check_file(&output.path, checkpoint::FILE);
+        if checked.is_err() && output.overwrite {
             return Ok(());
         }
-        let losses =
-            trainer.evaluate(&self.parameters, &Vec::from_iter(&self.held_out)).map_err(failure)?;
-        let loss = Some(mean_loss(&losses))
-            .filter(|loss| loss.is_finite())
-            .ok_or_else(|| self.diverged(saved_step))?;
-        let calls = losses
-            .iter()
-            .zip(&self.held_out)
-            .filter_map(|(loss, example)| Some((loss.log_odds?, truth(example)? > 0.5)));
-        let calls: Vec<(f64, bool)> = calls.collect();
-        let credit = |&(log_odds, first): &(f64, bool)| {
-            if log_odds == 0.0 { 0.5 } else { f64::from((log_odds > 0.0) == first) }
-        };
-        let validation = Validation {
-            step: self.report.steps,
-            loss,
-            accuracy: mean(calls.iter().map(credit)),
-            auc: auc(&calls).filter(|_| self.report.objective == Objective::Verify),
-        };
-        tell(Event::Validated(&validation));
-        self.report.history.validation.push(validation);
+        checked?;
+        if let Some(saved) =
+            checkpoint::read(&output.path, &earlier.job.fingerprint, self.report.parameters)?
+        {
+            (self.parameters.numbers, self.optimiser, self.report.history) = saved;
+            self.report.steps = self.report.history.losses.len();
+        }
         Ok(())
     }
 
-    /// Saves the weights, unless the step that made them has ruined them.
-    fn save(&mut self, trainer: &dyn Trainer, saved_step: usize) -> Result<()> {
-        let losses = trainer.evaluate(&self.parameters, &[&self.examples[0]]).map_err(failure)?;
-        if !mean_loss(&losses).is_finite() || !self.parameters.numbers.iter().all(|x| x.is_finite())
-        {
-            return Err(self.diverged(saved_step));
-        }
-        let Self { folder, parameters, optimiser, report, settings, .. } = self;
-        let adapter = parameters.to_adapter().map_err(failure)?;
-        let projections = self.model.trainable()?.projections().map_err(failure)?;
-        let (name, commit) = folder.model_name()?;
-        let files = vec![
-            checkpoint::stage(
-                &folder.path,
-                &folder.fingerprint,
-                &parameters.numbers,
-                optimiser,
-                &report.history,
-            )?,
-            Staged::new(&folder.path.join(peft::WEIGHT_FILES[0]), |writer| {
-                writer.write_all(&peft::weights(&adapter).map_err(std::io::Error::other)?)
-            })?,
-            Staged::json(
-                &folder.path.join(peft::CONFIG_FILE),
-                &peft::config(&adapter, &projections, (&name, commit), settings.dropout),
-            )?,
-        ];
-        folder.save(files, serde_json::json!({"settings": settings, "results": report}))
+    fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
+        setup.context.warn(&self.report.warnings);
+        self.train(setup)?;
+        let closing_note = (setup.folder.as_ref()).map(|folder| {
+            format!("Use it with --adapter {0}, or as the model {0}", folder.path.display())
+        });
+        Ok(Finished { closing_note, ..Finished::ok(self.report.clone()) })
+    }
+
+    fn write(&self, report: &Report, setup: &Setup<Self>, files: &Staging) -> Result<()> {
+        let (model, manifest) = (setup.models.require(Role::Base)?, &setup.manifest);
+        let adapter = self.parameters.to_adapter().map_err(failure)?;
+        let projections = model.trainable()?.projections().map_err(failure)?;
+        let (name, commit) = folder::portable_name(model.info())?;
+        let config = peft::config(&adapter, &projections, (&name, commit), self.settings.dropout);
+        let weights = peft::weights(&adapter).map_err(|cause| Error::Run(cause.to_string()))?;
+        checkpoint::write(
+            files,
+            &manifest.job.fingerprint,
+            &self.parameters.numbers,
+            &self.optimiser,
+            &report.history,
+        )?;
+        files.write(peft::WEIGHT_FILES[0], bytes(weights))?;
+        files.write(peft::CONFIG_FILE, json(config))?;
+        folder::write_record(manifest, &self.settings, report, files)
     }
 }

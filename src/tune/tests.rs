@@ -6,11 +6,9 @@ use std::path::{Path, PathBuf};
 use candle_core::Device;
 use serde::Deserialize;
 
-use super::comparisons::Comparisons;
-use super::dataset::{Dataset, Demonstration};
-use super::lora::{Settings, Sitting, Training};
-use crate::claims::labelled;
-use crate::input::read_rows;
+use super::Files;
+use super::lora::{Hyperparameters, RunOptions, Settings, Training};
+use crate::job::{self, Context};
 use crate::media::Sampling;
 use crate::ops::device::DeviceConfig;
 use crate::score::{Runtime, RuntimeOptions, peft};
@@ -48,21 +46,8 @@ impl Case {
             plain: way.plain,
             ..DeviceConfig::parse("cpu", "auto").unwrap()[0]
         }];
-        let runtime = Runtime::on(devices, RuntimeOptions::default()).unwrap();
-        let model = runtime.open(fixture(&self.model).to_str().unwrap()).unwrap();
-        let rows =
-            read_rows(&fixture(&format!("training/{}.jsonl", self.rows)), &Default::default())
-                .unwrap();
-        let dataset = match self.rows.as_str() {
-            "answers" => {
-                Dataset::Answers(rows.iter().map(|row| Demonstration::read(row).unwrap()).collect())
-            }
-            "reward" => Dataset::Reward(Comparisons::of_preferences(&rows, 0).unwrap()),
-            _ => Dataset::Verify(
-                labelled::of_rows(&rows, Some(&fixture("training")), &mut Vec::new()).unwrap(),
-            ),
-        };
-        let settings = Settings {
+        let context = Context::on(Runtime::on(devices, RuntimeOptions::default()).unwrap());
+        let hyperparameters = Hyperparameters {
             rank: 1,
             alpha: 1.0,
             targets: Vec::new(),
@@ -78,22 +63,36 @@ impl Case {
             sampling: Sampling::default(),
             seed: 0,
         };
-        let out = tempfile::tempdir().unwrap();
-        let sitting = Sitting {
-            out: out.path().into(),
-            overwrite: false,
-            start: fixture(&format!("training/{}", self.name)).to_str().map(Into::into),
+        let options = RunOptions {
             pass_tokens: if way.sparing { 1 } else { 2048 },
             recompute: way.sparing,
             checkpoint_every: None,
             stop_after: None,
             max_unscored: 0.0,
         };
-        let mut training = Training::prepare(dataset, &runtime, &model, settings, sitting).unwrap();
+        let name = |path: &str| fixture(path).to_str().unwrap().to_owned();
+        let files = Files {
+            rows: vec![fixture(&format!("training/{}.jsonl", self.rows))],
+            media: (!["answers", "reward"].contains(&self.rows.as_str()))
+                .then(|| fixture("training")),
+            ..Files::default()
+        };
+        let (model, adapter) = (name(&self.model), Some(name(&format!("training/{}", self.name))));
+        let settings = Settings {
+            files,
+            hints: Default::default(),
+            model,
+            adapter,
+            objective: None,
+            hyperparameters,
+            options,
+        };
+        let (mut training, setup) =
+            job::prepare::<Training>(settings, None, false, &context).unwrap();
         training.parameters.numbers.iter_mut().zip(shift).for_each(|(own, shift)| *own += shift);
         let examples = Vec::from_iter(&training.examples);
         let (losses, gradient) = training
-            .trainer()
+            .trainer(&setup)
             .unwrap()
             .forward_backward(&training.parameters, &examples, 0)
             .unwrap();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::Run;
-use super::manifest::Manifest;
+use super::manifest::ArenaManifest;
 use crate::ranking::board::{Board, Standing};
 use crate::stats::summary::mean;
 
@@ -32,7 +32,7 @@ pub(crate) struct Change {
 }
 
 impl Changes {
-    pub fn new(earlier: &Run, board: &Board, manifest: &Manifest) -> Self {
+    pub fn new(earlier: &Run, board: &Board, manifest: &ArenaManifest) -> Self {
         let before = &earlier.leaderboard.boards.overall;
         let comparable = |now: &Standing| {
             before.standing(&now.system).filter(|old| old.group == 1 && now.group == 1)
@@ -56,9 +56,10 @@ impl Changes {
                 beyond_intervals: both.and_then(apart).unwrap_or(false),
                 answers_changed: earlier
                     .manifest
+                    .job
                     .systems
                     .get(name)
-                    .zip(manifest.systems.get(name))
+                    .zip(manifest.job.systems.get(name))
                     .is_some_and(|(old, new)| old != new),
             }
         };
@@ -76,25 +77,22 @@ impl Changes {
     }
 }
 
-fn conditions(old: &Manifest, new: &Manifest) -> Vec<String> {
+fn conditions(old: &ArenaManifest, new: &ArenaManifest) -> Vec<String> {
     let mut conditions = Vec::new();
     let mut note = |differs: bool, what: String| conditions.extend(differs.then_some(what));
     note(
         old.dikast_version != new.dikast_version,
         format!("dikast {} is now {}", old.dikast_version, new.dikast_version),
     );
-    note(old.templates != new.templates, "a prompt or its options changed".into());
+    note(old.job.templates != new.job.templates, "a prompt or its options changed".into());
     note(old.runtime != new.runtime, "the device, precision or kernels changed".into());
     for role in old.models.keys().chain(new.models.keys()).collect::<BTreeSet<_>>() {
-        note(
-            old.models.get(role) != new.models.get(role),
-            format!("the {} model changed", role.name()),
-        );
+        note(old.models.get(role) != new.models.get(role), format!("the {role} model changed"));
     }
     let shown = |value: &serde_json::Value| {
         if value.is_null() { "unset".into() } else { value.to_string() }
     };
-    for (key, value) in new.settings.as_object().into_iter().flatten() {
+    for (key, value) in new.compared_settings().as_object().into_iter().flatten() {
         note(
             old.settings[key] != *value,
             format!("`{key}` was {} and is now {}", shown(&old.settings[key]), shown(value)),

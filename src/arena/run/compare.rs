@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Run;
+use super::{Run, verdict_set, verdicts};
 use crate::arena::style::Style;
 use crate::error::listed;
 use crate::error::{Error, Result};
@@ -99,11 +99,11 @@ impl Run {
         let index = match &answers {
             Some(set) => set.index.clone(),
             None => Index {
-                systems: self.manifest.systems.keys().cloned().collect(),
-                ..self.verdict_set()?.index
+                systems: self.manifest.job.systems.keys().cloned().collect(),
+                ..verdict_set(&self.folder)?.index
             },
         };
-        let mut verdicts = self.verdicts(&index)?;
+        let mut verdicts = verdicts(&self.folder, &index)?;
         if let Some(code) = question.language {
             verdicts = in_language(&index, &verdicts, code);
         }
@@ -136,7 +136,7 @@ impl Run {
         ];
         let mut warnings: Vec<_> = objections.into_iter().chain(remarks).flatten().collect();
 
-        let method = &self.manifest.method;
+        let method = &self.manifest.job.method;
         let ratings = match (&answers, question.style_control) {
             (_, false) => Ratings::fit(&index, &verdicts, &[], method)?,
             (Some(set), true) => Style::new(set).ratings(&verdicts, method)?,

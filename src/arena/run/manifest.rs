@@ -1,50 +1,33 @@
-//! What a run was made from: enough to tell whether another run is the same.
+//! The arena's part of a manifest: enough to tell whether another run is the same.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::{CSV, EXAMPLES, FEATURES, LEADERBOARD, MARKDOWN, TEXTS, UNSCORED, VERDICTS};
 use crate::arena::judge::JudgeKind;
-use crate::arena::settings::{Files, RECORDED};
-use crate::arena::{Arena, Panel};
+use crate::arena::settings::{Files, GROUNDING, RECORDED, Settings};
 use crate::error::Result;
 use crate::features::scorers::Role;
+use crate::job::ModelSet;
 use crate::ranking::ratings::FitOptions;
 use crate::record::AnswerSet;
-use crate::score::{JudgeOptions, ModelInfo, RatingOptions, RuntimeInfo, canonical_name};
-use crate::store::files::{InputFile, now};
-use crate::store::shard::fingerprint::Terms;
+use crate::score::{JudgeOptions, RatingOptions, RuntimeInfo, canonical_name};
+use crate::store::files::{joined, without};
+use crate::store::{Format, InputFile, Manifest, REPORT, RunKind};
 
-pub(super) const FORMAT: &str = "dikast-run";
-/// Covers every file of a run folder.
-pub(super) const FORMAT_VERSION: u32 = 1;
+pub(crate) type ArenaManifest = Manifest<ArenaRun>;
 
-/// All hashes are BLAKE3.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Manifest {
-    pub(super) format: String,
-    pub(super) format_version: u32,
-    /// False while the other files are being put in place.
-    pub complete: bool,
-    pub dikast_version: String,
-    /// Seconds since 1970, UTC.
-    pub created: u64,
-    pub inputs: Vec<InputFile>,
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ArenaRun {
     /// A hash of each system's answers, with their queries and passages.
     pub systems: BTreeMap<String, String>,
     pub judge: JudgeRecord,
-    pub models: BTreeMap<Role, ModelInfo>,
     /// A hash of each prompt template in use, with its options.
     pub templates: BTreeMap<String, String>,
-    #[serde(flatten)]
-    pub runtime: RuntimeInfo,
     pub seed: u64,
     pub method: FitOptions,
-    pub settings: Value,
-    /// A hash of each data file of the folder, by its name. Early runs have none.
-    #[serde(default)]
-    pub(super) files: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -55,10 +38,62 @@ pub(crate) struct JudgeRecord {
     pub options: JudgeOptions,
 }
 
-impl Manifest {
-    /// Without the models, which are opened later.
-    pub fn new(arena: &Arena, files: &Files, runtime: RuntimeInfo) -> Result<Self> {
-        let settings = &arena.settings;
+impl RunKind for ArenaRun {
+    const FORMAT: Format = Format { name: "dikast-run", migrations: &[] };
+    const DATA_FILES: &[&str] = &[LEADERBOARD, VERDICTS, UNSCORED, FEATURES, TEXTS, EXAMPLES];
+    const REPORTS: &[&str] = &[REPORT, MARKDOWN, CSV];
+
+    /// A run may be extended if it has the same judge, and either reads all the same files, edited
+    /// or not, or still has all the same answers.
+    fn conflict(new: &ArenaManifest, earlier: &ArenaManifest) -> Option<String> {
+        let is_kept = |old: &InputFile| {
+            new.inputs.iter().any(|input| input.role == old.role && input.continues(old))
+        };
+        let all_kept =
+            |role: &str| earlier.inputs.iter().filter(|input| input.role == role).all(is_kept);
+        let same_answers =
+            earlier.job.systems.iter().all(|(name, hash)| new.job.systems.get(name) == Some(hash));
+        let (judge, was) = (&new.job.judge, &earlier.job.judge);
+        let kind = if judge.name == GROUNDING { JudgeKind::Grounding } else { JudgeKind::Pairwise };
+        let has_changed = |role: &Role| {
+            let both = new.models.get(&role.name()).zip(earlier.models.get(&role.name()));
+            both.is_some_and(|(now, was)| now.weights != was.weights || now.context != was.context)
+        };
+        let cause = if judge.canonical_name != was.canonical_name {
+            &format!("whose judge was {}", was.name)
+        } else if (&judge.options.rubric, &judge.options.template)
+            != (&was.options.rubric, &was.options.template)
+        {
+            "with another rubric or template"
+        } else if kind.roles().iter().any(has_changed) {
+            "whose judge had other weights or another limit on tokens"
+        } else if !all_kept("answers") && !same_answers {
+            "of other answers"
+        } else if new.settings["hints"] != earlier.settings["hints"]
+            && (!same_answers || judge.name == RECORDED)
+        {
+            "which read its files in another way"
+        } else if !all_kept("verdicts") {
+            "of other verdicts"
+        } else {
+            return None;
+        };
+        Some(format!("another run, {cause}"))
+    }
+
+    fn shard_settings(manifest: &ArenaManifest) -> Value {
+        joined([manifest.compared_settings(), json!({"prompts": manifest.job.templates})])
+    }
+}
+
+impl ArenaRun {
+    /// Without the models and their templates, which are opened later.
+    pub fn manifest(
+        settings: &Settings,
+        set: &AnswerSet,
+        runtime: RuntimeInfo,
+    ) -> Result<ArenaManifest> {
+        let Settings { files, judge: name, judge_options, method, .. } = settings.clone();
         let inputs = InputFile::all(&[
             ("answers", &files.answers),
             ("verdicts", &files.verdicts),
@@ -66,50 +101,34 @@ impl Manifest {
             ("queries", &files.queries),
             ("passages", &files.passages),
         ])?;
-        Ok(Self {
-            format: FORMAT.into(),
-            format_version: FORMAT_VERSION,
-            complete: true,
-            dikast_version: env!("CARGO_PKG_VERSION").into(),
-            created: now(),
+        let canonical_name =
+            if settings.judge_is_model() { canonical_name(&name)? } else { name.clone() };
+        let judge = JudgeRecord { name, canonical_name, options: judge_options };
+        let (systems, templates) = (system_hashes(set), BTreeMap::new());
+        // A rubric may be private, and so stays out of the settings, which messages quote.
+        let since = settings.since.as_ref().map(|path| path.display().to_string().into());
+        let settings = Settings { files: Files::default(), since, ..settings.clone() };
+        let settings = without(json!(settings), &["files", "notes", "judge_options"]);
+        let mut manifest = Manifest::new(
             inputs,
-            systems: system_hashes(&arena.set),
-            judge: JudgeRecord {
-                name: settings.judge.clone(),
-                canonical_name: if settings.judge_is_model() {
-                    canonical_name(&settings.judge)?
-                } else {
-                    settings.judge.clone()
-                },
-                options: settings.judge_options.clone(),
-            },
-            models: BTreeMap::new(),
-            templates: BTreeMap::new(),
-            runtime,
-            seed: settings.method.seed,
-            method: settings.method,
-            settings: json!(settings),
-            files: BTreeMap::new(),
-        })
-    }
-
-    pub fn record_models(&mut self, panel: &Panel) {
-        self.models = panel
-            .scorers
-            .models
-            .iter()
-            .map(|(&role, model)| (role, model.info().clone()))
-            .collect();
-        self.templates = self.current_templates(panel.judge);
+            settings,
+            Self { systems, judge, templates, seed: method.seed, method },
+        );
+        manifest.runtime = Some(runtime);
+        Ok(manifest)
     }
 
     /// The hashes of the run's prompts, as this release writes them.
-    pub(super) fn current_templates(&self, judge: JudgeKind) -> BTreeMap<String, String> {
+    pub fn current_templates(
+        &self,
+        judge: JudgeKind,
+        models: &ModelSet<Role>,
+    ) -> BTreeMap<String, String> {
         let mut templates = BTreeMap::new();
         if judge == JudgeKind::Pairwise {
             templates.insert("judge".into(), self.judge.options.fingerprint());
         }
-        if self.models.contains_key(&Role::Rater) {
+        if models.get(Role::Rater).is_some() {
             templates.insert(
                 "answer_overlap_score".into(),
                 RatingOptions::answer_overlap().fingerprint(),
@@ -118,58 +137,21 @@ impl Manifest {
         }
         templates
     }
+}
 
-    pub fn terms(&self) -> Result<Terms> {
-        let mut settings = self.settings.clone();
-        settings["prompts"] = json!(self.templates);
-        Terms::new(&self.inputs, settings, json!(self.models), &self.runtime)
-    }
-
+impl ArenaManifest {
     pub fn is_same_command(&self, other: &Self) -> bool {
-        let settings = |manifest: &Self| {
-            let mut settings = manifest.settings.clone();
-            settings["judge"] = Value::Null;
-            settings
-        };
+        let settings = |manifest: &Self| without(manifest.compared_settings(), &["judge"]);
         self.has_judge_of(other)
-            && self.systems == other.systems
+            && self.job.systems == other.job.systems
             && settings(self) == settings(other)
     }
 
     /// The same judge, asked in the same way. Only a judge that samples heeds the seed.
     pub fn has_judge_of(&self, other: &Self) -> bool {
         let asked = |judge: &JudgeRecord| JudgeOptions { seed: 0, ..judge.options.clone() };
-        self.judge.canonical_name == other.judge.canonical_name
-            && asked(&self.judge) == asked(&other.judge)
-    }
-
-    /// Why this run may not simply replace `earlier`. It may if it has the same judge, and either
-    /// reads all the same files, edited or not, or still has all the same answers.
-    pub(super) fn conflict_with(&self, earlier: &Self) -> Option<String> {
-        let is_kept = |old: &InputFile| {
-            self.inputs.iter().any(|new| new.role == old.role && new.continues(old))
-        };
-        let all_kept =
-            |role: &str| earlier.inputs.iter().filter(|input| input.role == role).all(is_kept);
-        let same_answers =
-            earlier.systems.iter().all(|(name, hash)| self.systems.get(name) == Some(hash));
-        if self.judge.canonical_name != earlier.judge.canonical_name {
-            Some(format!("whose judge was {}", earlier.judge.name))
-        } else if (&self.judge.options.rubric, &self.judge.options.template)
-            != (&earlier.judge.options.rubric, &earlier.judge.options.template)
-        {
-            Some("with another rubric or template".into())
-        } else if !all_kept("answers") && !same_answers {
-            Some("of other answers".into())
-        } else if self.settings["hints"] != earlier.settings["hints"]
-            && (!same_answers || self.judge.name == RECORDED)
-        {
-            Some("which read its files in another way".into())
-        } else if !all_kept("verdicts") {
-            Some("of other verdicts".into())
-        } else {
-            None
-        }
+        let (ours, theirs) = (&self.job.judge, &other.job.judge);
+        ours.canonical_name == theirs.canonical_name && asked(ours) == asked(theirs)
     }
 }
 

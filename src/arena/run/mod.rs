@@ -3,39 +3,39 @@
 
 pub(crate) mod changes;
 pub(crate) mod compare;
-pub(crate) mod destination;
+
 pub(crate) mod manifest;
 pub(crate) mod show;
 pub(crate) mod verify;
+pub(super) mod write;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use self::manifest::{FORMAT, FORMAT_VERSION, Manifest};
+use self::manifest::{ArenaManifest, ArenaRun};
 use crate::arena::examples::Example;
-use crate::arena::judge::Grounds;
+use crate::arena::judge::VerdictDetail;
 use crate::arena::leaderboard::Leaderboard;
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, read_answers, read_verdicts};
 use crate::ranking::align::align;
 use crate::record::{AnswerSet, Index, Verdict, VerdictSet, Winner};
-use crate::store::files::{read_json, read_versioned};
+use crate::store::files::{bytes, read_json, write_whole};
+use crate::store::{MANIFEST, RunKind, locate};
 
-const MANIFEST: &str = "manifest.json";
 const LEADERBOARD: &str = "leaderboard.json";
-const VERDICTS: &str = "verdicts.jsonl";
+pub(super) const VERDICTS: &str = "verdicts.jsonl";
 const UNSCORED: &str = "unscored.jsonl";
 const FEATURES: &str = "features.jsonl";
 /// These two hold the user's text, and are left out on request.
 const TEXTS: &str = "texts.jsonl";
 const EXAMPLES: &str = "examples.json";
-pub(crate) const REPORT: &str = "report.html";
+
 pub(crate) const MARKDOWN: &str = "leaderboard.md";
 pub(crate) const CSV: &str = "leaderboard.csv";
-
-const DATA_FILES: [&str; 7] =
-    [MANIFEST, LEADERBOARD, VERDICTS, UNSCORED, FEATURES, TEXTS, EXAMPLES];
 
 /// A line of `verdicts.jsonl`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,68 +49,74 @@ pub(crate) struct VerdictRow {
     pub p_a: Option<f64>,
     pub judge: String,
     #[serde(flatten)]
-    pub grounds: Grounds,
+    pub detail: VerdictDetail,
 }
 
-/// A finished run, read from its folder.
+/// A finished run, whose files are as they were saved.
 pub(crate) struct Run {
     pub folder: PathBuf,
-    pub manifest: Manifest,
+    pub manifest: ArenaManifest,
     pub leaderboard: Leaderboard,
 }
 
-fn read_manifest(folder: &Path) -> Result<Manifest> {
-    read_versioned(&folder.join(MANIFEST), FORMAT, FORMAT_VERSION)
+/// Where to read a file that every run has.
+fn required(folder: &Path, name: &str) -> Result<PathBuf> {
+    locate(folder, name).ok_or_else(|| Error::input(folder, None, format!("{name} is missing")))
+}
+
+pub(super) fn leaderboard(folder: &Path) -> Result<Leaderboard> {
+    read_json(&required(folder, LEADERBOARD)?)
+}
+
+fn verdict_set(folder: &Path) -> Result<VerdictSet> {
+    read_verdicts(&[required(folder, VERDICTS)?], None, &ReadContext::default())
+}
+
+/// A folder's verdicts on the systems and queries of `index`.
+pub(super) fn verdicts(folder: &Path, index: &Index) -> Result<Vec<Verdict>> {
+    Ok(align(&verdict_set(folder)?, index, &folder.join(VERDICTS))?.0.verdicts)
 }
 
 impl Run {
     pub fn open(folder: &Path) -> Result<Self> {
-        if !folder.join(MANIFEST).exists() {
-            return Err(Error::input(
-                folder,
-                None,
-                format!("this is not a run folder: it has no {MANIFEST}"),
-            ));
-        }
-        let manifest = read_manifest(folder)?;
-        if !manifest.complete {
-            return Err(Error::input(
-                folder,
-                None,
-                "the run was stopped while saving; run its arena command again",
-            ));
-        }
-        Ok(Self {
-            folder: folder.to_owned(),
-            manifest,
-            leaderboard: read_json(&folder.join(LEADERBOARD))?,
-        })
-    }
-
-    fn verdict_set(&self) -> Result<VerdictSet> {
-        read_verdicts(&[self.folder.join(VERDICTS)], None, &ReadContext::default())
-    }
-
-    /// Its verdicts on the systems and queries of `index`.
-    pub fn verdicts(&self, index: &Index) -> Result<Vec<Verdict>> {
-        Ok(align(&self.verdict_set()?, index, &self.folder.join(VERDICTS))?.0.verdicts)
+        let manifest = ArenaManifest::open(folder)?;
+        ArenaRun::DATA_FILES.iter().try_for_each(|name| manifest.check_file(folder, name))?;
+        Ok(Self { folder: folder.to_owned(), manifest, leaderboard: leaderboard(folder)? })
     }
 
     /// `None` for a run that kept no text.
     pub fn answers(&self) -> Result<Option<AnswerSet>> {
-        let path = self.folder.join(TEXTS);
-        path.exists().then(|| read_answers(&[path], None, &ReadContext::default())).transpose()
+        let read = |path| read_answers(&[path], None, &ReadContext::default());
+        locate(&self.folder, TEXTS).map(read).transpose()
     }
 
     pub fn examples(&self) -> Result<Vec<Example>> {
-        let path = self.folder.join(EXAMPLES);
-        if path.exists() { read_json(&path) } else { Ok(Vec::new()) }
+        locate(&self.folder, EXAMPLES).map_or(Ok(Vec::new()), |path| read_json(&path))
     }
 
-    /// Whether writing to `path` would destroy part of the run.
-    pub fn owns(&self, path: &Path) -> bool {
+    /// Writes one of the run's reports, and never over its data.
+    pub fn save_report(&self, path: &Path, report: &str, overwrite: bool) -> Result<()> {
         let target = path.canonicalize().ok();
-        target.is_some()
-            && DATA_FILES.iter().any(|name| self.folder.join(name).canonicalize().ok() == target)
+        let is_target = |name: &&str| self.folder.join(name).canonicalize().ok() == target;
+        let cause =
+            if target.is_some() && ArenaRun::DATA_FILES.iter().chain([&MANIFEST]).any(is_target) {
+                "this is part of the run; choose another --out"
+            } else if !overwrite && holds_something_else(path, report) {
+                "this file is not a report; choose another --out, or replace it with --overwrite"
+            } else {
+                return write_whole(path, bytes(report));
+            };
+        Err(Error::input(path, None, cause))
     }
+}
+
+/// Every report of one format opens with the same words.
+fn holds_something_else(path: &Path, report: &str) -> bool {
+    const OPENING: usize = 140;
+    let first_line = report.lines().next().unwrap_or_default().as_bytes();
+    let opening = &first_line[..first_line.len().min(OPENING)];
+    let mut found = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(opening.len() as u64).read_to_end(&mut found));
+    read.is_ok_and(|bytes| bytes > 0) && found != opening
 }

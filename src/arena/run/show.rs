@@ -2,14 +2,15 @@
 
 use serde::Serialize;
 
-use super::{Run, VERDICTS, VerdictRow};
+use super::{Run, VERDICTS, VerdictRow, required};
 use crate::arena::judge::{JudgeKind, judge_input, pooled};
 use crate::error::{Error, Result};
 use crate::features::scorers::{Role, claims};
 use crate::input::{ReadContext, for_each_row};
+use crate::job::Context;
 use crate::outcome::Outcome;
 use crate::record::{Answer, AnswerSet, Query};
-use crate::score::{ModelInfo, Runtime};
+use crate::score::ModelInfo;
 
 /// Which verdict to show. Whatever is left out matches any.
 pub(crate) struct Wanted<'a> {
@@ -47,14 +48,8 @@ pub(crate) struct ShownClaim {
 }
 
 impl Run {
-    /// `runtime` is started only for a pairwise judge, whose tokenizer is needed; `model` says
-    /// where that is if it has moved.
-    pub fn show(
-        &self,
-        wanted: &Wanted,
-        model: Option<&str>,
-        runtime: impl FnOnce(usize) -> Result<Runtime>,
-    ) -> Result<Shown> {
+    /// A pairwise judge's tokenizer is needed; `model` says where that is if it has moved.
+    pub fn show(&self, wanted: &Wanted, model: Option<&str>, context: &Context) -> Result<Shown> {
         let (verdict, others) = self.find_verdict(wanted)?;
         let mut shown = Shown {
             verdict,
@@ -78,9 +73,9 @@ impl Run {
         };
         shown.query = Some(pair[0].question.to_string());
         shown.answers = Some(pair.map(|answer| answer.text.clone()));
-        match (self.leaderboard.judge.kind, self.manifest.models.get(&Role::Judge)) {
+        match (self.leaderboard.judge.kind, self.manifest.models.get(&Role::Judge.name())) {
             (JudgeKind::Pairwise, Some(used)) => {
-                shown.prompts = self.prompts(pair, used, model, &runtime(used.context)?)?
+                shown.prompts = self.prompts(pair, used, model, context)?
             }
             (JudgeKind::Grounding, _) => {
                 for answer in pair {
@@ -103,7 +98,7 @@ impl Run {
     fn find_verdict(&self, wanted: &Wanted) -> Result<(VerdictRow, usize)> {
         let Wanted { query_id, systems, language } = *wanted;
         let (mut first, mut others) = (None::<VerdictRow>, 0);
-        for_each_row(&self.folder.join(VERDICTS), &ReadContext::default(), |row| {
+        for_each_row(&required(&self.folder, VERDICTS)?, &ReadContext::default(), |row| {
             let is = |field, text: &str| row.get(field).is_some_and(|value| value == text);
             if !(query_id.is_none_or(|id| is("query_id", id))
                 && language.is_none_or(|code| is("language", code))
@@ -135,15 +130,16 @@ impl Run {
         pair: [&Answer; 2],
         used: &ModelInfo,
         model: Option<&str>,
-        runtime: &Runtime,
+        context: &Context,
     ) -> Result<Vec<ShownPrompt>> {
-        let model = runtime.open(model.unwrap_or(&used.name))?;
-        let options = &self.manifest.judge.options;
+        let context = context.with(|options| options.max_tokens = Some(used.context));
+        let model = context.runtime()?.open(model.unwrap_or(&used.name))?;
+        let options = &self.manifest.job.judge.options;
         let text_side = |info: &ModelInfo| {
             (info.tokenizer.clone(), info.chat_template.clone(), info.card.clone(), info.context)
         };
         if text_side(model.info()) != text_side(used)
-            || self.manifest.templates.get("judge") != Some(&options.fingerprint())
+            || self.manifest.job.templates.get("judge") != Some(&options.fingerprint())
         {
             let cause = "its tokenizer, template or card is not the run's, so the exact prompt cannot be rebuilt";
             return Err(Error::Model { model: model.info().name.clone(), cause: cause.into() });

@@ -7,22 +7,24 @@ use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::json;
 
-use super::manifest::{Manifest, system_hashes};
+use super::manifest::{ArenaManifest, system_hashes};
 use super::show::answers_of;
-use super::{FEATURES, Run, TEXTS, VERDICTS, VerdictRow, read_manifest};
-use crate::arena::judge::{Judge, JudgeKind};
+use super::{FEATURES, Run, TEXTS, VERDICTS, VerdictRow, required, verdict_set};
+use crate::arena::judge::Judge;
+use crate::arena::settings::Settings;
 use crate::error::{Error, Result};
-use crate::features::scorers::Scorers;
+use crate::features::failures::StageFailures;
+use crate::features::scorers::{Role, Scorers};
 use crate::features::{Feature, Features};
 use crate::input::{ReadContext, Row, for_each_row, reread_answers};
-use crate::job::failures::Ledger;
+use crate::job::{Context, ModelSet};
 use crate::ranking::board::{Board, in_language};
 use crate::ranking::ratings::{FitOptions, Ratings, Source};
 use crate::record::{AnswerSet, Query};
-use crate::score::{ModelInfo, Runtime};
+use crate::score::CacheLocation;
 use crate::stats::random::stable_hash;
 use crate::store::files::hash_of;
-use crate::store::shard::fingerprint::differences;
+use crate::store::{differences, locate, model_differences};
 
 pub(crate) struct Asked {
     /// How many queries are scored again.
@@ -90,17 +92,13 @@ impl Verification {
     }
 }
 
-/// `runtime` must have no cache.
-pub(crate) fn verify(
-    folder: &Path,
-    asked: &Asked,
-    runtime: impl FnOnce(&Manifest) -> Result<Runtime>,
-) -> Result<Verification> {
+/// The result cache is never used.
+pub(crate) fn verify(folder: &Path, asked: &Asked, context: &Context) -> Result<Verification> {
     let mut found = Verification { tolerance: asked.tolerance, ..Verification::default() };
     // A damaged folder is a finding, and might not open.
-    let files = read_manifest(folder).map(|manifest| manifest.files).unwrap_or_default();
+    let files = ArenaManifest::open(folder)?.files;
     for (name, hash) in &files {
-        found.check_file(&folder.join(name), hash);
+        found.check_file(&locate(folder, name).unwrap_or_else(|| folder.join(name)), hash);
     }
     if !found.changed.is_empty() {
         return Ok(found);
@@ -112,15 +110,13 @@ pub(crate) fn verify(
     let inputs_stand = run.check_inputs(&mut found);
     run.check_boards(&mut found)?;
     match run.answers()? {
-        Some(set) if system_hashes(&set) != run.manifest.systems => {
+        Some(set) if system_hashes(&set) != run.manifest.job.systems => {
             found
                 .changed
                 .push(format!("{TEXTS} does not hold the answers that the manifest names"));
         }
-        Some(set) => run.rescore(set, asked, &runtime(&run.manifest)?, &mut found)?,
-        None if inputs_stand => {
-            run.rescore(run.read_inputs()?, asked, &runtime(&run.manifest)?, &mut found)?
-        }
+        Some(set) => run.rescore(set, asked, context, &mut found)?,
+        None if inputs_stand => run.rescore(run.read_inputs()?, asked, context, &mut found)?,
         None if asked.sample == 0 || !found.changed.is_empty() => {}
         None => {
             return Err(Error::input(
@@ -154,24 +150,26 @@ impl Run {
         stand
     }
 
+    fn settings(&self) -> Result<Settings> {
+        serde_json::from_value(self.manifest.settings.clone()).map_err(|cause| {
+            Error::input(&self.folder, None, format!("the manifest is damaged: {cause}"))
+        })
+    }
+
     fn read_inputs(&self) -> Result<AnswerSet> {
-        let Manifest { inputs, settings, .. } = &self.manifest;
         let paths = |role: &str| {
-            inputs
-                .iter()
-                .filter(|own| own.role == role)
-                .map(|own| PathBuf::from(&own.path))
-                .collect::<Vec<_>>()
+            let inputs = self.manifest.inputs.iter().filter(|input| input.role == role);
+            Vec::from_iter(inputs.map(|input| PathBuf::from(&input.path)))
         };
-        let hints = serde_json::from_value(settings["hints"].clone()).unwrap_or_default();
+        let Settings { hints, language, .. } = self.settings()?;
         let reading = ReadContext::new(hints, paths("queries"), paths("passages"));
-        reread_answers(&paths("answers"), settings["language"].as_str(), &reading)
+        reread_answers(&paths("answers"), language.as_deref(), &reading)
     }
 
     /// Fits every board again from the stored verdicts.
     fn check_boards(&self, found: &mut Verification) -> Result<()> {
-        let (set, boards) = (self.verdict_set()?, &self.leaderboard.boards);
-        let method = FitOptions { bootstrap: 0, ..self.manifest.method };
+        let (set, boards) = (verdict_set(&self.folder)?, &self.leaderboard.boards);
+        let method = FitOptions { bootstrap: 0, ..self.manifest.job.method };
         let by_language = boards.languages.iter().map(|(code, board)| (Some(code), board));
         for (code, stored) in [(None, &boards.overall)].into_iter().chain(by_language) {
             let verdicts = code.map_or_else(
@@ -195,25 +193,28 @@ impl Run {
         &self,
         mut set: AnswerSet,
         asked: &Asked,
-        runtime: &Runtime,
+        context: &Context,
         found: &mut Verification,
     ) -> Result<()> {
-        let Manifest { models, settings, judge, templates, .. } = &self.manifest;
-        let mut opened = BTreeMap::new();
-        for (&role, used) in models {
-            let model = opened.entry(role).or_insert(runtime.open(&used.name)?);
-            // The name and the commit only say where the files came from.
-            let contents = |info: &ModelInfo| json!(ModelInfo { revision: None, ..info.clone() });
+        let ArenaManifest { models, job, .. } = &self.manifest;
+        let (kind, templates) = (self.leaderboard.judge.kind, &job.templates);
+        let context = context.with(|options| {
+            // Under the longest of the run's limits, every model has the one that it had.
+            options.max_tokens =
+                options.max_tokens.or(models.values().map(|used| used.context).max());
+            options.cache = CacheLocation::None;
+        });
+        let (runtime, mut opened) = (context.runtime()?, ModelSet::new());
+        for role in Role::ALL {
+            let Some(used) = models.get(&role.name()) else { continue };
+            let model = opened.insert(role, runtime.open(&used.name)?);
             found.hashes += 1;
-            for (key, ..) in differences("", &contents(used), &contents(model.info())) {
-                found.changed.push(format!(
-                    "`{key}` of the {} model, {}, has changed",
-                    role.name(),
-                    used.name
-                ));
+            for (key, ..) in model_differences(used, model.info()) {
+                let (role, name) = (role.name(), &used.name);
+                found.changed.push(format!("`{key}` of the {role} model, {name}, has changed"));
             }
         }
-        let now = self.manifest.current_templates(self.leaderboard.judge.kind);
+        let now = job.current_templates(kind, &opened);
         found.hashes += templates.len();
         for (name, ..) in differences("", &json!(templates), &json!(now)) {
             found.changed.push(format!("the prompt of `{name}` has changed"));
@@ -225,7 +226,8 @@ impl Run {
             ));
         }
 
-        let judged: BTreeSet<Query> = self.verdict_set()?.index.queries.into_iter().collect();
+        let judged: BTreeSet<Query> =
+            verdict_set(&self.folder)?.index.queries.into_iter().collect();
         let mut queries = Vec::from_iter(set.index.queries.iter().enumerate());
         queries.sort_by_cached_key(|(_, own)| {
             (!judged.contains(own), stable_hash(asked.seed, &[&own.id, &own.language]))
@@ -237,12 +239,10 @@ impl Run {
         found.queries = sample.len();
 
         let reference_system =
-            settings["reference_system"].as_str().and_then(|name| set.index.system(name.trim()));
-        let scorers = Scorers::new(&set, reference_system, opened, runtime);
-        let judge =
-            Judge { kind: self.leaderboard.judge.kind, options: &judge.options, scorers: &scorers };
-        self.check_features(&self.rows_on(FEATURES, &sample)?, &judge, found)?;
-        if judge.kind != JudgeKind::Recorded {
+            self.settings()?.reference_system.and_then(|name| set.index.system(name.trim()));
+        let scorers = Scorers::new(&set, reference_system, &opened, runtime);
+        self.check_features(&self.rows_on(FEATURES, &sample)?, &scorers, found)?;
+        if let Some(judge) = Judge::new(kind, &job.judge.options, &scorers)? {
             let rows: Vec<VerdictRow> = self
                 .rows_on(VERDICTS, &sample)?
                 .iter()
@@ -251,9 +251,12 @@ impl Run {
             let (rows, pairs): (Vec<_>, Vec<_>) =
                 rows.iter().filter_map(|row| Some((row, answers_of(&set, row)?))).unzip();
             for (row, outcome) in rows.into_iter().zip(judge.compare(&pairs)?) {
-                found.compare("p_a", row.p_a, outcome.value().map(|own| own.p_a), || {
-                    format!("{} against {} on query {}", row.model_a, row.model_b, row.query_id)
-                });
+                found.compare(
+                    "p_a",
+                    row.p_a,
+                    outcome.value().and_then(|verdict| verdict.p_a),
+                    || format!("{} against {} on query {}", row.model_a, row.model_b, row.query_id),
+                );
             }
         }
         Ok(())
@@ -262,7 +265,7 @@ impl Run {
     /// The rows of one of the run's files that concern `queries`, each with its query's place.
     fn rows_on(&self, file: &str, queries: &BTreeMap<Query, usize>) -> Result<Vec<(usize, Row)>> {
         let mut rows = Vec::new();
-        for_each_row(&self.folder.join(file), &ReadContext::default(), |row| {
+        for_each_row(&required(&self.folder, file)?, &ReadContext::default(), |row| {
             let query = Query { id: row.name("query_id")?, language: row.name("language")? };
             rows.extend(queries.get(&query).map(|&place| (place, row)));
             Ok(())
@@ -273,17 +276,17 @@ impl Run {
     fn check_features(
         &self,
         rows: &[(usize, Row)],
-        judge: &Judge,
+        scorers: &Scorers,
         found: &mut Verification,
     ) -> Result<()> {
-        let (scorers, set) = (judge.scorers, judge.scorers.set);
+        let set = scorers.set;
         let names = rows.iter().take(1).flat_map(|(_, row)| row.names());
         let selected = names.filter_map(|name| Feature::from_str(name, false).ok()).collect();
         let features = Features::measure(
             &selected,
             scorers,
-            judge.kind.roles(),
-            &mut Ledger::new(&set.index),
+            self.leaderboard.judge.kind.roles(),
+            &mut StageFailures::new(&set.index),
         )?;
         for (query, row) in rows {
             let system = row.name("system")?;

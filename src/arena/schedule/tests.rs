@@ -55,7 +55,7 @@ fn translation_verdicts() -> (Index, HashMap<Pair, Verdict>) {
     let verdict = |pair: Pair| {
         let (query, [a, b]) = (pair.query, pair.systems);
         let winner = Winner::favoured_by(0.5 + scores[query][a] - scores[query][b]);
-        (pair, Verdict { query, a, b, winner, p_a: None })
+        (pair, Verdict { query, a, b, winner, p_a: None, detail: () })
     };
     let verdicts = everyone(&index, 14, Pairing::All, 0).into_iter().map(verdict).collect();
     (index, verdicts)

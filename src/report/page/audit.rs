@@ -9,7 +9,7 @@ use crate::audit::figures::Figures;
 use crate::audit::{Audit, ModelAudit};
 use crate::report::audit_tables::{self as tables, points, share, weakness};
 use crate::report::format::NONE;
-use crate::store::provenance::Provenance;
+use crate::store::Provenance;
 
 /// It holds none of the user's text but names.
 pub(crate) fn audit_page(audit: &Audit, provenance: &Provenance) -> String {

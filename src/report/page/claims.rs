@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use super::frame::{frame, section, shade, table, warnings};
-use crate::claims::folder::Document;
+use crate::claims::Report;
 use crate::claims::measures::Measure;
 use crate::claims::scorecard::{Item, Scorecard};
 use crate::claims::verifier::Channel;
@@ -17,12 +17,8 @@ use crate::stats::summary::mean;
 /// No further topic is begun after this many articles, so that a browser can open the page.
 const MOST_ARTICLES: usize = 300;
 
-pub(crate) fn claims_page(
-    articles: &[Article],
-    cards: &[Scorecard],
-    document: &Document<'_>,
-) -> String {
-    let results = document.results;
+pub(crate) fn claims_page(report: &Report) -> String {
+    let Report { results, articles, cards, .. } = report;
     let held_out = "Each topic is judged by a threshold that was fitted on the other topics.";
     let counts = [tables::counts(results), tables::failures(results)];
     let sections = [
@@ -35,7 +31,7 @@ pub(crate) fn claims_page(
             section(&counts, "What went unscored is left out of the scores."),
         ),
         ("articles", "Articles", topics(articles, cards)),
-        ("provenance", "Provenance", Some(table(&tables::provenance(document)))),
+        ("provenance", "Provenance", Some(table(&tables::provenance(report)))),
     ];
     frame(&html! { h1 { (results.conclusion) } (warnings(&results.warnings)) }, sections)
 }

@@ -6,12 +6,16 @@ use super::charts;
 use super::frame::{frame, table, warnings};
 use crate::arena::examples::{Example, UNSUPPORTED_BELOW};
 use crate::arena::leaderboard::Leaderboard;
-use crate::arena::run::manifest::Manifest;
+use crate::arena::run::manifest::ArenaManifest;
 use crate::report::format::with_range;
 use crate::report::{run_tables, tables};
 
 /// With no `examples`, the page holds none of the user's text but names.
-pub(crate) fn page(leaderboard: &Leaderboard, manifest: &Manifest, examples: &[Example]) -> String {
+pub(crate) fn page(
+    leaderboard: &Leaderboard,
+    manifest: &ArenaManifest,
+    examples: &[Example],
+) -> String {
     let sections = [
         ("ratings", "Ratings", Some(ratings(leaderboard))),
         ("changes", "What changed", changes(leaderboard)),

@@ -8,20 +8,20 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::Shard;
-use super::fingerprint::Terms;
+use super::fingerprint::Fingerprint;
 use crate::cache::Cache;
 use crate::cache::journal::{Batch, Journal, read_frame};
 use crate::error::listed;
 use crate::error::{Error, Result};
-use crate::store::files::{Staged, versioned};
+use crate::store::files::{json_lines, write_whole};
+use crate::store::{Format, FormatTag, Manifest, Output, RunKind};
 
-const FORMAT: &str = "dikast-shard";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT: Format = Format { name: "dikast-shard", migrations: &[] };
 const FOLDER: &str = "shards";
 
 /// A command line, in a form that can be run again.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Recipe {
+pub(crate) struct CommandLine {
     pub command: String,
     /// The values of each flag and argument, by its name.
     pub flags: BTreeMap<String, Vec<String>>,
@@ -31,12 +31,14 @@ pub(crate) struct Recipe {
 
 #[derive(Serialize, Deserialize)]
 struct Header {
-    format: String,
-    format_version: u32,
+    #[serde(flatten)]
+    tag: FormatTag,
     dikast_version: String,
     shard: Shard,
-    recipe: Recipe,
-    terms: Terms,
+    #[serde(rename = "recipe")]
+    command_line: CommandLine,
+    #[serde(rename = "terms")]
+    fingerprint: Fingerprint,
 }
 
 impl Shard {
@@ -66,7 +68,7 @@ fn open(path: &Path) -> Result<(Header, BufReader<File>)> {
     let damaged =
         |_| Error::input(path, None, "the file is damaged; run its shard again with --overwrite");
     let header = serde_json::from_slice(&line).map_err(damaged)?;
-    Ok((versioned(header, path, FORMAT, FORMAT_VERSION)?, file))
+    Ok((FORMAT.parse(header, path)?, file))
 }
 
 /// Passes on every sound batch. Returns where they end, and whether the shard was finished.
@@ -93,15 +95,14 @@ pub(crate) struct ShardFile<'a> {
 impl<'a> ShardFile<'a> {
     /// Starts the shard's file in `run`, or goes on with it. `cache` gets what it holds, and from then
     /// on writes to it.
-    pub fn begin(
-        run: &Path,
+    pub fn begin<K: RunKind>(
+        &Output { path: ref run, overwrite }: &Output,
         shard: Shard,
-        recipe: &Recipe,
-        terms: Terms,
-        overwrite: bool,
+        command_line: &CommandLine,
+        manifest: &Manifest<K>,
         cache: &'a Cache,
     ) -> Result<Self> {
-        let path = shard.path_in(run);
+        let (path, fingerprint) = (shard.path_in(run), Fingerprint::new(manifest)?);
         for stranger in Shard::all_in(run).into_iter().filter(|other| other.count != shard.count) {
             if !overwrite {
                 return Err(Error::input(
@@ -121,38 +122,34 @@ impl<'a> ShardFile<'a> {
             None => false,
             Some(Err(_)) if overwrite => false,
             Some(Err(error)) => return Err(error),
-            Some(Ok((earlier, mut file))) => match earlier.terms.differences(&terms).next() {
-                None => true,
-                // Replies are keyed by their content, so any that the new job needs are still right.
-                Some(_) if overwrite => {
-                    replay(&path, &mut file, |batch| cache.put(batch))?;
-                    false
-                }
-                Some((key, was, now)) => {
-                    return Err(Error::input(
-                        &path,
-                        None,
-                        format!(
-                            "this shard is of another run, in which `{key}` was {was} and not {now}; choose another --out, \
+            Some(Ok((earlier, mut file))) => {
+                match earlier.fingerprint.differences(&fingerprint).next() {
+                    None => true,
+                    // Replies are keyed by their content, so any that the new job needs are still right.
+                    Some(_) if overwrite => {
+                        replay(&path, &mut file, |batch| cache.put(batch))?;
+                        false
+                    }
+                    Some((key, was, now)) => {
+                        return Err(Error::input(
+                            &path,
+                            None,
+                            format!(
+                                "this shard is of another run, in which `{key}` was {was} and not {now}; choose another --out, \
                      or replace it with --overwrite"
-                        ),
-                    ));
+                            ),
+                        ));
+                    }
                 }
-            },
+            }
         };
         if !is_ours {
-            let (format, dikast_version, recipe) =
-                (FORMAT.into(), env!("CARGO_PKG_VERSION").into(), recipe.clone());
-            let header = Header {
-                format,
-                format_version: FORMAT_VERSION,
-                dikast_version,
-                shard,
-                recipe,
-                terms,
-            };
+            let (dikast_version, command_line) =
+                (manifest.dikast_version.clone(), command_line.clone());
+            let header =
+                Header { tag: FORMAT.tag(), dikast_version, shard, command_line, fingerprint };
             fs::create_dir_all(run.join(FOLDER)).map_err(|cause| Error::input(run, None, cause))?;
-            Staged::json_lines(&path, [header])?.commit()?;
+            write_whole(&path, json_lines([header]))?;
         }
 
         let mut file = File::options().write(true).open(&path).map_err(Error::io(&path))?;
@@ -180,8 +177,8 @@ impl<'a> ShardFile<'a> {
 /// All the shards of a job, finished and alike.
 pub(crate) struct Shards {
     paths: Vec<PathBuf>,
-    pub recipe: Recipe,
-    terms: Terms,
+    pub command_line: CommandLine,
+    fingerprint: Fingerprint,
 }
 
 impl Shards {
@@ -198,7 +195,7 @@ impl Shards {
                 "shards {first} and {last} are of different jobs; remove those of one from {FOLDER}/"
             ));
         }
-        let Header { recipe, terms, .. } = open(&first.path_in(run))?.0;
+        let Header { command_line, fingerprint, .. } = open(&first.path_in(run))?.0;
         let mut unfinished = Vec::new();
         for &shard in &shards {
             let path = shard.path_in(run);
@@ -209,7 +206,9 @@ impl Shards {
                     None,
                     format!("this is a copy of shard {}", header.shard),
                 ));
-            } else if let Some((key, ours, theirs)) = terms.differences(&header.terms).next() {
+            } else if let Some((key, ours, theirs)) =
+                fingerprint.differences(&header.fingerprint).next()
+            {
                 return refuse(format!(
                     "the shards differ: `{key}` is {ours} in shard {first}, and {theirs} in shard {shard}"
                 ));
@@ -239,14 +238,20 @@ impl Shards {
                 faults.join("; ")
             ));
         }
-        Ok(Self { paths: shards.iter().map(|shard| shard.path_in(run)).collect(), recipe, terms })
+        Ok(Self {
+            paths: shards.iter().map(|shard| shard.path_in(run)).collect(),
+            command_line,
+            fingerprint,
+        })
     }
 
-    /// Gives `cache` every reply, if the merge has the shards' `terms`.
-    pub fn pour(&self, terms: &Terms, cache: &Cache) -> Result<()> {
+    /// Gives `cache` every reply, if the merge's `manifest` matches the shards'.
+    pub fn load_into<K: RunKind>(&self, manifest: &Manifest<K>, cache: &Cache) -> Result<()> {
         // A later release may have settings that the shards did not know.
-        if let Some((key, was, now)) =
-            self.terms.differences(terms).find(|(_, was, _)| !was.is_null())
+        if let Some((key, was, now)) = self
+            .fingerprint
+            .differences(&Fingerprint::new(manifest)?)
+            .find(|(_, was, _)| !was.is_null())
         {
             return Err(Error::Usage(format!(
                 "the merge needs the shards' files, models and kernels, but `{key}` was {was} and is now {now}"

@@ -3,13 +3,13 @@
 //! has the results of a single run.
 
 mod file;
-pub(crate) mod fingerprint;
+mod fingerprint;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::file::{Recipe, ShardFile, Shards};
+pub(crate) use self::file::{CommandLine, ShardFile, Shards};
 
 /// One of `count` parts. They may be counted from 0 or from 1, so `0/4` and `4/4` are one shard.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

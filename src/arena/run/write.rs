@@ -1,0 +1,102 @@
+//! Writes a run's data files.
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::{EXAMPLES, FEATURES, LEADERBOARD, TEXTS, UNSCORED, VERDICTS, VerdictRow};
+use crate::arena::Report;
+use crate::arena::judge::VerdictDetail;
+use crate::error::Result;
+use crate::features::Features;
+use crate::record::{Answer, AnswerSet, Passage, Verdict};
+use crate::store::Staging;
+use crate::store::files::{json, json_lines};
+
+pub(crate) fn data_files(
+    set: &AnswerSet,
+    report: &Report,
+    keep_text: bool,
+    files: &Staging,
+) -> Result<()> {
+    let row = |verdict| verdict_row(set, verdict, &report.leaderboard.judge.name, keep_text);
+    files.write(LEADERBOARD, json(&report.leaderboard))?;
+    files.write(VERDICTS, json_lines(report.judged.detailed.iter().map(row)))?;
+    files.write(UNSCORED, json_lines(&report.judged.undecided))?;
+    files.write(FEATURES, json_lines(feature_rows(set, &report.features)))?;
+    if keep_text {
+        files
+            .write(TEXTS, json_lines(set.answers.iter().map(|answer| TextRow::new(set, answer))))?;
+        files.write(EXAMPLES, json(&report.examples))?;
+    }
+    Ok(())
+}
+
+fn verdict_row(
+    set: &AnswerSet,
+    verdict: &Verdict<VerdictDetail>,
+    judge: &str,
+    keep_text: bool,
+) -> VerdictRow {
+    let (query, mut detail) = (&set.index.queries[verdict.query], verdict.detail.clone());
+    if let VerdictDetail::Pairwise(both) = &mut detail {
+        both.replies.retain(|_| keep_text);
+    }
+    VerdictRow {
+        query_id: query.id.clone(),
+        language: query.language.clone(),
+        model_a: set.index.systems[verdict.a].clone(),
+        model_b: set.index.systems[verdict.b].clone(),
+        winner: verdict.winner,
+        p_a: verdict.p_a,
+        judge: judge.to_owned(),
+        detail,
+    }
+}
+
+fn feature_rows<'a>(
+    set: &'a AnswerSet,
+    features: &'a Features,
+) -> impl Iterator<Item = Map<String, Value>> + 'a {
+    let names: Vec<_> = features.0.keys().map(|feature| feature.name()).collect();
+    set.answers.iter().enumerate().map(move |(index, answer)| {
+        let query = set.query_of(answer);
+        let keys = [
+            ("query_id", &query.id),
+            ("language", &query.language),
+            ("system", &set.index.systems[answer.system]),
+        ];
+        let values = names
+            .iter()
+            .zip(features.0.values())
+            .map(|(name, column)| (name.clone(), json!(column[index])));
+        keys.into_iter().map(|(key, value)| (key.to_owned(), json!(value))).chain(values).collect()
+    })
+}
+
+/// An answer in the layout that `arena` reads.
+#[derive(Serialize)]
+struct TextRow<'a> {
+    query_id: &'a str,
+    language: &'a str,
+    query: &'a str,
+    system: &'a str,
+    answer: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reference: Option<&'a str>,
+    passages: &'a [Passage],
+}
+
+impl<'a> TextRow<'a> {
+    fn new(set: &'a AnswerSet, answer: &'a Answer) -> Self {
+        let query = set.query_of(answer);
+        Self {
+            query_id: &query.id,
+            language: &query.language,
+            query: &answer.question,
+            system: &set.index.systems[answer.system],
+            answer: &answer.text,
+            reference: answer.reference.as_deref(),
+            passages: &answer.passages,
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The audit as a job: its settings, its steps and its report.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::json;
+
+use super::benchmark::Benchmark;
+use super::folder::{self, AuditRun};
+use super::model::AuditedModel;
+pub(crate) use super::model::ScoringOptions;
+use super::preferences::PreferenceSet;
+use super::{Audit, GradingOptions};
+use crate::error::{Error, Result};
+use crate::input::{ReadContext, ReadOptions, language_code};
+use crate::job::{Context, Finished, Job, ModelSet, Setup};
+use crate::store::files::{joined, without};
+use crate::store::shard::Shard;
+use crate::store::{InputFile, Manifest, Provenance, Staging};
+
+/// In a list with an entry for each model, for a model that has none.
+pub(crate) const NONE: &str = "none";
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Files {
+    /// Files, folders, or a benchmark's name.
+    pub preferences: Vec<PathBuf>,
+    pub scores: Vec<PathBuf>,
+    /// Of the scores if there are any, and else of the preferences.
+    pub other_translation: Vec<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub files: Files,
+    pub models: Vec<String>,
+    /// Empty, or one for each model.
+    pub reference_models: Vec<String>,
+    #[serde(flatten)]
+    pub scoring: ScoringOptions,
+    /// Empty for all.
+    pub languages: Vec<String>,
+    #[serde(default, skip_serializing_if = "ReadOptions::is_empty")]
+    pub hints: ReadOptions,
+    /// Unset, it is recognised by the subsets.
+    pub benchmark: Option<Benchmark>,
+    pub method: GradingOptions,
+    pub max_unscored: f64,
+}
+
+pub(crate) struct AuditJob {
+    settings: Settings,
+    set: PreferenceSet,
+    other_translation: Option<PreferenceSet>,
+}
+
+pub(crate) struct Report {
+    pub audit: Audit,
+    pub provenance: Provenance,
+}
+
+/// The best model's figures also stand at the top.
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { audit, provenance } = self;
+        joined([json!(audit.models[0]), json!(audit), json!(provenance)]).serialize(serializer)
+    }
+}
+
+impl Job for AuditJob {
+    type Settings = Settings;
+    type Data = Self;
+    /// The model's place in the settings, from 1.
+    type Role = usize;
+    type Kind = AuditRun;
+    type Report = Report;
+
+    fn read(mut settings: Settings, context: &Context) -> Result<(Self, Manifest<AuditRun>)> {
+        let files = std::mem::take(&mut settings.files);
+        let Settings { models, scoring, benchmark, method, .. } = &settings;
+        if let Some(again) = (1..models.len()).find(|&at| models[..at].contains(&models[at])) {
+            return Err(Error::Usage(format!("--model {} is given twice", models[again])));
+        }
+        let languages = Vec::from_iter(settings.languages.iter().map(|code| language_code(code)));
+        let reading = ReadContext::new(settings.hints.clone(), Vec::new(), Vec::new());
+        let fetch = |set: &str, file: &str| context.options.sources.dataset_file(set, file);
+        let read = |preferences, scores| {
+            PreferenceSet::read(preferences, scores, &languages, *benchmark, &reading, &fetch)
+        };
+        let other_translation = match (files.other_translation.as_slice(), files.scores.is_empty())
+        {
+            ([], _) => None,
+            (other, true) => Some(read(other, &[])?),
+            (other, false) => Some(read(&[], other)?),
+        };
+        let set = read(&files.preferences, &files.scores)?;
+        context.finish_reading(&reading)?;
+
+        let other = other_translation.as_ref().map_or(&[][..], |other| &other.files);
+        let inputs = InputFile::all(&[("rows", &set.files), ("other translation", other)])?;
+        // A rubric may be private, so only the prompt's hash is recorded.
+        let mut recorded = without(json!(settings), &["files", "models", "judge"]);
+        recorded["prompt"] = json!(scoring.judge.fingerprint());
+        let run = AuditRun {
+            audited: models
+                .iter()
+                .chain(set.columns.iter().map(|column| &column.name))
+                .cloned()
+                .collect(),
+            benchmark: set.benchmark,
+            method: GradingOptions {
+                unparsed: method.unparsed.or(Some(set.usual_unparsed())),
+                ..*method
+            },
+        };
+        Ok((Self { settings, set, other_translation }, Manifest::new(inputs, recorded, run)))
+    }
+
+    fn open(
+        job: Self,
+        _: &mut Manifest<AuditRun>,
+        context: &Context,
+    ) -> Result<(Self, ModelSet<usize>)> {
+        let (Settings { models: names, reference_models, scoring, .. }, mut models) =
+            (&job.settings, ModelSet::new());
+        for (at, name) in names.iter().enumerate() {
+            let reference =
+                reference_models.get(at).map(String::as_str).filter(|&name| name != NONE);
+            models.insert(at + 1, context.runtime()?.open_against(name, reference)?);
+        }
+        if !names.is_empty() {
+            scoring.check_used(&job.audited(&models)?)?;
+        }
+        Ok((job, models))
+    }
+
+    fn run_shard(&mut self, shard: Shard, setup: &Setup<Self>) -> Result<()> {
+        for (role, model) in (1..).zip(self.audited(&setup.models)?) {
+            setup.models.keep_loaded(&[role]);
+            [&self.set]
+                .into_iter()
+                .chain(&self.other_translation)
+                .try_for_each(|set| model.run_shard(set, shard))?;
+        }
+        Ok(())
+    }
+
+    fn run(
+        &mut self,
+        Setup { context, manifest, models, .. }: &Setup<Self>,
+    ) -> Result<Finished<Report>> {
+        for ((role, model), name) in (1..).zip(self.audited(models)?).zip(&self.settings.models) {
+            models.keep_loaded(&[role]);
+            for set in [&mut self.set].into_iter().chain(&mut self.other_translation) {
+                let rows = set.rows();
+                model.fill(set, &|done| context.note(&format!("{name}: {done} of {rows} rows")))?;
+            }
+        }
+        models.keep_loaded(&[]);
+        let Settings { method, max_unscored, .. } = self.settings;
+        let mut audit = Audit::new(&self.set, self.other_translation.as_ref(), method);
+        audit.warnings.extend(context.warnings());
+        let (excess, provenance) =
+            (audit.excess(max_unscored), manifest.provenance(context.work()));
+        Ok(Finished::new(Report { audit, provenance }, excess, max_unscored))
+    }
+
+    fn write(&self, report: &Report, _: &Setup<Self>, files: &Staging) -> Result<()> {
+        folder::write(&self.set, report, files)
+    }
+}
+
+impl AuditJob {
+    fn audited<'a>(&self, models: &'a ModelSet<usize>) -> Result<Vec<AuditedModel<'a>>> {
+        let audited = |(_, model)| AuditedModel::new(model, &self.settings.scoring, &self.set);
+        models.iter().map(audited).collect()
+    }
+}

@@ -1,0 +1,121 @@
+//! Takes a [`Job`] through its steps: as a whole, as one shard, or as the merge of its shards.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::{Context, Finished, Job, ModelSet, Render};
+use crate::error::{Error, Result};
+use crate::score::{CacheLocation, Work};
+use crate::store::files::bytes;
+use crate::store::shard::{CommandLine, Shard, ShardFile, Shards};
+use crate::store::{Manifest, Output, OutputDir, REPORT};
+
+/// How much of a job this process does.
+pub(crate) enum ShardMode {
+    Whole,
+    One(Shard, CommandLine),
+    Merge(Shards),
+}
+
+/// What the driver holds for a job that is ready to run.
+pub(crate) struct Setup<'a, J: Job> {
+    pub context: &'a Context,
+    pub manifest: Manifest<J::Kind>,
+    pub models: ModelSet<J::Role>,
+    pub folder: Option<OutputDir>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum JobReport<R> {
+    Whole(R),
+    Shard {
+        shard: String,
+        file: String,
+        work: Work,
+        warnings: Vec<String>,
+        #[serde(skip)]
+        folder: PathBuf,
+    },
+}
+
+/// Every step before the long work. Unless the job `writes`, the folder is only checked and read.
+pub(crate) fn prepare<'a, J: Job>(
+    settings: J::Settings,
+    output: Option<&Output>,
+    writes: bool,
+    context: &'a Context,
+) -> Result<(J, Setup<'a, J>)> {
+    let (data, mut manifest) = J::read(settings, context)?;
+    // Checked before any download, and again once the models are known and the folder is locked.
+    output.map(|output| output.check(&manifest)).transpose()?;
+    let (mut job, models) = J::open(data, &mut manifest, context)?;
+    (manifest.models, manifest.models_known) = (models.infos(), true);
+    if !manifest.models.is_empty() {
+        manifest.runtime = Some(context.runtime()?.info());
+    }
+    let folder = output.filter(|_| writes).map(Output::lock).transpose()?;
+    let setup = Setup { context, manifest, models, folder };
+    if let Some(output) = output
+        && let Some(earlier) = output.check(&setup.manifest)?
+    {
+        job.resume(&earlier, output, &setup)?;
+    }
+    Ok((job, setup))
+}
+
+/// Runs a job, and saves its results if there is an `output`.
+pub(crate) fn run<J: Job<Report: Render>>(
+    settings: J::Settings,
+    output: Option<&Output>,
+    mode: &ShardMode,
+    context: &Context,
+) -> Result<Finished<JobReport<J::Report>>> {
+    // A cluster's home folders are usually on a network file system, where the usual cache is not
+    // safe. So shards and merges use a temporary one, unless one was named.
+    let temporary = context.with(|options| options.cache = CacheLocation::Temporary);
+    let context = match (mode, &context.options.cache) {
+        (ShardMode::Whole, _) | (_, CacheLocation::Folder(_)) => context,
+        _ => &temporary,
+    };
+    let cache = || context.runtime()?.cache().ok_or(Error::Run("shards need a cache".into()));
+
+    let is_shard = matches!(mode, ShardMode::One(..));
+    let (mut job, setup) = prepare::<J>(settings, output, !is_shard, context)?;
+    match mode {
+        ShardMode::Whole => {}
+        ShardMode::Merge(shards) => shards.load_into(&setup.manifest, cache()?)?,
+        ShardMode::One(shard, command_line) => {
+            let output = output.ok_or(Error::Usage("--shard needs --out".into()))?;
+            let file = ShardFile::begin(output, *shard, command_line, &setup.manifest, cache()?)?;
+            job.run_shard(*shard, &setup)?;
+            return Ok(Finished::ok(JobReport::Shard {
+                shard: shard.to_string(),
+                file: file.finish()?.to_string_lossy().into(),
+                work: context.work(),
+                warnings: context.warnings(),
+                folder: output.path.clone(),
+            }));
+        }
+    }
+
+    let Finished { report, mut error, mut closing_note } = job.run(&setup)?;
+    if let Some(folder) = &setup.folder {
+        let _guard = context.options.cancellation.guard();
+        let pages = report.pages();
+        let saved = folder.save(&setup.manifest, |files| {
+            job.write(&report, &setup, files)?;
+            pages.iter().try_for_each(|(name, page)| files.write(name, bytes(page)))
+        });
+        match saved {
+            // The report is still returned, so that a full disk does not take the results with it.
+            Err(cause) => (error, closing_note) = (Some(cause), None),
+            Ok(()) if pages.is_empty() => {}
+            Ok(()) => {
+                closing_note = Some(format!("Report: {}", folder.path.join(REPORT).display()))
+            }
+        }
+    }
+    Ok(Finished { report: JobReport::Whole(report), error, closing_note })
+}

@@ -1,0 +1,97 @@
+//! Which text and pages each job's report has.
+
+use super::page::{audit_page, claims_page, page};
+use super::{export, terminal, training};
+use crate::arena::run::{CSV, MARKDOWN};
+use crate::job::{JobReport, Render};
+use crate::store::REPORT;
+use crate::tune::{head, lora};
+use crate::{arena, audit, claims};
+
+impl Render for arena::Report {
+    fn text(&self) -> String {
+        terminal::leaderboard(&self.leaderboard)
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.leaderboard.boards.overall.warnings
+    }
+
+    fn pages(&self) -> Vec<(&'static str, String)> {
+        let Self { leaderboard, manifest, examples, .. } = self;
+        vec![
+            (REPORT, page(leaderboard, manifest, examples)),
+            (MARKDOWN, export::markdown(leaderboard, manifest)),
+            (CSV, export::csv(leaderboard)),
+        ]
+    }
+}
+
+impl Render for audit::job::Report {
+    fn text(&self) -> String {
+        terminal::audit(&self.audit)
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.audit.warnings
+    }
+
+    fn pages(&self) -> Vec<(&'static str, String)> {
+        vec![(REPORT, audit_page(&self.audit, &self.provenance))]
+    }
+}
+
+impl Render for claims::Report {
+    fn text(&self) -> String {
+        terminal::claims(&self.results)
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.results.warnings
+    }
+
+    fn pages(&self) -> Vec<(&'static str, String)> {
+        vec![(REPORT, claims_page(self))]
+    }
+}
+
+impl Render for head::Report {
+    fn text(&self) -> String {
+        training::head(self)
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+impl Render for lora::Report {
+    fn text(&self) -> String {
+        training::lora(self)
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+impl<R: Render> Render for JobReport<R> {
+    fn text(&self) -> String {
+        match self {
+            Self::Whole(report) => report.text(),
+            Self::Shard { shard, folder, .. } => {
+                format!(
+                    "Shard {shard} is finished. When all are, run: dikast merge {}",
+                    folder.display()
+                )
+            }
+        }
+    }
+
+    fn warnings(&self) -> &[String] {
+        match self {
+            Self::Whole(report) => report.warnings(),
+            Self::Shard { warnings, .. } => warnings,
+        }
+    }
+}

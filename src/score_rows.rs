@@ -1,0 +1,257 @@
+//! The `score` job: one model, row by row.
+
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::error::{Error, Result};
+use crate::input::{ReadContext, ReadOptions, Row, read_rows};
+use crate::job::{Context, Failures, Finished, ModelUsage};
+use crate::outcome::Outcome;
+use crate::record::Passage;
+use crate::score::{
+    BothOrders, ChoiceInput, Implicit, JudgeInput, JudgeOptions, Model, RatingInput, RatingOptions,
+    RerankOptions, RewardInput, RewardOptions, Task,
+};
+use crate::store::files::joined;
+
+/// Rows scored at a time, which bounds the memory that their tokens take.
+const ROWS_AT_A_TIME: usize = 16_384;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub task: Task,
+    pub file: PathBuf,
+    pub hints: ReadOptions,
+    pub model: String,
+    pub label: Option<String>,
+    pub reference_model: Option<String>,
+    pub implicit: Option<Implicit>,
+    pub prompt: JudgeOptions,
+    pub max_unscored: f64,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    /// Those that the caller did not take as they came.
+    rows: Vec<Value>,
+    unscored: usize,
+    cut: usize,
+    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    usage: ModelUsage,
+}
+
+/// Scores a range of the rows that were read.
+type Scorer = Box<dyn Fn(&Model, std::ops::Range<usize>) -> Result<Vec<Outcome<Value>>>>;
+
+/// Parses every row now, so that bad input is found before any model loads.
+fn scorer<R: DeserializeOwned + 'static, T: Serialize>(
+    rows: &[Row],
+    score: impl Fn(&Model, &[(R, Vec<Passage>)]) -> Result<Vec<Outcome<T>>> + 'static,
+) -> Result<Scorer> {
+    scorer_parsing(rows, Row::parse, score)
+}
+
+fn scorer_parsing<R: 'static, T: Serialize>(
+    rows: &[Row],
+    parse: impl Fn(&Row) -> Result<R>,
+    score: impl Fn(&Model, &[(R, Vec<Passage>)]) -> Result<Vec<Outcome<T>>> + 'static,
+) -> Result<Scorer> {
+    let parsed: Vec<_> =
+        rows.iter().map(|row| Ok((parse(row)?, row.passages()?))).collect::<Result<_>>()?;
+    Ok(Box::new(move |model, range| {
+        Ok(score(model, &parsed[range])?
+            .into_iter()
+            .map(|outcome| outcome.map(|value| json!(value)))
+            .collect())
+    }))
+}
+
+macro_rules! row_layouts {
+    ($($name:ident { $($field:ident: $kind:ty),* })*) => { $(#[derive(Deserialize)] struct $name { $($field: $kind),* })* };
+}
+
+row_layouts! {
+    JudgeRow { query: String, answer_a: String, answer_b: String }
+    RewardRow { response: String }
+    RerankRow { query: String, passage: String }
+    NliRow { premise: String, hypothesis: String }
+    FluencyRow { text: String }
+    ChoiceRow { prompt: String, choices: Vec<String> }
+    RateRow { query: String, answer: String, reference: Option<String> }
+}
+
+fn each<'a, R, I>(
+    rows: &'a [(R, Vec<Passage>)],
+    input: impl Fn(&'a R, &'a [Passage]) -> I,
+) -> Vec<I> {
+    rows.iter().map(|(row, passages)| input(row, passages)).collect()
+}
+
+impl Settings {
+    /// A flag that the task would ignore is an error.
+    fn check_flags(&self, prompt: &JudgeOptions) -> Result<()> {
+        use Task::{Judge, Rate, Rerank, Reward};
+        let flags: [(&str, bool, &[Task]); 8] = [
+            ("--label", self.label.is_some(), &[Reward, Rerank]),
+            ("--reference-model", self.reference_model.is_some(), &[Reward]),
+            ("--implicit", self.implicit.is_some(), &[Reward]),
+            ("--rubric", prompt.rubric.is_some(), &[Judge, Rate]),
+            ("--template", prompt.template.is_some(), &[Judge, Rate, Rerank]),
+            ("--reasoning", prompt.reasoning.is_some(), &[Judge]),
+            ("--max-new-tokens", prompt.max_new_tokens.is_some(), &[Judge]),
+            ("--temperature", prompt.temperature.is_some(), &[Judge]),
+        ];
+        if let Some((flag, ..)) =
+            flags.iter().find(|(_, given, tasks)| *given && !tasks.contains(&self.task))
+        {
+            return Err(Error::Usage(format!(
+                "{flag} does not apply to the task {}",
+                format!("{:?}", self.task).to_lowercase()
+            )));
+        }
+
+        Ok(())
+    }
+
+    fn scorer(&self, rows: &[Row]) -> Result<Scorer> {
+        let prompt = self.prompt.clone();
+        self.check_flags(&prompt)?;
+        let label = self.label.clone();
+        match self.task {
+            Task::Judge => scorer(rows, move |model, rows| {
+                let inputs = each(rows, |JudgeRow { query, answer_a, answer_b }, passages| {
+                    JudgeInput { query, answer_a, answer_b, passages }
+                });
+                let row = |orders: BothOrders| {
+                    joined([json!({"p_a": orders.p_a(), "winner": orders.winner()}), json!(orders)])
+                };
+                Ok(model
+                    .judge(&inputs, &prompt)?
+                    .into_iter()
+                    .map(|outcome| outcome.map(row))
+                    .collect())
+            }),
+            Task::Reward => {
+                let options = RewardOptions { label, implicit: self.implicit, clip: None };
+                let parse = |row: &Row| Ok((row.conversation()?, row.parse()?));
+                scorer_parsing(rows, parse, move |model, rows| {
+                    model.reward(
+                        &each(rows, |((earlier, prompt), RewardRow { response }), passages| {
+                            RewardInput { earlier, prompt, response, passages }
+                        }),
+                        &options,
+                    )
+                })
+            }
+            Task::Rerank => {
+                let options = RerankOptions { label, template: prompt.template };
+                scorer(rows, move |model, rows| {
+                    model.rerank_with(
+                        &each(rows, |row: &RerankRow, _| (&*row.query, &*row.passage)),
+                        &options,
+                    )
+                })
+            }
+            Task::Nli => scorer(rows, |model, rows| {
+                model.nli(&each(rows, |row: &NliRow, _| (&*row.premise, &*row.hypothesis)))
+            }),
+            Task::Fluency => scorer(rows, |model, rows| {
+                model.fluency(&each(rows, |row: &FluencyRow, _| &*row.text))
+            }),
+            Task::Choice => {
+                for row in rows {
+                    let ChoiceRow { choices, .. } = row.parse()?;
+                    if choices.is_empty() || choices.iter().any(String::is_empty) {
+                        return Err(
+                            row.error("`choices` must hold at least one choice, and no empty one")
+                        );
+                    }
+                }
+                scorer(rows, |model, rows| {
+                    model.choice(&each(rows, |ChoiceRow { prompt, choices }, _| ChoiceInput {
+                        prompt,
+                        choices,
+                    }))
+                })
+            }
+            Task::Rate => {
+                let options = RatingOptions { rubric: prompt.rubric, template: prompt.template };
+                scorer(rows, move |model, rows| {
+                    let inputs = each(rows, |RateRow { query, answer, reference }, passages| {
+                        RatingInput { query, answer, reference: reference.as_deref(), passages }
+                    });
+                    model.rate(&inputs, &options)
+                })
+            }
+        }
+    }
+}
+
+fn row_out(row: &Row, outcome: Outcome<Value>) -> Value {
+    let mut fields: Map<String, Value> =
+        row.get("id").map(|id| ("id".to_owned(), id.clone())).into_iter().collect();
+    match outcome {
+        Outcome::Scored { value, cut_tokens } => {
+            match value {
+                Value::Object(own) => fields.extend(own),
+                Value::Array(_) => fields.extend([("probabilities".to_owned(), value)]),
+                _ => fields.extend([("score".to_owned(), value)]),
+            }
+            fields.extend((cut_tokens > 0).then(|| ("cut_tokens".to_owned(), cut_tokens.into())));
+        }
+        Outcome::Unscored(reason) => fields.extend([("unscored".to_owned(), reason.into())]),
+    }
+    fields.into()
+}
+
+/// `take` sees the rows that are scored so far, and may remove them, so that they need not all be
+/// held in memory.
+pub(crate) fn run(
+    settings: &Settings,
+    context: &Context,
+    mut take: impl FnMut(&mut Vec<Value>) -> Result<()>,
+) -> Result<Finished<Report>> {
+    let reading = ReadContext::new(settings.hints.clone(), Vec::new(), Vec::new());
+    let rows = read_rows(&settings.file, &reading)?;
+    let score = settings.scorer(&rows)?;
+    context.finish_reading(&reading)?;
+    let name = &settings.model;
+    let model = context.runtime()?.open_against(name, settings.reference_model.as_deref())?;
+    score(&model, 0..0)?;
+    if settings.task == Task::Reward && model.is_language_model() {
+        context.note(&format!(
+            "{name} has no reward head, so these are implicit rewards from its log-probabilities"
+        ));
+    }
+
+    let (mut scored, mut failures, total) = (Vec::new(), Failures::default(), rows.len());
+    for first in (0..total).step_by(ROWS_AT_A_TIME) {
+        let outcomes = score(&model, first..total.min(first + ROWS_AT_A_TIME))?;
+        for (row, outcome) in rows[first..].iter().zip(outcomes) {
+            failures.record(&outcome, "");
+            scored.push(row_out(row, outcome));
+        }
+        take(&mut scored)?;
+    }
+
+    let (Failures { unscored, cut, .. }, mut warnings) = (&failures, context.warnings());
+    let limit = model.info().context;
+    warnings
+        .extend((*cut > 0).then(|| format!("{cut} of {total} rows were cut to {limit} tokens")));
+    for (reason, rows) in &failures.reasons {
+        warnings.push(format!("{} of {total} rows went unscored: {reason}", rows.len()));
+    }
+    let report = Report {
+        rows: scored,
+        unscored: *unscored,
+        cut: *cut,
+        warnings,
+        usage: context.usage(&model)?,
+    };
+    let excess = Failures::excess([(failures, "rows went unscored".into())], settings.max_unscored);
+    Ok(Finished::new(report, excess, settings.max_unscored))
+}

@@ -1,0 +1,129 @@
+//! The folder that a job writes, and when it may replace what is there.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::commit::{INCOMPLETE_MANIFEST, names_in, recover};
+use super::files::{hash_of, json};
+use super::{MANIFEST, Manifest, RunKind, Staging, locate};
+use crate::error::{Error, Result};
+
+/// Where results are to go: `--out` and `--overwrite`.
+#[derive(Debug, Clone)]
+pub(crate) struct Output {
+    pub path: PathBuf,
+    pub overwrite: bool,
+}
+
+fn file_names<K: RunKind>() -> impl Iterator<Item = &'static str> {
+    [MANIFEST].iter().chain(K::DATA_FILES).chain(K::REPORTS).copied()
+}
+
+impl Output {
+    /// Refuses a folder in which the run of `manifest` would destroy something. Gives the run
+    /// there that it continues, if there is one. Nothing is written.
+    pub fn check<K: RunKind>(&self, manifest: &Manifest<K>) -> Result<Option<Manifest<K>>> {
+        let folder = &self.path;
+        let refuse = |cause: &str| Err(Error::input(folder, None, cause));
+        if folder.exists() && !folder.is_dir() {
+            return refuse("this is a file, and --out needs a folder");
+        } else if K::IS_MODEL && folder.join("config.json").exists() {
+            return refuse("it holds a model; choose another folder");
+        }
+        let holds_input = |path: PathBuf| {
+            manifest.inputs.iter().any(|input| Path::new(&input.path).starts_with(&path))
+        };
+        if let Some(name) =
+            file_names::<K>().find(|name| folder.join(name).canonicalize().is_ok_and(holds_input))
+        {
+            return refuse(&format!(
+                "the run would replace its own input, {name}; choose another --out"
+            ));
+        }
+        let others = names_in(folder).into_iter().flatten();
+        let mut others = others.filter(|name| K::IS_MODEL && !name.starts_with(".dikast-"));
+        let ours = file_names::<K>().find(|name| locate(folder, name).is_some());
+        let Some(present) = ours.map(str::to_owned).or_else(|| others.next()) else {
+            return Ok(None);
+        };
+        let cause = match Manifest::read(folder) {
+            Ok(earlier) => match K::conflict(manifest, &earlier) {
+                None => return Ok(Some(earlier)),
+                Some(conflict) => format!("this folder holds {conflict}"),
+            },
+            Err(Error::Input { cause, .. }) if present == MANIFEST => {
+                format!(
+                    "{MANIFEST} is here, and is not of a run that this one can continue ({cause})"
+                )
+            }
+            Err(_) => {
+                format!("{present} is here, and is not part of a run that this dikast can read")
+            }
+        };
+        if self.overwrite {
+            return Ok(None);
+        }
+        refuse(&format!("{cause}; choose another --out, or replace it with --overwrite"))
+    }
+
+    /// For a job that writes one file: refuses one that is there already, or cannot be written.
+    pub fn check_as_file(&self) -> Result<()> {
+        let Self { path, overwrite } = self;
+        if path.is_dir() || (path.exists() && !overwrite) {
+            return Err(Error::input(
+                path,
+                None,
+                "it exists; choose another file, or pass --overwrite",
+            ));
+        }
+        let folder =
+            path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        let tried = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+        tried.map(drop).map_err(|cause| Error::input(path, None, cause))
+    }
+
+    /// Makes the folder, keeps other runs out of it, recovers from a killed save, and tries a write.
+    pub fn lock(&self) -> Result<OutputDir> {
+        let lock = || {
+            fs::create_dir_all(&self.path)?;
+            // Not every file system can lock a folder.
+            let _lock = File::open(&self.path).ok();
+            if let Some(Err(TryLockError::WouldBlock)) = _lock.as_ref().map(File::try_lock) {
+                return Err(io::Error::other("another dikast is writing to this folder"));
+            }
+            recover(&self.path)?;
+            tempfile::tempfile_in(&self.path).map(|_| OutputDir { path: self.path.clone(), _lock })
+        };
+        lock().map_err(|error| {
+            Error::input(&self.path, None, format!("the results cannot be saved here: {error}"))
+        })
+    }
+}
+
+/// A folder that no other dikast writes, until this is dropped or the process ends.
+pub(crate) struct OutputDir {
+    pub path: PathBuf,
+    _lock: Option<File>,
+}
+
+impl OutputDir {
+    /// Replaces the run's files with those that `write` gives, all at once.
+    pub fn save<K: RunKind>(
+        &self,
+        manifest: &Manifest<K>,
+        write: impl FnOnce(&Staging) -> Result<()>,
+    ) -> Result<()> {
+        let (files, mut manifest) = (Staging::new(&self.path)?, manifest.clone());
+        write(&files)?;
+        for (&name, path) in
+            K::DATA_FILES.iter().filter_map(|name| Some((name, files.written(name)?)))
+        {
+            manifest.files.insert(name.into(), hash_of(&path).map_err(Error::io(&path))?);
+        }
+        files.write(MANIFEST, json(&manifest))?;
+        manifest.complete = false;
+        files.write(INCOMPLETE_MANIFEST, json(&manifest))?;
+        files.commit(file_names::<K>())
+    }
+}
