@@ -53,6 +53,11 @@ impl Error {
         Self::Input { path: path.to_owned(), line, cause: cause.to_string() }
     }
 
+    /// A fault in a file as a whole.
+    pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
+        Self::input(path, None, cause)
+    }
+
     /// For `map_err`: attaches the path that a bare I/O error lacks.
     pub(crate) fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
         move |source| Self::Io { path: path.to_owned(), source }
@@ -68,9 +73,9 @@ impl Error {
 }
 
 /// Names for a message: the first few, and how many more there are.
-pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+pub(crate) fn listed(names: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 8;
-    let names: Vec<_> = names.into_iter().collect();
+    let names: Vec<_> = names.into_iter().map(|name| name.to_string()).collect();
     match names.split_at_checked(SHOWN) {
         Some((shown, rest)) if !rest.is_empty() => {
             format!("{} and {} more", shown.join(", "), rest.len())

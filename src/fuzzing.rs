@@ -83,8 +83,8 @@ pub fn layouts(bytes: &[u8]) {
 /// A form feed parts `bytes` into two files. Any refusal must be one of the input, with exit code 2.
 fn with_files<T>(
     bytes: &[u8],
-    read: impl FnOnce(&[PathBuf], &ReadContext) -> crate::Result<T>,
-) -> crate::Result<T> {
+    read: impl FnOnce(&[PathBuf], &ReadContext) -> crate::error::Result<T>,
+) -> crate::error::Result<T> {
     thread_local! {
         static FOLDER: tempfile::TempDir = tempfile::tempdir().expect("a temporary folder");
     }

@@ -143,14 +143,18 @@ pub struct Ranking {
 /// # Ok::<(), dikast::Error>(())
 /// ```
 pub fn rank(verdicts: &[Verdict<'_>]) -> Result<Ranking> {
-    let is_sound = |own: &Verdict| own.model_a != own.model_b && (0.0..=1.0).contains(&own.p_a);
-    if let Some(at) = verdicts.iter().position(|own| !is_sound(own)) {
+    let is_sound = |verdict: &Verdict| {
+        verdict.model_a != verdict.model_b && (0.0..=1.0).contains(&verdict.p_a)
+    };
+    if let Some(at) = verdicts.iter().position(|verdict| !is_sound(verdict)) {
         return Err(Error::Usage(format!(
             "verdict {at} needs two different systems, and a `p_a` from 0 to 1"
         )));
     }
     let set = verdicts_of(
-        verdicts.iter().map(|own| (own.query_id, [own.model_a, own.model_b], own.p_a)),
+        verdicts
+            .iter()
+            .map(|verdict| (verdict.query_id, [verdict.model_a, verdict.model_b], verdict.p_a)),
     )?;
     let board::Board { systems, warnings, .. } = board::rank(&set, &FitOptions::default())?.overall;
     let standing = |board::Standing { system, strength, low, high, group, .. }| Standing {

@@ -197,7 +197,7 @@ fn row_out(row: &Row, outcome: Outcome<Value>) -> Value {
     match outcome {
         Outcome::Scored { value, cut_tokens } => {
             match value {
-                Value::Object(own) => fields.extend(own),
+                Value::Object(scores) => fields.extend(scores),
                 Value::Array(_) => fields.extend([("probabilities".to_owned(), value)]),
                 _ => fields.extend([("score".to_owned(), value)]),
             }

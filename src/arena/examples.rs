@@ -43,11 +43,11 @@ pub(super) fn examples(
     };
     let mut examples = Vec::new();
     for (_, standing) in board.systems.iter().enumerate().filter(at_an_end) {
-        let own: Vec<_> = (0..set.answers.len())
+        let answers: Vec<_> = (0..set.answers.len())
             .filter(|&i| set.index.systems[set.answers[i].system] == standing.system)
             .collect();
         let mut measured: Vec<_> =
-            own.iter().filter_map(|&index| Some((support(index)?, index))).collect();
+            answers.iter().filter_map(|&index| Some((support(index)?, index))).collect();
         measured.sort_by(|a, b| a.0.total_cmp(&b.0));
         let example = |answer: &Answer, support: &[f64]| Example {
             system: standing.system.clone(),
@@ -62,7 +62,7 @@ pub(super) fn examples(
                 .collect(),
         };
         if measured.is_empty() {
-            examples.extend(own.first().map(|&index| example(&set.answers[index], &[])));
+            examples.extend(answers.first().map(|&index| example(&set.answers[index], &[])));
             continue;
         }
         let mut chosen: Vec<_> =

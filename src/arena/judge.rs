@@ -178,17 +178,18 @@ fn grounding(answers: &[&Answer], scorers: &Scorers) -> Result<Vec<Outcome<f64>>
 
 /// Repeating a supported sentence, or pasting a passage, would otherwise earn full support.
 fn originality(set: &AnswerSet, answer: &Answer) -> f64 {
-    let own = words(&prose(answer).text);
+    let written = words(&prose(answer).text);
     let passages: Vec<_> =
         passages_for(set, answer).iter().map(|passage| words(&passage.text)).collect();
     let runs: HashSet<_> = passages.iter().flat_map(|words| words.windows(COPIED_RUN)).collect();
-    let mut copied = vec![false; own.len()];
-    for (start, _) in own.windows(COPIED_RUN).enumerate().filter(|(_, run)| runs.contains(run)) {
+    let mut copied = vec![false; written.len()];
+    for (start, _) in written.windows(COPIED_RUN).enumerate().filter(|(_, run)| runs.contains(run))
+    {
         copied[start..][..COPIED_RUN].fill(true);
     }
     let copied_share =
-        copied.iter().filter(|&&copied| copied).count() as f64 / own.len().max(1) as f64;
-    distinct_share(&own, 3).unwrap_or(1.0) * (1.0 - copied_share / 2.0)
+        copied.iter().filter(|&&copied| copied).count() as f64 / written.len().max(1) as f64;
+    distinct_share(&written, 3).unwrap_or(1.0) * (1.0 - copied_share / 2.0)
 }
 
 /// Scores each distinct answer once. `chance` turns A's lead into the probability that it wins.

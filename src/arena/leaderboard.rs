@@ -63,12 +63,12 @@ pub(crate) struct Corrected {
 impl Corrected {
     /// The systems that this board separates from `system`, and puts above it.
     pub fn clearly_ahead_of(&self, system: &str) -> impl Iterator<Item = &str> {
-        let own = self.board.standing(system);
+        let standing = self.board.standing(system);
         let ahead = self.board.systems.iter().filter(move |rival| {
-            own.is_some_and(|own| {
-                rival.group == own.group
-                    && rival.strength > own.strength
-                    && !own.inseparable_from.contains(&rival.system)
+            standing.is_some_and(|standing| {
+                rival.group == standing.group
+                    && rival.strength > standing.strength
+                    && !standing.inseparable_from.contains(&rival.system)
             })
         });
         ahead.map(|rival| rival.system.as_str())

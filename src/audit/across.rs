@@ -48,8 +48,9 @@ pub(crate) struct Across {
 /// The scores of `ours` less those of `theirs`.
 pub(super) fn difference(ours: &Scores<Estimate>, theirs: &Scores<Estimate>) -> Scores<Estimate> {
     let less = |a: &Option<Estimate>, b: &Option<Estimate>| a.as_ref()?.less(b.as_ref()?);
-    let categories = (ours.categories.iter())
-        .filter_map(|(name, own)| Some((name.clone(), own.less(theirs.categories.get(name)?)?)));
+    let categories = (ours.categories.iter()).filter_map(|(name, score)| {
+        Some((name.clone(), score.less(theirs.categories.get(name)?)?))
+    });
     Scores {
         accuracy: less(&ours.accuracy, &theirs.accuracy),
         overall: less(&ours.overall, &theirs.overall),
@@ -73,11 +74,11 @@ impl Gap {
             Some(Estimate::plain_mean(&other_languages(values))?.interval())
         };
         let names: std::collections::BTreeSet<&String> =
-            differences.values().flat_map(|own| own.categories.keys()).collect();
+            differences.values().flat_map(|gap| gap.categories.keys()).collect();
         let categories = names
             .into_iter()
-            .filter_map(|name| Some((name.clone(), mean(&|own| own.categories.get(name))?)));
-        Some(Self { overall: mean(&|own| own.overall.as_ref())?, categories: categories.collect() })
+            .filter_map(|name| Some((name.clone(), mean(&|gap| gap.categories.get(name))?)));
+        Some(Self { overall: mean(&|gap| gap.overall.as_ref())?, categories: categories.collect() })
     }
 }
 

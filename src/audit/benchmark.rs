@@ -87,7 +87,7 @@ pub(super) fn is_translation(subset: &str) -> bool {
 impl Benchmark {
     pub(super) fn knows(self, subset: &str) -> bool {
         let weighted =
-            || CATEGORIES.iter().flat_map(|(_, subsets)| *subsets).any(|own| own.0 == subset);
+            || CATEGORIES.iter().flat_map(|(_, subsets)| *subsets).any(|entry| entry.0 == subset);
         match self {
             Self::Multilingual | Self::First => weighted() || is_translation(subset),
             Self::Second => SECOND_SUBSETS.contains(&subset),
@@ -160,7 +160,7 @@ fn the_weights_add_up_to_the_published_sizes() {
     let sizes = CATEGORIES.map(|(_, subsets)| {
         subsets
             .iter()
-            .fold([0, 0], |[first, multilingual], own| [first + own.1, multilingual + own.2])
+            .fold([0, 0], |[first, multilingual], entry| [first + entry.1, multilingual + entry.2])
     });
     assert_eq!(sizes, [[358, 296], [456, 407], [740, 736], [1968, 1966]]);
 }

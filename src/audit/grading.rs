@@ -161,14 +161,16 @@ impl Grader {
                 let values = each.iter().filter_map(|(code, scores)| Some((*code, pick(scores)?)));
                 Estimate::plain_mean(&other_languages(values))
             };
-            scores.overall = averaged(&|own| own.overall.as_ref());
+            scores.overall = averaged(&|scores| scores.overall.as_ref());
             for (name, value) in &mut scores.categories {
-                averaged(&|own| own.categories.get(name))
+                averaged(&|scores| scores.categories.get(name))
                     .into_iter()
                     .for_each(|mean| *value = mean);
             }
             for (name, value) in &mut scores.subsets {
-                averaged(&|own| own.subsets.get(name)).into_iter().for_each(|mean| *value = mean);
+                averaged(&|scores| scores.subsets.get(name))
+                    .into_iter()
+                    .for_each(|mean| *value = mean);
             }
         }
         scores

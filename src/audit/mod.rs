@@ -123,8 +123,11 @@ impl Grader {
     ) -> grading::Scores<Estimate> {
         // Under our languages, so that both sides get the same weights.
         let (ours, theirs) = on_shared_ids(ours, theirs);
-        let theirs: Vec<_> =
-            theirs.iter().zip(&ours).map(|(row, own)| Graded { case: own.case, ..*row }).collect();
+        let theirs: Vec<_> = theirs
+            .iter()
+            .zip(&ours)
+            .map(|(row, ours)| Graded { case: ours.case, ..*row })
+            .collect();
         difference(&self.scores(&ours), &self.scores(&theirs))
     }
 
@@ -160,11 +163,11 @@ impl Grader {
         });
         let each: BTreeMap<String, LanguageAudit> = each.collect();
         let named = |holds: fn(&Figures) -> bool| {
-            let with_intervals = each
-                .iter()
-                .filter(|(_, own)| own.figures.intervals.accuracy.is_some_and(|x| x.low.is_some()));
+            let with_intervals = each.iter().filter(|(_, language)| {
+                language.figures.intervals.accuracy.is_some_and(|x| x.low.is_some())
+            });
             with_intervals
-                .filter(|(_, own)| holds(&own.figures))
+                .filter(|(_, language)| holds(&language.figures))
                 .map(|(name, _)| name.clone())
                 .collect()
         };
@@ -183,10 +186,10 @@ impl Grader {
             figures: self.figures(column.kind, rows, &self.scores(rows), longest),
             across_languages: Across::new(&scores, &gaps, &shared_gaps, &kappas)
                 .filter(|_| languages.len() > 1),
-            no_better_than_longest: named(|own| {
-                own.longest.as_ref().is_some_and(|longest| !longest.better)
+            no_better_than_longest: named(|figures| {
+                figures.longest.as_ref().is_some_and(|longest| !longest.better)
             }),
-            no_better_than_chance: named(|own| !own.better_than_chance),
+            no_better_than_chance: named(|figures| !figures.better_than_chance),
             languages: each,
             other_translation: None,
             reasons,
@@ -286,9 +289,9 @@ impl Audit {
             _ => benchmark::CATEGORIES.len(),
         };
         for ModelAudit { model, figures, reasons, other_translation, .. } in &self.models {
-            let (own, categories) = (figures.rows, figures.scores.categories.len());
+            let (graded, categories) = (figures.rows, figures.scores.categories.len());
             let notes = [
-                (own < rows, format!("has findings for only {own} of the {rows} rows")),
+                (graded < rows, format!("has findings for only {graded} of the {rows} rows")),
                 (
                     (1..expected).contains(&categories),
                     format!(
@@ -297,7 +300,7 @@ impl Audit {
                     ),
                 ),
                 (has_ties && !figures.scores.subsets.contains_key(benchmark::TIES), "has no score for Ties, which needs the scores of both ref:N and tied:N for a question".into()),
-                (figures.cut > 0, format!("read {} of {own} rows only in part", figures.cut)),
+                (figures.cut > 0, format!("read {} of {graded} rows only in part", figures.cut)),
                 (figures.unparsed > 0, format!("gave no verdict in {} orders", figures.unparsed)),
                 (
                     two_translations && other_translation.is_none(),
@@ -311,7 +314,7 @@ impl Audit {
                     .map(|(_, note)| format!("{model} {note}")),
             );
             model_warnings.extend(reasons.iter().map(|(reason, count)| {
-                format!("{model}: {count} of {own} rows went unscored: {reason}")
+                format!("{model}: {count} of {graded} rows went unscored: {reason}")
             }));
         }
         let languages = self
@@ -319,8 +322,9 @@ impl Audit {
             .iter()
             .flat_map(|model| &model.languages)
             .filter(|_| !self.groups.family.is_empty());
-        let unplaced =
-            languages.filter(|(_, own)| is_foreign(&own.code) && Profile::of(&own.code).is_none());
+        let unplaced = languages.filter(|(_, language)| {
+            is_foreign(&language.code) && Profile::of(&language.code).is_none()
+        });
         let unplaced: std::collections::BTreeSet<&str> =
             unplaced.map(|(name, _)| name.as_str()).collect();
         if !unplaced.is_empty() {

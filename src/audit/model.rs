@@ -132,9 +132,9 @@ impl<'a> AuditedModel<'a> {
     /// Asks about the shard's rows, so that the cache has the replies.
     pub fn run_shard(&self, set: &PreferenceSet, shard: Shard) -> Result<()> {
         set.in_parts(|part| {
-            let own =
+            let rows =
                 part.iter().filter(|(case, _)| shard.has(set.cases.list[*case].cluster() as usize));
-            self.ask(&Vec::from_iter(own.filter_map(|(_, row)| row.as_ref().ok()))).map(drop)
+            self.ask(&Vec::from_iter(rows.filter_map(|(_, row)| row.as_ref().ok()))).map(drop)
         })
     }
 

@@ -153,7 +153,7 @@ impl Writer<'_> {
             return vec![(format!("{code}/{owner}___{name}-{code}.json"), pretty(&document))];
         }
         let reference =
-            self.audit.checkpoint.as_ref().and_then(|own| Some(&own.reference.as_ref()?.name));
+            self.audit.checkpoint.as_ref().and_then(|model| Some(&model.reference.as_ref()?.name));
         let document = json!({
             "accuracy": accuracy, "num_prompts": figures.rows - figures.unscored, "model": model,
             "ref_model": reference, "tokenizer": model, "chat_template": self.head["chat_template"],

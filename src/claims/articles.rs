@@ -68,7 +68,8 @@ pub(super) fn read(
             unknown.map(String::as_str),
         ));
         articles.retain(|article| references.contains_key(&article.topic));
-        if let Some(system) = systems.iter().find(|&own| articles.iter().all(|a| a.system != *own))
+        if let Some(system) =
+            systems.iter().find(|&name| articles.iter().all(|a| a.system != *name))
         {
             return Err(Error::input(
                 path,
@@ -79,9 +80,9 @@ pub(super) fn read(
         topics = references.into_keys().collect();
     }
     let mut missing = Missing::new();
-    for own in articles.chunk_by(|a, b| a.system == b.system) {
-        let lacks = |topic: &&String| own.binary_search_by(|a| a.topic.cmp(topic)).is_err();
-        let (system, lacking) = (&own[0].system, topics.iter().filter(lacks));
+    for written in articles.chunk_by(|a, b| a.system == b.system) {
+        let lacks = |topic: &&String| written.binary_search_by(|a| a.topic.cmp(topic)).is_err();
+        let (system, lacking) = (&written[0].system, topics.iter().filter(lacks));
         let what = format!("Topics on which {system} wrote nothing, and which its means leave out");
         warnings.extend(naming(&what, lacking.clone().map(String::as_str)));
         missing.insert(system.clone(), lacking.cloned().collect());
@@ -166,8 +167,10 @@ fn split(article: &mut Article, in_mirage_layout: bool) {
         article.statements = statements(&cited, &article.language, &listed);
         article.text = cited.text;
     }
-    if let Some(whole) =
-        article.reference.as_mut().filter(|own| !own.attested && own.facts.is_empty())
+    if let Some(whole) = article
+        .reference
+        .as_mut()
+        .filter(|reference| !reference.attested && reference.facts.is_empty())
     {
         *whole = reference_from(&whole.text, &article.language, &listed);
     }
@@ -200,19 +203,23 @@ pub(super) fn settle_citations(
             let exists = |id: &String| {
                 listed.contains(id)
                     || has_file(id)
-                    || article.passages.iter().any(|own| own.id == *id)
+                    || article.passages.iter().any(|passage| passage.id == *id)
             };
             (statement.cites, statement.dangling) = statement.cites.drain(..).partition(exists);
         }
         if article.given.is_empty() {
             article.given = article.cited().into_iter().cloned().collect();
         }
-        if article.relevant.is_empty() && article.passages.iter().all(|own| own.relevant.is_none())
+        if article.relevant.is_empty()
+            && article.passages.iter().all(|passage| passage.relevant.is_none())
         {
             article.relevant.clone_from(&article.given);
         }
     }
-    let dangling = articles.iter().flat_map(|own| &own.statements).flat_map(|own| &own.dangling);
+    let dangling = articles
+        .iter()
+        .flat_map(|article| &article.statements)
+        .flat_map(|statement| &statement.dangling);
     let what = "Cited ids that match no source, and so support nothing";
     warnings.extend(naming(what, dangling.map(String::as_str)));
 }
@@ -232,7 +239,10 @@ fn weigh(articles: &mut [Article], path: &Path, reading: &ReadContext) -> Result
     let mut used = HashSet::new();
     for Article { topic, statements, reference, .. } in articles {
         let predicted = statements.iter_mut().flat_map(|statement| &mut statement.claims);
-        let facts = reference.iter_mut().flat_map(|own| &mut own.facts).map(|fact| &mut fact.claim);
+        let facts = reference
+            .iter_mut()
+            .flat_map(|reference| &mut reference.facts)
+            .map(|fact| &mut fact.claim);
         for mut claims in [predicted.collect::<Vec<_>>(), facts.collect()] {
             for claim in &mut claims {
                 if let Some(&(weight, line)) = weights.get(&(topic.clone(), claim.text.clone())) {

@@ -101,7 +101,8 @@ fn rouge(article: &Article, card: &mut Scorecard, mode: RougeWords) {
 }
 
 fn bert_score(articles: &[Article], cards: &mut [Scorecard], model: &Model) -> Result<()> {
-    let pairs = articles.iter().map(|own| Some((own.text.trim(), reference_text(own)?)));
+    let pairs =
+        articles.iter().map(|article| Some((article.text.trim(), reference_text(article)?)));
     let asked: Vec<_> = pairs.clone().flatten().filter(|pair| !pair.0.is_empty()).collect();
     let mut outcomes = model.bert_score(&asked)?.into_iter().map(fallible);
     for (pair, card) in pairs.zip(cards) {
@@ -147,9 +148,9 @@ fn nugget_coverage(articles: &[Article], cards: &mut [Scorecard], writer: &Model
         })
         .collect();
     let asked = articles.iter().flat_map(|article| {
-        let own = article.facts().iter().flat_map(|fact| &nuggets[&*fact.claim.text]);
-        own.flat_map(|nugget| {
-            article.statements.iter().map(move |own| (&*own.text, nugget.as_str()))
+        let wanted = article.facts().iter().flat_map(|fact| &nuggets[&*fact.claim.text]);
+        wanted.flat_map(|nugget| {
+            article.statements.iter().map(move |statement| (&*statement.text, nugget.as_str()))
         })
     });
     let answered = affirmed(writer, HelperPrompt::AnswersNugget, asked)?;
@@ -159,7 +160,7 @@ fn nugget_coverage(articles: &[Article], cards: &mut [Scorecard], writer: &Model
             let verdicts = article
                 .statements
                 .iter()
-                .map(|own| answered[&(&*own.text, nugget.as_str())].clone());
+                .map(|statement| answered[&(&*statement.text, nugget.as_str())].clone());
             let any = verdicts.collect::<Fallible<Vec<_>>>()?.contains(&true);
             Ok((fact.claim.weight, any.into()))
         });
@@ -170,9 +171,13 @@ fn nugget_coverage(articles: &[Article], cards: &mut [Scorecard], writer: &Model
 
 fn sentence_support(articles: &[Article], cards: &mut [Scorecard], writer: &Model) -> Result<()> {
     let statements = articles.iter().flat_map(|article| &article.statements);
-    let uncited = statements.filter(|own| own.cites.is_empty() && own.dangling.is_empty());
-    let needs_citation =
-        affirmed(writer, HelperPrompt::NeedsCitation, uncited.map(|own| ("", &*own.text)))?;
+    let uncited =
+        statements.filter(|statement| statement.cites.is_empty() && statement.dangling.is_empty());
+    let needs_citation = affirmed(
+        writer,
+        HelperPrompt::NeedsCitation,
+        uncited.map(|statement| ("", &*statement.text)),
+    )?;
     for (article, card) in articles.iter().zip(cards) {
         let (mut by_sentence, mut support, mut relevance) = (Vec::new(), Vec::new(), Vec::new());
         for (statement, item) in article.statements.iter().zip(card.items_of(Measure::Citations)) {
@@ -216,10 +221,11 @@ fn contexts(
     let mut descriptions = BTreeMap::<&Path, Fallible<String>>::new();
     let mut all = Vec::new();
     for article in articles {
-        let mut own = Vec::new();
+        let mut sources = Vec::new();
         for id in &article.given {
             let contents = media_folder.contents(article, id);
-            let mut texts: Vec<_> = contents.texts.iter().map(|own| Ok(own.1.to_owned())).collect();
+            let mut texts: Vec<_> =
+                contents.texts.iter().map(|text| Ok(text.1.to_owned())).collect();
             texts.extend(contents.failure.map(|reason| Err(reason.to_owned())));
             for (media, model) in
                 contents.pictures.into_iter().zip(models.vision().into_iter().cycle())
@@ -230,7 +236,7 @@ fn contexts(
                 }
                 texts.push(descriptions[&*media.path].clone());
             }
-            own.push(texts.into_iter().collect::<Fallible<Vec<_>>>().map(|texts| {
+            sources.push(texts.into_iter().collect::<Fallible<Vec<_>>>().map(|texts| {
                 let text = texts.join("\n");
                 sentences(&text, &article.language)
                     .into_iter()
@@ -238,7 +244,7 @@ fn contexts(
                     .collect()
             }));
         }
-        all.push(own);
+        all.push(sources);
     }
     Ok(all)
 }
@@ -259,7 +265,7 @@ fn context_relevance(
             let verdicts = sentences
                 .as_ref()?
                 .iter()
-                .map(|own| relevant[&(query.as_str(), own.as_str())].clone());
+                .map(|sentence| relevant[&(query.as_str(), sentence.as_str())].clone());
             let verdicts = verdicts.collect::<Fallible<Vec<_>>>()?;
             Ok((1.0, mean(verdicts.into_iter().map(f64::from)).unwrap_or(0.0)))
         });

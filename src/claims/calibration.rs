@@ -60,7 +60,7 @@ impl Calibration {
         let Some(verifier) = models.verifier(media_folder, settings) else { return Ok(()) };
         for (&medium, fit) in &self.fits {
             let differs = |(flag, value): &(String, String)| {
-                fit.setup.get(flag).is_some_and(|own| own != value)
+                fit.setup.get(flag).is_some_and(|fitted| fitted != value)
             };
             if let Some((flag, _)) = models.setup(&verifier, medium).into_iter().find(differs) {
                 return usage(&format!(
@@ -111,8 +111,11 @@ impl CalibrationSet {
         }
         let is_testable = |labelled: &Vec<CalibrationExample>| {
             [true, false].into_iter().all(|class| {
-                let own = labelled.iter().filter(|example| example.supported == class);
-                own.map(|example| &articles[example.article].topic).collect::<BTreeSet<_>>().len()
+                let examples = labelled.iter().filter(|example| example.supported == class);
+                examples
+                    .map(|example| &articles[example.article].topic)
+                    .collect::<BTreeSet<_>>()
+                    .len()
                     > 1
             })
         };

@@ -14,7 +14,7 @@ pub(super) fn decompose(articles: &mut [Article], model: &Model) -> Result<Optio
         let predicted = article.statements.iter().flat_map(|statement| &statement.claims);
         let claims = predicted.chain(article.facts().iter().map(|fact| &fact.claim));
         sentences.extend(
-            claims.filter(|own| own.origin == Origin::Sentence).map(|own| own.text.clone()),
+            claims.filter(|claim| claim.origin == Origin::Sentence).map(|claim| claim.text.clone()),
         );
     }
     let sentences: Vec<&str> = sentences.iter().map(String::as_str).collect();
@@ -40,7 +40,7 @@ pub(super) fn decompose(articles: &mut [Article], model: &Model) -> Result<Optio
             reference.facts = facts.collect();
         }
     }
-    let (failed, all) = (parts.iter().filter(|own| own.is_empty()).count(), parts.len());
+    let (failed, all) = (parts.iter().filter(|claims| claims.is_empty()).count(), parts.len());
     Ok((failed > 0).then(|| {
         format!("The decomposer gave no claims for {failed} of {all} sentences; each stands as one claim.")
     }))

@@ -74,7 +74,7 @@ fn check_fields((basis, check): &(EvidenceRef, Check)) -> Value {
         several => json!(several),
     };
     json!({
-        "evidence": basis.kind(), "source": source, "channel": check.best.as_ref().map(|own| own.channel),
+        "evidence": basis.kind(), "source": source, "channel": check.best.as_ref().map(|best| best.channel),
         "probability": check.probability(), "supported": check.verdict().ok(), "failure": check.failure,
     })
 }

@@ -40,7 +40,7 @@ fn evidence(media_folder: &MediaFolder, article: &Article, basis: &EvidenceRef) 
             match (contents.failure, contents.pictures.first()) {
                 (Some(failure), _) => return Evidence::Absent(failure.into()),
                 (None, Some(&media)) => return Evidence::Frames(media.clone()),
-                (None, None) => Vec::from_iter(contents.texts.iter().map(|own| own.1)).join("\n"),
+                (None, None) => Vec::from_iter(contents.texts.iter().map(|text| text.1)).join("\n"),
             }
         }
     };

@@ -128,10 +128,11 @@ fn predicted(
             match items.get_mut(place).filter(|_| merge) {
                 Some(first) => {
                     first.claim.weight = first.claim.weight.max(claim.weight);
-                    let known: Vec<_> = first.checks.iter().map(|own| own.0.clone()).collect();
-                    first
-                        .checks
-                        .extend(new.checks.into_iter().filter(|own| !known.contains(&own.0)));
+                    let known: Vec<_> =
+                        first.checks.iter().map(|checked| checked.0.clone()).collect();
+                    first.checks.extend(
+                        new.checks.into_iter().filter(|checked| !known.contains(&checked.0)),
+                    );
                 }
                 None => items.push(new),
             }
@@ -164,7 +165,7 @@ fn sentences(article: &Article, jointly: bool) -> Vec<Item> {
 /// Finds the sources that attest each claim of a reference which does not say.
 fn attest(articles: &mut [Article], scope: &Scope, verifier: &dyn Verifier) -> Result<Doubts> {
     let mut asked = Vec::new();
-    for (place, article) in articles.iter().enumerate().filter(|own| scope.must_attest(own.1)) {
+    for (place, article) in articles.iter().enumerate().filter(|entry| scope.must_attest(entry.1)) {
         for fact in 0..article.facts().len() {
             asked.extend(article.relevant.iter().map(|id| (place, fact, EvidenceRef::source(id))));
         }
@@ -239,7 +240,7 @@ pub(crate) fn score(
     }
 
     for card in &mut cards {
-        for measure in Measure::ALL.into_iter().filter(|&own| own != Measure::Citations) {
+        for measure in Measure::ALL.into_iter().filter(|&measure| measure != Measure::Citations) {
             let is_recall = matches!(measure, Measure::InfoRecall | Measure::CiteRecall);
             if let Some(items) = card.items.get(&measure) {
                 card.average(measure.name(), terms(items), (!is_recall).then_some(0.0));

@@ -147,7 +147,7 @@ impl MediaFolder {
     pub(super) fn medium(&self, article: &Article, basis: &EvidenceRef) -> Medium {
         let is_media = |id: &String| {
             article.passage(id).is_none()
-                && self.opened.get(id).is_some_and(|own| !own.media.is_empty())
+                && self.opened.get(id).is_some_and(|source| !source.media.is_empty())
         };
         match basis {
             EvidenceRef::Sources(ids) if ids.iter().any(is_media) => Medium::Media,

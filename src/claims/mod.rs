@@ -151,10 +151,10 @@ impl Job for ClaimsJob {
 
     /// The job keeps only the shard's topics. A threshold is fitted on all, and so by the merge.
     fn run_shard(&mut self, shard: Shard, setup: &Setup<Self>) -> Result<()> {
-        let topics = BTreeSet::from_iter(self.articles.iter().map(|own| own.topic.clone()));
-        let own = topics.into_iter().enumerate().filter(|&(place, _)| shard.has(place));
-        let own = BTreeSet::from_iter(own.map(|(_, topic)| topic));
-        self.articles.retain(|article| own.contains(&article.topic));
+        let topics = BTreeSet::from_iter(self.articles.iter().map(|article| article.topic.clone()));
+        let topics = topics.into_iter().enumerate().filter(|&(place, _)| shard.has(place));
+        let topics = BTreeSet::from_iter(topics.map(|(_, topic)| topic));
+        self.articles.retain(|article| topics.contains(&article.topic));
         self.labels.iter_mut().for_each(Vec::clear);
         self.labelled = None;
         self.media_folder.keep_open(&needed_files(&self.articles, &self.settings, &[]));

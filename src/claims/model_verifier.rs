@@ -131,7 +131,7 @@ impl<'a> ModelVerifier<'a> {
         let reading = self.reading;
         let premises: Vec<_> = evidence_list
             .par_iter()
-            .flat_map_iter(|own| own.premises(questions, reading))
+            .flat_map_iter(|evidence| evidence.premises(questions, reading))
             .collect();
         let mut pairs: Vec<_> =
             premises.iter().map(|(at, _, text)| (&**text, questions[*at].claim)).collect();
@@ -211,8 +211,8 @@ impl Verifier for ModelVerifier<'_> {
         for (at, question) in questions.iter().enumerate() {
             groups.entry((question.article, question.basis)).or_default().push(at);
         }
-        let evidence = |((article, basis), own): ((usize, _), _)| {
-            self.evidence(&articles[article], basis, own)
+        let evidence = |((article, basis), asked): ((usize, _), _)| {
+            self.evidence(&articles[article], basis, asked)
         };
         let evidence_list: Vec<_> = groups.into_iter().map(evidence).collect();
 

@@ -120,7 +120,7 @@ impl ClaimsJob {
 
 fn usual_layer(model: &str) -> Option<usize> {
     let name = model.trim_end_matches('/').rsplit('/').next()?.split('@').next()?;
-    BERTSCORE_LAYERS.iter().find(|own| own.0 == name).map(|own| own.1)
+    BERTSCORE_LAYERS.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
 }
 
 impl Models {
@@ -159,7 +159,9 @@ impl Models {
         }
         if medium == Medium::Media {
             setup.extend(
-                self.transcriber.iter().map(|own| ("--speech-model", own.info().weights.clone())),
+                self.transcriber
+                    .iter()
+                    .map(|model| ("--speech-model", model.info().weights.clone())),
             );
             if let Some((model, sampling)) = verifier.vision {
                 setup.push(("--vision-model", model.info().weights.clone()));

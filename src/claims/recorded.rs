@@ -25,8 +25,8 @@ impl<'a> Recorded<'a> {
         let mut votes = BTreeMap::<_, Votes>::new();
         for Label { article, claim, sentence, basis, supported } in labels {
             if let Some(supported) = *supported {
-                let own = votes.entry((*article, claim.as_str(), basis)).or_default();
-                own.entry(*sentence).or_default()[usize::from(supported)] += 1;
+                let by_sentence = votes.entry((*article, claim.as_str(), basis)).or_default();
+                by_sentence.entry(*sentence).or_default()[usize::from(supported)] += 1;
             }
         }
         Self { votes, kinds: labels.iter().map(|label| label.basis.kind()).collect(), unlabelled }
@@ -48,7 +48,7 @@ impl<'a> Recorded<'a> {
         }
         Ok(naming(
             "Scores for which there are no labels",
-            lacking.into_iter().map(|own| own.name()),
+            lacking.into_iter().map(|measure| measure.name()),
         ))
     }
 

@@ -97,7 +97,7 @@ impl Results {
         let settings = &job.settings;
         let resampler = Resampler::new(settings.seed, settings.bootstrap);
         let measured = cards.iter().flat_map(|card| card.scores.keys().map(String::as_str));
-        let names: BTreeSet<&str> = measured.chain(CENTRAL.map(|own| own.0)).collect();
+        let names: BTreeSet<&str> = measured.chain(CENTRAL.map(|score| score.0)).collect();
         let scores = |value: &dyn Fn(&str) -> Option<f64>| -> Scores {
             names.iter().map(|&name| (name.to_owned(), value(name))).collect()
         };
@@ -113,21 +113,23 @@ impl Results {
             }));
         }
         let scored: Vec<_> = job.articles.iter().zip(cards).collect();
-        for own in scored.chunk_by(|a, b| a.0.system == b.0.system) {
+        for written in scored.chunk_by(|a, b| a.0.system == b.0.system) {
             let interval = |&name: &&str| {
-                let terms = own.iter().filter_map(|(article, card)| {
+                let terms = written.iter().filter_map(|(article, card)| {
                     Some((stable_hash(0, &[&article.topic]), card.score(name)?))
                 });
                 Some((name.to_owned(), resampler.mean(terms)?.few_shares_interval()))
             };
             let intervals: BTreeMap<_, _> = names.iter().filter_map(interval).collect();
-            let articles = own.iter().map(|(article, _)| *article);
+            let articles = written.iter().map(|(article, _)| *article);
             let statements = articles.clone().flat_map(|article| &article.statements);
-            let name = &own[0].0.system;
+            let name = &written[0].0.system;
             let system = SystemScores {
                 scores: scores(&|name| intervals.get(name).map(|interval| interval.value)),
                 intervals,
-                claims: count(statements.flat_map(|own| &own.claims).map(|claim| claim.origin)),
+                claims: count(
+                    statements.flat_map(|statement| &statement.claims).map(|claim| claim.origin),
+                ),
                 reference_claims: count(
                     articles.flat_map(Article::facts).map(|fact| fact.claim.origin),
                 ),
@@ -137,7 +139,7 @@ impl Results {
                     .map(|failure| failure.items)
                     .sum(),
                 missing_topics: job.missing.get(name).cloned().unwrap_or_default(),
-                topics: (own.iter())
+                topics: (written.iter())
                     .map(|(article, card)| {
                         (article.topic.clone(), scores(&|name| card.score(name)))
                     })
@@ -147,7 +149,8 @@ impl Results {
         }
 
         let items = cards.iter().flat_map(|card| card.items.values().flatten());
-        let checks: Vec<&Check> = items.flat_map(|item| &item.checks).map(|own| &own.1).collect();
+        let checks: Vec<&Check> =
+            items.flat_map(|item| &item.checks).map(|checked| &checked.1).collect();
         let fit = |medium| job.calibration.as_ref()?.fits.get(&medium);
         let thresholds: BTreeMap<_, _> = (checks.iter().filter_map(|check| check.medium))
             .map(|medium| (medium, fit(medium).map_or(settings.threshold, |fit| fit.threshold)))
@@ -194,7 +197,7 @@ fn conclusion(systems: &BTreeMap<String, SystemScores>) -> String {
         let value = |scores: &Scores| scores.get(key).copied().flatten();
         let mut ranked: Vec<_> = systems
             .iter()
-            .filter_map(|(name, own)| Some((name, own, value(&own.scores)?)))
+            .filter_map(|(name, system)| Some((name, system, value(&system.scores)?)))
             .collect();
         ranked.sort_by(|a, b| b.2.total_cmp(&a.2));
         match ranked[..] {

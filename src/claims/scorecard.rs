@@ -38,7 +38,10 @@ impl Item {
     }
 
     pub(super) fn verdict_on(&self, basis: &EvidenceRef) -> Result<bool, String> {
-        self.checks.iter().find(|own| own.0 == *basis).map_or(Ok(false), |own| own.1.verdict())
+        self.checks
+            .iter()
+            .find(|checked| checked.0 == *basis)
+            .map_or(Ok(false), |checked| checked.1.verdict())
     }
 }
 

@@ -90,7 +90,9 @@ pub(super) fn text_of<'a>(article: &'a Article, basis: &'a EvidenceRef) -> Optio
     };
     Some(match basis {
         EvidenceRef::Sources(_) => return None,
-        EvidenceRef::Reference => article.reference.as_ref().map_or("", |own| &own.text).into(),
+        EvidenceRef::Reference => {
+            article.reference.as_ref().map_or("", |reference| &reference.text).into()
+        }
         EvidenceRef::Prediction => article.text.as_str().into(),
         EvidenceRef::Text(text) => text.into(),
         EvidenceRef::Proxy(id) => {
@@ -98,8 +100,8 @@ pub(super) fn text_of<'a>(article: &'a Article, basis: &'a EvidenceRef) -> Optio
             lines(attested.map(|fact| &*fact.claim.text).collect()).into()
         }
         EvidenceRef::Citing(id) => {
-            let citing = article.statements.iter().filter(|own| own.cites.contains(id));
-            lines(citing.map(|own| &*own.text).collect()).into()
+            let citing = article.statements.iter().filter(|statement| statement.cites.contains(id));
+            lines(citing.map(|statement| &*statement.text).collect()).into()
         }
     })
 }

@@ -69,9 +69,9 @@ pub(super) fn extended(root: &Command, mut line: Vec<OsString>) -> Result<Vec<Os
     })?;
     let mut settings = Vec::new();
     collect(root, table.get_ref(), &[], &mut settings).map_err(refuse)?;
-    settings.retain(|own| match own.section.is_empty() {
-        true => !HELPERS.contains(&path[0]) || OF_THE_MACHINE.contains(&own.name.as_str()),
-        false => path.starts_with(&own.section),
+    settings.retain(|setting| match setting.section.is_empty() {
+        true => !HELPERS.contains(&path[0]) || OF_THE_MACHINE.contains(&setting.name.as_str()),
+        false => path.starts_with(&setting.section),
     });
     let added = to_add(command, matches, settings).map_err(refuse)?;
     if !added.is_empty() {
@@ -93,9 +93,9 @@ pub(super) fn extended(root: &Command, mut line: Vec<OsString>) -> Result<Vec<Os
 fn keys(command: &Command) -> Vec<String> {
     let is_setting =
         |name: &String| !["help", "version", "config", "no-config"].contains(&name.as_str());
-    let own = command.get_arguments().map(flags::name).filter(is_setting);
+    let names = command.get_arguments().map(flags::name).filter(is_setting);
     let inner = command.get_subcommands().filter(|inner| inner.get_name() != "help");
-    own.chain(inner.flat_map(keys)).collect()
+    names.chain(inner.flat_map(keys)).collect()
 }
 
 /// Checks every key, whichever command it is for.
@@ -144,7 +144,7 @@ fn to_add(
     let mut settled: Vec<_> =
         command.get_arguments().filter(is_given).map(|arg| (usize::MAX, arg)).collect();
     let mut added = Flags::new();
-    settings.sort_by_key(|own| std::cmp::Reverse(own.section.len()));
+    settings.sort_by_key(|setting| std::cmp::Reverse(setting.section.len()));
     for Setting { section, name, value, offset } in settings {
         let Some(arg) = flags::find(command, &name) else { continue };
         if settled.iter().any(|&(rank, other)| rank > section.len() && clash(arg, other)) {
@@ -211,7 +211,7 @@ fn check(arg: &Arg, value: &str) -> Result<(), String> {
             let known = arg.get_possible_values();
             format!(
                 "expected one of: {}",
-                Vec::from_iter(known.iter().map(|own| own.get_name())).join(", ")
+                Vec::from_iter(known.iter().map(|value| value.get_name())).join(", ")
             )
         }
     };

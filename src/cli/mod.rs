@@ -146,10 +146,10 @@ fn parse_and_run() -> Result<ExitCode> {
     let root = definition();
     let matches =
         Cli::command().get_matches_from(config::extended(&root, std::env::args_os().collect())?);
-    let (path, command, own) = flags::chosen(&root, &matches);
+    let (path, command, chosen) = flags::chosen(&root, &matches);
     let line = CommandLine {
         command: path.join(" "),
-        flags: flags::typed(command, own),
+        flags: flags::typed(command, chosen),
         working_folder: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
     };
     Cli::from_arg_matches(&matches)

@@ -147,9 +147,10 @@ impl<'a> Usage<'a> {
 
     /// The F1 of one answer's distinct words against those of all the others.
     fn consensus(&self, words: &[String]) -> Option<f64> {
-        let own: HashSet<_> = words.iter().collect();
-        let shared: usize = own.iter().map(|word| self.users[word.as_str()] - 1).sum();
-        let others = self.total - own.len();
-        (others > 0).then(|| 2.0 * shared as f64 / (own.len() * (self.answers - 1) + others) as f64)
+        let distinct: HashSet<_> = words.iter().collect();
+        let shared: usize = distinct.iter().map(|word| self.users[word.as_str()] - 1).sum();
+        let others = self.total - distinct.len();
+        (others > 0)
+            .then(|| 2.0 * shared as f64 / (distinct.len() * (self.answers - 1) + others) as f64)
     }
 }

@@ -134,8 +134,8 @@ fn answer(
     let mut outcomes = model.answer(&[], options)?;
     runtime.in_parts(asked.chunks(QUERIES_AT_A_TIME).collect(), |part| {
         let names: Vec<_> = part.iter().map(|(query, _)| language_name(&query.language)).collect();
-        let inputs = part.iter().zip(&names).map(|((own, passages), name)| AnswerInput {
-            query: &own.query,
+        let inputs = part.iter().zip(&names).map(|((query, passages), name)| AnswerInput {
+            query: &query.query,
             passages,
             language: name.as_deref(),
         });

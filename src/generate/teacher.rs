@@ -51,28 +51,30 @@ pub(super) fn add_distractors(queries: &mut [Query], wanted: Option<usize>, seed
         pools
             .entry(query.language.clone())
             .or_default()
-            .extend(query.passages.iter().map(|own| own.text.clone()));
+            .extend(query.passages.iter().map(|passage| passage.text.clone()));
     }
     pools.values_mut().for_each(|pool| pool.sort_unstable());
     for Query { query_id, language, passages, .. } in queries {
         let mut random = Random::new(stable_hash(seed, &[query_id, language]), "distractors", 0);
-        let labelled = passages.iter().any(|own| own.relevant.is_some());
-        passages.iter_mut().for_each(|own| own.relevant = Some(own.relevant.unwrap_or(!labelled)));
+        let labelled = passages.iter().any(|passage| passage.relevant.is_some());
+        passages
+            .iter_mut()
+            .for_each(|passage| passage.relevant = Some(passage.relevant.unwrap_or(!labelled)));
         random.shuffle(passages);
         let (Some(mut missing), Some(pool)) =
-            (wanted, pools.get(language).filter(|own| !own.is_empty()))
+            (wanted, pools.get(language).filter(|pool| !pool.is_empty()))
         else {
             continue;
         };
-        passages.retain(|own| {
-            let distracts = own.relevant == Some(false) && missing > 0;
+        passages.retain(|passage| {
+            let distracts = passage.relevant == Some(false) && missing > 0;
             missing -= usize::from(distracts);
-            distracts || own.relevant == Some(true)
+            distracts || passage.relevant == Some(true)
         });
-        let own = passages.len();
+        let given = passages.len();
         for _ in 0..missing * DRAWS {
             let text = &pool[random.below(pool.len())];
-            if passages.len() < own + missing && passages.iter().all(|held| held.text != *text) {
+            if passages.len() < given + missing && passages.iter().all(|held| held.text != *text) {
                 passages.push(Passage {
                     id: String::new(),
                     text: text.clone(),
@@ -80,7 +82,7 @@ pub(super) fn add_distractors(queries: &mut [Query], wanted: Option<usize>, seed
                 });
             }
         }
-        if passages.len() > own {
+        if passages.len() > given {
             // New ids for all, or the student could tell a borrowed passage by its id.
             random.shuffle(passages);
             passages.iter_mut().zip(1..).for_each(|(passage, id)| passage.id = format!("{id}"));
@@ -91,8 +93,9 @@ pub(super) fn add_distractors(queries: &mut [Query], wanted: Option<usize>, seed
 /// Whether `text` is in `language`; `None` if the detector does not know that language.
 fn is_in(language: &str, text: &str) -> Option<bool> {
     let probabilities = language_probabilities(text);
-    let own = probabilities.iter().find(|(code, _)| language.split('-').next() == Some(code))?.1;
-    Some(own > 0.0 && probabilities.iter().all(|(_, other)| *other <= own))
+    let expected =
+        probabilities.iter().find(|(code, _)| language.split('-').next() == Some(code))?.1;
+    Some(expected > 0.0 && probabilities.iter().all(|(_, other)| *other <= expected))
 }
 
 /// What is wrong with an answer from the passages `shown`, or else whether its language was checked.
@@ -107,7 +110,7 @@ fn inspect(written: &Written, language: &str, shown: &[Passage]) -> Result<bool,
         .filter_map(|rest| Some(rest.split_once([']', '］', '】'])?.0))
         .any(|inside| {
             let is_id = |item: &str| {
-                item.trim().is_empty() || shown.iter().any(|own| own.id == item.trim())
+                item.trim().is_empty() || shown.iter().any(|passage| passage.id == item.trim())
             };
             !is_id(inside) && !inside.split([',', ';', '，', '、', '،']).all(is_id)
         });
@@ -131,13 +134,13 @@ pub(super) fn training_data(
 ) -> Result<(Vec<Record>, Counts)> {
     let mut counts = Counts { queries: queries.len(), ..Counts::default() };
     let relevant = |query: &Query| {
-        query.passages.iter().filter(|own| own.relevant == Some(true)).cloned().collect()
+        query.passages.iter().filter(|passage| passage.relevant == Some(true)).cloned().collect()
     };
     let shown: Vec<Vec<Passage>> = queries.iter().map(relevant).collect();
     let asked: Vec<_> = queries
         .iter()
         .zip(shown.iter().map(Vec::as_slice))
-        .filter(|(_, own)| !own.is_empty())
+        .filter(|(_, shown)| !shown.is_empty())
         .collect();
     let written = answer(models, &asked, options, &mut counts)?;
 
@@ -164,7 +167,7 @@ pub(super) fn training_data(
     }));
     let bare = records
         .iter()
-        .filter(|own| own.query.passages.iter().all(|passage| passage.relevant == Some(true)))
+        .filter(|record| record.query.passages.iter().all(|passage| passage.relevant == Some(true)))
         .count();
     counts.warnings.extend((bare > 0).then(|| {
         format!("{bare} rows have no distractor; --distractors N borrows some from other queries.")
@@ -225,14 +228,21 @@ mod tests {
         let after = |wanted| {
             let mut queries = given.clone();
             add_distractors(&mut queries, wanted, 0);
-            let spell = |own: &Passage| {
-                format!("{}{}", own.text, if own.relevant == Some(true) { "+" } else { "-" })
+            let spell = |passage: &Passage| {
+                format!(
+                    "{}{}",
+                    passage.text,
+                    if passage.relevant == Some(true) { "+" } else { "-" }
+                )
             };
             let texts = |query: &Query| {
                 query.passages.iter().map(spell).collect::<std::collections::BTreeSet<_>>()
             };
             (
-                queries.iter().map(|own| Vec::from_iter(texts(own)).concat()).collect::<Vec<_>>(),
+                queries
+                    .iter()
+                    .map(|query| Vec::from_iter(texts(query)).concat())
+                    .collect::<Vec<_>>(),
                 queries,
             )
         };
@@ -240,6 +250,6 @@ mod tests {
         assert_eq!(after(Some(0)).0, ["one+", "three+", "vier+"]);
         let (texts, queries) = after(Some(2));
         assert_eq!(texts, ["one+three-two-", "one-three+two-", "vier+"]);
-        assert!(queries[0].passages.iter().map(|own| &own.id).eq(["1", "2", "3"]));
+        assert!(queries[0].passages.iter().map(|passage| &passage.id).eq(["1", "2", "3"]));
     }
 }

@@ -87,19 +87,19 @@ impl Agreement {
         }
 
         // A topic or a system with one output has nothing to order, and is no tie.
-        let ordered = |own: &[(usize, f64, f64)]| {
-            let (x, y): (Vec<_>, Vec<_>) = own.iter().map(|row| (row.1, row.2)).unzip();
-            (own.len() > 1).then(|| kendall_tau(&x, &y))
+        let ordered = |rows: &[(usize, f64, f64)]| {
+            let (x, y): (Vec<_>, Vec<_>) = rows.iter().map(|row| (row.1, row.2)).unzip();
+            (rows.len() > 1).then(|| kendall_tau(&x, &y))
         };
         let per_topic: Vec<_> = rows.chunk_by(|a, b| a.0 == b.0).map(ordered).collect();
-        by_system.retain(|_, own| own.len() > 1);
-        let within: Vec<_> = by_system.values().map(|own| Concordance::new(own)).collect();
+        by_system.retain(|_, rows| rows.len() > 1);
+        let within: Vec<_> = by_system.values().map(|rows| Concordance::new(rows)).collect();
         let pooled = Concordance::new(&rows);
         let taus = |copies: &[u16]| {
             let repeated = per_topic.iter().zip(copies).flat_map(|(tau, &count)| {
                 tau.iter().cycle().take(count.into()).map(|tau| tau.unwrap_or(0.0))
             });
-            let systems = within.iter().map(|own| own.tau(copies).unwrap_or(0.0));
+            let systems = within.iter().map(|system| system.tau(copies).unwrap_or(0.0));
             [mean(repeated), mean(systems), pooled.tau(copies)]
         };
 
@@ -110,15 +110,15 @@ impl Agreement {
             (0..rounds).into_par_iter().map(|round| taus(&resample(round))).collect();
         let values = taus(&once);
         let interval = |kind: usize| {
-            let own: Vec<f64> = draws.iter().filter_map(|draw| draw[kind]).collect();
-            Some(Interval::from_draws(values[kind]?, &own))
+            let taus: Vec<f64> = draws.iter().filter_map(|draw| draw[kind]).collect();
+            Some(Interval::from_draws(values[kind]?, &taus))
         };
 
         let topics: BTreeMap<_, _> = (topics.iter().zip(&per_topic))
             .filter_map(|(&topic, &tau)| Some((topic.to_owned(), tau?)))
             .collect();
         let systems: BTreeMap<_, _> = (by_system.keys().zip(&within))
-            .map(|(&system, own)| (system.to_owned(), own.tau(&once)))
+            .map(|(&system, ranks)| (system.to_owned(), ranks.tau(&once)))
             .collect();
         let mut unmatched: Vec<_> = (metric.0.keys().chain(human.0.keys()))
             .filter(|key| metric.get(key).is_none() || human.get(key).is_none())

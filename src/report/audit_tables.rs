@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::format::{NONE, short_hash, timestamp};
-use super::tables::Table;
+use super::format::NONE;
+use super::tables::{self, Column, Table};
 use crate::audit::across::Gap;
 use crate::audit::figures::Figures;
-use crate::audit::{Audit, ModelAudit};
+use crate::audit::{Audit, Comparison, GradingOptions, LanguageAudit, ModelAudit};
 use crate::stats::summary::Interval;
 use crate::store::Provenance;
 
@@ -42,24 +42,21 @@ pub(super) fn weakness(figures: &Figures) -> &'static str {
     }
 }
 
+fn lead_over_longest(figures: &Figures) -> String {
+    points(figures.longest.as_ref().map(|longest| longest.lead))
+}
+
 pub(super) fn models(audit: &Audit) -> Table {
-    let row = |ModelAudit { model, kind, figures, .. }: &ModelAudit| {
-        [
-            model.clone(),
-            format!("{kind:?}").to_lowercase(),
-            Some(share(figures.intervals.overall))
-                .filter(|cell| !cell.is_empty())
-                .unwrap_or(NONE.into()),
-            share(figures.intervals.accuracy),
-            share(figures.intervals.translation),
-            points(figures.longest.as_ref().map(|longest| longest.lead)),
-            weakness(figures).into(),
-        ]
-    };
-    Table::new(
-        ["Model", "Kind", "Overall", "By row", "Translation", "Lead over longest", "Notes"],
-        audit.models.iter().map(row),
-    )
+    let columns: &[Column<&ModelAudit>] = &[
+        ("Model", &|m| m.model.clone()),
+        ("Kind", &|m| format!("{:?}", m.kind).to_lowercase()),
+        ("Overall", &|m| m.figures.intervals.overall.map_or(NONE.into(), share)),
+        ("By row", &|m| share(m.figures.intervals.accuracy)),
+        ("Translation", &|m| share(m.figures.intervals.translation)),
+        ("Lead over longest", &|m| lead_over_longest(&m.figures)),
+        ("Notes", &|m| weakness(&m.figures).into()),
+    ];
+    Table::of(&audit.models, columns)
 }
 
 /// A column for each model, and a row for each name that any of them has.
@@ -70,17 +67,10 @@ fn by_model<'a>(
 ) -> Table {
     let columns: Vec<_> = audit.models.iter().map(cells).collect();
     let names: BTreeSet<&String> = columns.iter().flat_map(BTreeMap::keys).collect();
-    let row = |name: &String| {
-        let cells = columns.iter().map(|column| column.get(name).cloned().unwrap_or(NONE.into()));
-        [name.clone()].into_iter().chain(cells).collect()
-    };
-    Table {
-        header: [title.to_owned()]
-            .into_iter()
-            .chain(audit.models.iter().map(|own| own.model.clone()))
-            .collect(),
-        rows: names.into_iter().map(row).collect(),
-    }
+    let rows = names.into_iter().map(|name| {
+        (name, columns.iter().map(move |column| column.get(name).cloned().unwrap_or(NONE.into())))
+    });
+    Table::grid(title, audit.models.iter().map(|audited| &audited.model), rows)
 }
 
 fn shares(named: &BTreeMap<String, Interval>) -> BTreeMap<String, String> {
@@ -88,41 +78,28 @@ fn shares(named: &BTreeMap<String, Interval>) -> BTreeMap<String, String> {
 }
 
 pub(super) fn categories(audit: &Audit) -> Table {
-    by_model(audit, "Category", |own| shares(&own.figures.intervals.categories))
+    by_model(audit, "Category", |audited| shares(&audited.figures.intervals.categories))
 }
 
 pub(super) fn subsets(audit: &Audit) -> Table {
-    by_model(audit, "Subset", |own| {
-        let subsets = &own.figures.intervals.subsets;
+    by_model(audit, "Subset", |audited| {
+        let subsets = &audited.figures.intervals.subsets;
         let says_more =
-            subsets.len() > 1 && subsets.keys().ne(own.figures.intervals.categories.keys());
+            subsets.len() > 1 && subsets.keys().ne(audited.figures.intervals.categories.keys());
         if says_more { shares(subsets) } else { BTreeMap::new() }
     })
 }
 
 pub(super) fn languages(model: &ModelAudit) -> Table {
-    let rows = model.languages.iter().filter(|_| model.languages.len() > 1).map(|(name, own)| {
-        let figures = &own.figures;
-        [
-            name.clone(),
-            share(figures.intervals.overall),
-            points(own.english_gap.as_ref().map(|gap| gap.overall)),
-            plain(own.kappa),
-            points(figures.longest.as_ref().map(|longest| longest.lead)),
-            weakness(figures).into(),
-        ]
-    });
-    Table::new(
-        [
-            &model.model,
-            "Overall",
-            "Gap to English",
-            "Kappa with English",
-            "Lead over longest",
-            "Notes",
-        ],
-        rows,
-    )
+    let columns: &[Column<(&String, &LanguageAudit)>] = &[
+        (&model.model, &|(name, _)| name.clone()),
+        ("Overall", &|(_, l)| share(l.figures.intervals.overall)),
+        ("Gap to English", &|(_, l)| points(l.english_gap.as_ref().map(|gap| gap.overall))),
+        ("Kappa with English", &|(_, l)| plain(l.kappa)),
+        ("Lead over longest", &|(_, l)| lead_over_longest(&l.figures)),
+        ("Notes", &|(_, l)| weakness(&l.figures).into()),
+    ];
+    Table::of(model.languages.iter().filter(|_| model.languages.len() > 1), columns)
 }
 
 fn gap_cells(title: &str, gap: &Gap) -> Vec<(String, String)> {
@@ -132,25 +109,19 @@ fn gap_cells(title: &str, gap: &Gap) -> Vec<(String, String)> {
 }
 
 pub(super) fn across(audit: &Audit) -> Table {
-    by_model(audit, "Without English", |own| {
-        let Some(across) = &own.across_languages else { return BTreeMap::new() };
+    by_model(audit, "Without English", |audited| {
+        let Some(across) = &audited.across_languages else { return BTreeMap::new() };
+        let shared = across.english_gap_shared.as_ref().map(|gap| gap.overall);
         let cells = [
             ("Average", share(across.mean)),
             ("Variance", plain(across.variance)),
-            (
-                "Gap to English on shared ids",
-                points(across.english_gap_shared.as_ref().map(|gap| gap.overall)),
-            ),
+            ("Gap to English on shared ids", points(shared)),
             ("Kappa with English, mean", plain(across.kappa_mean)),
             ("Kappa with English, standard deviation", plain(across.kappa_deviation)),
         ];
-        let cells = cells
-            .into_iter()
-            .filter(|(_, cell)| !cell.is_empty())
-            .map(|(name, cell)| (name.to_owned(), cell));
-        cells
-            .chain(across.english_gap.iter().flat_map(|gap| gap_cells("Gap to English", gap)))
-            .collect()
+        let filled = cells.into_iter().filter(|(_, cell)| !cell.is_empty());
+        let gaps = across.english_gap.iter().flat_map(|gap| gap_cells("Gap to English", gap));
+        filled.map(|(name, cell)| (name.to_owned(), cell)).chain(gaps).collect()
     })
 }
 
@@ -169,8 +140,8 @@ pub(super) fn groups(audit: &Audit) -> Table {
 }
 
 pub(super) fn translations(audit: &Audit) -> Table {
-    by_model(audit, "This translation less the other", |own| {
-        let cells = own.other_translation.iter().flat_map(|other| {
+    by_model(audit, "This translation less the other", |audited| {
+        let cells = audited.other_translation.iter().flat_map(|other| {
             let languages = other.languages.iter().map(|(name, &gap)| (name.clone(), points(gap)));
             gap_cells("Average", &other.mean).into_iter().chain(languages)
         });
@@ -180,27 +151,21 @@ pub(super) fn translations(audit: &Audit) -> Table {
 
 /// Each model against the best and against the next, since all pairs would fill pages.
 pub(super) fn comparisons(audit: &Audit) -> Table {
-    let rank = |name: &str| audit.models.iter().position(|own| own.model == name).unwrap_or(0);
-    let shown = audit
-        .comparisons
-        .iter()
-        .filter(|pair| [0, rank(&pair.model_b) - 1].contains(&rank(&pair.model_a)));
-    let rows = shown.map(|pair| {
-        let contrast = &pair.contrast;
-        [
-            pair.model_a.clone(),
-            pair.model_b.clone(),
-            points(contrast.lead),
-            format!("{} : {}", contrast.wins, contrast.losses),
-            if contrast.p_value < 0.001 {
-                "< 0.001".into()
-            } else {
-                format!("{:.3}", contrast.p_value)
-            },
-            if contrast.better { "" } else { "cannot be separated" }.into(),
-        ]
-    });
-    Table::new(["Model", "Against", "Lead", "Wins : losses", "Sign test p", "Notes"], rows)
+    let rank =
+        |name: &str| audit.models.iter().position(|audited| audited.model == name).unwrap_or(0);
+    let is_shown = |pair: &&Comparison| [0, rank(&pair.model_b) - 1].contains(&rank(&pair.model_a));
+    let columns: &[Column<&Comparison>] = &[
+        ("Model", &|pair| pair.model_a.clone()),
+        ("Against", &|pair| pair.model_b.clone()),
+        ("Lead", &|pair| points(pair.contrast.lead)),
+        ("Wins : losses", &|pair| format!("{} : {}", pair.contrast.wins, pair.contrast.losses)),
+        ("Sign test p", &|pair| match pair.contrast.p_value {
+            ..0.001 => "< 0.001".into(),
+            p => format!("{p:.3}"),
+        }),
+        ("Notes", &|pair| if pair.contrast.better { "" } else { "cannot be separated" }.into()),
+    ];
+    Table::of(audit.comparisons.iter().filter(is_shown), columns)
 }
 
 pub(super) fn stats(audit: &Audit) -> Table {
@@ -211,9 +176,9 @@ pub(super) fn stats(audit: &Audit) -> Table {
                 model.clone(),
                 share(orders.map(|orders| orders.agreement)),
                 plain(orders.and_then(|orders| orders.kappa)),
-                share(calibration.map(|own| own.confidence)),
-                share(calibration.map(|own| own.expected_error)),
-                plain(calibration.map(|own| own.brier)),
+                share(calibration.map(|fit| fit.confidence)),
+                share(calibration.map(|fit| fit.expected_error)),
+                plain(calibration.map(|fit| fit.brier)),
             ]
         })
     };
@@ -225,17 +190,17 @@ pub(super) fn stats(audit: &Audit) -> Table {
 
 /// With `by_language`, also each language in which something was lost.
 pub(super) fn counts(audit: &Audit, by_language: bool) -> Table {
-    let rows = audit.models.iter().flat_map(|own| {
-        let several = by_language && own.languages.len() > 1;
-        let languages = own.languages.iter().map(|(name, own)| (name.as_str(), &own.figures));
-        let troubled = languages.filter(move |(_, own)| {
-            several && own.ties + own.unparsed + own.cut + own.unscored > 0
+    let rows = audit.models.iter().flat_map(|audited| {
+        let several = by_language && audited.languages.len() > 1;
+        let languages = audited.languages.iter().map(|(name, one)| (name.as_str(), &one.figures));
+        let troubled = languages.filter(move |(_, figures)| {
+            several && figures.ties + figures.unparsed + figures.cut + figures.unscored > 0
         });
-        [("", &own.figures)].into_iter().chain(troubled).map(|(language, figures)| {
+        [("", &audited.figures)].into_iter().chain(troubled).map(|(language, figures)| {
             let [rows, ties, unparsed, cut, unscored] =
                 [figures.rows, figures.ties, figures.unparsed, figures.cut, figures.unscored]
                     .map(|count| count.to_string());
-            [own.model.clone(), language.into(), rows, ties, unparsed, cut, unscored]
+            [audited.model.clone(), language.into(), rows, ties, unparsed, cut, unscored]
         })
     });
     Table::new(["Model", "Language", "Rows", "Ties", "Unparsed", "Cut", "Unscored"], rows)
@@ -246,33 +211,9 @@ pub(super) fn weighting(audit: &Audit) -> String {
 }
 
 pub(super) fn provenance(audit: &Audit, provenance: &Provenance) -> Table {
-    let method = &audit.method;
-    let mut rows = vec![
-        [
-            "Run".into(),
-            format!("{}, dikast {}", timestamp(provenance.created), provenance.dikast_version),
-        ],
-        [
-            "Intervals".into(),
-            format!("{} resamples of whole questions, seed {}", method.bootstrap, method.seed),
-        ],
-    ];
-    rows.extend(
-        method
-            .unparsed
-            .map(|rule| ["An unparsed verdict".into(), format!("{rule:?}").to_lowercase()]),
-    );
-    rows.extend(
-        provenance
-            .runtime
-            .iter()
-            .flat_map(|runtime| super::tables::model_work(runtime, &provenance.work)),
-    );
-    let checkpoints = audit.models.iter().filter_map(|own| own.checkpoint.as_ref());
-    let checkpoints = checkpoints.flat_map(|own| [Some(own), own.reference.as_deref()]).flatten();
-    rows.extend(checkpoints.map(|own| {
-        ["Model".into(), format!("{}, weights {}", own.name, short_hash(&own.weights))]
-    }));
-    rows.extend(provenance.inputs.iter().map(super::tables::input_file));
-    Table::new(["What", "Value"], rows)
+    let GradingOptions { unparsed, bootstrap, seed } = audit.method;
+    let mut method =
+        vec![("Intervals", format!("{bootstrap} resamples of whole questions, seed {seed}"))];
+    method.extend(unparsed.map(|rule| ("An unparsed verdict", format!("{rule:?}").to_lowercase())));
+    tables::provenance(provenance, method)
 }

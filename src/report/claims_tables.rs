@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::audit_tables::share;
-use super::format::{NONE, short_hash, timestamp, with_range};
-use super::tables::{self, Table};
-use crate::claims::Report;
-use crate::claims::results::{Results, SystemScores};
+use super::format::{NONE, with_range};
+use super::tables::{Column, Table};
+use crate::claims::calibration::Fit;
+use crate::claims::results::{Failure, Results, SystemScores};
 use crate::claims::settings::Against;
+use crate::claims::verifier::Medium;
 use crate::ranking::agree::Agreement;
 use crate::record::article::Origin;
-use crate::store::Provenance;
+use crate::stats::summary::Interval;
 
 /// Keys of scores, with their titles.
 type Columns = [(&'static str, &'static str)];
@@ -48,26 +49,19 @@ const BASELINES: [&Columns; 4] = [
 
 /// A row for each system, best first, or no rows if none has any of the scores.
 fn by_system(results: &Results, columns: &Columns) -> Table {
-    let mut systems: Vec<_> = results.systems.iter().collect();
-    let lead = |own: &SystemScores| {
-        columns.iter().find_map(|(key, _)| own.intervals.get(*key)).map_or(-1.0, |own| own.value)
+    let scores = |system: &SystemScores| {
+        Vec::from_iter(columns.iter().map(|(key, _)| system.intervals.get(*key).copied()))
     };
-    systems.sort_by(|a, b| lead(b.1).total_cmp(&lead(a.1)));
-    let has_any =
-        systems.iter().any(|own| columns.iter().any(|(key, _)| own.1.intervals.contains_key(*key)));
-    let row = |(name, own): (&String, &SystemScores)| {
-        let cells = columns
-            .iter()
-            .map(|(key, _)| own.intervals.get(*key).map_or(NONE.into(), |&own| share(own)));
-        std::iter::once(name.clone()).chain(cells).collect()
-    };
-    Table {
-        header: std::iter::once("System")
-            .chain(columns.iter().map(|own| own.1))
-            .map(Into::into)
-            .collect(),
-        rows: systems.into_iter().filter(|_| has_any).map(row).collect(),
+    let mut rows =
+        Vec::from_iter(results.systems.iter().map(|(name, system)| (name, scores(system))));
+    let lead = |row: &[Option<Interval>]| row.iter().flatten().next().map(|score| score.value);
+    rows.sort_by(|a, b| lead(&b.1).unwrap_or(-1.0).total_cmp(&lead(&a.1).unwrap_or(-1.0)));
+    if rows.iter().all(|(_, row)| lead(row).is_none()) {
+        rows.clear();
     }
+    let cell = |score: Option<Interval>| score.map_or(NONE.into(), share);
+    let rows = rows.into_iter().map(|(name, row)| (name, row.into_iter().map(cell)));
+    Table::grid("System", columns.iter().map(|(_, title)| title), rows)
 }
 
 pub(super) fn central(results: &Results) -> [Table; 2] {
@@ -90,28 +84,22 @@ pub(super) fn method(results: &Results) -> String {
             state.unwrap_or_default()
         );
     }
-    if results.systems.values().any(|own| own.intervals.contains_key("cite_precision")) {
+    if results.systems.values().any(|system| system.intervals.contains_key("cite_precision")) {
         text += " CiteF1 has not been validated against people.";
     }
     text
 }
 
 pub(super) fn calibration(results: &Results) -> Table {
-    let fits = results.calibration.iter().flat_map(|own| &own.fits);
-    let rows = fits.map(|(medium, fit)| {
-        [
-            format!("{medium:?}").to_lowercase(),
-            format!("{} in {} topics", fit.labels, fit.topics),
-            format!("{:.3}", fit.threshold),
-            share(fit.auc),
-            share(fit.balanced_accuracy),
-            format!("{:.1}", 100.0 * fit.balanced_accuracy_at_half),
-        ]
-    });
-    Table::new(
-        ["Evidence", "Labels", "Threshold", "AUC", "Balanced accuracy, held out", "At 0.5"],
-        rows,
-    )
+    let columns: &[Column<(&Medium, &Fit)>] = &[
+        ("Evidence", &|(medium, _)| format!("{medium:?}").to_lowercase()),
+        ("Labels", &|(_, fit)| format!("{} in {} topics", fit.labels, fit.topics)),
+        ("Threshold", &|(_, fit)| format!("{:.3}", fit.threshold)),
+        ("AUC", &|(_, fit)| share(fit.auc)),
+        ("Balanced accuracy, held out", &|(_, fit)| share(fit.balanced_accuracy)),
+        ("At 0.5", &|(_, fit)| format!("{:.1}", 100.0 * fit.balanced_accuracy_at_half)),
+    ];
+    Table::of(results.calibration.iter().flat_map(|calibration| &calibration.fits), columns)
 }
 
 pub(super) fn counts(results: &Results) -> Table {
@@ -123,44 +111,24 @@ pub(super) fn counts(results: &Results) -> Table {
         });
         parts.collect::<Vec<_>>().join(", ")
     };
-    let rows = results.systems.iter().map(|(name, own)| {
-        let topics = match (own.topics.len(), own.missing_topics.len()) {
+    let columns: &[Column<(&String, &SystemScores)>] = &[
+        ("System", &|(name, _)| name.clone()),
+        ("Topics", &|(_, system)| match (system.topics.len(), system.missing_topics.len()) {
             (written, 0) => written.to_string(),
             (written, missing) => format!("{written} of {}", written + missing),
-        };
-        [
-            name.clone(),
-            topics,
-            origins(&own.claims),
-            origins(&own.reference_claims),
-            own.unscored.to_string(),
-        ]
-    });
-    Table::new(["System", "Topics", "Claims", "Reference claims", "Unscored"], rows)
+        }),
+        ("Claims", &|(_, system)| origins(&system.claims)),
+        ("Reference claims", &|(_, system)| origins(&system.reference_claims)),
+        ("Unscored", &|(_, system)| system.unscored.to_string()),
+    ];
+    Table::of(&results.systems, columns)
 }
 
 pub(super) fn failures(results: &Results) -> Table {
-    let rows = results.failures.iter().map(|own| {
-        [
-            own.system.clone(),
-            own.score.clone(),
-            format!("{} of {}", own.items, own.of),
-            own.reason.clone(),
-        ]
+    let rows = results.failures.iter().map(|Failure { system, score, reason, items, of }| {
+        [system.clone(), score.clone(), format!("{items} of {of}"), reason.clone()]
     });
     Table::new(["System", "Score", "Unscored", "Reason"], rows)
-}
-
-pub(super) fn provenance(Report { provenance, models, .. }: &Report) -> Table {
-    let Provenance { created, dikast_version, runtime, work, inputs, .. } = provenance;
-    let mut rows =
-        vec![["Run".into(), format!("{}, dikast {dikast_version}", timestamp(*created))]];
-    rows.extend(runtime.iter().flat_map(|runtime| tables::model_work(runtime, work)));
-    rows.extend(models.iter().map(|(role, own)| {
-        [format!("Model: {role}"), format!("{}, weights {}", own.name, short_hash(&own.weights))]
-    }));
-    rows.extend(inputs.iter().map(tables::input_file));
-    Table::new(["What", "Value"], rows)
 }
 
 pub(super) fn agreement(agreement: &Agreement) -> Table {
@@ -170,21 +138,16 @@ pub(super) fn agreement(agreement: &Agreement) -> Table {
     };
     let Agreement { intervals, topics, systems, undefined_topics, undefined_systems, .. } =
         agreement;
+    let row =
+        |name: &str, tau: Option<_>, over| [name.into(), tau.map_or(NONE.into(), with_range), over];
+    let (topics, systems) = (
+        over(topics.len(), "topics", *undefined_topics),
+        over(systems.len(), "systems", *undefined_systems),
+    );
     let rows = [
-        (
-            "Systems within a topic",
-            intervals.tau_per_topic,
-            over(topics.len(), "topics", *undefined_topics),
-        ),
-        (
-            "Topics within a system",
-            intervals.tau_within_system,
-            over(systems.len(), "systems", *undefined_systems),
-        ),
-        ("All outputs, pooled", intervals.tau_pooled, over(agreement.pairs, "outputs", 0)),
+        row("Systems within a topic", intervals.tau_per_topic, topics),
+        row("Topics within a system", intervals.tau_within_system, systems),
+        row("All outputs, pooled", intervals.tau_pooled, over(agreement.pairs, "outputs", 0)),
     ];
-    Table::new(
-        ["Ordering", "Kendall's tau (95% interval)", "Over"],
-        rows.map(|(name, tau, over)| [name.into(), tau.map_or(NONE.into(), with_range), over]),
-    )
+    Table::new(["Ordering", "Kendall's tau (95% interval)", "Over"], rows)
 }

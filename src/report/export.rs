@@ -9,37 +9,18 @@ use crate::ranking::ratings::Source;
 
 /// One row for each system on each board.
 pub(crate) fn csv(leaderboard: &Leaderboard) -> String {
-    let boards = &leaderboard.boards;
-    let mut sheets = vec![("main", "all", &boards.overall.systems)];
-    sheets.extend(
-        boards.languages.iter().map(|(code, board)| ("main", code.as_str(), &board.systems)),
-    );
-    sheets.extend(
-        leaderboard
-            .style_control
-            .as_ref()
-            .map(|control| ("style_control", "all", &control.systems)),
-    );
-    sheets.extend(
-        leaderboard
-            .corrected
-            .as_ref()
-            .map(|corrected| ("corrected", "all", &corrected.board.systems)),
-    );
+    let Leaderboard { boards, style_control, corrected, .. } = leaderboard;
+    let mut all = vec![("main", "all", &boards.overall.systems)];
+    all.extend(boards.languages.iter().map(|(code, board)| ("main", &**code, &board.systems)));
+    all.extend(style_control.iter().map(|control| ("style_control", "all", &control.systems)));
+    all.extend(corrected.iter().map(|corrected| ("corrected", "all", &corrected.board.systems)));
     let mut csv = String::from(
         "board,language,group,rank,system,strength,low,high,rank_best,rank_worst,verdicts,source,too_little_data,outside_training_range\n",
     );
-    for (board, language, standings) in sheets {
+    for (board, language, standings) in all {
         for standing in standings {
-            let Standing {
-                group,
-                rank,
-                strength,
-                rank_range: [best, worst],
-                verdicts,
-                too_little_data,
-                ..
-            } = standing;
+            let Standing { group, rank, strength, verdicts, too_little_data, .. } = standing;
+            let [best, worst] = standing.rank_range;
             let (language, system) = (text_cell(language), text_cell(&standing.system));
             let [low, high] = [standing.low, standing.high]
                 .map(|bound| bound.map(|x| format!("{x:.6}")).unwrap_or_default());
@@ -79,39 +60,24 @@ pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> S
     parts.extend(main.groups().map(|group| pipe_table(&tables::standings(group))));
     parts.extend(leaderboard.notes.iter().map(|note| escaped(note)));
     let several = boards.languages.len() > 1;
+    let Leaderboard { since, corrected, style_control, judge, .. } = leaderboard;
+    let beside = |systems| run_tables::beside("Strength", systems, main);
     let sections = [
-        ("Changes", leaderboard.since.as_ref().map(run_tables::changes)),
+        ("Changes", since.as_ref().map(run_tables::changes)),
         ("By language", several.then(|| tables::languages(boards))),
-        (
-            "Corrected by human labels",
-            leaderboard
-                .corrected
-                .as_ref()
-                .map(|c| run_tables::beside("Strength", &c.board.systems, main)),
-        ),
-        (
-            "With length and Markdown held equal",
-            leaderboard
-                .style_control
-                .as_ref()
-                .map(|c| run_tables::beside("Strength", &c.systems, main)),
-        ),
-        ("The judge", Some(run_tables::judge_overall(&leaderboard.judge))),
-        (
-            "The judge, by language",
-            several.then(|| run_tables::judge_by_language(&leaderboard.judge)),
-        ),
+        ("Corrected by human labels", corrected.as_ref().map(|c| beside(&c.board.systems))),
+        ("With length and Markdown held equal", style_control.as_ref().map(|c| beside(&c.systems))),
+        ("The judge", Some(run_tables::judge_overall(judge))),
+        ("The judge, by language", several.then(|| run_tables::judge_by_language(judge))),
         ("The forest", leaderboard.surrogate.as_ref().map(tables::surrogate)),
         ("MIRAGE-Bench's test of the forest", leaderboard.paper.as_ref().map(run_tables::paper)),
-        ("Cut or failed", Some(run_tables::incidents(leaderboard))),
+        ("Cut or failed", Some(run_tables::failures(leaderboard))),
         ("Provenance", Some(run_tables::provenance(leaderboard, manifest))),
     ];
     for (title, table) in sections {
-        parts.extend(
-            table
-                .filter(|table| !table.rows.is_empty())
-                .map(|table| format!("## {title}\n\n{}", pipe_table(&table))),
-        );
+        if let Some(table) = table.filter(|table| !table.rows.is_empty()) {
+            parts.push(format!("## {title}\n\n{}", pipe_table(&table)));
+        }
     }
     parts.join("\n\n") + "\n"
 }

@@ -40,16 +40,16 @@ pub(super) fn rank_range(standing: &Standing) -> String {
 
 /// What a reader must know before quoting a standing.
 pub(super) fn caveats(standing: &Standing) -> String {
-    let caveats = [
+    applying([
         (standing.source == Source::Predicted, "predicted"),
         (!standing.outside_training_range.is_empty(), "outside the training range"),
         (standing.too_little_data, "too little data"),
-    ];
-    caveats
-        .iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, text)| *text)
-        .collect::<Vec<_>>()
+    ])
+}
+
+/// The notes that apply, as a list.
+pub(super) fn applying<const N: usize>(notes: [(bool, &str); N]) -> String {
+    Vec::from_iter(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)))
         .join(", ")
 }
 

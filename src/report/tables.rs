@@ -1,10 +1,14 @@
 //! Tables of plain text, which the terminal, Markdown and the page each draw in their own way.
 
-use super::format::{NONE, caveats, decimal, percent, range, rank_range, short_hash, signed};
+use std::iter::once;
+
+use super::format::{
+    NONE, caveats, decimal, percent, range, rank_range, short_hash, signed, timestamp,
+};
 use crate::ranking::board::{Boards, Standing};
-use crate::score::{RuntimeInfo, Work};
-use crate::store::InputFile;
-use crate::surrogate::saved::Predictions;
+use crate::score::{ModelInfo, RuntimeInfo, Work};
+use crate::store::Provenance;
+use crate::surrogate::saved::{Prediction, Predictions};
 use crate::surrogate::{Evaluation, Rows};
 
 pub(super) struct Table {
@@ -12,7 +16,29 @@ pub(super) struct Table {
     pub rows: Vec<Vec<String>>,
 }
 
+/// A column's title, and its cell for one item.
+pub(super) type Column<'a, T> = (&'a str, &'a dyn Fn(T) -> String);
+
 impl Table {
+    /// A row for each item.
+    pub fn of<T: Copy>(items: impl IntoIterator<Item = T>, columns: &[Column<T>]) -> Self {
+        let row = |item| columns.iter().map(|(_, cell)| cell(item)).collect();
+        let header = columns.iter().map(|&(title, _)| title.into()).collect();
+        Self { header, rows: items.into_iter().map(row).collect() }
+    }
+
+    /// A column of names under `corner`, and a column for each of `titles`.
+    pub fn grid(
+        corner: &str,
+        titles: impl IntoIterator<Item = impl ToString>,
+        rows: impl IntoIterator<Item = (impl ToString, impl IntoIterator<Item = String>)>,
+    ) -> Self {
+        let titles = titles.into_iter().map(|title| title.to_string());
+        let rows =
+            rows.into_iter().map(|(name, cells)| once(name.to_string()).chain(cells).collect());
+        Self { header: once(corner.into()).chain(titles).collect(), rows: rows.collect() }
+    }
+
     pub fn new<const N: usize>(
         header: [&str; N],
         rows: impl IntoIterator<Item = [String; N]>,
@@ -25,21 +51,16 @@ impl Table {
 }
 
 pub(super) fn standings(standings: &[Standing]) -> Table {
-    let row = |s: &Standing| {
-        [
-            s.rank.to_string(),
-            s.system.clone(),
-            signed(s.strength),
-            range(s.low, s.high),
-            rank_range(s),
-            s.verdicts.to_string(),
-            caveats(s),
-        ]
-    };
-    Table::new(
-        ["Rank", "System", "Strength", "95% interval", "Rank range", "Verdicts", "Notes"],
-        standings.iter().map(row),
-    )
+    let columns: &[Column<&Standing>] = &[
+        ("Rank", &|s| s.rank.to_string()),
+        ("System", &|s| s.system.clone()),
+        ("Strength", &|s| signed(s.strength)),
+        ("95% interval", &|s| range(s.low, s.high)),
+        ("Rank range", &rank_range),
+        ("Verdicts", &|s| s.verdicts.to_string()),
+        ("Notes", &caveats),
+    ];
+    Table::of(standings, columns)
 }
 
 /// Each system's strength in each language.
@@ -52,14 +73,9 @@ pub(super) fn languages(boards: &Boards) -> Table {
             Some(found) => signed(found.strength),
             None => NONE.into(),
         });
-        std::iter::once(standing.system.clone()).chain(cells).collect()
+        (standing.system.clone(), Vec::from_iter(cells))
     };
-    Table {
-        header: std::iter::once("System".to_owned())
-            .chain(boards.languages.keys().cloned())
-            .collect(),
-        rows: boards.overall.systems.iter().map(row).collect(),
-    }
+    Table::grid("System", boards.languages.keys(), boards.overall.systems.iter().map(row))
 }
 
 /// The forest's tau beside the figures that put it in proportion.
@@ -73,15 +89,11 @@ pub(super) fn surrogate(evaluation: &Evaluation) -> Table {
         rows.push(("Leaving one out, one row a system".into(), evaluation.tau_per_system));
     }
     rows.extend(evaluation.length_tau().map(|tau| ("Length alone".into(), Some(tau))));
-    rows.extend(
-        evaluation
-            .best_feature()
-            .map(|(name, tau)| (format!("Best single feature: {name}"), Some(tau))),
-    );
-    Table::new(
-        ["Forest against the judged ranking", "Kendall's tau"],
-        rows.into_iter().map(|(name, tau)| [name, decimal(tau)]),
-    )
+    if let Some((name, tau)) = evaluation.best_feature() {
+        rows.push((format!("Best single feature: {name}"), Some(tau)));
+    }
+    let rows = rows.into_iter().map(|(name, tau)| [name, decimal(tau)]);
+    Table::new(["Forest against the judged ranking", "Kendall's tau"], rows)
 }
 
 /// The most important first.
@@ -93,51 +105,50 @@ pub(super) fn by_importance(evaluation: &Evaluation) -> Vec<(&str, f64)> {
 }
 
 pub(super) fn importance(evaluation: &Evaluation) -> Table {
-    let row = |(name, share): (&str, f64)| {
-        [
-            name.to_owned(),
-            percent(Some(share)),
-            decimal(evaluation.tau_by_feature.get(name).copied()),
-        ]
-    };
-    Table::new(
-        ["Feature", "Importance", "Tau alone"],
-        by_importance(evaluation).into_iter().map(row),
-    )
+    let columns: &[Column<(&str, f64)>] = &[
+        ("Feature", &|(name, _)| name.into()),
+        ("Importance", &|(_, share)| percent(Some(share))),
+        ("Tau alone", &|(name, _)| decimal(evaluation.tau_by_feature.get(name).copied())),
+    ];
+    Table::of(by_importance(evaluation), columns)
 }
 
 pub(super) fn predictions(predictions: &Predictions) -> Table {
-    let rows = predictions.systems.iter().map(|p| {
-        [
-            p.system.clone(),
-            signed(p.strength),
-            range(p.low, p.high),
-            p.outside_training_range.join(", "),
-        ]
-    });
-    Table::new(["System", "Predicted", "95% interval", "Outside the training range"], rows)
+    let columns: &[Column<&Prediction>] = &[
+        ("System", &|p| p.system.clone()),
+        ("Predicted", &|p| signed(p.strength)),
+        ("95% interval", &|p| range(p.low, p.high)),
+        ("Outside the training range", &|p| p.outside_training_range.join(", ")),
+    ];
+    Table::of(&predictions.systems, columns)
 }
 
-/// Rows of a provenance table: where the models ran, and how much.
-pub(super) fn model_work(runtime: &RuntimeInfo, work: &Work) -> [[String; 2]; 2] {
-    let RuntimeInfo { device, dtype, backend, numerics_version, .. } = runtime;
-    let Work { computed, tokens, cached, .. } = work;
-    [
-        [
-            "Computed on".into(),
-            format!("{device}, {dtype}, {backend}, numerics version {numerics_version}"),
-        ],
-        [
-            "Model requests".into(),
-            format!("{computed} computed ({tokens} tokens), {cached} cached"),
-        ],
-    ]
-}
-
-/// A row of a provenance table.
-pub(super) fn input_file(input: &InputFile) -> [String; 2] {
-    // A page gets passed around, and the folders on someone's disk are nobody's business.
-    let name = input.path.rsplit(['/', '\\']).next().unwrap_or_default();
-    let hash = short_hash(input.hash.as_deref().unwrap_or_default());
-    [format!("Input: {}", input.role), format!("{name} {hash}")]
+/// `method` has the rows that are particular to the job.
+pub(super) fn provenance(run: &Provenance, method: Vec<(&str, String)>) -> Table {
+    let made = format!("{}, dikast {}", timestamp(run.created), run.dikast_version);
+    let mut rows =
+        Vec::from_iter(once(("Run", made)).chain(method).map(|(what, value)| [what.into(), value]));
+    if let Some(RuntimeInfo { device, dtype, backend, numerics_version }) = &run.runtime {
+        let Work { computed, tokens, cached, .. } = run.work;
+        let kernels = format!("{device}, {dtype}, {backend}, numerics version {numerics_version}");
+        let requests = format!("{computed} computed ({tokens} tokens), {cached} cached");
+        rows.extend([["Computed on".into(), kernels], ["Model requests".into(), requests]]);
+    }
+    for (role, model) in &run.models {
+        for ModelInfo { name, revision, weights, .. } in
+            once(model).chain(model.reference.as_deref())
+        {
+            let revision =
+                String::from_iter(revision.iter().map(|id| format!("@{}", short_hash(id))));
+            let model = format!("{name}{revision}, weights {}", short_hash(weights));
+            rows.push([format!("Model: {role}"), model]);
+        }
+    }
+    for input in &run.inputs {
+        // A page gets passed around, and the folders on someone's disk are nobody's business.
+        let name = input.path.rsplit(['/', '\\']).next().unwrap_or_default();
+        let hash = short_hash(input.hash.as_deref().unwrap_or_default());
+        rows.push([format!("Input: {}", input.role), format!("{name} {hash}")]);
+    }
+    Table::new(["What", "Value (hashes are BLAKE3)"], rows)
 }

@@ -1,14 +1,14 @@
 //! Results for a terminal.
 
 use super::format::{percent, range, signed, with_range};
-use super::tables::{self, Table};
+use super::tables::{self, Column, Table};
 use super::{audit_tables, claims_tables, run_tables};
 use crate::arena::judge::VerdictDetail;
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::plan::Plan;
 use crate::arena::run::compare::{Comparison, Finding};
 use crate::arena::run::show::Shown;
-use crate::arena::run::verify::Verification;
+use crate::arena::run::verify::{Drift, Verification};
 use crate::audit::Audit;
 use crate::claims::results::Results;
 use crate::progress::duration;
@@ -45,6 +45,11 @@ fn draw(table: &Table) -> String {
     drawn.trim_fmt()
 }
 
+/// Those that have rows.
+fn draw_all(tables: Vec<Table>) -> impl Iterator<Item = String> {
+    tables.into_iter().filter(|table| !table.rows.is_empty()).map(|table| draw(&table))
+}
+
 fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     inert(&parts.into_iter().collect::<Vec<_>>().join("\n\n"))
 }
@@ -56,11 +61,9 @@ fn board(board: &Board) -> Vec<String> {
         let title = if several { format!("Group {}\n", group[0].group) } else { String::new() };
         parts.push(title + &draw(&tables::standings(group)));
     }
-    parts.extend(
-        board
-            .first_position
-            .map(|term| format!("Being shown first is worth {} in log-odds.", with_range(term))),
-    );
+    if let Some(term) = board.first_position {
+        parts.push(format!("Being shown first is worth {} in log-odds.", with_range(term)));
+    }
     parts
 }
 
@@ -82,31 +85,20 @@ pub(crate) fn boards(boards: &Boards) -> String {
 }
 
 pub(crate) fn leaderboard(leaderboard: &Leaderboard) -> String {
-    let main = &leaderboard.boards.overall;
-    let mut parts = vec![leaderboard.conclusion.clone()];
-    parts.extend(leaderboard.judge.alarm());
-    parts.extend(all_boards(&leaderboard.boards));
-    parts.extend(
-        leaderboard.style_control.as_ref().map(|control| run_tables::style_summary(control, main)),
-    );
-    let mut more = Vec::new();
+    let Leaderboard { boards, judge, style_control, corrected, since, surrogate, paper, .. } =
+        leaderboard;
+    let (main, mut parts) = (&boards.overall, vec![leaderboard.conclusion.clone()]);
+    parts.extend(judge.alarm().into_iter().chain(all_boards(boards)));
+    parts.extend(style_control.iter().map(|control| run_tables::style_summary(control, main)));
+    let beside = |systems| run_tables::beside("Corrected by labels", systems, main);
+    let mut more = Vec::from_iter(corrected.iter().map(|by| beside(&by.board.systems)));
+    more.extend(since.iter().map(run_tables::changes).chain([run_tables::judge_overall(judge)]));
+    more.extend(surrogate.iter().map(tables::surrogate));
     more.extend(
-        leaderboard
-            .corrected
-            .as_ref()
-            .map(|c| run_tables::beside("Corrected by labels", &c.board.systems, main)),
+        paper.iter().flat_map(|test| [run_tables::paper(test), run_tables::ablation(test)]),
     );
-    more.extend(leaderboard.since.as_ref().map(run_tables::changes));
-    more.push(run_tables::judge_overall(&leaderboard.judge));
-    more.extend(leaderboard.surrogate.as_ref().map(tables::surrogate));
-    more.extend(
-        leaderboard
-            .paper
-            .iter()
-            .flat_map(|tests| [run_tables::paper(tests), run_tables::ablation(tests)]),
-    );
-    more.push(run_tables::incidents(leaderboard));
-    parts.extend(more.iter().filter(|table| !table.rows.is_empty()).map(draw));
+    more.push(run_tables::failures(leaderboard));
+    parts.extend(draw_all(more));
     let (work, kept) = (&leaderboard.work, leaderboard.schedule.kept);
     let kept =
         if kept > 0 { format!(" {kept} pairs kept from an earlier run.") } else { String::new() };
@@ -167,12 +159,9 @@ pub(crate) fn comparison(comparison: &Comparison) -> String {
             duel.query_id, duel.p_a
         ));
     }
-    parts.extend(
-        comparison
-            .gate
-            .as_ref()
-            .map(|gate| format!("The gate {}.", if gate.passed { "passed" } else { "FAILED" })),
-    );
+    if let Some(gate) = &comparison.gate {
+        parts.push(format!("The gate {}.", if gate.passed { "passed" } else { "FAILED" }));
+    }
     paragraphs(parts)
 }
 
@@ -194,12 +183,8 @@ pub(crate) fn shown(shown: &Shown) -> String {
     }
     if shown.prompts.is_empty() {
         parts.extend(shown.query.as_ref().map(|query| format!("Query: {query}")));
-        parts.extend(
-            names
-                .iter()
-                .zip(shown.answers.iter().flatten())
-                .map(|(name, answer)| format!("{name}: {answer}")),
-        );
+        let answers = names.iter().zip(shown.answers.iter().flatten());
+        parts.extend(answers.map(|(name, answer)| format!("{name}: {answer}")));
     }
     for (order, p) in both.iter().flat_map(|both| both.orders).enumerate() {
         parts.push(format!(
@@ -209,10 +194,8 @@ pub(crate) fn shown(shown: &Shown) -> String {
         parts.extend(shown.prompts.get(order).map(|prompt| {
             format!("{}\n\n{} tokens: {:?}", prompt.text, prompt.tokens.len(), prompt.tokens)
         }));
-        parts.extend(
-            both.and_then(|both| both.replies.get(order))
-                .map(|reply| format!("The judge wrote: {reply}")),
-        );
+        let reply = both.and_then(|both| both.replies.get(order));
+        parts.extend(reply.map(|reply| format!("The judge wrote: {reply}")));
     }
     for claim in &shown.claims {
         let premise = claim.premise.as_deref().unwrap_or("(none)");
@@ -237,21 +220,17 @@ pub(crate) fn audit(audit: &Audit) -> String {
         audit_tables::stats(audit),
         audit_tables::counts(audit, false),
     ]);
-    let drawn = tables.iter().filter(|table| !table.rows.is_empty()).map(draw);
-    paragraphs([audit.conclusion.clone(), audit_tables::weighting(audit)].into_iter().chain(drawn))
+    let opening = [audit.conclusion.clone(), audit_tables::weighting(audit)];
+    paragraphs(opening.into_iter().chain(draw_all(tables)))
 }
 
 pub(crate) fn claims(results: &Results) -> String {
     let mut tables = Vec::from(claims_tables::central(results));
     tables.extend(claims_tables::baselines(results));
-    tables.extend(
-        [claims_tables::calibration, claims_tables::counts, claims_tables::failures]
-            .map(|table| table(results)),
-    );
-    let drawn = tables.iter().filter(|table| !table.rows.is_empty()).map(draw);
-    paragraphs(
-        [results.conclusion.clone(), claims_tables::method(results)].into_iter().chain(drawn),
-    )
+    tables.push(claims_tables::calibration(results));
+    tables.extend([claims_tables::counts(results), claims_tables::failures(results)]);
+    let opening = [results.conclusion.clone(), claims_tables::method(results)];
+    paragraphs(opening.into_iter().chain(draw_all(tables)))
 }
 
 pub(crate) fn agreement(agreement: &Agreement) -> String {
@@ -267,20 +246,14 @@ pub(crate) fn predictions(predictions: &Predictions) -> String {
 }
 
 pub(crate) fn verification(found: &Verification) -> String {
-    let rows = found.drift.iter().map(|(name, own)| {
-        [
-            name.clone(),
-            own.compared.to_string(),
-            own.drifted.to_string(),
-            format!("{:.1e}", own.largest),
-            own.example.clone().unwrap_or_default(),
-        ]
-    });
-    let table = Table::new(
-        ["Computed again", "Values", "Drifted", "Largest difference", "For example"],
-        rows,
-    );
-    let mut parts = Vec::from_iter((!table.rows.is_empty()).then(|| draw(&table)));
+    let columns: &[Column<(&String, &Drift)>] = &[
+        ("Computed again", &|(name, _)| name.clone()),
+        ("Values", &|(_, drift)| drift.compared.to_string()),
+        ("Drifted", &|(_, drift)| drift.drifted.to_string()),
+        ("Largest difference", &|(_, drift)| format!("{:.1e}", drift.largest)),
+        ("For example", &|(_, drift)| drift.example.clone().unwrap_or_default()),
+    ];
+    let mut parts = Vec::from_iter(draw_all(vec![Table::of(&found.drift, columns)]));
     parts.extend((!found.changed.is_empty()).then(|| found.changed.join("\n")));
     let Verification { hashes, queries, tolerance, .. } = found;
     parts.push(match found.passed {

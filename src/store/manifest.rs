@@ -68,7 +68,7 @@ pub(crate) struct Manifest<K> {
     pub files: BTreeMap<String, String>,
 }
 
-/// The part of a manifest that an audit's or a claims run's results repeat.
+/// The part of a manifest that reports show, and that the results of an audit or a claims run repeat.
 #[derive(Serialize)]
 pub(crate) struct Provenance {
     #[serde(flatten)]
@@ -79,6 +79,8 @@ pub(crate) struct Provenance {
     settings: Value,
     pub runtime: Option<RuntimeInfo>,
     pub work: Work,
+    #[serde(skip)]
+    pub models: BTreeMap<String, ModelInfo>,
 }
 
 impl<K: RunKind> Manifest<K> {
@@ -167,7 +169,8 @@ impl<K: RunKind> Manifest<K> {
     }
 
     pub fn provenance(&self, work: Work) -> Provenance {
-        let Self { tag, dikast_version, created, inputs, settings, runtime, .. } = self.clone();
-        Provenance { tag, dikast_version, created, inputs, settings, runtime, work }
+        let Self { tag, dikast_version, created, inputs, settings, runtime, models, .. } =
+            self.clone();
+        Provenance { tag, dikast_version, created, inputs, settings, runtime, work, models }
     }
 }

@@ -74,11 +74,11 @@ pub(super) fn win_rates(
         let forest = trainer
             .fit(&others, None, row)
             .or_else(|| trainer.fit(&everyone, Some(system), row))?;
-        let own = unseen
+        let held_out = unseen
             .par_iter_mut()
             .enumerate()
             .filter(|(answer, _)| answers[*answer].system == system);
-        own.for_each(|(answer, rate)| *rate = forest.predict(&row(answer)));
+        held_out.for_each(|(answer, rate)| *rate = forest.predict(&row(answer)));
     }
     let importance = forest.importance.chunks(2).map(|pair| pair[0] + pair[1]).collect();
     Some(WinRates { unseen, in_sample, from_noise, importance })

@@ -69,7 +69,7 @@ pub(super) fn write(
     let bytes =
         lists.map(|numbers| numbers.iter().flat_map(|x| x.to_le_bytes()).collect::<Vec<u8>>());
     files.write(FILE, |writer: &mut dyn Write| {
-        let views = bytes.iter().map(|own| TensorView::new(Dtype::F32, vec![weights.len()], own));
+        let views = bytes.iter().map(|data| TensorView::new(Dtype::F32, vec![weights.len()], data));
         let views: Vec<_> = views.collect::<Result<_, _>>().map_err(std::io::Error::other)?;
         let notes = HashMap::from([(FORMAT.to_owned(), serde_json::to_string(&header)?)]);
         writer.write_all(
@@ -109,7 +109,7 @@ pub(super) fn read(
                 .iter()
                 .map(|&word| f32::from_le_bytes(word));
             Some(numbers.collect::<Vec<_>>())
-                .filter(|own| own.len() == len && header.fingerprint == fingerprint)
+                .filter(|numbers| numbers.len() == len && header.fingerprint == fingerprint)
         });
         let ((weights, means), squares) =
             weights.zip(means).zip(squares).ok_or("it belongs to another run")?;

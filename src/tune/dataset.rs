@@ -186,22 +186,31 @@ impl TokenizedDataset {
                 Evidence::Absent(reason) => all.rejects.fail(reason, &claim.place),
             }
         }
-        let inputs: Vec<_> =
-            read.iter().map(|(own, text)| (*text, &*own.claim, own.supported)).collect();
-        for ((own, text), outcome) in read.iter().zip(model.claim_examples(&inputs, template)?) {
+        let inputs: Vec<_> = read
+            .iter()
+            .map(|(labelled, text)| (*text, &*labelled.claim, labelled.supported))
+            .collect();
+        for ((labelled, text), outcome) in read.iter().zip(model.claim_examples(&inputs, template)?)
+        {
             all.add(
                 outcome,
-                &own.place,
-                stable_hash(seed, &[&own.topic]),
+                &labelled.place,
+                stable_hash(seed, &[&labelled.topic]),
                 stable_hash(seed, &[text]),
             );
         }
         for (place, (media, claims)) in seen.into_values().enumerate() {
-            let inputs: Vec<_> = claims.iter().map(|own| (&*own.claim, own.supported)).collect();
-            for (own, outcome) in
+            let inputs: Vec<_> =
+                claims.iter().map(|labelled| (&*labelled.claim, labelled.supported)).collect();
+            for (labelled, outcome) in
                 claims.iter().zip(model.vision_claim_examples(media, sampling, &inputs)?)
             {
-                all.add(outcome, &own.place, stable_hash(seed, &[&own.topic]), place as u64);
+                all.add(
+                    outcome,
+                    &labelled.place,
+                    stable_hash(seed, &[&labelled.topic]),
+                    place as u64,
+                );
             }
         }
         Ok(all)

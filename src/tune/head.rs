@@ -143,8 +143,10 @@ impl Comparisons {
         let ModelInfo { weights, context, .. } = model.info();
         let key =
             KeyBuilder::default().bytes(weights).bytes(json!([settings, context]).to_string());
-        let key = self.responses.iter().map(Response::input).fold(key, |key, own| {
-            key.bytes(json!([own.earlier, own.passages, own.prompt, own.response]).to_string())
+        let key = self.responses.iter().map(Response::input).fold(key, |key, input| {
+            key.bytes(
+                json!([input.earlier, input.passages, input.prompt, input.response]).to_string(),
+            )
         });
         let pair = |key: KeyBuilder, pair: &Pair| {
             key.words(pair.items.map(|item| item as u32)).bytes(pair.first_wins.to_le_bytes())
@@ -222,11 +224,11 @@ fn fit_and_test(
     );
     let held_out_lead = |pair: &Pair| {
         // A prompt with nothing but ties is in no fold, and no head has seen it.
-        let own = folds
+        let unseen = folds
             .iter()
             .position(|fold| fold.contains(&pair.cluster))
             .map_or(&head, |at| &tested[at]);
-        own.of(&states[pair.items[0]]) - own.of(&states[pair.items[1]])
+        unseen.of(&states[pair.items[0]]) - unseen.of(&states[pair.items[1]])
     };
     let longer = |pair: &Pair| {
         let [first, second] =
@@ -246,7 +248,7 @@ fn fit_and_test(
     let longest = accuracy_of(&longer).ok_or_else(untested)?;
     let lead_over_longest = accuracy.less(&longest).ok_or_else(untested)?.interval();
     let truth = board(data, |pair| pair.first_wins);
-    let tau_of = |own: Option<Vec<f64>>| kendall_tau(truth.as_ref()?, &own?);
+    let tau_of = |board: Option<Vec<f64>>| kendall_tau(truth.as_ref()?, &board?);
 
     let accuracy = accuracy.few_shares_interval();
     if accuracy.low.is_none_or(|low| low <= 0.5) {

@@ -94,19 +94,22 @@ pub(crate) struct Report {
 
 fn fresh_adapter(spec: &ModelSpec, settings: &Hyperparameters) -> Result<Adapter> {
     let projections = spec.projections().map_err(failure)?;
-    let named = |own: &Projection, target: &String| {
-        own.kind() == target || own.kind() == format!("{target}_proj")
+    let named = |projection: &Projection, target: &String| {
+        projection.kind() == target || projection.kind() == format!("{target}_proj")
     };
-    if let Some(unknown) =
-        settings.targets.iter().find(|target| !projections.iter().any(|own| named(own, target)))
+    if let Some(unknown) = settings
+        .targets
+        .iter()
+        .find(|target| !projections.iter().any(|projection| named(projection, target)))
     {
         let known = listed(projections.iter().map(Projection::kind).collect::<BTreeSet<_>>());
         return Err(Error::Usage(format!(
             "--targets: the model has no `{unknown}`; it has {known}"
         )));
     }
-    let wanted = |own: &&Projection| {
-        settings.targets.is_empty() || settings.targets.iter().any(|target| named(own, target))
+    let wanted = |projection: &&Projection| {
+        settings.targets.is_empty()
+            || settings.targets.iter().any(|target| named(projection, target))
     };
     let chosen: Vec<_> = projections.iter().filter(wanted).collect();
     train::fresh_adapter(&chosen, settings.rank, settings.alpha, settings.seed).map_err(failure)
@@ -151,7 +154,7 @@ fn fingerprint(
         example
             .requests
             .iter()
-            .fold(key, |key, own| key.bytes(own.key(&KeyBuilder::default()).as_bytes()))
+            .fold(key, |key, request| key.bytes(request.key(&KeyBuilder::default()).as_bytes()))
     };
     entries.iter().fold(key, entry).finish().to_string()
 }

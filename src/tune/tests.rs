@@ -89,7 +89,12 @@ impl Case {
         };
         let (mut training, setup) =
             job::prepare::<Training>(settings, None, false, &context).unwrap();
-        training.parameters.numbers.iter_mut().zip(shift).for_each(|(own, shift)| *own += shift);
+        training
+            .parameters
+            .numbers
+            .iter_mut()
+            .zip(shift)
+            .for_each(|(number, shift)| *number += shift);
         let examples = Vec::from_iter(&training.examples);
         let (losses, gradient) = training
             .trainer(&setup)

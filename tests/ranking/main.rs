@@ -16,6 +16,7 @@ mod rank;
 mod real_models;
 mod run_folder;
 mod shards;
+mod store;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;

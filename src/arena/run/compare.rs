@@ -115,11 +115,11 @@ impl Run {
         let judge_near_chance = self.leaderboard.judge.overall.near_chance
             || stats.is_some_and(|stats| stats.near_chance);
         let (leaderboard, [name_a, name_b]) =
-            (&self.leaderboard, standings.map(|own| own.system.as_str()));
+            (&self.leaderboard, standings.map(|standing| standing.system.as_str()));
         let overruled = leaderboard
             .corrected
             .iter()
-            .any(|own| own.clearly_ahead_of(name_a).any(|rival| rival == name_b));
+            .any(|board| board.clearly_ahead_of(name_a).any(|rival| rival == name_b));
         let objections = [
             leaderboard
                 .too_many_unscored

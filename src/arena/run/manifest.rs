@@ -159,9 +159,9 @@ pub(super) fn system_hashes(set: &AnswerSet) -> BTreeMap<String, String> {
     let mut hashers = vec![blake3::Hasher::new(); set.index.systems.len()];
     for answer in &set.answers {
         let query = set.query_of(answer);
-        let own = [&query.id, &query.language, &*answer.question, &answer.text];
+        let fields = [&query.id, &query.language, &*answer.question, &answer.text];
         let passages = answer.passages.iter().flat_map(|passage| [&*passage.id, &passage.text]);
-        for text in own.into_iter().chain(passages) {
+        for text in fields.into_iter().chain(passages) {
             hashers[answer.system]
                 .update(&(text.len() as u64).to_le_bytes())
                 .update(text.as_bytes());

@@ -73,8 +73,8 @@ impl Verification {
         drift.largest = drift.largest.max(gap.unwrap_or(0.0));
         if gap.map_or(was != now, |gap| gap > self.tolerance) {
             drift.drifted += 1;
-            let [was, now] =
-                [was, now].map(|value| value.map_or("missing".into(), |own| format!("{own:.6}")));
+            let [was, now] = [was, now]
+                .map(|value| value.map_or("missing".into(), |value| format!("{value:.6}")));
             drift.example.get_or_insert_with(|| format!("{} was {was} and is {now}", item()));
         }
     }
@@ -126,7 +126,7 @@ pub(crate) fn verify(folder: &Path, asked: &Asked, context: &Context) -> Result<
             ));
         }
     }
-    found.passed = found.changed.is_empty() && found.drift.values().all(|own| own.drifted == 0);
+    found.passed = found.changed.is_empty() && found.drift.values().all(|drift| drift.drifted == 0);
     Ok(found)
 }
 
@@ -178,8 +178,9 @@ impl Run {
             );
             let ratings = Ratings::fit(&set.index, &verdicts, &[], &method).unwrap_or_default();
             let board = Board::new(&ratings, &set.index);
-            for was in stored.systems.iter().filter(|own| own.source != Source::Predicted) {
-                let now = board.standing(&was.system).map(|own| own.strength);
+            for was in stored.systems.iter().filter(|standing| standing.source != Source::Predicted)
+            {
+                let now = board.standing(&was.system).map(|standing| standing.strength);
                 let board = code.map_or("overall".into(), |code| format!("in `{code}`"));
                 found.compare("strength", Some(was.strength), now, || {
                     format!("{} {board}", was.system)
@@ -229,11 +230,11 @@ impl Run {
         let judged: BTreeSet<Query> =
             verdict_set(&self.folder)?.index.queries.into_iter().collect();
         let mut queries = Vec::from_iter(set.index.queries.iter().enumerate());
-        queries.sort_by_cached_key(|(_, own)| {
-            (!judged.contains(own), stable_hash(asked.seed, &[&own.id, &own.language]))
+        queries.sort_by_cached_key(|(_, query)| {
+            (!judged.contains(query), stable_hash(asked.seed, &[&query.id, &query.language]))
         });
         let sample: BTreeMap<_, _> =
-            queries.into_iter().take(asked.sample).map(|(at, own)| (own.clone(), at)).collect();
+            queries.into_iter().take(asked.sample).map(|(at, query)| (query.clone(), at)).collect();
         let places = BTreeSet::from_iter(sample.values());
         set.answers.retain(|answer| places.contains(&answer.query));
         found.queries = sample.len();

@@ -33,7 +33,7 @@ pub(crate) fn audit_page(audit: &Audit, provenance: &Provenance) -> String {
             "Categories and subsets",
             section(&[tables::categories(audit), tables::subsets(audit)], ""),
         ),
-        ("habits", "Order and calibration", section(&[tables::stats(audit)], calibrated)),
+        ("orders", "Order and calibration", section(&[tables::stats(audit)], calibrated)),
         ("counts", "Ties, cuts and failures", section(&[tables::counts(audit, true)], left_out)),
         ("provenance", "Provenance", Some(table(&tables::provenance(audit, provenance)))),
     ];
@@ -42,8 +42,10 @@ pub(crate) fn audit_page(audit: &Audit, provenance: &Provenance) -> String {
 
 fn cell(figures: &Figures) -> Option<Markup> {
     let (overall, chance) = (figures.intervals.overall?, figures.chance?);
-    let lead =
-        figures.longest.as_ref().map(|own| format!("; {} against longest", points(own.lead)));
+    let lead = figures
+        .longest
+        .as_ref()
+        .map(|longest| format!("; {} against longest", points(longest.lead)));
     Some(html! {
         td style=(shade((overall.value - chance) / (1.0 - chance)))
             title={ (share(overall)) (lead.unwrap_or_default()) } {
@@ -54,21 +56,21 @@ fn cell(figures: &Figures) -> Option<Markup> {
 
 fn languages(audit: &Audit) -> Option<Markup> {
     let names: BTreeSet<&String> =
-        audit.models.iter().flat_map(|own| own.languages.keys()).collect();
-    let weak = |own: &ModelAudit| {
+        audit.models.iter().flat_map(|audited| audited.languages.keys()).collect();
+    let weak = |audited: &ModelAudit| {
         [
-            ("picking the longest response", own.no_better_than_longest.join(", ")),
-            ("guessing", own.no_better_than_chance.join(", ")),
+            ("picking the longest response", audited.no_better_than_longest.join(", ")),
+            ("guessing", audited.no_better_than_chance.join(", ")),
         ]
     };
     (names.len() > 1).then(|| html! {
         .scroll { table.heat {
             thead { tr { td {} @for name in &names { th scope="col" { bdi { (name) } } } } }
-            tbody { @for own in &audit.models {
+            tbody { @for audited in &audit.models {
                 tr {
-                    th scope="row" { bdi { (own.model) } }
+                    th scope="row" { bdi { (audited.model) } }
                     @for &name in &names {
-                        (own.languages.get(name).and_then(|own| cell(&own.figures)).unwrap_or(html! { td { (NONE) } }))
+                        (audited.languages.get(name).and_then(|language| cell(&language.figures)).unwrap_or(html! { td { (NONE) } }))
                     }
                 }
             } }
@@ -77,13 +79,13 @@ fn languages(audit: &Audit) -> Option<Markup> {
             "The overall score in percent, blue above guessing and orange below. ⚠ marks a language "
             "in which a model is not clearly better than a baseline."
         }
-        ul { @for own in &audit.models { @for (baseline, languages) in weak(own) {
+        ul { @for audited in &audit.models { @for (baseline, languages) in weak(audited) {
             @if !languages.is_empty() {
-                li { b { bdi { (own.model) } } " is no better than " (baseline) " in " bdi { (languages) } "." }
+                li { b { bdi { (audited.model) } } " is no better than " (baseline) " in " bdi { (languages) } "." }
             }
         } } }
-        @for own in &audit.models {
-            details { summary { bdi { (own.model) } } .dense { (table(&tables::languages(own))) } }
+        @for audited in &audit.models {
+            details { summary { bdi { (audited.model) } } .dense { (table(&tables::languages(audited))) } }
         }
     })
 }

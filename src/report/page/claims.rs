@@ -12,6 +12,7 @@ use crate::claims::verifier::Channel;
 use crate::record::article::{Article, EvidenceRef, Origin, Statement};
 use crate::report::claims_tables as tables;
 use crate::report::format::percent;
+use crate::report::tables::provenance;
 use crate::stats::summary::mean;
 
 /// No further topic is begun after this many articles, so that a browser can open the page.
@@ -31,20 +32,20 @@ pub(crate) fn claims_page(report: &Report) -> String {
             section(&counts, "What went unscored is left out of the scores."),
         ),
         ("articles", "Articles", topics(articles, cards)),
-        ("provenance", "Provenance", Some(table(&tables::provenance(report)))),
+        ("provenance", "Provenance", Some(table(&provenance(&report.provenance, Vec::new())))),
     ];
     frame(&html! { h1 { (results.conclusion) } (warnings(&results.warnings)) }, sections)
 }
 
 fn topics(articles: &[Article], cards: &[Scorecard]) -> Option<Markup> {
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
-    for (article, card) in articles.iter().zip(cards).filter(|own| !own.1.items.is_empty()) {
+    for (article, card) in articles.iter().zip(cards).filter(|entry| !entry.1.items.is_empty()) {
         by_topic.entry(&article.topic).or_default().push((article, card));
     }
     let (all, mut shown) = (by_topic.len(), 0);
-    by_topic.retain(|_, own| {
-        shown += own.len();
-        shown - own.len() < MOST_ARTICLES
+    by_topic.retain(|_, entries| {
+        shown += entries.len();
+        shown - entries.len() < MOST_ARTICLES
     });
     (all > 0).then(|| html! {
         p.quiet {
@@ -54,9 +55,9 @@ fn topics(articles: &[Article], cards: &[Scorecard]) -> Option<Markup> {
                 " These are the first " (by_topic.len()) " of " (all) " topics; claims.jsonl has them all."
             }
         }
-        @for (place, (topic, own)) in by_topic.iter().enumerate() {
-            h3 { bdi { (topic) } @if let Some(query) = &own[0].0.query { " " small { bdi { (query) } } } }
-            @for (rank, (article, card)) in own.iter().enumerate() {
+        @for (place, (topic, entries)) in by_topic.iter().enumerate() {
+            h3 { bdi { (topic) } @if let Some(query) = &entries[0].0.query { " " small { bdi { (query) } } } }
+            @for (rank, (article, card)) in entries.iter().enumerate() {
                 details open[place == 0 && rank == 0] {
                     summary { b { bdi { (article.system) } } " " small { (summary(card)) } }
                     (marked(article, card))
@@ -90,14 +91,14 @@ fn find<'a>(
     claim: &str,
 ) -> Option<&'a Item> {
     let is_it = |item: &&Item| {
-        item.claim.text == claim && item.sentence.is_none_or(|own| Some(own) == sentence)
+        item.claim.text == claim && item.sentence.is_none_or(|place| Some(place) == sentence)
     };
     card.items.get(&measure)?.iter().find(is_it)
 }
 
 fn marked(article: &Article, card: &Scorecard) -> Markup {
     let measured = |measures: &[(Measure, &'static str)]| -> Vec<_> {
-        measures.iter().copied().filter(|own| card.items.contains_key(&own.0)).collect()
+        measures.iter().copied().filter(|measure| card.items.contains_key(&measure.0)).collect()
     };
     let precision = measured(&[
         (Measure::InfoPrecision, "Supported"),
@@ -113,7 +114,7 @@ fn marked(article: &Article, card: &Scorecard) -> Markup {
         let verdicts = statement
             .claims
             .iter()
-            .filter_map(|own| find(card, measure, Some(sentence), &own.text)?.verdict());
+            .filter_map(|claim| find(card, measure, Some(sentence), &claim.text)?.verdict());
         Some(shade(0.6 * (2.0 * mean(verdicts.map(f64::from))? - 1.0)))
     };
     let row = |claim: &str, sentence, columns: &[(Measure, &str)], note: Markup| {
@@ -192,7 +193,7 @@ fn verdict(item: &Item) -> Markup {
             }
             @if let Some(passage) = &finding.passage { blockquote dir="auto" { (passage) } }
         } @else if item.failure().is_none() {
-            small { @if item.checks.iter().any(|own| own.1.unlabelled) { "no label" } @else { "no evidence" } }
+            small { @if item.checks.iter().any(|checked| checked.1.unlabelled) { "no label" } @else { "no evidence" } }
         }
         @if let Some(reason) = item.failure() { " " small { (reason) } }
     }

@@ -26,7 +26,7 @@ pub(crate) fn page(
         ("style", "Length and Markdown", style(leaderboard)),
         ("forest", "The forest", forest(leaderboard)),
         ("examples", "Examples", (!examples.is_empty()).then(|| answers(examples))),
-        ("incidents", "Cut or failed", Some(incidents(leaderboard))),
+        ("failures", "Cut or failed", Some(failures(leaderboard))),
         ("provenance", "Provenance", Some(table(&run_tables::provenance(leaderboard, manifest)))),
     ];
     frame(&header(leaderboard), sections)
@@ -111,15 +111,15 @@ fn head_to_head(leaderboard: &Leaderboard) -> Markup {
 }
 
 fn judge(leaderboard: &Leaderboard) -> Markup {
-    let card = &leaderboard.judge;
+    let diagnostics = &leaderboard.judge;
     html! {
-        (table(&run_tables::judge_overall(card)))
-        @if card.overall.all_probes.is_some() {
-            p.quiet { "The “rejects” rows are probes: one of your answers against a spoilt copy. Guessing scores 50%." }
-        } @else if card.overall.agreement.is_none() {
+        (table(&run_tables::judge_overall(diagnostics)))
+        @if diagnostics.overall.all_probes.is_some() {
+            p.quiet { "The “rejects” rows are probes: one of your answers against a degraded copy. Guessing scores 50%." }
+        } @else if diagnostics.overall.agreement.is_none() {
             p { "This judge was not tested: there were no probes and no human labels." }
         }
-        @if card.languages.len() > 1 { .dense { (table(&run_tables::judge_by_language(card))) } }
+        @if diagnostics.languages.len() > 1 { .dense { (table(&run_tables::judge_by_language(diagnostics))) } }
         @if !leaderboard.notes.is_empty() { ul { @for note in &leaderboard.notes { li { (note) } } } }
     }
 }
@@ -183,12 +183,12 @@ fn answers(examples: &[Example]) -> Markup {
     }
 }
 
-fn incidents(leaderboard: &Leaderboard) -> Markup {
-    let (incidents, unscored) = (run_tables::incidents(leaderboard), leaderboard.boards.unscored);
+fn failures(leaderboard: &Leaderboard) -> Markup {
+    let (failures, unscored) = (run_tables::failures(leaderboard), leaderboard.boards.unscored);
     html! {
         @if unscored > 0 { p { (unscored) " items went unscored, and are left out." } }
-        @if !incidents.rows.is_empty() {
-            (table(&incidents))
+        @if !failures.rows.is_empty() {
+            (table(&failures))
             p.quiet { "A pair counts for both its systems." }
         } @else if unscored == 0 {
             p { "Nothing was cut, and nothing failed." }

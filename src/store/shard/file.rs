@@ -56,7 +56,7 @@ impl Shard {
         };
         let entries = fs::read_dir(run.join(FOLDER)).into_iter().flatten().flatten();
         let mut shards: Vec<_> = entries.filter_map(named).collect();
-        shards.sort_by_key(|shard| (shard.count, shard.index));
+        shards.sort_unstable_by_key(|shard| (shard.count, shard.index));
         shards
     }
 }
@@ -105,44 +105,35 @@ impl<'a> ShardFile<'a> {
         let (path, fingerprint) = (shard.path_in(run), Fingerprint::new(manifest)?);
         for stranger in Shard::all_in(run).into_iter().filter(|other| other.count != shard.count) {
             if !overwrite {
-                return Err(Error::input(
+                let count = stranger.count;
+                return Err(Error::file(
                     run,
-                    None,
                     format!(
-                        "this is shard {shard}, and the folder holds shard {stranger}. To run one task of an array again, \
-                 pass --shard I/{}; to start afresh, pass --overwrite",
-                        stranger.count
+                        "this is shard {shard}, and the folder holds shard {stranger}. To run one task of an array again, pass --shard I/{count}; to start afresh, pass --overwrite"
                     ),
                 ));
             }
             // Another shard may have been quicker; the merge names any that remain.
             drop(fs::remove_file(stranger.path_in(run)));
         }
-        let is_ours = match path.exists().then(|| open(&path)) {
-            None => false,
-            Some(Err(_)) if overwrite => false,
-            Some(Err(error)) => return Err(error),
-            Some(Ok((earlier, mut file))) => {
-                match earlier.fingerprint.differences(&fingerprint).next() {
-                    None => true,
-                    // Replies are keyed by their content, so any that the new job needs are still right.
-                    Some(_) if overwrite => {
-                        replay(&path, &mut file, |batch| cache.put(batch))?;
-                        false
-                    }
-                    Some((key, was, now)) => {
-                        return Err(Error::input(
-                            &path,
-                            None,
-                            format!(
-                                "this shard is of another run, in which `{key}` was {was} and not {now}; choose another --out, \
-                     or replace it with --overwrite"
-                            ),
-                        ));
-                    }
+        let mut is_ours = false;
+        // With `overwrite`, a damaged file is as good as none.
+        if let Some(opened) =
+            path.exists().then(|| open(&path)).filter(|file| file.is_ok() || !overwrite)
+        {
+            let (earlier, mut file) = opened?;
+            match earlier.fingerprint.differences(&fingerprint).next() {
+                None => is_ours = true,
+                // Replies are keyed by their content, so any that the new job needs are still right.
+                Some(_) if overwrite => drop(replay(&path, &mut file, |batch| cache.put(batch))?),
+                Some((key, was, now)) => {
+                    let cause = format!(
+                        "this shard is of another run, in which `{key}` was {was} and not {now}; choose another --out, or replace it with --overwrite"
+                    );
+                    return Err(Error::file(&path, cause));
                 }
             }
-        };
+        }
         if !is_ours {
             let (dikast_version, command_line) =
                 (manifest.dikast_version.clone(), command_line.clone());
@@ -217,42 +208,30 @@ impl Shards {
             }
         }
         let all = (0..first.count).map(|index| Shard { index, ..first });
-        let missing = Vec::from_iter(
-            all.filter(|own| shards.binary_search_by_key(&own.index, |own| own.index).is_err()),
-        );
+        let missing = Vec::from_iter(all.filter(|shard| shards.binary_search(shard).is_err()));
         let mut faults = Vec::new();
         for (what, shards) in [("missing", missing), ("unfinished or damaged", unfinished)] {
-            let name = |own: &Shard| match own.index {
-                0 => format!("{own} (or {0}/{0})", own.count),
-                _ => own.to_string(),
+            let name = |shard: &Shard| match shard.index {
+                0 => format!("{shard} (or {0}/{0})", shard.count),
+                _ => shard.to_string(),
             };
-            let names = Vec::from_iter(shards.iter().map(name));
-            faults.extend(
-                (!names.is_empty())
-                    .then(|| format!("{what}: {}", listed(names.iter().map(String::as_str)))),
-            );
+            if !shards.is_empty() {
+                faults.push(format!("{what}: {}", listed(shards.iter().map(name))));
+            }
         }
         if !faults.is_empty() {
-            return refuse(format!(
-                "shards are {}. Run them again, and then merge",
-                faults.join("; ")
-            ));
+            let faults = faults.join("; ");
+            return refuse(format!("shards are {faults}. Run them again, and then merge"));
         }
-        Ok(Self {
-            paths: shards.iter().map(|shard| shard.path_in(run)).collect(),
-            command_line,
-            fingerprint,
-        })
+        let paths = shards.iter().map(|shard| shard.path_in(run)).collect();
+        Ok(Self { paths, command_line, fingerprint })
     }
 
     /// Gives `cache` every reply, if the merge's `manifest` matches the shards'.
     pub fn load_into<K: RunKind>(&self, manifest: &Manifest<K>, cache: &Cache) -> Result<()> {
+        let mut differences = self.fingerprint.differences(&Fingerprint::new(manifest)?);
         // A later release may have settings that the shards did not know.
-        if let Some((key, was, now)) = self
-            .fingerprint
-            .differences(&Fingerprint::new(manifest)?)
-            .find(|(_, was, _)| !was.is_null())
-        {
+        if let Some((key, was, now)) = differences.find(|(_, was, _)| !was.is_null()) {
             return Err(Error::Usage(format!(
                 "the merge needs the shards' files, models and kernels, but `{key}` was {was} and is now {now}"
             )));

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::file::{CommandLine, ShardFile, Shards};
 
 /// One of `count` parts. They may be counted from 0 or from 1, so `0/4` and `4/4` are one shard.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Shard {
     index: u32,
     count: u32,
