@@ -98,12 +98,8 @@ pub(super) fn head_to_head(
     }
     let line = |(systems, count): ([usize; 2], Count)| {
         let [model_a, model_b] = systems.map(|system| index.systems[system].clone());
-        HeadToHead {
-            model_a,
-            model_b,
-            win_rate: count.wins / count.games,
-            verdicts: count.games as usize,
-        }
+        let (win_rate, verdicts) = (count.wins / count.games, count.games as usize);
+        HeadToHead { model_a, model_b, win_rate, verdicts }
     };
     counts.into_iter().map(line).collect()
 }

@@ -30,8 +30,7 @@ pub(crate) struct Files {
     pub passages: Vec<PathBuf>,
 }
 
-/// The manifest's `settings` leave out `files`, `notes` and `judge_options`, and early ones lack
-/// the other fields that have a default.
+/// The fields that have a default may be absent from a manifest's `settings`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Settings {
     #[serde(default)]

@@ -121,14 +121,11 @@ impl Cases {
             *spelling = language.to_string();
         }
         self.subsets.entry(Arc::clone(&subset)).or_insert_with(|| row.place());
-        let id = row_key.id.map_or_else(
-            || {
-                let count = seen.without_id.entry((language.clone(), subset.clone())).or_default();
-                *count += 1;
-                Id::Counted(*count)
-            },
-            |id| Id::Given(id.into()),
-        );
+        let id = row_key.id.map(|id| Id::Given(id.into())).unwrap_or_else(|| {
+            let count = seen.without_id.entry((language.clone(), subset.clone())).or_default();
+            *count += 1;
+            Id::Counted(*count)
+        });
         let case = Case { language, subset, id };
         let index = *self.index.entry(case.clone()).or_insert_with(|| {
             self.list.push(case);
@@ -161,12 +158,8 @@ impl Cases {
     ) -> Result<Benchmark> {
         let missing =
             |code: &&String| *code != TRANSLATION && !self.spellings.contains_key(code.as_str());
-        if let Some(code) = self
-            .wanted
-            .iter()
-            .find(missing)
-            .or(self.wanted.first().filter(|_| self.list.is_empty()))
-        {
+        let first = self.wanted.first().filter(|_| self.list.is_empty());
+        if let Some(code) = self.wanted.iter().find(missing).or(first) {
             return Err(Error::Usage(format!("--languages: no row is in `{code}`")));
         }
         let subsets: Vec<&str> = self.subsets.keys().map(AsRef::as_ref).collect();
@@ -178,10 +171,9 @@ impl Cases {
             self.subsets.iter().filter(|(subset, _)| !benchmark.knows(subset))
         {
             let fault = |rest: &str| {
-                let cause = format!(
-                    "unknown subset `{subset}`: {} has none of that name; {rest}",
-                    benchmark.title()
-                );
+                let title = benchmark.title();
+                let cause =
+                    format!("unknown subset `{subset}`: {title} has none of that name; {rest}");
                 Error::input(path, Some(*line), cause)
             };
             if named.is_some() {

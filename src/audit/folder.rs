@@ -52,7 +52,7 @@ impl RunKind for AuditRun {
     }
 
     fn shard_settings(manifest: &Manifest<Self>) -> Value {
-        let settings = manifest.compared_settings();
+        let settings = manifest.settings.clone();
         let title = (!settings["benchmark"].is_null()).then(|| manifest.job.benchmark.title());
         let method = json!({"method": [title, settings["method"]]});
         joined([without(settings, &["benchmark"]), method])

@@ -13,7 +13,7 @@ pub(crate) mod preferences;
 mod sources;
 mod upstream;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -163,13 +163,11 @@ impl Grader {
         });
         let each: BTreeMap<String, LanguageAudit> = each.collect();
         let named = |holds: fn(&Figures) -> bool| {
-            let with_intervals = each.iter().filter(|(_, language)| {
-                language.figures.intervals.accuracy.is_some_and(|x| x.low.is_some())
-            });
-            with_intervals
-                .filter(|(_, language)| holds(&language.figures))
-                .map(|(name, _)| name.clone())
-                .collect()
+            let has_interval =
+                |figures: &Figures| figures.intervals.accuracy.is_some_and(|x| x.low.is_some());
+            let found =
+                each.iter().filter(|(_, one)| has_interval(&one.figures) && holds(&one.figures));
+            found.map(|(name, _)| name.clone()).collect()
         };
         let mut reasons = BTreeMap::new();
         for row in rows.iter().filter(|row| row.credit.is_none()) {
@@ -267,12 +265,7 @@ impl Audit {
             groups: Groups::of(means.iter().map(|(code, mean)| (*code, mean))),
             models: audits.into_iter().map(|(audit, ..)| audit).collect(),
             comparisons,
-            warnings: set
-                .warnings
-                .iter()
-                .chain(other.iter().flat_map(|other| &other.warnings))
-                .cloned()
-                .collect(),
+            warnings: [&set.warnings[..], other.map_or(&[], |other| &other.warnings)].concat(),
         };
         audit.warnings.extend(audit.model_warnings(set, other.is_some()));
         audit.conclusion = audit.conclude();
@@ -307,27 +300,17 @@ impl Audit {
                     "shares no id, subset and language with the other translation".into(),
                 ),
             ];
-            model_warnings.extend(
-                notes
-                    .into_iter()
-                    .filter(|(holds, _)| *holds)
-                    .map(|(_, note)| format!("{model} {note}")),
-            );
+            let holding = notes.into_iter().filter(|(holds, _)| *holds);
+            model_warnings.extend(holding.map(|(_, note)| format!("{model} {note}")));
             model_warnings.extend(reasons.iter().map(|(reason, count)| {
                 format!("{model}: {count} of {graded} rows went unscored: {reason}")
             }));
         }
-        let languages = self
-            .models
-            .iter()
-            .flat_map(|model| &model.languages)
-            .filter(|_| !self.groups.family.is_empty());
-        let unplaced = languages.filter(|(_, language)| {
-            is_foreign(&language.code) && Profile::of(&language.code).is_none()
-        });
-        let unplaced: std::collections::BTreeSet<&str> =
-            unplaced.map(|(name, _)| name.as_str()).collect();
-        if !unplaced.is_empty() {
+        let languages = self.models.iter().flat_map(|model| &model.languages);
+        let is_unplaced = |code: &str| is_foreign(code) && Profile::of(code).is_none();
+        let unplaced = languages.filter(|(_, language)| is_unplaced(&language.code));
+        let unplaced = BTreeSet::from_iter(unplaced.map(|(name, _)| name));
+        if !unplaced.is_empty() && !self.groups.family.is_empty() {
             model_warnings.push(format!(
                 "M-RewardBench does not place {}; kept, but left out of the groups",
                 listed(unplaced)
@@ -341,17 +324,8 @@ impl Audit {
         let Some(overall) = best.figures.intervals.overall else {
             return format!("{} has no overall score.", best.model);
         };
-        let range = overall
-            .low
-            .zip(overall.high)
-            .map(|(low, high)| format!(" ({:.1} to {:.1})", 100.0 * low, 100.0 * high));
-        let mut sentence = format!(
-            "{} scores {:.1}%{}",
-            best.model,
-            100.0 * overall.value,
-            range.as_deref().unwrap_or_default()
-        );
-        if range.is_none() {
+        let mut sentence = format!("{} scores {}", best.model, overall.in_percent());
+        if overall.low.zip(overall.high).is_none() {
             return sentence + ".";
         }
         if let Some(next) = self.comparisons.first().filter(|next| next.model_a == best.model) {

@@ -79,11 +79,9 @@ impl Sources {
         let mut files = data_files(path)?;
         if path.is_dir() {
             // A benchmark's repository keeps older translations and unfiltered splits beside its own.
-            let tests: [&dyn Fn(&str) -> bool; 2] = [&|name| name.ends_with(".parquet"), &|name| {
-                ["test-", "test.", "filtered-", "filtered."]
-                    .iter()
-                    .any(|start| name.starts_with(start))
-            }];
+            let splits = ["test-", "test.", "filtered-", "filtered."];
+            let is_split = |name: &str| splits.iter().any(|start| name.starts_with(start));
+            let tests: [&dyn Fn(&str) -> bool; 2] = [&|name| name.ends_with(".parquet"), &is_split];
             let mut skipped = Vec::new();
             for test in tests {
                 if files.iter().any(|file| test(file_name(file))) {

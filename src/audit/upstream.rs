@@ -1,6 +1,6 @@
 //! Results in the layouts that the benchmarks' own tools write, and their analyses read.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::ModelAudit;
 use super::benchmark::{Benchmark, is_translation};
@@ -10,6 +10,7 @@ use super::languages::{ENGLISH, Profile};
 use super::preferences::Kind;
 use super::sources::TRANSLATION;
 use crate::record::Prediction;
+use crate::store::files::joined;
 
 /// A path below the folder of upstream files, and the file's text.
 pub(super) type File = (String, String);
@@ -31,14 +32,7 @@ pub(super) fn owner_and_name(model: &str) -> [String; 2] {
 
 fn with_subsets(head: Value, figures: &Figures) -> Value {
     let subsets = figures.scores.subsets.iter().map(|(name, value)| (name.clone(), json!(value)));
-    Value::Object(
-        head.as_object()
-            .cloned()
-            .unwrap_or_default()
-            .into_iter()
-            .chain(subsets)
-            .collect::<Map<_, _>>(),
-    )
+    joined([head, subsets.collect()])
 }
 
 fn scores<'a>(row: &Graded<'a>) -> Option<(&'a [f64], usize)> {

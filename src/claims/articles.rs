@@ -63,10 +63,7 @@ pub(super) fn read(
         articles.iter().map(|article| article.topic.clone()).collect();
     if let Some((references, path)) = references.zip(files.references.as_ref()) {
         let unknown = topics.iter().filter(|&topic| !references.contains_key(topic));
-        warnings.extend(naming(
-            "Topics left out, since the references lack them",
-            unknown.map(String::as_str),
-        ));
+        warnings.extend(naming("Topics left out, since the references lack them", unknown));
         articles.retain(|article| references.contains_key(&article.topic));
         if let Some(system) =
             systems.iter().find(|&name| articles.iter().all(|a| a.system != *name))
@@ -84,7 +81,7 @@ pub(super) fn read(
         let lacks = |topic: &&String| written.binary_search_by(|a| a.topic.cmp(topic)).is_err();
         let (system, lacking) = (&written[0].system, topics.iter().filter(lacks));
         let what = format!("Topics on which {system} wrote nothing, and which its means leave out");
-        warnings.extend(naming(&what, lacking.clone().map(String::as_str)));
+        warnings.extend(naming(&what, lacking.clone()));
         missing.insert(system.clone(), lacking.cloned().collect());
     }
     if let Some(path) = &files.weights {
@@ -106,6 +103,7 @@ pub(crate) fn from_answer(set: &AnswerSet, answer: &Answer) -> Article {
     let labelled = passages.iter().any(|passage| passage.relevant == Some(true));
     let relevant = passages.iter().filter(|passage| passage.relevant.unwrap_or(!labelled));
     let cited = prose(answer);
+    let reference = |text: &str| reference_from(text, language, &answer.passages);
     Article {
         system: set.index.systems[answer.system].clone(),
         topic: query.id.clone(),
@@ -113,10 +111,7 @@ pub(crate) fn from_answer(set: &AnswerSet, answer: &Answer) -> Article {
         query: Some(answer.question.to_string()),
         statements: statements(&cited, language, &answer.passages),
         text: cited.text,
-        reference: answer
-            .reference
-            .as_ref()
-            .map(|text| reference_from(text, language, &answer.passages)),
+        reference: answer.reference.as_deref().map(reference),
         relevant: relevant.map(|passage| passage.id.clone()).collect(),
         given: answer.passages.iter().map(|passage| passage.id.clone()).collect(),
         passages: passages.into(),
@@ -167,10 +162,9 @@ fn split(article: &mut Article, in_mirage_layout: bool) {
         article.statements = statements(&cited, &article.language, &listed);
         article.text = cited.text;
     }
-    if let Some(whole) = article
-        .reference
-        .as_mut()
-        .filter(|reference| !reference.attested && reference.facts.is_empty())
+    if let Some(whole) = &mut article.reference
+        && !whole.attested
+        && whole.facts.is_empty()
     {
         *whole = reference_from(&whole.text, &article.language, &listed);
     }
@@ -195,7 +189,7 @@ pub(super) fn settle_citations(
     }
     unlisted.retain(|id| !listed.contains(id));
     let what = "Sources that attest a reference claim, but that no topic lists";
-    warnings.extend(naming(what, unlisted.iter().map(String::as_str)));
+    warnings.extend(naming(what, &unlisted));
     listed.extend(unlisted);
 
     for article in &mut *articles {
@@ -216,12 +210,9 @@ pub(super) fn settle_citations(
             article.relevant.clone_from(&article.given);
         }
     }
-    let dangling = articles
-        .iter()
-        .flat_map(|article| &article.statements)
-        .flat_map(|statement| &statement.dangling);
+    let statements = articles.iter().flat_map(|article| &article.statements);
     let what = "Cited ids that match no source, and so support nothing";
-    warnings.extend(naming(what, dangling.map(String::as_str)));
+    warnings.extend(naming(what, statements.flat_map(|statement| &statement.dangling)));
 }
 
 /// Applies rows of `topic`, `claim` and `weight` to every claim with that text.
@@ -239,10 +230,8 @@ fn weigh(articles: &mut [Article], path: &Path, reading: &ReadContext) -> Result
     let mut used = HashSet::new();
     for Article { topic, statements, reference, .. } in articles {
         let predicted = statements.iter_mut().flat_map(|statement| &mut statement.claims);
-        let facts = reference
-            .iter_mut()
-            .flat_map(|reference| &mut reference.facts)
-            .map(|fact| &mut fact.claim);
+        let facts = reference.iter_mut().flat_map(|reference| &mut reference.facts);
+        let facts = facts.map(|fact| &mut fact.claim);
         for mut claims in [predicted.collect::<Vec<_>>(), facts.collect()] {
             for claim in &mut claims {
                 if let Some(&(weight, line)) = weights.get(&(topic.clone(), claim.text.clone())) {

@@ -112,10 +112,7 @@ impl CalibrationSet {
         let is_testable = |labelled: &Vec<CalibrationExample>| {
             [true, false].into_iter().all(|class| {
                 let examples = labelled.iter().filter(|example| example.supported == class);
-                examples
-                    .map(|example| &articles[example.article].topic)
-                    .collect::<BTreeSet<_>>()
-                    .len()
+                BTreeSet::from_iter(examples.map(|example| &articles[example.article].topic)).len()
                     > 1
             })
         };

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::input::{ReadContext, Row, read_labels, source_id};
 use crate::media::Media;
 use crate::record::UNKNOWN_LANGUAGE;
-use crate::record::article::{Article, EvidenceRef};
+use crate::record::article::{Article, EvidenceRef, Label};
 
 pub(crate) enum Evidence {
     Text(String),
@@ -63,16 +63,10 @@ pub(crate) fn of_labels(
         labels.extend(read_labels(path, &articles, reading)?.0);
     }
     let mut media_folder = MediaFolder::find(files.media.as_deref())?;
-    let on_file = labels
-        .iter()
-        .filter(|label| matches!(label.basis, EvidenceRef::Sources(_)))
-        .flat_map(|label| {
-            label
-                .basis
-                .source_ids()
-                .iter()
-                .filter(|id| articles[label.article].passage(id).is_none())
-        });
+    let on_sources = labels.iter().filter(|label| matches!(label.basis, EvidenceRef::Sources(_)));
+    let on_file = on_sources.flat_map(|Label { article, basis, .. }| {
+        basis.source_ids().iter().filter(|id| articles[*article].passage(id).is_none())
+    });
     warnings.extend(media_folder.open(&on_file.cloned().collect())?);
 
     let (mut claims, mut seen) = (Vec::new(), BTreeSet::new());
@@ -81,15 +75,9 @@ pub(crate) fn of_labels(
         // A label that names no system stands once for each, and must count once.
         let passages: Vec<_> = basis.source_ids().iter().map(|id| article.passage(id)).collect();
         if seen.insert((topic, claim, basis, text_of(article, basis), passages, supported)) {
-            let (evidence, place) =
-                (evidence(&media_folder, article, basis), format!("{system} on topic {topic}"));
-            claims.push(LabelledClaim {
-                topic: topic.clone(),
-                claim: claim.into(),
-                evidence,
-                supported,
-                place,
-            });
+            let evidence = evidence(&media_folder, article, basis);
+            let (place, topic) = (format!("{system} on topic {topic}"), topic.clone());
+            claims.push(LabelledClaim { topic, claim: claim.into(), evidence, supported, place });
         }
     }
     Ok(claims)

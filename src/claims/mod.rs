@@ -253,8 +253,8 @@ fn needed_files(
 }
 
 /// A warning that lists `names`, if there are any.
-fn naming<'a>(what: &str, names: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    let names: BTreeSet<&str> = names.into_iter().collect();
+fn naming<'a>(what: &str, names: impl IntoIterator<Item = &'a String>) -> Option<String> {
+    let names = BTreeSet::from_iter(names);
     (!names.is_empty()).then(|| format!("{what}: {}.", listed(names)))
 }
 

@@ -161,13 +161,13 @@ impl Settings {
                     "--against collection needs sources: `videos` in the references, or `passages`",
                 );
             }
-            let topics = articles.iter().filter(lacks_sources).map(|article| &*article.topic);
+            let topics = articles.iter().filter(lacks_sources).map(|article| &article.topic);
             warnings.extend(naming("Topics with no relevant source", topics));
         }
         let unreferenced = articles.iter().filter(|article| article.reference.is_none());
         warnings.extend(naming(
             "Topics with no reference, and so with no recall or F1",
-            unreferenced.map(|article| &*article.topic),
+            unreferenced.map(|article| &article.topic),
         ));
         Ok(())
     }

@@ -7,7 +7,7 @@ use crate::error::listed;
 use crate::error::{Error, Result};
 use crate::record::{Index, Query, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
 
-/// Verdicts that index the answers' roster.
+/// Verdicts that refer to the answers' `Index`.
 #[derive(Default)]
 pub(crate) struct Aligned {
     pub verdicts: Vec<Verdict>,

@@ -59,10 +59,8 @@ impl Board {
             let (mut rank, mut rank_range, mut inseparable_from) = (1, [1, 1], Vec::new());
             for rival in rivals {
                 let lead = rating.minus(rival);
-                let (ahead, behind) = (
-                    lead.low.is_some_and(|low| low > 1e-9),
-                    lead.high.is_some_and(|high| high < -1e-9),
-                );
+                let ahead = lead.low.is_some_and(|low| low > 1e-9);
+                let behind = lead.high.is_some_and(|high| high < -1e-9);
                 rank += usize::from(level(rival) > level(rating));
                 rank_range[0] += usize::from(behind);
                 rank_range[1] += usize::from(!ahead);
@@ -145,11 +143,7 @@ pub(crate) struct RatingsByLanguage {
 }
 
 pub(crate) fn in_language(index: &Index, verdicts: &[Verdict], language: &str) -> Vec<Verdict> {
-    verdicts
-        .iter()
-        .filter(|verdict| index.queries[verdict.query].language == language)
-        .copied()
-        .collect()
+    verdicts.iter().copied().filter(|v| index.queries[v.query].language == language).collect()
 }
 
 impl RatingsByLanguage {
@@ -185,12 +179,8 @@ impl RatingsByLanguage {
         }
         overall.warnings.extend(lookalikes("systems", index.systems.iter().map(String::as_str)));
         let board = |(code, ratings): (&String, _)| (code.clone(), Board::new(ratings, index));
-        Boards {
-            overall,
-            unranked,
-            unscored,
-            languages: self.languages.iter().map(board).collect(),
-        }
+        let languages = self.languages.iter().map(board).collect();
+        Boards { overall, unranked, unscored, languages }
     }
 }
 

@@ -93,7 +93,7 @@ pub(crate) enum Source {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Rating {
-    /// An index into the roster.
+    /// Its place in the `Index`.
     pub system: usize,
     pub strength: f64,
     /// The strength in each resample; the same rounds for every system.

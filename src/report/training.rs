@@ -2,16 +2,8 @@
 
 use super::format::decimal;
 use crate::generate::Counts;
-use crate::stats::summary::Interval;
-use crate::tune::{head, lora};
 
-fn share(interval: Interval) -> String {
-    let range = interval
-        .low
-        .zip(interval.high)
-        .map(|(low, high)| format!(" ({:.1} to {:.1})", 100.0 * low, 100.0 * high));
-    format!("{:.1}%{}", 100.0 * interval.value, range.unwrap_or_default())
-}
+use crate::tune::{head, lora};
 
 pub(crate) fn head(report: &head::Report) -> String {
     let head::Report { pairs, prompts, ties, folds, penalty, .. } = report;
@@ -19,8 +11,8 @@ pub(crate) fn head(report: &head::Report) -> String {
         format!(
             "Fitted on {pairs} pairs of {prompts} prompts, with a penalty of {penalty}. Ties left out: {ties}."
         ),
-        format!("Accuracy on unseen prompts, in {folds} folds: {}", share(report.accuracy)),
-        format!("Taking the longer response: {}", share(report.longest)),
+        format!("Accuracy on unseen prompts, in {folds} folds: {}", report.accuracy.in_percent()),
+        format!("Taking the longer response: {}", report.longest.in_percent()),
     ];
     lines.extend(report.tau.map(|tau| {
         format!(

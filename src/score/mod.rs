@@ -34,6 +34,7 @@ pub(crate) use self::answer::{AnswerInput, AnswerOptions, Written};
 pub(crate) use self::choice::ChoiceInput;
 pub(crate) use self::judge::{BothOrders, JudgeInput, JudgeOptions};
 pub(crate) use self::model::{Model, ModelKind, Task};
+pub(crate) use self::prompt::Prompt;
 pub(crate) use self::rating::{RatingInput, RatingOptions};
 pub(crate) use self::rerank::RerankOptions;
 pub(crate) use self::reward::{Clip, Implicit, RewardInput, RewardOptions};

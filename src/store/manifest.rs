@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::score::{ModelInfo, RuntimeInfo, Work};
 
 /// Settings that are recorded, but change no score. Runs that differ only in these are one run.
-const UNCOMPARED: [&str; 3] = ["max_unscored", "no_text", "since"];
+const OPTIONS: [&str; 3] = ["max_unscored", "no_text", "since"];
 
 /// The layout of one job's folder. The type holds what only that job's manifest has.
 pub(crate) trait RunKind: Clone + Serialize + DeserializeOwned {
@@ -34,7 +34,7 @@ pub(crate) trait RunKind: Clone + Serialize + DeserializeOwned {
 
     /// The settings in which a job's shards must agree.
     fn shard_settings(manifest: &Manifest<Self>) -> Value {
-        manifest.compared_settings()
+        manifest.settings.clone()
     }
 
     /// Release 0.1.0 wrote a manifest only for the arena, and kept the other jobs' provenance in
@@ -63,6 +63,9 @@ pub(crate) struct Manifest<K> {
     #[serde(flatten)]
     pub runtime: Option<RuntimeInfo>,
     pub settings: Value,
+    /// The [`OPTIONS`] among the job's settings.
+    #[serde(default)]
+    options: Value,
     /// The hash of each data file, by its name. Early runs have none.
     #[serde(default)]
     pub files: BTreeMap<String, String>,
@@ -95,7 +98,11 @@ impl<K: RunKind> Manifest<K> {
             models: BTreeMap::new(),
             models_known: false,
             runtime: None,
-            settings,
+            options: OPTIONS
+                .iter()
+                .filter_map(|&key| Some((key, settings.get(key)?.clone())))
+                .collect(),
+            settings: without(settings, &OPTIONS),
             files: BTreeMap::new(),
         }
     }
@@ -140,10 +147,6 @@ impl<K: RunKind> Manifest<K> {
         Err(Error::input(folder, None, cause))
     }
 
-    pub fn compared_settings(&self) -> Value {
-        without(self.settings.clone(), &UNCOMPARED)
-    }
-
     /// The usual rule: results may be replaced by a run with the same settings, precision and
     /// models, which reads all the same files, edited or not.
     pub fn conflict_with(&self, earlier: &Self) -> Option<String> {
@@ -151,7 +154,7 @@ impl<K: RunKind> Manifest<K> {
         if let Some(dropped) = earlier.inputs.iter().find(|old| !is_kept(old)) {
             return Some(format!("other results, made from {}", dropped.path));
         }
-        let mut found = differences("", &earlier.compared_settings(), &self.compared_settings());
+        let mut found = differences("", &earlier.settings, &self.settings);
         if let Some((was, now)) = earlier.runtime.as_ref().zip(self.runtime.as_ref()) {
             found.extend(differences("dtype", &json!(was.dtype), &json!(now.dtype)));
         }

@@ -89,14 +89,11 @@ impl Predictor<'_> {
         // The line from scores to strengths must not see the held-out system either.
         let calibrated = |index: usize| {
             let without = |all: &[f64]| [&all[..index], &all[index + 1..]].concat();
-            Some(
-                Forecast::by_line(unseen[index], 0.0, &without(&targets), &without(&unseen))?.value,
-            )
+            let line = Forecast::by_line(unseen[index], 0.0, &without(&targets), &without(&unseen));
+            line.map(|forecast| forecast.value)
         };
-        let predicted = (0..systems.len())
-            .map(calibrated)
-            .collect::<Option<Vec<_>>>()
-            .unwrap_or_else(|| unseen.clone());
+        let predicted: Option<Vec<_>> = (0..systems.len()).map(calibrated).collect();
+        let predicted = predicted.unwrap_or_else(|| unseen.clone());
         let line = |(held_out, &predicted): (HeldOut, _)| HeldOut { predicted, ..held_out };
         let evaluation = Evaluation {
             rows: Rows::Answers,
@@ -104,12 +101,7 @@ impl Predictor<'_> {
             r2_held_out: r_squared(&targets, &predicted),
             tau_in_sample: kendall_tau(&scores(&rates.in_sample)?, &targets),
             tau_noise: kendall_tau(&scores(&rates.from_noise)?, &targets),
-            importance: self
-                .inputs
-                .names()
-                .into_iter()
-                .zip(rates.importance.iter().copied())
-                .collect(),
+            importance: self.inputs.names().into_iter().zip(rates.importance.clone()).collect(),
             held_out: per_system.held_out.into_iter().zip(&predicted).map(line).collect(),
             ..per_system
         };
@@ -141,12 +133,8 @@ impl Predictor<'_> {
                 let settings = Settings::unpruned(self.method.seed);
                 let (forest, held_out) =
                     (table.fit(&settings, |_| true), table.held_out(&settings));
-                unjudged
-                    .iter()
-                    .map(|&s| {
-                        Some(Forecast::with_errors(forest.predict(&means[s]), &targets, &held_out))
-                    })
-                    .collect()
+                let forecast = |value| Some(Forecast::with_errors(value, &targets, &held_out));
+                unjudged.iter().map(|&system| forecast(forest.predict(&means[system]))).collect()
             }
         };
         let rounds = ratings.systems[0].draws.len();

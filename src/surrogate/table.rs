@@ -119,10 +119,8 @@ impl Table {
         let (forest, targets, held_out) =
             (self.fit(settings, |_| true), self.targets(), self.held_out(settings));
         let alone = |(index, name): (usize, &String)| {
-            Some((
-                name.clone(),
-                tau_where_present(self.rows.iter().map(|row| row.values[index]), &targets)?,
-            ))
+            let values = self.rows.iter().map(|row| row.values[index]);
+            Some((name.clone(), tau_where_present(values, &targets)?))
         };
         let line = |(row, &predicted): (&SystemRow, _)| HeldOut {
             system: row.system.clone(),
@@ -138,12 +136,7 @@ impl Table {
             tau_noise: mean((0..NOISE_TRIALS).filter_map(|trial| self.noise_tau(settings, trial))),
             tau_per_system: kendall_tau(&held_out, &targets),
             tau_by_feature: self.features.iter().enumerate().filter_map(alone).collect(),
-            importance: self
-                .features
-                .iter()
-                .cloned()
-                .zip(forest.importance.iter().copied())
-                .collect(),
+            importance: self.features.iter().cloned().zip(forest.importance.clone()).collect(),
             held_out: self.rows.iter().zip(&held_out).map(line).collect(),
             warnings: Vec::new(),
         };

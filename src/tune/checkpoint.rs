@@ -8,14 +8,15 @@ use std::path::Path;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::error::{Error, Result};
-use crate::store::Staging;
+use crate::store::files::joined;
+use crate::store::{Format, FormatTag, Staging};
 use crate::train::AdamW;
 
 pub(super) const FILE: &str = "checkpoint.safetensors";
-const FORMAT: &str = "dikast-checkpoint";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT: Format = Format { name: "dikast-checkpoint", migrations: &[] };
 const TENSORS: [&str; 3] = ["weights", "means", "squares"];
 
 /// How the model did on the rows that were held out.
@@ -47,7 +48,8 @@ pub(crate) struct History {
 
 #[derive(Serialize, Deserialize)]
 struct Header {
-    format_version: u32,
+    #[serde(flatten)]
+    tag: FormatTag,
     fingerprint: String,
     #[serde(flatten)]
     history: History,
@@ -60,18 +62,15 @@ pub(super) fn write(
     optimiser: &AdamW,
     history: &History,
 ) -> Result<()> {
-    let header = Header {
-        format_version: FORMAT_VERSION,
-        fingerprint: fingerprint.into(),
-        history: history.clone(),
-    };
+    let header =
+        Header { tag: FORMAT.tag(), fingerprint: fingerprint.into(), history: history.clone() };
     let lists = [weights, &optimiser.moments[0], &optimiser.moments[1]];
     let bytes =
         lists.map(|numbers| numbers.iter().flat_map(|x| x.to_le_bytes()).collect::<Vec<u8>>());
     files.write(FILE, |writer: &mut dyn Write| {
         let views = bytes.iter().map(|data| TensorView::new(Dtype::F32, vec![weights.len()], data));
         let views: Vec<_> = views.collect::<Result<_, _>>().map_err(std::io::Error::other)?;
-        let notes = HashMap::from([(FORMAT.to_owned(), serde_json::to_string(&header)?)]);
+        let notes = HashMap::from([(FORMAT.name.to_owned(), serde_json::to_string(&header)?)]);
         writer.write_all(
             &safetensors::serialize(TENSORS.into_iter().zip(views), Some(notes))
                 .map_err(std::io::Error::other)?,
@@ -89,35 +88,22 @@ pub(super) fn read(
     let parse = || -> Result<_, Box<dyn std::error::Error>> {
         let bytes = std::fs::read(&path)?;
         let notes = SafeTensors::read_metadata(&bytes)?.1.metadata().clone().unwrap_or_default();
-        let header: Header =
-            serde_json::from_str(notes.get(FORMAT).ok_or("it is not one of dikast's")?)?;
-        if header.format_version != FORMAT_VERSION {
-            return Err(format!(
-                "its format version is {}, and this dikast reads version {FORMAT_VERSION}",
-                header.format_version
-            )
-            .into());
-        }
+        let note = notes.get(FORMAT.name).ok_or("it is not one of dikast's")?;
+        // Release 0.1.0 named the format only in the note's key.
+        let header = joined([json!({"format": FORMAT.name}), serde_json::from_str(note)?]);
+        let header: Header = FORMAT.parse(header, FILE.as_ref())?;
         let file = SafeTensors::deserialize(&bytes)?;
         let [weights, means, squares] = TENSORS.map(|name| {
-            let numbers = file
-                .tensor(name)
-                .ok()?
-                .data()
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&word| f32::from_le_bytes(word));
+            let words = file.tensor(name).ok()?.data().as_chunks().0;
+            let numbers = words.iter().map(|&word| f32::from_le_bytes(word));
             Some(numbers.collect::<Vec<_>>())
                 .filter(|numbers| numbers.len() == len && header.fingerprint == fingerprint)
         });
         let ((weights, means), squares) =
             weights.zip(means).zip(squares).ok_or("it belongs to another run")?;
-        Ok((
-            weights,
-            AdamW { moments: [means, squares], steps_taken: header.history.losses.len() },
-            header.history,
-        ))
+        let optimiser =
+            AdamW { moments: [means, squares], steps_taken: header.history.losses.len() };
+        Ok((weights, optimiser, header.history))
     };
     let unusable = |cause| {
         Error::input(

@@ -22,7 +22,7 @@ fn no_command_reads_a_run_whose_files_have_changed() {
     let arena = format!("{BY_LENGTH} --out run");
     sandbox.json(&arena);
     let since = format!("{BY_LENGTH} --since run --out next");
-    let readers = ["compare run s02 s00 --require better", "show run", "report run", &since];
+    let readers = ["compare run s02 s00 --require no-regression", "show run", "report run", &since];
     for name in ["verdicts.jsonl", "texts.jsonl", "leaderboard.json"] {
         let (path, cause) = (format!("run/{name}"), format!("{name} has changed"));
         let sound = sandbox.read(&path);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Run;
 use super::manifest::ArenaManifest;
@@ -43,6 +44,7 @@ impl Changes {
         )
         .unwrap_or(0.0);
         let change = |name: &String| {
+            let hashes = earlier.manifest.job.systems.get(name).zip(manifest.job.systems.get(name));
             let now = board.standing(name);
             let both = now.and_then(|now| Some((comparable(now)?, now)));
             let apart = |(old, now): (&Standing, &Standing)| {
@@ -54,49 +56,30 @@ impl Changes {
                 rank_now: now.map(|now| now.rank),
                 shift: both.map(|(old, now)| now.strength - old.strength - offset),
                 beyond_intervals: both.and_then(apart).unwrap_or(false),
-                answers_changed: earlier
-                    .manifest
-                    .job
-                    .systems
-                    .get(name)
-                    .zip(manifest.job.systems.get(name))
-                    .is_some_and(|(old, new)| old != new),
+                answers_changed: hashes.is_some_and(|(old, new)| old != new),
             }
         };
         let gone = before.systems.iter().filter(|old| board.standing(&old.system).is_none());
-        Self {
-            run: earlier.folder.display().to_string(),
-            systems: board
-                .systems
-                .iter()
-                .chain(gone)
-                .map(|standing| change(&standing.system))
-                .collect(),
-            conditions: conditions(&earlier.manifest, manifest),
-        }
+        let systems = board.systems.iter().chain(gone).map(|s| change(&s.system)).collect();
+        let conditions = conditions(&earlier.manifest, manifest);
+        Self { run: earlier.folder.display().to_string(), systems, conditions }
     }
 }
 
 fn conditions(old: &ArenaManifest, new: &ArenaManifest) -> Vec<String> {
     let mut conditions = Vec::new();
     let mut note = |differs: bool, what: String| conditions.extend(differs.then_some(what));
-    note(
-        old.dikast_version != new.dikast_version,
-        format!("dikast {} is now {}", old.dikast_version, new.dikast_version),
-    );
+    let (was, now) = (&old.dikast_version, &new.dikast_version);
+    note(was != now, format!("dikast {was} is now {now}"));
     note(old.job.templates != new.job.templates, "a prompt or its options changed".into());
     note(old.runtime != new.runtime, "the device, precision or kernels changed".into());
     for role in old.models.keys().chain(new.models.keys()).collect::<BTreeSet<_>>() {
         note(old.models.get(role) != new.models.get(role), format!("the {role} model changed"));
     }
-    let shown = |value: &serde_json::Value| {
-        if value.is_null() { "unset".into() } else { value.to_string() }
-    };
-    for (key, value) in new.compared_settings().as_object().into_iter().flatten() {
-        note(
-            old.settings[key] != *value,
-            format!("`{key}` was {} and is now {}", shown(&old.settings[key]), shown(value)),
-        );
+    let shown = |value: &Value| if value.is_null() { "unset".into() } else { value.to_string() };
+    for (key, now) in new.settings.as_object().into_iter().flatten() {
+        let was = &old.settings[key];
+        note(was != now, format!("`{key}` was {} and is now {}", shown(was), shown(now)));
     }
     conditions
 }

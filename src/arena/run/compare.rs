@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::{Run, verdict_set, verdicts};
+use crate::arena::leaderboard::Leaderboard;
 use crate::arena::style::Style;
 use crate::error::listed;
 use crate::error::{Error, Result};
@@ -107,31 +108,24 @@ impl Run {
         if let Some(code) = question.language {
             verdicts = in_language(&index, &verdicts, code);
         }
-        let [a, b] = [
-            index.named_system("compare", question.systems[0])?,
-            index.named_system("compare", question.systems[1])?,
-        ];
+        let [a, b] = question.systems.map(|name| index.named_system("compare", name));
+        let (a, b) = (a?, b?);
         let stats = question.language.and_then(|code| self.leaderboard.judge.languages.get(code));
         let judge_near_chance = self.leaderboard.judge.overall.near_chance
             || stats.is_some_and(|stats| stats.near_chance);
-        let (leaderboard, [name_a, name_b]) =
-            (&self.leaderboard, standings.map(|standing| standing.system.as_str()));
-        let overruled = leaderboard
-            .corrected
-            .iter()
-            .any(|board| board.clearly_ahead_of(name_a).any(|rival| rival == name_b));
+        let Leaderboard { boards, judge, corrected, too_many_unscored, .. } = &self.leaderboard;
+        let [name_a, name_b] = standings.map(|standing| standing.system.as_str());
+        let mut ahead_of_a = corrected.iter().flat_map(|board| board.clearly_ahead_of(name_a));
+        let overruled = ahead_of_a.any(|rival| rival == name_b);
         let objections = [
-            leaderboard
-                .too_many_unscored
-                .as_ref()
-                .map(|excess| format!("The run failed: {excess}.")),
+            too_many_unscored.as_ref().map(|excess| format!("The run failed: {excess}.")),
             overruled.then(|| format!("The human labels put {name_b} clearly ahead of {name_a}.")),
         ];
         let trusted = !judge_near_chance && objections.iter().all(Option::is_none);
-        let unscored = leaderboard.boards.unscored;
+        let unscored = boards.unscored;
         let remarks = [
-            leaderboard.judge.alarm(),
-            leaderboard.judge.untested(),
+            judge.alarm(),
+            judge.untested(),
             (unscored > 0).then(|| format!("Unscored items are left out; the run has {unscored}.")),
         ];
         let mut warnings: Vec<_> = objections.into_iter().chain(remarks).flatten().collect();

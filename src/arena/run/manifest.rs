@@ -82,7 +82,7 @@ impl RunKind for ArenaRun {
     }
 
     fn shard_settings(manifest: &ArenaManifest) -> Value {
-        joined([manifest.compared_settings(), json!({"prompts": manifest.job.templates})])
+        joined([manifest.settings.clone(), json!({"prompts": manifest.job.templates})])
     }
 }
 
@@ -141,7 +141,7 @@ impl ArenaRun {
 
 impl ArenaManifest {
     pub fn is_same_command(&self, other: &Self) -> bool {
-        let settings = |manifest: &Self| without(manifest.compared_settings(), &["judge"]);
+        let settings = |manifest: &Self| without(manifest.settings.clone(), &["judge"]);
         self.has_judge_of(other)
             && self.job.systems == other.job.systems
             && settings(self) == settings(other)
@@ -167,10 +167,6 @@ pub(super) fn system_hashes(set: &AnswerSet) -> BTreeMap<String, String> {
                 .update(text.as_bytes());
         }
     }
-    set.index
-        .systems
-        .iter()
-        .cloned()
-        .zip(hashers.iter().map(|hasher| hasher.finalize().to_string()))
-        .collect()
+    let hashes = hashers.iter().map(|hasher| hasher.finalize().to_string());
+    set.index.systems.iter().cloned().zip(hashes).collect()
 }

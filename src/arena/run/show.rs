@@ -5,12 +5,12 @@ use serde::Serialize;
 use super::{Run, VERDICTS, VerdictRow, required};
 use crate::arena::judge::{JudgeKind, judge_input, pooled};
 use crate::error::{Error, Result};
-use crate::features::scorers::{Role, claims};
+use crate::features::scorers::{self, Role};
 use crate::input::{ReadContext, for_each_row};
 use crate::job::Context;
 use crate::outcome::Outcome;
 use crate::record::{Answer, AnswerSet, Query};
-use crate::score::ModelInfo;
+use crate::score::{ModelInfo, Prompt};
 
 /// Which verdict to show. Whatever is left out matches any.
 pub(crate) struct Wanted<'a> {
@@ -27,16 +27,10 @@ pub(crate) struct Shown {
     pub query: Option<String>,
     pub answers: Option<[String; 2]>,
     /// A pairwise judge's two prompts: with `model_a` first, then second.
-    pub prompts: Vec<ShownPrompt>,
+    pub prompts: Vec<Prompt>,
     /// What the grounding judge's NLI model read.
     pub claims: Vec<ShownClaim>,
     pub warnings: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct ShownPrompt {
-    pub text: String,
-    pub tokens: Vec<u32>,
 }
 
 #[derive(Debug, Serialize)]
@@ -51,14 +45,8 @@ impl Run {
     /// A pairwise judge's tokenizer is needed; `model` says where that is if it has moved.
     pub fn show(&self, wanted: &Wanted, model: Option<&str>, context: &Context) -> Result<Shown> {
         let (verdict, others) = self.find_verdict(wanted)?;
-        let mut shown = Shown {
-            verdict,
-            query: None,
-            answers: None,
-            prompts: Vec::new(),
-            claims: Vec::new(),
-            warnings: Vec::new(),
-        };
+        let (prompts, claims, warnings) = Default::default();
+        let mut shown = Shown { verdict, query: None, answers: None, prompts, claims, warnings };
         if others > 0 {
             shown.warnings.push(format!(
                 "This is the first verdict that matches; {VERDICTS} has {others} more."
@@ -79,14 +67,16 @@ impl Run {
             }
             (JudgeKind::Grounding, _) => {
                 for answer in pair {
-                    shown.claims.extend(claims(set, answer).into_iter().map(
-                        |(sentence, evidence)| ShownClaim {
-                            system: set.index.systems[answer.system].clone(),
+                    for (sentence, evidence) in scorers::claims(set, answer) {
+                        let (overlap, premise) = evidence.map(|e| (e.overlap, e.premise)).unzip();
+                        let system = set.index.systems[answer.system].clone();
+                        shown.claims.push(ShownClaim {
+                            system,
                             hypothesis: sentence.text,
-                            overlap: evidence.as_ref().map(|evidence| evidence.overlap),
-                            premise: evidence.map(|evidence| evidence.premise),
-                        },
-                    ));
+                            premise,
+                            overlap,
+                        });
+                    }
                 }
             }
             _ => {}
@@ -131,7 +121,7 @@ impl Run {
         used: &ModelInfo,
         model: Option<&str>,
         context: &Context,
-    ) -> Result<Vec<ShownPrompt>> {
+    ) -> Result<Vec<Prompt>> {
         let context = context.with(|options| options.max_tokens = Some(used.context));
         let model = context.runtime()?.open(model.unwrap_or(&used.name))?;
         let options = &self.manifest.job.judge.options;
@@ -145,9 +135,7 @@ impl Run {
             return Err(Error::Model { model: model.info().name.clone(), cause: cause.into() });
         }
         match model.judge_prompts(&judge_input(&pair[0].question, &pooled(pair)), options)? {
-            Outcome::Scored { value, .. } => Ok(value
-                .map(|prompt| ShownPrompt { text: prompt.text, tokens: prompt.tokens })
-                .into()),
+            Outcome::Scored { value, .. } => Ok(value.into()),
             Outcome::Unscored(reason) => {
                 Err(Error::Run(format!("the prompt cannot be rebuilt: {reason}")))
             }
