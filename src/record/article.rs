@@ -66,7 +66,7 @@ pub(crate) struct Reference {
     pub attested: bool,
 }
 
-/// What one system wrote on one topic, and what that is held against.
+/// What one system wrote on one topic, and what that is checked against.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Article {
     pub system: String,
@@ -99,7 +99,7 @@ impl Article {
     }
 }
 
-/// What a claim is held against.
+/// What a claim is checked against.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum EvidenceRef {
     Reference,

@@ -4,16 +4,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::fit::fit;
-use super::model::{Item, Job, Model};
-use super::prompt::{Filler, Form};
+use super::model::{ItemResult, Job, Model, Written};
+use super::prompt::{PromptSpec, PromptTemplate};
 use super::reward::Exchange;
-use crate::engine::{Generation, Readout, Request};
+use crate::engine::{Readout, Request};
 use crate::error::{Error, Result};
-use crate::load::{Chat, Turn};
+use crate::load::Chat;
 use crate::outcome::Outcome;
 use crate::record::Passage;
 
-const FORM: Form = Form {
+const PROMPT: PromptSpec = PromptSpec {
     built_in: include_str!("../../models/prompts/answer.jinja"),
     required: &["query"],
     optional: &["passages", "language"],
@@ -36,18 +36,11 @@ pub(crate) struct AnswerOptions {
     pub seed: u64,
 }
 
-#[derive(Debug, Clone)]
-pub(crate) struct Written {
-    pub text: String,
-    /// Whether the model ended it, and not the limit on new tokens.
-    pub finished: bool,
-}
-
 /// A model with its prompt for answering.
 pub(super) struct Answerer<'a> {
     model: &'a Model,
     chat: &'a Chat,
-    filler: Filler,
+    template: PromptTemplate,
 }
 
 impl Answerer<'_> {
@@ -57,27 +50,19 @@ impl Answerer<'_> {
         input: &AnswerInput<'_>,
         answer: &str,
         limit: usize,
-        build: impl Fn(String, &str) -> Item<Request>,
-    ) -> Item<Job> {
-        let passages = if self.filler.shows_passages { input.passages } else { &[] };
-        let texts = [input.query, answer];
-        let fitted = fit(
-            self.model.tokenizer(),
-            limit,
-            passages,
-            texts,
-            |passages, [query, answer]| {
-                let variables = json!({"query": query, "passages": passages, "language": input.language.unwrap_or_default()});
-                let request = build(self.filler.fill(&variables)?, answer)?;
-                let length = request.tokens.len();
-                Ok((request, length))
-            },
-        )?;
-        Ok(Job::single(fitted.value, fitted.cut_tokens))
+        build: impl Fn(String, &str) -> ItemResult<Request>,
+    ) -> ItemResult<Job> {
+        let (tokenizer, passages) =
+            (self.model.tokenizer(), self.template.passages(input.passages));
+        let language = input.language.unwrap_or_default();
+        fit(tokenizer, limit, passages, [input.query, answer], |passages, [query, answer]| {
+            let variables = json!({"query": query, "passages": passages, "language": language});
+            Ok(Job::single(build(self.template.fill(&variables)?, answer)?, 0))
+        })
     }
 
     /// A request for the log-probabilities of `answer` as the reply.
-    pub fn taught(&self, input: &AnswerInput<'_>, answer: &str) -> Item<Job> {
+    pub fn training_job(&self, input: &AnswerInput<'_>, answer: &str) -> ItemResult<Job> {
         self.job(input, answer, self.model.info().context, |prompt, response| {
             let exchange = Exchange { earlier: Vec::new(), prompt, response };
             let (tokens, first) = exchange.answered(self.model, self.chat)?;
@@ -89,7 +74,7 @@ impl Answerer<'_> {
 impl Model {
     pub(super) fn answerer(&self, template: Option<&str>) -> Result<Answerer<'_>> {
         self.require_language_model("answering")?;
-        Ok(Answerer { model: self, chat: self.chat()?, filler: FORM.compile(template)? })
+        Ok(Answerer { model: self, chat: self.chat()?, template: PROMPT.compile(template)? })
     }
 
     pub fn answer(
@@ -104,25 +89,14 @@ impl Model {
                 "--max-new-tokens must be below the limit of {context} tokens"
             )));
         }
-        let stop_tokens = &self.text.stop_tokens;
-        let seed = if temperature > 0.0 { seed } else { 0 };
-        let generation =
-            Generation { max_new_tokens, stop_tokens: stop_tokens.clone(), temperature, seed };
+        let readout = self.generation(max_new_tokens, temperature, seed);
         let prepare = |input: &AnswerInput<'_>| {
-            answerer.job(input, "", context - max_new_tokens, |message, _| {
-                let prompt = answerer.chat.render(&message, Turn::Open { thinking: false })?;
-                Ok(Request::new(
-                    self.tokenizer().encode(&prompt)?,
-                    Readout::Generate(generation.clone()),
-                ))
+            answerer.job(input, "", self.prompt_limit(&readout), |message, _| {
+                Ok(Request::new(self.chat_tokens(answerer.chat, &message)?, readout.clone()))
             })
         };
         self.score("answering", inputs, prepare, |(), replies| {
-            let tokens = replies[0].tokens();
-            let finished = tokens.last().is_some_and(|last| stop_tokens.contains(last));
-            let text = self.tokenizer().decode(&tokens[..tokens.len() - usize::from(finished)])?;
-            let text = text.rsplit("</think>").next().unwrap_or_default().trim().to_owned();
-            Ok(Written { text, finished })
+            Ok(self.decode(&replies[0])?.after_thinking())
         })
     }
 }

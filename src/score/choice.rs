@@ -1,8 +1,8 @@
 //! The probabilities of given continuations of a raw prompt.
 
-use super::model::{Item, Job, Model};
+use super::model::{ItemResult, Job, Model};
 use super::{softmax, widened};
-use crate::engine::{Readout, Request};
+use crate::engine::{Readout, Reply, Request};
 use crate::error::Result;
 use crate::outcome::Outcome;
 
@@ -24,22 +24,18 @@ impl Model {
     /// For each input, probabilities in the order of its choices that add up to 1.
     pub fn choice(&self, inputs: &[ChoiceInput<'_>]) -> Result<Vec<Outcome<Vec<f64>>>> {
         self.require_language_model("choice")?;
-        self.score(
-            "choices",
-            inputs,
-            |input| self.choice_job(input),
-            |reading, replies| {
-                Ok(match reading {
-                    Reading::Logits => softmax(widened(replies[0].numbers())),
-                    Reading::Sequences => {
-                        softmax(replies.iter().map(|reply| widened(reply.numbers()).sum()))
-                    }
-                })
-            },
-        )
+        let read = |reading, replies: &[Reply]| {
+            Ok(match reading {
+                Reading::Logits => softmax(widened(replies[0].numbers())),
+                Reading::Sequences => {
+                    softmax(replies.iter().map(|reply| widened(reply.numbers()).sum()))
+                }
+            })
+        };
+        self.score("choices", inputs, |input| self.choice_job(input), read)
     }
 
-    fn choice_job(&self, input: &ChoiceInput<'_>) -> Item<Job<Reading>> {
+    fn choice_job(&self, input: &ChoiceInput<'_>) -> ItemResult<Job<Reading>> {
         let tokenizer = self.tokenizer();
         let prompt = tokenizer.encode(input.prompt)?;
         let tokens_of = |choice: &String| {
@@ -47,7 +43,8 @@ impl Model {
                 .continuation(input.prompt, &prompt, choice)?
                 .map_or_else(|| tokenizer.encode(choice), Ok)
         };
-        let choices: Vec<Vec<u32>> = input.choices.iter().map(tokens_of).collect::<Item<_>>()?;
+        let choices: Vec<Vec<u32>> =
+            input.choices.iter().map(tokens_of).collect::<ItemResult<_>>()?;
         if prompt.is_empty() || choices.is_empty() || choices.iter().any(Vec::is_empty) {
             return Err("the prompt or a choice has no tokens".into());
         }

@@ -5,15 +5,9 @@
 //! Only users' texts are cut, from their ends; the prompt is then built again around them, so a
 //! template's markers are never touched.
 
-use super::model::Item;
+use super::model::{ItemResult, Job};
 use crate::load::Tokenizer;
 use crate::record::Passage;
-
-/// Something built from texts that fit.
-pub(super) struct Fitted<T> {
-    pub value: T,
-    pub cut_tokens: usize,
-}
 
 /// A quoted text, and the byte at which each of its tokens starts.
 struct Measured<'a> {
@@ -44,15 +38,15 @@ fn lowered(texts: &[Measured<'_>], cap: usize, excess: usize) -> usize {
     fits
 }
 
-/// Builds with as much of the texts as fits in `limit` tokens. `build` is given the passages as
-/// one block and the other texts, all quoted, and returns its product and that product's length.
-pub(super) fn fit<T, const N: usize>(
+/// The job that `build` makes of as much of the texts as leaves each request within `limit` tokens.
+/// `build` is given the passages as one block and the other texts, all quoted.
+pub(super) fn fit<C, const N: usize>(
     tokenizer: &Tokenizer,
     limit: usize,
     passages: &[Passage],
     texts: [&str; N],
-    build: impl Fn(&str, [&str; N]) -> Item<(T, usize)>,
-) -> Item<Fitted<T>> {
+    build: impl Fn(&str, [&str; N]) -> ItemResult<Job<C>>,
+) -> ItemResult<Job<C>> {
     let bodies: Vec<&str> = passages.iter().map(|passage| &*passage.text).collect();
     fit_background(tokenizer, limit, &bodies, texts, |bodies, texts| {
         build(&passage_block(tokenizer, passages, bodies), texts)
@@ -73,35 +67,36 @@ pub(super) fn passage_block(
 }
 
 /// As [`fit`], with any `background` texts in the place of passages.
-pub(super) fn fit_background<T, const N: usize>(
+pub(super) fn fit_background<C, const N: usize>(
     tokenizer: &Tokenizer,
     limit: usize,
     background: &[&str],
     texts: [&str; N],
-    build: impl Fn(&[&str], [&str; N]) -> Item<(T, usize)>,
-) -> Item<Fitted<T>> {
+    build: impl Fn(&[&str], [&str; N]) -> ItemResult<Job<C>>,
+) -> ItemResult<Job<C>> {
     let bodies: Vec<_> = background.iter().map(|body| tokenizer.quote(body)).collect();
     let texts = texts.map(|text| tokenizer.quote(text));
     let whole: Vec<&str> = bodies.iter().map(AsRef::as_ref).collect();
-    let (value, mut length) = build(&whole, texts.each_ref().map(AsRef::as_ref))?;
-    if length <= limit {
-        return Ok(Fitted { value, cut_tokens: 0 });
+    let excess = |job: &Job<C>| {
+        let longest = job.requests.iter().map(|request| request.tokens.len()).max();
+        longest.unwrap_or(0).saturating_sub(limit)
+    };
+    let mut job = build(&whole, texts.each_ref().map(AsRef::as_ref))?;
+    if excess(&job) == 0 {
+        return Ok(job);
     }
 
-    let measured: Item<Vec<_>> = bodies
-        .iter()
-        .chain(&texts)
-        .map(|text| Ok(Measured { text, starts: tokenizer.token_starts(text)? }))
-        .collect();
-    let measured = measured?;
+    let measure = |text| Ok(Measured { text, starts: tokenizer.token_starts(text)? });
+    let all = bodies.iter().chain(&texts).map(AsRef::as_ref);
+    let measured: Vec<_> = all.map(measure).collect::<ItemResult<_>>()?;
     let (bodies, texts) = measured.split_at(background.len());
     let (mut passage_cap, mut text_cap) = (usize::MAX, usize::MAX);
     // Tokens can merge differently in context, so each cut is checked by building again.
-    loop {
+    while excess(&job) > 0 {
         if kept(bodies, passage_cap) > 0 {
-            passage_cap = lowered(bodies, passage_cap, length - limit);
+            passage_cap = lowered(bodies, passage_cap, excess(&job));
         } else {
-            text_cap = lowered(texts, text_cap, length - limit);
+            text_cap = lowered(texts, text_cap, excess(&job));
             if text_cap == 0 {
                 return Err(
                     "the prompt's own words leave no room for the texts within the limit on tokens"
@@ -110,13 +105,9 @@ pub(super) fn fit_background<T, const N: usize>(
             }
         }
         let cut: Vec<&str> = bodies.iter().map(|body| body.first(passage_cap)).collect();
-        let (value, new_length) =
-            build(&cut, std::array::from_fn(|index| texts[index].first(text_cap)))?;
-        if new_length <= limit {
-            let cut_tokens =
-                kept(&measured, usize::MAX) - kept(bodies, passage_cap) - kept(texts, text_cap);
-            return Ok(Fitted { value, cut_tokens });
-        }
-        length = new_length;
+        job = build(&cut, std::array::from_fn(|index| texts[index].first(text_cap)))?;
     }
+    job.cut_tokens +=
+        kept(&measured, usize::MAX) - kept(bodies, passage_cap) - kept(texts, text_cap);
+    Ok(job)
 }

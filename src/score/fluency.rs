@@ -34,13 +34,11 @@ impl Model {
         self.score("fluency", texts, prepare, |(), replies| {
             let tokens = replies[0].numbers().len();
             let mean_log_prob = widened(replies[0].numbers()).sum::<f64>() / tokens as f64;
-            let perplexity =
-                Some((-mean_log_prob).exp()).filter(|perplexity| perplexity.is_finite());
-            Ok(Fluency {
-                tokens,
-                mean_log_prob,
-                perplexity: perplexity.ok_or("the perplexity is too large for a number")?,
-            })
+            let perplexity = (-mean_log_prob).exp();
+            if !perplexity.is_finite() {
+                return Err("the perplexity is too large for a number".into());
+            }
+            Ok(Fluency { tokens, mean_log_prob, perplexity })
         })
     }
 }

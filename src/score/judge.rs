@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::fit::{Fitted, fit};
-use super::model::{Item, Job, Model};
-use super::prompt::{Filler, Form, Labels, Prompt};
+use super::fit::fit;
+use super::model::{ItemResult, Job, Model, Written};
+use super::prompt::{Labels, Prompt, PromptSpec, PromptTemplate};
 use super::verdict::last_verdict;
-use crate::engine::{Generation, Readout, Reply, Request};
+use crate::engine::{Readout, Reply, Request};
 use crate::error::{Error, Result};
 use crate::load::{Chat, Role, Tokenizer, Turn};
 use crate::outcome::Outcome;
@@ -15,7 +15,7 @@ use crate::record::{Passage, Winner};
 
 // The passages precede the answers and the closing words are few, so that the pairs of one
 // query share most of their tokens.
-const FORM: Form = Form {
+const PROMPT: PromptSpec = PromptSpec {
     built_in: include_str!("../../models/prompts/judge.jinja"),
     required: &["answer_a", "answer_b"],
     optional: &["query", "passages", "rubric", "reasoning", "ties"],
@@ -48,7 +48,7 @@ pub(crate) struct JudgeOptions {
 
 impl JudgeOptions {
     pub fn fingerprint(&self) -> String {
-        FORM.fingerprint(self)
+        PROMPT.fingerprint(self)
     }
 }
 
@@ -106,26 +106,23 @@ impl BothOrders {
 }
 
 /// One order's probabilities of "first shown", "second shown" and "tie", or why it gave no verdict.
-type Choice = Item<[f64; 3]>;
-
-enum Reading {
-    FirstToken(Labels),
-    Written(Generation),
-}
+type Choice = ItemResult<[f64; 3]>;
 
 /// A model set up to judge.
 struct Judge<'a> {
     model: &'a Model,
     chat: &'a Chat,
-    filler: Filler,
+    template: PromptTemplate,
     rubric: String,
     /// Whether the prompt offers a tie.
     ties: bool,
-    reading: Reading,
+    /// The first token's possible verdicts. Absent for a judge that writes its reasons first.
+    labels: Option<Labels>,
+    readout: Readout,
 }
 
 /// What reading a pair's replies needs to know of its prompts.
-struct Shown {
+struct PromptInfo {
     made_identical: bool,
     /// The prompt ends inside a thinking block.
     thinking: bool,
@@ -135,8 +132,9 @@ impl<'a> Judge<'a> {
     fn new(model: &'a Model, options: &JudgeOptions, ties: bool) -> Result<Self> {
         model.require_language_model("pairwise judging")?;
         let (chat, card) = (model.chat()?, &model.card.prompt);
-        let filler = FORM.compile(model.template_for(Role::Judge, options.template.as_deref())?)?;
-        let reading = if model.reasons(options) {
+        let template =
+            PROMPT.compile(model.template_for(Role::Judge, options.template.as_deref())?)?;
+        let (readout, labels) = if model.reasons(options) {
             let context = model.info().context;
             let max_new_tokens = options
                 .max_new_tokens
@@ -150,92 +148,61 @@ impl<'a> Judge<'a> {
             if !(0.0..=10.0).contains(&temperature) {
                 return Err(Error::Usage("--temperature must be from 0 to 10".into()));
             }
-            let seed = if temperature > 0.0 { options.seed } else { 0 };
-            Reading::Written(Generation {
-                max_new_tokens,
-                stop_tokens: model.text.stop_tokens.clone(),
-                temperature,
-                seed,
-            })
+            (model.generation(max_new_tokens, temperature, options.seed), None)
         } else if options.max_new_tokens.is_some() || options.temperature.is_some() {
             return Err(Error::Usage("--max-new-tokens and --temperature need --reasoning".into()));
         } else {
-            Reading::FirstToken(model.labels(if ties { &["A", "B", "C"] } else { &["A", "B"] })?)
+            let labels = model.labels(if ties { &["A", "B", "C"] } else { &["A", "B"] })?;
+            (Readout::Logits(labels.tokens.clone()), Some(labels))
         };
-        Ok(Self {
-            model,
-            chat,
-            rubric: filler.rubric(model, options.rubric.as_deref())?,
-            filler,
-            ties,
-            reading,
-        })
+        let rubric = template.rubric(model, options.rubric.as_deref())?;
+        Ok(Self { model, chat, template, rubric, ties, labels, readout })
     }
 
-    /// Both orders' prompts, still quoted, and cut alike.
-    fn prompts(&self, input: &JudgeInput<'_>) -> Item<Fitted<[Prompt; 2]>> {
-        let tokenizer = self.model.tokenizer();
-        let (reasoning, reserved) = match &self.reading {
-            Reading::Written(generation) => (true, generation.max_new_tokens),
-            Reading::FirstToken(_) => (false, 0),
-        };
-        let passages = if self.filler.shows_passages { input.passages } else { &[] };
+    /// Both orders' requests, cut alike, with the texts of their prompts, still quoted.
+    fn prompts(&self, input: &JudgeInput<'_>) -> ItemResult<Job<[String; 2]>> {
+        let (tokenizer, reasoning) = (self.model.tokenizer(), self.labels.is_none());
+        let limit = self.model.prompt_limit(&self.readout);
+        let passages = self.template.passages(input.passages);
         let texts = [input.query, input.answer_a, input.answer_b];
-        fit(
-            tokenizer,
-            self.model.info().context - reserved,
-            passages,
-            texts,
-            |passages, [query, a, b]| {
-                let prompt = |first: &str, second: &str| -> Item<Prompt> {
-                    let message = self.filler.fill(&json!({
-                        "query": query, "passages": passages, "answer_a": first, "answer_b": second,
-                        "rubric": self.rubric, "reasoning": reasoning, "ties": self.ties,
-                    }))?;
-                    let text = self.chat.render(&message, Turn::Open { thinking: reasoning })?;
-                    Ok(Prompt { tokens: tokenizer.encode(&text)?, text })
-                };
-                let prompts = [prompt(a, b)?, prompt(b, a)?];
-                let longer = prompts[0].tokens.len().max(prompts[1].tokens.len());
-                Ok((prompts, longer))
-            },
-        )
+        fit(tokenizer, limit, passages, texts, |passages, [query, a, b]| {
+            let prompt = |first: &str, second: &str| {
+                let message = self.template.fill(&json!({
+                    "query": query, "passages": passages, "answer_a": first, "answer_b": second,
+                    "rubric": self.rubric, "reasoning": reasoning, "ties": self.ties,
+                }))?;
+                self.chat.render(&message, Turn::Open { thinking: reasoning })
+            };
+            let prompts = [prompt(a, b)?, prompt(b, a)?];
+            let request =
+                |text: &String| Ok(Request::new(tokenizer.encode(text)?, self.readout.clone()));
+            let requests = prompts.iter().map(request).collect::<ItemResult<_>>()?;
+            Ok(Job { requests, cut_tokens: 0, context: prompts })
+        })
     }
 
-    fn job(&self, input: &JudgeInput<'_>) -> Item<Job<Shown>> {
-        let Fitted { value: prompts, cut_tokens } = self.prompts(input)?;
-        let context = Shown {
-            made_identical: cut_tokens > 0
-                && input.answer_a != input.answer_b
-                && prompts[0].tokens == prompts[1].tokens,
-            thinking: prompts[0].text.trim_end().ends_with("<think>"),
-        };
-        let readout = match &self.reading {
-            Reading::FirstToken(labels) => Readout::Logits(labels.tokens.clone()),
-            Reading::Written(generation) => Readout::Generate(generation.clone()),
-        };
-        Ok(Job {
-            requests: prompts.map(|prompt| Request::new(prompt.tokens, readout.clone())).into(),
-            cut_tokens,
-            context,
-        })
+    fn job(&self, input: &JudgeInput<'_>) -> ItemResult<Job<PromptInfo>> {
+        let Job { requests, cut_tokens, context: prompts } = self.prompts(input)?;
+        let made_identical =
+            cut_tokens > 0 && input.answer_a != input.answer_b && requests[0] == requests[1];
+        let thinking = prompts[0].trim_end().ends_with("<think>");
+        Ok(Job { requests, cut_tokens, context: PromptInfo { made_identical, thinking } })
     }
 
     /// The probabilities of "first shown", "second shown" and "tie", and what the judge wrote.
-    fn read_order(&self, shown: &Shown, reply: &Reply) -> Item<([f64; 3], Option<String>)> {
-        let generation = match &self.reading {
-            Reading::FirstToken(labels) => {
-                return Ok((labels.probabilities(reply.numbers()), None));
-            }
-            Reading::Written(generation) => generation,
+    fn read_order(
+        &self,
+        prompt: &PromptInfo,
+        reply: &Reply,
+    ) -> ItemResult<([f64; 3], Option<String>)> {
+        if let Some(labels) = &self.labels {
+            return Ok((labels.probabilities(reply.numbers()), None));
+        }
+        // A verdict in an unfinished reply may not be the judge's final one.
+        let Written { text, finished: true } = self.model.decode(reply)? else {
+            return Err("the judge's reply was cut off; raise --max-new-tokens".into());
         };
-        // A verdict in an unfinished reply may not be the judge's last word.
-        let finished =
-            reply.tokens().split_last().filter(|(last, _)| generation.stop_tokens.contains(last));
-        let (_, tokens) =
-            finished.ok_or("the judge's reply was cut off; raise --max-new-tokens")?;
-        let text = self.model.tokenizer().decode(tokens)?;
-        let probabilities = match last_verdict(&text, shown.thinking)? {
+        let probabilities = match last_verdict(&text, prompt.thinking)? {
             Winner::ModelA => [1.0, 0.0, 0.0],
             Winner::ModelB => [0.0, 1.0, 0.0],
             Winner::Tie => [0.0, 0.0, 1.0],
@@ -243,11 +210,11 @@ impl<'a> Judge<'a> {
         Ok((probabilities, Some(text)))
     }
 
-    fn read(&self, shown: &Shown, replies: &[Reply]) -> Item<BothOrders> {
-        let (straight, first_text) = self.read_order(shown, &replies[0])?;
-        let (swapped, second_text) = self.read_order(shown, &replies[1])?;
+    fn read(&self, prompt: &PromptInfo, replies: &[Reply]) -> ItemResult<BothOrders> {
+        let (straight, first_text) = self.read_order(prompt, &replies[0])?;
+        let (swapped, second_text) = self.read_order(prompt, &replies[1])?;
         let texts = first_text.into_iter().chain(second_text).collect();
-        Ok(BothOrders::combine([straight, swapped], shown.made_identical, texts))
+        Ok(BothOrders::combine([straight, swapped], prompt.made_identical, texts))
     }
 }
 
@@ -258,12 +225,8 @@ impl Model {
         options: &JudgeOptions,
     ) -> Result<Vec<Outcome<BothOrders>>> {
         let judge = Judge::new(self, options, true)?;
-        self.score(
-            "judging",
-            inputs,
-            |input| judge.job(input),
-            |shown, replies| judge.read(&shown, replies),
-        )
+        let read = |prompt, replies: &[Reply]| judge.read(&prompt, replies);
+        self.score("judging", inputs, |input| judge.job(input), read)
     }
 
     /// As [`judge`](Self::judge), but no tie is offered and each order stands alone.
@@ -273,8 +236,8 @@ impl Model {
         options: &JudgeOptions,
     ) -> Result<Vec<Outcome<[Choice; 2]>>> {
         let judge = Judge::new(self, options, false)?;
-        let read = |shown: Shown, replies: &[Reply]| {
-            Ok([0, 1].map(|order| Ok(judge.read_order(&shown, &replies[order])?.0)))
+        let read = |prompt: PromptInfo, replies: &[Reply]| {
+            Ok([0, 1].map(|order| Ok(judge.read_order(&prompt, &replies[order])?.0)))
         };
         self.score("judging", inputs, |input| judge.job(input), read)
     }
@@ -290,14 +253,14 @@ impl Model {
         input: &JudgeInput<'_>,
         options: &JudgeOptions,
     ) -> Result<Outcome<[Prompt; 2]>> {
-        Ok(match Judge::new(self, options, true)?.prompts(input) {
-            Ok(Fitted { value, cut_tokens }) => Outcome::Scored {
-                value: value
-                    .map(|prompt| Prompt { text: Tokenizer::unquote(&prompt.text), ..prompt }),
-                cut_tokens,
-            },
-            Err(reason) => Outcome::Unscored(reason),
-        })
+        let job = Judge::new(self, options, true)?.prompts(input);
+        Ok(job.map_or_else(Outcome::Unscored, |Job { requests, cut_tokens, context: texts }| {
+            let prompt = |at: usize| Prompt {
+                text: Tokenizer::unquote(&texts[at]),
+                tokens: requests[at].tokens.clone(),
+            };
+            Outcome::Scored { value: [0, 1].map(prompt), cut_tokens }
+        }))
     }
 }
 
@@ -322,15 +285,11 @@ mod tests {
     #[test]
     fn a_written_verdict_counts_only_in_a_finished_reply() {
         let model = fixture("llama");
-        let judge = Judge::new(
-            &model,
-            &JudgeOptions { reasoning: Some(true), ..JudgeOptions::default() },
-            true,
-        )
-        .unwrap();
+        let options = JudgeOptions { reasoning: Some(true), ..JudgeOptions::default() };
+        let judge = Judge::new(&model, &options, true).unwrap();
         let read = |texts: [&str; 2]| {
             let replies = texts.map(|text| Reply::Tokens(model.tokenizer().encode(text).unwrap()));
-            judge.read(&Shown { made_identical: false, thinking: false }, &replies)
+            judge.read(&PromptInfo { made_identical: false, thinking: false }, &replies)
         };
         let judgement = read(["[[A]], no: [[B]]<|eot_id|>", "[[A]]<|eot_id|>"]).unwrap();
         assert_eq!(

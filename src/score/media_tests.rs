@@ -6,8 +6,8 @@ use image::{Rgb, RgbImage};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::sight::{Scene, Window, resized};
 use super::tests::{fixtures, greedy, read, runtime};
+use super::vision::{VisionPrompt, Window, resized};
 use super::{Model, Runtime, RuntimeOptions};
 use crate::engine::Readout;
 
@@ -42,7 +42,7 @@ fn largest_gap(ours: &[f32], theirs: &[f32]) -> f32 {
     ours.iter().zip(theirs).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max)
 }
 
-fn check_sight(model: &Model, cases: &str) {
+fn check_vision(model: &Model, cases: &str) {
     #[derive(Deserialize)]
     struct Case {
         size: [usize; 2],
@@ -54,14 +54,14 @@ fn check_sight(model: &Model, cases: &str) {
     }
     for Case { size, frames, seconds_per_frame, question, logits, new } in read(cases) {
         let frames = (0..frames).map(|index| frame(size, index).into_raw()).collect();
-        let scene = Scene::new(model, Window { frames, size, seconds_per_frame }).unwrap();
+        let prefix = VisionPrompt::new(model, Window { frames, size, seconds_per_frame }).unwrap();
         let labels = Readout::Logits((10..500).step_by(35).collect());
         let asked = [
             (&*question, labels.clone()),
             ("Another question?", labels),
             (&question, Readout::Generate(greedy(8))),
         ];
-        let requests = asked.map(|(question, readout)| scene.request(question, readout).unwrap());
+        let requests = asked.map(|(question, readout)| prefix.request(question, readout).unwrap());
         let replies = model.engine.run("test", requests.into()).unwrap();
         let gap = largest_gap(replies[0].as_ref().unwrap().numbers(), &logits);
         println!("{cases}: largest difference {gap:.1e}");
@@ -74,7 +74,7 @@ fn check_sight(model: &Model, cases: &str) {
 fn both_vision_models_match_transformers() {
     for runtime in both_paths() {
         for name in ["idefics3", "qwen2.5-vl"] {
-            check_sight(
+            check_vision(
                 &runtime.open(&folder(name)).unwrap(),
                 &format!("media/{name}/expected.json"),
             );
@@ -85,7 +85,7 @@ fn both_vision_models_match_transformers() {
 #[test]
 #[ignore = "downloads models"]
 fn real_smolvlm_matches_transformers() {
-    check_sight(
+    check_vision(
         &runtime(None).open("HuggingFaceTB/SmolVLM-256M-Instruct").unwrap(),
         "media/smolvlm.json",
     );
@@ -95,7 +95,7 @@ fn real_smolvlm_matches_transformers() {
 fn frames_are_resized_as_the_processors_resize_them() {
     for name in ["idefics3", "qwen2.5-vl"] {
         let model = runtime(None).open(&folder(name)).unwrap();
-        let (vision, _) = model.eyes().unwrap();
+        let (vision, _) = model.vision().unwrap();
         let ours = resized(vision, &frame([90, 50], 0), vision.frame_size([90, 50], 1));
         let theirs = image::open(Path::new(&folder(name)).join("resized.png")).unwrap().into_rgb8();
         assert_eq!(ours.len(), theirs.len());
@@ -106,7 +106,7 @@ fn frames_are_resized_as_the_processors_resize_them() {
     for case in read::<Value>("media/qwen2.5-vl/sizes.json") {
         let [size, expected] =
             ["size", "resized"].map(|key| <[usize; 2]>::deserialize(&case[key]).unwrap());
-        assert_eq!(qwen.eyes().unwrap().0.frame_size(size, 1), expected);
+        assert_eq!(qwen.vision().unwrap().0.frame_size(size, 1), expected);
     }
 }
 
@@ -121,7 +121,7 @@ fn claims_share_their_picture_and_stay_text() {
     let one = runtime.work().tokens;
     let together = verify(&["A bridge.", "A river.", "An <image> of <|eot_id|>."]);
     assert_eq!(together[1], alone[0]);
-    assert!(together.iter().all(|own| own.value().is_some_and(|p| (0.0..1.0).contains(p))));
+    assert!(together.iter().all(|outcome| outcome.value().is_some_and(|p| (0.0..1.0).contains(p))));
     assert!(runtime.work().tokens - one < 2 * one);
     assert!(model.describe(&media, Sampling::default()).unwrap().value().is_some());
 }
@@ -162,8 +162,11 @@ fn whisper_and_its_spectrogram_match_transformers() {
         let ours: Vec<_> = log_mel(&samples, 100, 20).unwrap().into_iter().step_by(7).collect();
         assert!(largest_gap(&ours, &case.spectrogram) < 1e-3);
         for runtime in both_paths() {
-            let heard =
-                runtime.open_transcriber(&folder("whisper")).unwrap().listen(&samples).unwrap();
+            let heard = runtime
+                .open_transcriber(&folder("whisper"))
+                .unwrap()
+                .transcribe_window(&samples)
+                .unwrap();
             assert_eq!(heard.tokens, case.new);
             assert!(
                 (heard.mean_log_prob - case.log_prob / (case.new.len() + 1) as f64).abs() < 1e-3

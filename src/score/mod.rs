@@ -8,8 +8,8 @@ mod answer;
 mod choice;
 mod fit;
 mod fluency;
+mod helper;
 mod judge;
-mod lessons;
 mod model;
 mod nli;
 mod prompt;
@@ -17,24 +17,26 @@ mod rating;
 mod rerank;
 mod reward;
 mod runtime;
-mod sight;
+
 mod similarity;
 mod speech;
+mod training;
 pub(crate) mod verdict;
 mod verify;
+mod vision;
 mod windows;
-mod write;
 
 #[cfg(test)]
 mod media_tests;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::answer::{AnswerInput, AnswerOptions, Written};
+pub(crate) use self::answer::{AnswerInput, AnswerOptions};
 pub(crate) use self::choice::ChoiceInput;
 pub(crate) use self::judge::{BothOrders, JudgeInput, JudgeOptions};
-pub(crate) use self::model::{Model, ModelKind, Task};
 pub(crate) use self::prompt::Prompt;
+pub(crate) use self::helper::HelperPrompt;
+pub(crate) use self::model::{Model, ModelKind, Task, Written};
 pub(crate) use self::rating::{RatingInput, RatingOptions};
 pub(crate) use self::rerank::RerankOptions;
 pub(crate) use self::reward::{Clip, Implicit, RewardInput, RewardOptions};
@@ -42,7 +44,6 @@ pub(crate) use self::runtime::{CacheLocation, Runtime, RuntimeInfo, RuntimeOptio
 pub(crate) use self::similarity::Pooling;
 pub(crate) use self::speech::Transcriber;
 pub(crate) use self::verify::verifier_fingerprint;
-pub(crate) use self::write::HelperPrompt;
 pub(crate) use crate::engine::Work;
 pub(crate) use crate::load::{FittedHead, ModelInfo, Preset, canonical_name, peft, stacked};
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{JudgeOptions, RatingOptions, RerankOptions, RewardOptions};
-use crate::engine::{Engine, Readout, Reply, Request, Session, Work};
+use crate::engine::{Engine, Generation, Readout, Reply, Request, Session, Work};
 use crate::error::{Error, Result};
-use crate::load::{Card, Chat, FittedHead, ModelInfo, Opened, Role, TextSide, Tokenizer};
+use crate::load::{Card, Chat, FittedHead, ModelInfo, Opened, Role, TextSide, Tokenizer, Turn};
 use crate::nn::{HeadKind, PixelScaling, Pooling};
 use crate::outcome::Outcome;
 
 /// Inputs that share batches and prefixes. More would delay the first score, and hold more tokens.
-const WAVE: usize = 4096;
+const CHUNK: usize = 4096;
 
 /// A kind of scoring.
 #[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize, clap::ValueEnum)]
@@ -57,7 +57,26 @@ impl Job {
 }
 
 /// A value for one input, or the reason that it goes unscored.
-pub(super) type Item<T> = Result<T, String>;
+pub(super) type ItemResult<T> = Result<T, String>;
+
+/// The outcome for an input that was read whole.
+pub(super) fn uncut<T>(result: ItemResult<T>) -> Outcome<T> {
+    result.map_or_else(Outcome::Unscored, |value| Outcome::Scored { value, cut_tokens: 0 })
+}
+
+/// A reply that the model generated.
+#[derive(Debug, Clone)]
+pub(crate) struct Written {
+    pub text: String,
+    /// Whether the model ended it, and not the limit on new tokens.
+    pub finished: bool,
+}
+
+impl Written {
+    pub(super) fn after_thinking(self) -> Self {
+        Self { text: self.text.rsplit("</think>").next().unwrap_or_default().trim().into(), ..self }
+    }
+}
 
 /// A model that is ready to score. Dropping it frees its weights.
 pub(crate) struct Model {
@@ -125,10 +144,7 @@ impl Model {
 
     /// What it has been asked so far, and its reference model too.
     pub fn work(&self) -> impl Iterator<Item = Work> {
-        [Some(self), self.reference.as_deref()]
-            .into_iter()
-            .flatten()
-            .map(|model| model.engine.work())
+        std::iter::once(self).chain(self.reference.as_deref()).map(|model| model.engine.work())
     }
 
     /// Frees the weights. They load again if they are needed.
@@ -168,6 +184,44 @@ impl Model {
         self.text.chat.as_ref().ok_or_else(missing)
     }
 
+    /// The tokens of a chat of one `message`, to which the model is to reply without thinking.
+    pub(super) fn chat_tokens(&self, chat: &Chat, message: &str) -> ItemResult<Vec<u32>> {
+        self.tokenizer().encode(&chat.render(message, Turn::Open { thinking: false })?)
+    }
+
+    /// The seed is dropped at temperature 0, so that it does not split the cache.
+    pub(super) fn generation(&self, max_new_tokens: usize, temperature: f32, seed: u64) -> Readout {
+        let seed = if temperature > 0.0 { seed } else { 0 };
+        let stop_tokens = self.text.stop_tokens.clone();
+        Readout::Generate(Generation { max_new_tokens, stop_tokens, temperature, seed })
+    }
+
+    pub(super) fn decode(&self, reply: &Reply) -> ItemResult<Written> {
+        let tokens = reply.tokens();
+        let finished = tokens.last().is_some_and(|last| self.text.stop_tokens.contains(last));
+        let text = self.tokenizer().decode(&tokens[..tokens.len() - usize::from(finished)])?;
+        Ok(Written { text, finished })
+    }
+
+    /// The most tokens that a prompt may have, leaving room for any reply that `readout` asks for.
+    pub(super) fn prompt_limit(&self, readout: &Readout) -> usize {
+        match readout {
+            Readout::Generate(reply) => self.info.context.saturating_sub(reply.max_new_tokens),
+            _ => self.info.context,
+        }
+    }
+
+    /// A request whose prompt cannot be cut. If it is over the limit, `too_long` is the reason.
+    pub(super) fn whole_request(
+        &self,
+        tokens: Vec<u32>,
+        readout: &Readout,
+        too_long: &str,
+    ) -> ItemResult<Request> {
+        let fits = tokens.len() <= self.prompt_limit(readout);
+        if fits { Ok(Request::new(tokens, readout.clone())) } else { Err(too_long.into()) }
+    }
+
     /// The index of the head's output that is the score.
     pub(super) fn score_index(&self, label: Option<&str>) -> Result<usize> {
         let spec = self.engine.spec();
@@ -201,27 +255,22 @@ impl Model {
     }
 
     /// A request for the head's outputs on `tokens`.
-    pub(super) fn head_request(&self, tokens: Vec<u32>) -> Item<Request> {
+    pub(super) fn head_request(&self, tokens: Vec<u32>) -> ItemResult<Request> {
         let spec = self.engine.spec();
-        let last = || {
-            tokens
-                .iter()
-                .rposition(|&token| Some(token) != spec.architecture.pad_token)
-                .unwrap_or(0)
-        };
+        let pad = spec.architecture.pad_token;
+        let last = tokens.iter().rposition(|&token| Some(token) != pad).unwrap_or(0);
         let positions = match spec.head.pooling(&spec.architecture) {
             Pooling::First => vec![0],
             Pooling::Mean => (0..tokens.len()).collect(),
-            Pooling::Last => vec![last()],
+            Pooling::Last => vec![last],
             Pooling::PromptEndAndLast => {
                 // ArmoRM was trained on Llama 3's template, and its gate reads this marker's start.
-                let marker = self
-                    .tokenizer()
-                    .encode("<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n")?;
+                let marker = "<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n";
+                let marker = self.tokenizer().encode(marker)?;
                 let found = tokens.windows(marker.len()).rposition(|window| window == marker);
                 vec![
                     found.ok_or("the conversation lacks the marker that ArmoRM's gate reads")?,
-                    last(),
+                    last,
                 ]
             }
         };
@@ -229,65 +278,58 @@ impl Model {
     }
 
     /// The head's outputs on two texts, cut to `limit` tokens.
-    pub(super) fn pair_job(&self, first: &str, second: &str, limit: usize) -> Item<Job> {
+    pub(super) fn pair_job(&self, first: &str, second: &str, limit: usize) -> ItemResult<Job> {
         let pair = self.tokenizer().encode_pair(first, second, limit)?;
-        Ok(Job::single(
-            Request { second_text: pair.second_text, ..self.head_request(pair.tokens)? },
-            pair.cut_tokens,
-        ))
+        let request = Request { second_text: pair.second_text, ..self.head_request(pair.tokens)? };
+        Ok(Job::single(request, pair.cut_tokens))
     }
 
-    /// Runs every input's job, a wave at a time. The next wave is tokenised while one runs.
+    /// Runs every input's job, a chunk at a time. The next chunk is tokenised while one runs.
     pub(super) fn score<I: Sync, C: Send, T>(
         &self,
         task: &str,
         inputs: &[I],
-        prepare: impl Fn(&I) -> Item<Job<C>> + Sync,
-        read: impl Fn(C, &[Reply]) -> Item<T>,
+        prepare: impl Fn(&I) -> ItemResult<Job<C>> + Sync,
+        read: impl Fn(C, &[Reply]) -> ItemResult<T>,
     ) -> Result<Vec<Outcome<T>>> {
-        let prepare = |wave: &[I]| wave.par_iter().map(&prepare).collect::<Vec<_>>();
-        if inputs.len() <= WAVE {
-            return self.run_wave(task, prepare(inputs), &read);
+        let prepare = |chunk: &[I]| chunk.par_iter().map(&prepare).collect::<Vec<_>>();
+        if inputs.len() <= CHUNK {
+            return self.run_chunk(task, prepare(inputs), &read);
         }
         std::thread::scope(|scope| {
-            let (sender, waves) = std::sync::mpsc::sync_channel(0);
+            let (sender, chunks) = std::sync::mpsc::sync_channel(0);
             scope.spawn(move || {
-                inputs.chunks(WAVE).try_for_each(|wave| sender.send(prepare(wave)).ok())
+                inputs.chunks(CHUNK).try_for_each(|chunk| sender.send(prepare(chunk)).ok())
             });
             let mut outcomes = Vec::with_capacity(inputs.len());
-            for jobs in waves {
+            for jobs in chunks {
                 let (first, last) = (outcomes.len() + 1, outcomes.len() + jobs.len());
                 let task = format!("{task} ({first} to {last} of {})", inputs.len());
-                outcomes.extend(self.run_wave(&task, jobs, &read)?);
+                outcomes.extend(self.run_chunk(&task, jobs, &read)?);
             }
             Ok(outcomes)
         })
     }
 
-    fn run_wave<C, T>(
+    fn run_chunk<C, T>(
         &self,
         task: &str,
-        jobs: Vec<Item<Job<C>>>,
-        read: impl Fn(C, &[Reply]) -> Item<T>,
+        mut jobs: Vec<ItemResult<Job<C>>>,
+        read: impl Fn(C, &[Reply]) -> ItemResult<T>,
     ) -> Result<Vec<Outcome<T>>> {
-        let mut requests = Vec::new();
-        let jobs: Vec<Item<_>> = (jobs.into_iter())
-            .map(|job| {
-                let Job { requests: own, cut_tokens, context } = job?;
-                let count = own.len();
-                requests.extend(own);
-                Ok((count, cut_tokens, context))
-            })
-            .collect();
-
-        let mut answers = self.engine.run(task, requests)?.into_iter();
-        let outcomes = jobs.into_iter().map(|job| {
-            let (count, cut_tokens, context) = job?;
-            // All of a job's answers are taken, even if the first is a failure.
-            let own: Vec<_> = answers.by_ref().take(count).collect();
-            let value = read(context, &own.into_iter().collect::<Item<Vec<_>>>()?)?;
+        let counts: Vec<_> =
+            jobs.iter().map(|job| job.as_ref().map_or(0, |job| job.requests.len())).collect();
+        let requests = jobs.iter_mut().flatten().flat_map(|job| std::mem::take(&mut job.requests));
+        let mut results = self.engine.run(task, requests.collect())?.into_iter();
+        let outcomes = jobs.into_iter().zip(counts).map(|(job, count)| {
+            let Job { cut_tokens, context, .. } = job?;
+            // All of a job's results are taken, even if the first is a failure.
+            let replies: Vec<_> = results.by_ref().take(count).collect();
+            let value = read(context, &replies.into_iter().collect::<ItemResult<Vec<_>>>()?)?;
             Ok(Outcome::Scored { value, cut_tokens })
         });
-        Ok(outcomes.map(|outcome: Item<_>| outcome.unwrap_or_else(Outcome::Unscored)).collect())
+        Ok(outcomes
+            .map(|outcome: ItemResult<_>| outcome.unwrap_or_else(Outcome::Unscored))
+            .collect())
     }
 }

@@ -2,11 +2,12 @@
 
 use serde::Serialize;
 
-use super::model::{Item, Model};
+use super::model::{ItemResult, Model};
 use super::{softmax, widened};
 use crate::cache::KeyBuilder;
 use crate::error::{Error, Result};
 use crate::load::{Role, Template, Turn};
+use crate::record::Passage;
 
 /// A prompt exactly as the model reads it.
 #[derive(Debug, Clone, Serialize)]
@@ -16,15 +17,15 @@ pub(crate) struct Prompt {
 }
 
 /// A task's built-in template, and the variables that any template for it may use.
-pub(super) struct Form {
+pub(super) struct PromptSpec {
     pub built_in: &'static str,
     pub required: &'static [&'static str],
     pub optional: &'static [&'static str],
 }
 
-impl Form {
+impl PromptSpec {
     /// Checks the variables, since a mistyped one would silently leave a hole in every prompt.
-    pub fn compile(&self, source: Option<&str>) -> Result<Filler> {
+    pub fn compile(&self, source: Option<&str>) -> Result<PromptTemplate> {
         let mistake = |cause: String| Error::Usage(format!("the prompt template {cause}"));
         let template = Template::new(source.unwrap_or(self.built_in))
             .map_err(|cause| mistake(format!("cannot be read: {cause}")))?;
@@ -40,7 +41,7 @@ impl Form {
                 "never shows `{unused}`; write {{{{ {unused} }}}} where it belongs"
             )));
         }
-        Ok(Filler {
+        Ok(PromptTemplate {
             shows_passages: used.contains("passages"),
             shows_rubric: used.contains("rubric"),
             template,
@@ -57,17 +58,22 @@ impl Form {
     }
 }
 
-pub(super) struct Filler {
+pub(super) struct PromptTemplate {
     template: Template,
-    pub shows_passages: bool,
+    shows_passages: bool,
     shows_rubric: bool,
 }
 
-impl Filler {
-    pub fn fill(&self, variables: &serde_json::Value) -> Item<String> {
+impl PromptTemplate {
+    pub fn fill(&self, variables: &serde_json::Value) -> ItemResult<String> {
         self.template
             .render(variables)
             .map_err(|cause| format!("the prompt template failed: {cause}"))
+    }
+
+    /// The passages that the prompt has room for: none, if the template does not show them.
+    pub fn passages<'a>(&self, passages: &'a [Passage]) -> &'a [Passage] {
+        if self.shows_passages { passages } else { &[] }
     }
 
     /// The rubric as the template's variable. One that the template would drop is refused.
@@ -85,18 +91,23 @@ impl Filler {
 pub(super) struct Labels {
     pub tokens: Vec<u32>,
     /// The label that each token spells.
-    pub owners: Vec<usize>,
+    pub label_of: Vec<usize>,
 }
 
 impl Labels {
     /// The labels' probabilities, which add up to 1, from the logits of `tokens`.
     pub fn probabilities<const N: usize>(&self, logits: &[f32]) -> [f64; N] {
         let mut sums = [0.0; N];
-        self.owners
-            .iter()
-            .zip(softmax(widened(logits)))
-            .for_each(|(&owner, share)| sums[owner] += share);
+        for (&label, share) in self.label_of.iter().zip(softmax(widened(logits))) {
+            sums[label] += share;
+        }
         sums
+    }
+
+    /// For the labels of [`Model::yes_and_no`].
+    pub fn chance_of_yes(&self, logits: &[f32]) -> f64 {
+        let [yes, _, capital_yes, _] = self.probabilities(logits);
+        yes + capital_yes
     }
 }
 
@@ -107,9 +118,9 @@ impl Model {
         role: Role,
         given: Option<&'a str>,
     ) -> Result<Option<&'a str>> {
-        let own = self.card.role.is_none_or(|own| own == role).then_some(&self.card.prompt);
-        let template = given.or_else(|| own?.template.as_deref());
-        if template.is_none() && own.is_some_and(|prompt| prompt.needs_template) {
+        let card = self.card.role.is_none_or(|stated| stated == role).then_some(&self.card.prompt);
+        let template = given.or_else(|| card?.template.as_deref());
+        if template.is_none() && card.is_some_and(|prompt| prompt.needs_template) {
             return Err(self.refuse(
                 "it was trained on its makers' own prompt, and others give misleading scores. Copy that prompt from the \
                  model's page into a file and pass it with --template",
@@ -120,22 +131,16 @@ impl Model {
 
     /// The token that `word` is when it follows `prompt`, if it is a single one.
     pub(super) fn single_token(&self, prompt: &str, word: &str) -> Result<Option<u32>> {
-        let tokenizer = self.tokenizer();
-        let tokens = tokenizer
-            .encode(prompt)
-            .and_then(|tokens| tokenizer.continuation(prompt, &tokens, word));
-        Ok(tokens
-            .map_err(|cause| self.refuse(cause))?
-            .filter(|tokens| tokens.len() == 1)
-            .map(|tokens| tokens[0]))
+        let (tokenizer, refuse) = (self.tokenizer(), |cause| self.refuse(cause));
+        let before = tokenizer.encode(prompt).map_err(refuse)?;
+        let tokens = tokenizer.continuation(prompt, &before, word).map_err(refuse)?;
+        Ok(tokens.filter(|tokens| tokens.len() == 1).map(|tokens| tokens[0]))
     }
 
     /// Any prompt to which the model is to reply at once.
     pub(super) fn sample_prompt(&self) -> Result<String> {
-        let prompt = self
-            .chat()?
-            .render("question", Turn::Open { thinking: false })
-            .map_err(|cause| self.refuse(cause))?;
+        let prompt = self.chat()?.render("question", Turn::Open { thinking: false });
+        let prompt = prompt.map_err(|cause| self.refuse(cause))?;
         if prompt.trim_end().ends_with("<think>") {
             return Err(self.refuse("it always thinks before it answers, so its first token is no verdict; judge with --reasoning"));
         }
@@ -145,18 +150,16 @@ impl Model {
     /// Each label counts with and without a leading space, since chat templates differ on that.
     pub(super) fn labels(&self, words: &[&str]) -> Result<Labels> {
         let prompt = self.sample_prompt()?;
-        let mut labels = Labels { tokens: Vec::new(), owners: Vec::new() };
-        for (owner, word) in words.iter().enumerate() {
+        let mut labels = Labels { tokens: Vec::new(), label_of: Vec::new() };
+        for (label, word) in words.iter().enumerate() {
             for spelling in [(*word).to_owned(), format!(" {word}")] {
-                if let Some(token) = self
-                    .single_token(&prompt, &spelling)?
-                    .filter(|token| !labels.tokens.contains(token))
-                {
+                let token = self.single_token(&prompt, &spelling)?;
+                if let Some(token) = token.filter(|token| !labels.tokens.contains(token)) {
                     labels.tokens.push(token);
-                    labels.owners.push(owner);
+                    labels.label_of.push(label);
                 }
             }
-            if labels.owners.last() != Some(&owner) {
+            if labels.label_of.last() != Some(&label) {
                 return Err(self
                     .refuse(format!("its tokenizer has no single token for the label `{word}`")));
             }

@@ -5,14 +5,14 @@ use serde_json::json;
 
 use super::fit::fit;
 use super::model::{Job, Model};
-use super::prompt::Form;
+use super::prompt::PromptSpec;
 use crate::engine::{Readout, Request};
 use crate::error::Result;
-use crate::load::Turn;
+
 use crate::outcome::Outcome;
 use crate::record::Passage;
 
-const FORM: Form = Form {
+const PROMPT: PromptSpec = PromptSpec {
     built_in: include_str!("../../models/prompts/rating.jinja"),
     required: &["answer"],
     optional: &["query", "passages", "reference", "rubric"],
@@ -36,24 +36,22 @@ pub(crate) struct RatingOptions {
 }
 
 impl RatingOptions {
+    fn with_rubric(rubric: &str) -> Self {
+        Self { rubric: Some(rubric.into()), template: None }
+    }
+
     /// Agreement with a reference answer.
     pub fn answer_overlap() -> Self {
-        Self {
-            rubric: Some(include_str!("../../models/prompts/rubric-answer-overlap.txt").into()),
-            template: None,
-        }
+        Self::with_rubric(include_str!("../../models/prompts/rubric-answer-overlap.txt"))
     }
 
     /// Coherence, and coverage of the question.
     pub fn fluency() -> Self {
-        Self {
-            rubric: Some(include_str!("../../models/prompts/rubric-fluency.txt").into()),
-            template: None,
-        }
+        Self::with_rubric(include_str!("../../models/prompts/rubric-fluency.txt"))
     }
 
     pub fn fingerprint(&self) -> String {
-        FORM.fingerprint(self)
+        PROMPT.fingerprint(self)
     }
 }
 
@@ -77,42 +75,27 @@ impl Model {
             ));
         }
         let (chat, tokenizer) = (self.chat()?, self.tokenizer());
-        let filler = FORM.compile(options.template.as_deref())?;
-        let rubric = filler.rubric(self, options.rubric.as_deref())?;
+        let template = PROMPT.compile(options.template.as_deref())?;
+        let rubric = template.rubric(self, options.rubric.as_deref())?;
         let digits = self.labels(&["1", "2", "3", "4", "5"])?;
 
         let prepare = |input: &RatingInput<'_>| {
-            let passages = if filler.shows_passages { input.passages } else { &[] };
+            let (limit, passages) = (self.info().context, template.passages(input.passages));
             let texts = [input.query, input.reference.unwrap_or_default(), input.answer];
-            let fitted = fit(
-                tokenizer,
-                self.info().context,
-                passages,
-                texts,
-                |passages, [query, reference, answer]| {
-                    let variables = json!({"query": query, "passages": passages, "reference": reference, "answer": answer, "rubric": rubric});
-                    let tokens = tokenizer.encode(
-                        &chat.render(&filler.fill(&variables)?, Turn::Open { thinking: false })?,
-                    )?;
-                    let length = tokens.len();
-                    Ok((tokens, length))
-                },
-            )?;
-            Ok(Job::single(
-                Request::new(fitted.value, Readout::Logits(digits.tokens.clone())),
-                fitted.cut_tokens,
-            ))
+            fit(tokenizer, limit, passages, texts, |passages, [query, reference, answer]| {
+                let message = template.fill(&json!({
+                    "query": query, "passages": passages, "reference": reference, "answer": answer,
+                    "rubric": rubric,
+                }))?;
+                let readout = Readout::Logits(digits.tokens.clone());
+                Ok(Job::single(Request::new(self.chat_tokens(chat, &message)?, readout), 0))
+            })
         };
         self.score("rating", inputs, prepare, |(), replies| {
             let probabilities: [f64; 5] = digits.probabilities(replies[0].numbers());
-            Ok(Rating {
-                score: probabilities
-                    .iter()
-                    .zip(1..)
-                    .map(|(share, digit)| share * f64::from(digit))
-                    .sum(),
-                probabilities,
-            })
+            let terms =
+                probabilities.iter().zip(1..).map(|(share, digit)| share * f64::from(digit));
+            Ok(Rating { score: terms.sum(), probabilities })
         })
     }
 }

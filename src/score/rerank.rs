@@ -3,14 +3,14 @@
 use serde_json::json;
 
 use super::fit::fit;
-use super::model::{Item, Job, Model};
-use super::prompt::Form;
+use super::model::{ItemResult, Job, Model};
+use super::prompt::PromptSpec;
 use crate::engine::{Readout, Request};
 use crate::error::Result;
 use crate::load::{Role, Turn};
 use crate::outcome::Outcome;
 
-const FORM: Form = Form {
+const PROMPT: PromptSpec = PromptSpec {
     built_in: include_str!("../../models/prompts/rerank.jinja"),
     required: &["query", "passage"],
     optional: &[],
@@ -36,31 +36,21 @@ impl Model {
         options: &RerankOptions,
     ) -> Result<Vec<Outcome<f64>>> {
         let template = self.template_for(Role::Reranker, options.template.as_deref())?;
-        let filler = FORM.compile(template)?;
+        let compiled = PROMPT.compile(template)?;
         let chat =
             (template.is_none() && self.is_language_model()).then(|| self.chat()).transpose()?;
-        let prompt = |query: &str, passage: &str| -> Item<String> {
-            let text = filler.fill(&json!({"query": query, "passage": passage}))?;
-            chat.map_or_else(
-                || Ok(text.clone()),
-                |chat| chat.render(&text, Turn::Open { thinking: false }),
-            )
+        let prompt = |query: &str, passage: &str| -> ItemResult<String> {
+            let text = compiled.fill(&json!({"query": query, "passage": passage}))?;
+            let Some(chat) = chat else { return Ok(text) };
+            chat.render(&text, Turn::Open { thinking: false })
         };
-        let templated = |&(query, passage): &(&str, &str),
-                         request: &dyn Fn(Vec<u32>) -> Item<Request>| {
-            let fitted = fit(
-                self.tokenizer(),
-                self.info().context,
-                &[],
-                [query, passage],
-                |_, [query, passage]| {
-                    let tokens = self.tokenizer().encode(&prompt(query, passage)?)?;
-                    let length = tokens.len();
-                    Ok((tokens, length))
-                },
-            )?;
-            Ok(Job::single(request(fitted.value)?, fitted.cut_tokens))
-        };
+        let (tokenizer, limit) = (self.tokenizer(), self.info().context);
+        let templated =
+            |&pair: &(&str, &str), request: &dyn Fn(Vec<u32>) -> ItemResult<Request>| {
+                fit(tokenizer, limit, &[], pair.into(), |_, [query, passage]| {
+                    Ok(Job::single(request(tokenizer.encode(&prompt(query, passage)?)?)?, 0))
+                })
+            };
 
         if self.is_language_model() && options.label.is_none() {
             let sample = if chat.is_some() {
@@ -89,7 +79,7 @@ impl Model {
         let index = self.score_index(options.label.as_deref())?;
         let prepare = |pair: &(&str, &str)| match template {
             Some(_) => templated(pair, &|tokens| self.head_request(tokens)),
-            None => self.pair_job(pair.0, pair.1, self.info().context),
+            None => self.pair_job(pair.0, pair.1, limit),
         };
         self.score("reranking", pairs, prepare, |(), replies| {
             Ok(f64::from(replies[0].numbers()[index]))

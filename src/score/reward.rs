@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::fit::{fit_background, passage_block};
-use super::model::{Item, Job, Model};
+use super::model::{ItemResult, Job, Model};
 use super::widened;
 use crate::engine::{Readout, Reply, Request};
 use crate::error::{Error, Result};
@@ -36,7 +36,7 @@ pub(crate) enum Implicit {
     Norm,
 }
 
-/// A blunt cut through the finished prompt, markers and all, as the benchmarks' own tools make it.
+/// Truncation of the finished prompt, special tokens included, as the benchmarks' own tools do it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Clip {
     KeepFirst(usize),
@@ -91,12 +91,12 @@ pub(super) struct Exchange<'a> {
 }
 
 impl Exchange<'_> {
-    fn tokens(&self, model: &Model, chat: &Chat, turn: Turn<'_>) -> Item<Vec<u32>> {
+    fn tokens(&self, model: &Model, chat: &Chat, turn: Turn<'_>) -> ItemResult<Vec<u32>> {
         model.tokenizer().encode(&chat.render_after(&self.earlier, &self.prompt, turn)?)
     }
 
     /// The tokens of the whole exchange, and the first that belongs to the response.
-    pub fn answered(&self, model: &Model, chat: &Chat) -> Item<(Vec<u32>, usize)> {
+    pub fn answered(&self, model: &Model, chat: &Chat) -> ItemResult<(Vec<u32>, usize)> {
         if self.response.trim().is_empty() {
             return Err("the response is empty".into());
         }
@@ -177,7 +177,7 @@ impl Model {
         input: &RewardInput<'_>,
         chat: Option<&Chat>,
         clip: Option<Clip>,
-    ) -> Item<Job> {
+    ) -> ItemResult<Job> {
         let context = self.info().context;
         self.exchange_job(input, clip, |exchange| {
             let Some(chat) = chat else {
@@ -200,7 +200,7 @@ impl Model {
         input: &RewardInput<'_>,
         chat: &Chat,
         clip: Option<Clip>,
-    ) -> Item<Job> {
+    ) -> ItemResult<Job> {
         self.exchange_job(input, clip, |exchange| {
             let (tokens, first) = exchange.answered(self, chat)?;
             let kept = match clip {
@@ -217,31 +217,23 @@ impl Model {
         &self,
         input: &RewardInput<'_>,
         clip: Option<Clip>,
-        build: impl Fn(Exchange<'_>) -> Item<Job>,
-    ) -> Item<Job> {
+        build: impl Fn(Exchange<'_>) -> ItemResult<Job>,
+    ) -> ItemResult<Job> {
         let (tokenizer, texts) = (self.tokenizer(), [input.prompt, input.response]);
         let limit = clip.map_or(self.info().context, |_| usize::MAX);
         let turns = input.earlier.iter().map(|message| &*message.content);
         let background: Vec<&str> = turns.chain(input.passages.iter().map(|p| &*p.text)).collect();
-        let fitted = fit_background(
-            tokenizer,
-            limit,
-            &background,
-            texts,
-            |background, [prompt, response]| {
-                let (contents, bodies) = background.split_at(input.earlier.len());
-                let earlier = input.earlier.iter().zip(contents).map(|(message, &content)| {
-                    Message { role: tokenizer.quote(&message.role).into(), content: content.into() }
-                });
-                let passages = passage_block(tokenizer, input.passages, bodies);
-                let gap = if passages.is_empty() { "" } else { "\n\n" };
-                let prompt = format!("{passages}{gap}{prompt}");
-                let job = build(Exchange { earlier: earlier.collect(), prompt, response })?;
-                let length = job.requests[0].tokens.len();
-                Ok((job, length))
-            },
-        )?;
-        Ok(Job { cut_tokens: fitted.value.cut_tokens + fitted.cut_tokens, ..fitted.value })
+        fit_background(tokenizer, limit, &background, texts, |background, [prompt, response]| {
+            let (contents, bodies) = background.split_at(input.earlier.len());
+            let earlier = input.earlier.iter().zip(contents).map(|(message, &content)| Message {
+                role: tokenizer.quote(&message.role).into(),
+                content: content.into(),
+            });
+            let passages = passage_block(tokenizer, input.passages, bodies);
+            let gap = if passages.is_empty() { "" } else { "\n\n" };
+            let prompt = format!("{passages}{gap}{prompt}");
+            build(Exchange { earlier: earlier.collect(), prompt, response })
+        })
     }
 
     fn implicit_reward(
@@ -266,12 +258,12 @@ impl Model {
         };
 
         // One at a time, so that only one of the two need fit in memory.
-        let own = self.score("implicit rewards", inputs, prepare, total(Implicit::Sum))?;
+        let policy = self.score("implicit rewards", inputs, prepare, total(Implicit::Sum))?;
         self.unload();
-        let theirs =
+        let base =
             reference.score("reference probabilities", inputs, prepare, total(Implicit::Sum))?;
         reference.unload();
-        let differences = own.into_iter().zip(theirs).map(|pair| match pair {
+        let differences = policy.into_iter().zip(base).map(|pair| match pair {
             (Outcome::Scored { value, cut_tokens }, Outcome::Scored { value: base, .. }) => {
                 Outcome::Scored { value: value - base, cut_tokens }
             }

@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::model::{Item, Job, Model};
+use super::model::{ItemResult, Job, Model};
 use super::widened;
 use crate::engine::{Readout, Reply, Request};
 use crate::error::Result;
 use crate::outcome::Outcome;
+use crate::stats::summary::dot;
 
 /// Every token's state is held until its call ends.
-const PAIRS_A_CALL: usize = 128;
+const PAIRS_PER_CALL: usize = 128;
 
 /// Which states stand for a whole text.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
@@ -21,7 +22,7 @@ pub(crate) enum Pooling {
 }
 
 /// The tokens that the tokenizer puts before and after a text.
-struct Frame {
+struct SpecialTokens {
     opening: Vec<u32>,
     closing: Vec<u32>,
 }
@@ -32,27 +33,21 @@ fn unit(mut vector: Vec<f64>) -> Vec<f64> {
     vector
 }
 
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
-}
-
 impl Model {
     /// BERTScore's precision and recall for pairs of candidate and reference, with no idf weights
     /// and no rescaling.
     pub fn bert_score(&self, pairs: &[(&str, &str)]) -> Result<Vec<Outcome<[f64; 2]>>> {
-        let frame = self.frame()?;
-        // Each state, and whether it is of the text itself. The frame can only be matched.
+        let special = self.special()?;
+        // Each state, and whether it is of the text itself. Special tokens can only be matched.
         let states = |replies: &[Reply]| -> Vec<(Vec<f64>, bool)> {
             let mut all = Vec::new();
             for rows in replies.iter().map(|reply| self.rows(reply)) {
-                let own = frame.opening.len()..rows.len() - frame.closing.len();
-                all.extend(
-                    rows.into_iter().enumerate().map(|(at, row)| (unit(row), own.contains(&at))),
-                );
+                let text = special.opening.len()..rows.len() - special.closing.len();
+                all.extend((0..).zip(rows).map(|(at, row)| (unit(row), text.contains(&at))));
             }
             all
         };
-        self.compare("BERTScore", pairs, &frame, &|length| (0..length).collect(), &|sides| {
+        self.compare("BERTScore", pairs, &special, &|length| (0..length).collect(), &|sides| {
             let [ours, theirs] = sides.map(states);
             let mut best = [ours.len(), theirs.len()].map(|count| vec![-1.0_f64; count]);
             for (row, (a, _)) in ours.iter().enumerate() {
@@ -63,8 +58,8 @@ impl Model {
                 }
             }
             [(&ours, &best[0]), (&theirs, &best[1])].map(|(tokens, best)| {
-                let own = || tokens.iter().zip(best).filter(|((_, own), _)| *own);
-                own().map(|(_, cosine)| cosine).sum::<f64>() / own().count() as f64
+                let of_text = || tokens.iter().zip(best).filter(|((_, is_text), _)| *is_text);
+                of_text().map(|(_, cosine)| cosine).sum::<f64>() / of_text().count() as f64
             })
         })
     }
@@ -88,7 +83,7 @@ impl Model {
             unit(sum.unwrap_or_default())
         };
         let cosine = |[a, b]: [&[Reply]; 2]| [dot(&embedding(a), &embedding(b)); 2];
-        let outcomes = self.compare("embedding", pairs, &self.frame()?, &positions, &cosine)?;
+        let outcomes = self.compare("embedding", pairs, &self.special()?, &positions, &cosine)?;
         Ok(outcomes.into_iter().map(|outcome| outcome.map(|both| both[0])).collect())
     }
 
@@ -97,14 +92,14 @@ impl Model {
         reply.numbers().chunks(width).map(|row| widened(row).collect()).collect()
     }
 
-    fn frame(&self) -> Result<Frame> {
+    fn special(&self) -> Result<SpecialTokens> {
         let tokenizer = self.tokenizer();
-        let find = || -> Item<Frame> {
+        let find = || -> ItemResult<SpecialTokens> {
             let (bare, mut opening) = (tokenizer.encode("a")?, tokenizer.encode_text("a")?);
             opening.truncate(opening.len().saturating_sub(bare.len()));
             let pair = tokenizer.encode_pair("a", "a", usize::MAX)?.tokens;
             let closing = pair.rsplit(|token| bare.last() == Some(token)).next();
-            Ok(Frame { opening, closing: closing.unwrap_or_default().to_vec() })
+            Ok(SpecialTokens { opening, closing: closing.unwrap_or_default().to_vec() })
         };
         find().map_err(|cause| self.refuse(cause))
     }
@@ -115,20 +110,21 @@ impl Model {
         &self,
         task: &str,
         pairs: &[(&str, &str)],
-        frame: &Frame,
+        special: &SpecialTokens,
         positions: &(dyn Fn(usize) -> Vec<usize> + Sync),
         measure: &dyn Fn([&[Reply]; 2]) -> [f64; 2],
     ) -> Result<Vec<Outcome<[f64; 2]>>> {
-        let room = self.info().context.saturating_sub(frame.opening.len() + frame.closing.len());
-        let requests = |text: &str| -> Item<Vec<Request>> {
+        let room =
+            self.info().context.saturating_sub(special.opening.len() + special.closing.len());
+        let requests = |text: &str| -> ItemResult<Vec<Request>> {
             let tokens = self.tokenizer().encode(&self.tokenizer().quote(text.trim()))?;
             if tokens.is_empty() || room == 0 {
                 return Err("the text has no tokens, or the limit leaves no room for any".into());
             }
             let request = |part: &[u32]| {
-                let framed = [&frame.opening, part, &frame.closing].concat();
-                let readout = Readout::States(positions(framed.len()));
-                Request::new(framed, readout)
+                let tokens = [&special.opening, part, &special.closing].concat();
+                let readout = Readout::States(positions(tokens.len()));
+                Request::new(tokens, readout)
             };
             let size = tokens.len().div_ceil(tokens.len().div_ceil(room));
             Ok(tokens.chunks(size).map(request).collect())
@@ -138,7 +134,7 @@ impl Model {
             Ok(Job { context: first.len(), requests: [first, second].concat(), cut_tokens: 0 })
         };
         let mut outcomes = Vec::new();
-        for pairs in pairs.chunks(PAIRS_A_CALL) {
+        for pairs in pairs.chunks(PAIRS_PER_CALL) {
             outcomes.extend(self.score(task, pairs, prepare, |first_parts, replies| {
                 Ok(measure(replies.split_at(first_parts).into()))
             })?);

@@ -13,11 +13,11 @@ use crate::outcome::Outcome;
 /// model thinks so, and is also unsure of what it wrote.
 const NO_SPEECH_ABOVE: f64 = 0.6;
 const UNSURE_BELOW: f64 = -1.0;
-/// A window whose loudest sample is under -60 dB is not listened to.
+/// A window whose loudest sample is under -60 dB is skipped.
 const SILENT_BELOW: f32 = 1e-3;
 
 pub(crate) struct Transcriber {
-    ear: Ear,
+    engine: Ear,
     tokenizer: Tokenizer,
     info: ModelInfo,
 }
@@ -25,7 +25,7 @@ pub(crate) struct Transcriber {
 impl Transcriber {
     pub(super) fn new(opened: OpenedWhisper, session: Arc<Session>) -> Self {
         let OpenedWhisper { info, spec, tokenizer, prompting, content } = opened;
-        Self { ear: Ear::new(&info.name, session, spec, prompting, content), tokenizer, info }
+        Self { engine: Ear::new(&info.name, session, spec, prompting, content), tokenizer, info }
     }
 
     pub fn info(&self) -> &ModelInfo {
@@ -34,7 +34,7 @@ impl Transcriber {
 
     /// Frees the weights. They load again if they are needed.
     pub fn unload(&self) {
-        self.ear.unload();
+        self.engine.unload();
     }
 
     /// All that is said in `media`, which may be nothing. A window in which the model repeats
@@ -44,7 +44,7 @@ impl Transcriber {
             Ok(sound) => sound,
             Err(reason) => return Ok(Outcome::Unscored(reason)),
         };
-        let window = self.ear.spec().frames * HOP;
+        let window = self.engine.spec().frames * HOP;
         let (mut samples, mut texts, mut cut_tokens) = (Vec::new(), Vec::new(), 0);
         loop {
             if let Err(reason) = sound.fill(&mut samples, window + 1) {
@@ -58,20 +58,23 @@ impl Transcriber {
             } else {
                 samples.len()
             };
-            let heard: Vec<f32> = samples.drain(..end).collect();
-            if heard.iter().all(|sample| sample.abs() < SILENT_BELOW) {
+            let chunk: Vec<f32> = samples.drain(..end).collect();
+            if chunk.iter().all(|sample| sample.abs() < SILENT_BELOW) {
                 continue;
             }
-            match self.listen(&heard)? {
-                own if own.no_speech > NO_SPEECH_ABOVE && own.mean_log_prob < UNSURE_BELOW => {}
-                own if !own.finished => cut_tokens += own.tokens.len(),
-                own => texts.push(self.tokenizer.decode(&own.tokens)),
+            let transcript = self.transcribe_window(&chunk)?;
+            if transcript.no_speech > NO_SPEECH_ABOVE && transcript.mean_log_prob < UNSURE_BELOW {
+                continue;
+            }
+            match transcript.finished {
+                true => texts.push(self.tokenizer.decode(&transcript.tokens)),
+                false => cut_tokens += transcript.tokens.len(),
             }
         }
         if cut_tokens > 0 {
             let (name, path) = (&self.info.name, media.path.display());
-            self.ear.session().warn(format!(
-                "{name} lost its way in a part of {path}, which is missing from the transcript"
+            self.engine.session().warn(format!(
+                "{name} kept repeating itself in a part of {path}, which is missing from the transcript"
             ));
         }
         Ok(match texts.into_iter().collect::<Result<Vec<_>, _>>() {
@@ -86,8 +89,8 @@ impl Transcriber {
         })
     }
 
-    pub(super) fn listen(&self, samples: &[f32]) -> Result<Dictation> {
-        let spec = self.ear.spec();
-        self.ear.listen(samples, || log_mel(samples, spec.frames, spec.mel_bands))
+    pub(super) fn transcribe_window(&self, samples: &[f32]) -> Result<Dictation> {
+        let spec = self.engine.spec();
+        self.engine.listen(samples, || log_mel(samples, spec.frames, spec.mel_bands))
     }
 }

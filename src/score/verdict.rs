@@ -1,6 +1,6 @@
 //! Reading a verdict from what a judge wrote.
 
-use super::model::Item;
+use super::model::ItemResult;
 use crate::record::Winner;
 
 /// What judges write just before their verdict, in lower case, and what must follow it.
@@ -35,7 +35,7 @@ fn verdict_at(text: &str, closing: &str) -> Option<Winner> {
 
 /// The last verdict in a whole reply, after any thinking. `thinking` says that the prompt has
 /// already opened a thinking block. `ModelA` is the answer shown first.
-pub(crate) fn last_verdict(reply: &str, thinking: bool) -> Item<Winner> {
+pub(crate) fn last_verdict(reply: &str, thinking: bool) -> ItemResult<Winner> {
     let text = match reply.rsplit_once("</think>") {
         Some((_, after)) => after,
         None if thinking || reply.contains("<think>") => {

@@ -5,29 +5,29 @@ use std::collections::HashMap;
 use rayon::prelude::*;
 use serde_json::json;
 
-use super::model::{Item, Job, Model};
-use super::prompt::{Form, Labels};
+use super::model::{ItemResult, Job, Model, uncut};
+use super::prompt::{Labels, PromptSpec};
 use super::windows::windows;
-use crate::engine::{Readout, Request};
+use crate::engine::Readout;
 use crate::error::{Error, Result};
-use crate::load::{Tokenizer, Turn};
+use crate::load::Tokenizer;
 use crate::outcome::Outcome;
 
 // The evidence comes first, so that all claims about it share its tokens.
-const FORM: Form = Form {
+const PROMPT: PromptSpec = PromptSpec {
     built_in: include_str!("../../models/prompts/verify.jinja"),
     required: &["evidence", "claim"],
     optional: &[],
 };
 /// Models overlook what lies in the middle of a longer prompt, and attention grows costly.
-const MOST_TOKENS: usize = 4096;
+const MAX_TOKENS: usize = 4096;
 /// The room for a claim is a multiple of this, so that most claims get the same windows.
 const CLAIM_STEP: usize = 32;
 /// Left free, since a text's tokens can differ a little in context.
 const SLACK: usize = 8;
-const FEWEST_WINDOW_TOKENS: usize = 16;
+const MIN_WINDOW_TOKENS: usize = 16;
 /// Bounds the memory that prompts take.
-const PAIRS_A_CALL: usize = 8192;
+const PAIRS_PER_CALL: usize = 8192;
 const NO_ROOM: &str = "the claim leaves no room for evidence within the limit on tokens";
 
 #[derive(Debug, Clone, PartialEq)]
@@ -39,7 +39,7 @@ pub(crate) struct Support {
 
 /// A hash of the chat verifier's prompt.
 pub(crate) fn verifier_fingerprint(template: Option<&str>) -> String {
-    FORM.fingerprint(&template)
+    PROMPT.fingerprint(&template)
 }
 
 impl Model {
@@ -73,18 +73,17 @@ impl Model {
     pub(super) fn verifier_prompt(
         &self,
         template: Option<&str>,
-    ) -> Result<impl Fn(&str, &str) -> Item<Vec<u32>> + Sync> {
-        let (filler, chat) = (FORM.compile(template)?, self.chat()?);
+    ) -> Result<impl Fn(&str, &str) -> ItemResult<Vec<u32>> + Sync> {
+        let (compiled, chat) = (PROMPT.compile(template)?, self.chat()?);
         Ok(move |evidence: &str, claim: &str| {
             let claim = self.tokenizer().quote(claim);
-            let message = filler.fill(&json!({"evidence": evidence, "claim": claim}))?;
-            self.tokenizer().encode(&chat.render(&message, Turn::Open { thinking: false })?)
+            self.chat_tokens(chat, &compiled.fill(&json!({"evidence": evidence, "claim": claim}))?)
         })
     }
 
     /// The most tokens that one prompt about a claim has.
     pub(super) fn verifier_limit(&self) -> usize {
-        self.info().context.min(MOST_TOKENS)
+        self.info().context.min(MAX_TOKENS)
     }
 
     /// "Yes" and "no" in turn, in both cases where the tokenizer has both.
@@ -95,20 +94,16 @@ impl Model {
     pub(super) fn chance_of_yes(
         &self,
         task: &str,
-        prompts: Vec<Item<Vec<u32>>>,
+        prompts: Vec<ItemResult<Vec<u32>>>,
         answers: &Labels,
     ) -> Result<Vec<Outcome<f64>>> {
-        let prepare = |prompt: &Item<Vec<u32>>| match prompt.clone()? {
-            tokens if tokens.len() > self.info().context => {
-                Err("the prompt is over the limit on tokens".into())
-            }
-            tokens => {
-                Ok(Job::single(Request::new(tokens, Readout::Logits(answers.tokens.clone())), 0))
-            }
+        let readout = Readout::Logits(answers.tokens.clone());
+        let prepare = |prompt: &ItemResult<Vec<u32>>| {
+            let too_long = "the prompt is over the limit on tokens";
+            Ok(Job::single(self.whole_request(prompt.clone()?, &readout, too_long)?, 0))
         };
         self.score(task, &prompts, prepare, |(), replies| {
-            let [yes, _, capital_yes, _] = answers.probabilities(replies[0].numbers());
-            Ok(yes + capital_yes)
+            Ok(answers.chance_of_yes(replies[0].numbers()))
         })
     }
 
@@ -123,7 +118,7 @@ impl Model {
         // With nothing to read, this only refuses a model that could not.
         read(&[])?;
         let mut outcomes = Vec::new();
-        for pairs in pairs.chunks(PAIRS_A_CALL) {
+        for pairs in pairs.chunks(PAIRS_PER_CALL) {
             let mut texts: Vec<&str> = pairs.iter().map(|pair| pair.0).collect();
             texts.dedup();
             let measured: HashMap<_, _> = (texts.into_par_iter())
@@ -132,7 +127,7 @@ impl Model {
                     (text, (tokenizer.token_starts(&quoted), quoted))
                 })
                 .collect();
-            let split = |&(evidence, claim): &(&str, &str)| -> Item<Vec<&str>> {
+            let split = |&(evidence, claim): &(&str, &str)| -> ItemResult<Vec<&str>> {
                 let (starts, quoted) = &measured[evidence];
                 let starts = starts.as_ref().map_err(String::clone)?;
                 let claim = tokenizer.encode(&tokenizer.quote(claim))?.len();
@@ -142,7 +137,7 @@ impl Model {
                 }
                 let room =
                     limit.saturating_sub(wording + claim.next_multiple_of(CLAIM_STEP) + SLACK);
-                if room < FEWEST_WINDOW_TOKENS {
+                if room < MIN_WINDOW_TOKENS {
                     return Err(NO_ROOM.into());
                 }
                 let ranges = windows(quoted, starts, room, room / 4).into_iter();
@@ -150,17 +145,14 @@ impl Model {
             };
             let parts: Vec<_> = pairs.par_iter().map(split).collect();
             let asked: Vec<_> = (parts.iter().zip(pairs))
-                .flat_map(|(own, pair)| own.iter().flatten().map(|&window| (window, pair.1)))
+                .flat_map(|(windows, pair)| {
+                    windows.iter().flatten().map(|&window| (window, pair.1))
+                })
                 .collect();
             let mut scores = read(&asked)?.into_iter();
-            outcomes.extend(parts.into_iter().map(|own| {
-                let best =
-                    own.and_then(|own| best(&own, scores.by_ref().take(own.len()).collect()));
-                best.map_or_else(Outcome::Unscored, |value| Outcome::Scored {
-                    value,
-                    cut_tokens: 0,
-                })
-            }));
+            let mut support =
+                |windows: Vec<&str>| best(&windows, scores.by_ref().take(windows.len()).collect());
+            outcomes.extend(parts.into_iter().map(|windows| uncut(windows.and_then(&mut support))));
         }
         Ok(outcomes)
     }
@@ -168,7 +160,7 @@ impl Model {
 
 type ReadWindows<'a> = dyn Fn(&[(&str, &str)]) -> Result<Vec<Outcome<f64>>> + 'a;
 
-fn best(windows: &[&str], scores: Vec<Outcome<f64>>) -> Item<Support> {
+fn best(windows: &[&str], scores: Vec<Outcome<f64>>) -> ItemResult<Support> {
     let mut best = (f64::NEG_INFINITY, "");
     for (window, score) in windows.iter().zip(scores) {
         match score {

@@ -9,7 +9,7 @@ use super::estimate::{Estimate, Resampler};
 /// Equal parts of the confidences from one half to 1.
 const CALIBRATION_BINS: usize = 10;
 
-/// Cohen's kappa between two columns of classes, given with each row's lot. `None` if both
+/// Cohen's kappa between two columns of classes, given with each row's cluster. `None` if both
 /// columns hold one and the same class throughout.
 pub(crate) fn kappa<C: PartialEq + Copy>(
     resampler: &Resampler,
@@ -53,20 +53,14 @@ pub(crate) fn calibration_error(resampler: &Resampler, rows: &[(u64, f64)]) -> O
     let bin_of = |p: f64| {
         (((2.0 * p - 1.0).abs() * CALIBRATION_BINS as f64) as usize).min(CALIBRATION_BINS - 1)
     };
-    let excess = |p: f64| {
-        if p > 0.5 {
-            p - 1.0
-        } else if p < 0.5 {
-            1.0 - p
-        } else {
-            0.0
-        }
+    let excess = |p: f64| match p {
+        _ if p > 0.5 => p - 1.0,
+        _ if p < 0.5 => 1.0 - p,
+        _ => 0.0,
     };
     let bins = (0..CALIBRATION_BINS).map(|bin| {
-        resampler.mean(
-            rows.iter()
-                .map(|&(cluster, p)| (cluster, if bin_of(p) == bin { excess(p) } else { 0.0 })),
-        )
+        let in_bin = |p: f64| if bin_of(p) == bin { excess(p) } else { 0.0 };
+        resampler.mean(rows.iter().map(|&(cluster, p)| (cluster, in_bin(p))))
     });
     let bins: Vec<Estimate> = bins.collect::<Option<_>>()?;
     Estimate::of(&bins.iter().collect::<Vec<_>>(), |excesses| {

@@ -1,11 +1,11 @@
-//! Uncertainty of a Bradley-Terry fit, by resampling whole queries. An answer plays in many
-//! games, so resampling single games would give intervals that are too narrow.
+//! Uncertainty of a Bradley-Terry fit, by resampling whole queries. An answer is in many
+//! comparisons, so resampling single ones would give intervals that are too narrow.
 
 use rayon::prelude::*;
 
 use super::bradley_terry::{Count, Design, Prior};
 use super::random::Random;
-use super::summary::{TAIL, Z_95, student_quantile};
+use super::summary::widening;
 
 /// With more failed rounds than this, the rest no longer describe the tails.
 const TOLERATED_FAILURES: f64 = 0.01;
@@ -51,8 +51,8 @@ pub(crate) fn estimate(
     let refit = |round| {
         let mut random = Random::new(resampling.seed, "bootstrap", round);
         let counts = tally(&random.resample(queries, queries));
-        // Every resample of an unbeaten system agrees, which would pass for certainty. Drawing
-        // the prior's centre from the prior restores the doubt, and hardly moves a parameter
+        // Every resample of an unbeaten system agrees, which would give it no variance. Drawing
+        // the prior's centre from the prior restores the uncertainty, and hardly moves a parameter
         // that the data determine.
         let spread = if precision > 0.0 { precision.sqrt().recip() } else { 0.0 };
         let means: Vec<_> = zeros.iter().map(|_| spread * random.normal()).collect();
@@ -69,12 +69,4 @@ pub(crate) fn estimate(
     };
     let draws = values.iter().enumerate().map(draws_of).collect();
     Some(Estimate { values, draws, failed_rounds })
-}
-
-/// A bootstrap over few queries is too narrow, in the way that a normal interval is beside
-/// Student's. This is the ratio of the two: 1.58 for 5 queries, 1.02 for 100.
-pub(super) fn widening(queries: usize) -> f64 {
-    let degrees = queries.saturating_sub(1);
-    student_quantile(1.0 - TAIL, degrees)
-        .map_or(1.0, |t| t / Z_95 * (queries as f64 / degrees as f64).sqrt())
 }

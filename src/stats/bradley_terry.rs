@@ -81,7 +81,7 @@ impl Design {
         }
         let mut outside: Vec<_> =
             (0..self.systems).filter(|&s| components[s] != bulk[self.groups[s]]).collect();
-        // Where a group is a strict pecking order there is no bulk, and every member is one-sided.
+        // Where a group is strictly ordered there is no bulk, and every member is one-sided.
         let lone_bulk =
             |&s: &usize| components[s] == bulk[self.groups[s]] && sizes[components[s]] == 1;
         let in_broken_group =
@@ -110,13 +110,13 @@ impl Design {
             let step = self.newton_step(counts, prior, &parameters)?;
             // The logistic loss is generalised self-concordant, so this damping always descends
             // and no line search is needed (Sun and Tran-Dinh, 2019).
-            let reach = self.largest_log_odds(step.as_slice());
-            let damping = if reach > 1e-3 { reach.ln_1p() / reach } else { 1.0 };
+            let step_size = self.largest_log_odds(step.as_slice());
+            let damping = if step_size > 1e-3 { step_size.ln_1p() / step_size } else { 1.0 };
             parameters.iter_mut().zip(&step).for_each(|(value, step)| *value += damping * step);
             if plain && self.terms > 0 && self.largest_log_odds(&parameters) > RUNAWAY_LOG_ODDS {
                 return None;
             }
-            if reach < tolerance {
+            if step_size < tolerance {
                 self.centre(&mut parameters);
                 return Some(parameters);
             }
@@ -138,16 +138,16 @@ impl Design {
         for (cell, count) in counts.iter().enumerate().filter(|(_, count)| count.games > 0.0) {
             let (a, b) = self.pairs[cell];
             let chance = sigmoid(self.log_odds(cell, parameters));
-            let surprise = count.wins - count.games * chance;
+            let residual = count.wins - count.games * chance;
             let weight = count.games * chance * (1.0 - chance);
-            gradient[a] += surprise;
-            gradient[b] -= surprise;
+            gradient[a] += residual;
+            gradient[b] -= residual;
             curvature[(a, a)] += weight;
             curvature[(b, b)] += weight;
             curvature[(a.max(b), a.min(b))] -= weight;
             let covariates = self.covariates(cell);
             for (term, &x) in (self.systems..).zip(covariates) {
-                gradient[term] += surprise * x;
+                gradient[term] += residual * x;
                 curvature[(term, a)] += weight * x;
                 curvature[(term, b)] -= weight * x;
                 for (other, &y) in (self.systems..=term).zip(covariates) {
@@ -155,8 +155,8 @@ impl Design {
                 }
             }
         }
-        // Shifting a whole group changes no odds. Stiffening that direction makes the matrix
-        // invertible and leaves the step in every other direction as it is.
+        // Shifting a whole group changes no odds. Adding curvature in that direction makes the
+        // matrix invertible and leaves the step in every other direction as it is.
         for a in 0..self.systems {
             for b in (0..=a).filter(|&b| self.groups[a] == self.groups[b]) {
                 curvature[(a, b)] += 1.0;

@@ -32,7 +32,8 @@ impl Forecast {
         let level = mean(truth.iter().copied())?;
         let spread: f64 = held_out.iter().map(|x| (x - centre).powi(2)).sum();
         let joint: f64 = held_out.iter().zip(truth).map(|(x, y)| (x - centre) * (y - level)).sum();
-        // A surrogate that ranks backwards knows nothing; it must not be read upside down.
+        // A surrogate that ranks backwards is uninformative; it must not be used with its sign
+        // flipped.
         let (slope, leverage) = if spread > 1e-12 && joint > 0.0 {
             (joint / spread, (score - centre).powi(2) / spread)
         } else {
@@ -46,9 +47,9 @@ impl Forecast {
         // A steep line through a few close scores could otherwise lead anywhere.
         let (least, most) =
             truth.iter().fold((level, level), |(low, high), &y| (low.min(y), high.max(y)));
-        let reach = (most - least) / 4.0;
+        let margin = (most - least) / 4.0;
         Some(Self {
-            value: line(score).clamp(least - reach, most + reach),
+            value: line(score).clamp(least - margin, most + margin),
             scale: variance.sqrt(),
             degrees_of_freedom,
         })

@@ -88,7 +88,7 @@ impl Correction {
             covariance += deviation * (label.score - 0.5);
             variance += deviation * deviation;
         }
-        // A timid judge's probabilities need stretching, but not without bound.
+        // An underconfident judge's probabilities need scaling up, but not without bound.
         if variance > 1e-12 { (covariance / variance).clamp(0.0, 2.0) } else { 0.0 }
     }
 }

@@ -1,14 +1,14 @@
 //! Means, and figures built from means, that carry their own bootstrap.
 //!
 //! This is Rubin's Bayesian bootstrap: each round gives every item a random positive weight. An
-//! item's weights follow from its lot alone. Rows with one lot, such as a question in several
-//! languages or under several models, therefore move together, and any difference is paired.
+//! item's weights follow from its cluster id alone. Rows of one cluster, such as a question in
+//! several languages or under several models, therefore move together, and any difference is
+//! paired.
 
-use super::bootstrap::widening;
 use super::random::Random;
-use super::summary::{Interval, mean};
+use super::summary::{Interval, mean, widening};
 
-/// An item's weights are a stretch of one long table, which spares holding a row for each item.
+/// An item's weights are a slice of one long table, which saves holding a row for each item.
 const STARTS: usize = 1 << 18;
 /// Fewer items than this often all come out alike, and then show no spread at all.
 const FEW_ITEMS: usize = 10;
@@ -37,7 +37,7 @@ impl Resampler {
         Self { weights: (0..count).map(|_| -random.uniform().ln()).collect(), rounds }
     }
 
-    /// The mean of values that each come with their item's lot.
+    /// The mean of values that each come with their item's cluster id.
     pub fn mean(&self, terms: impl IntoIterator<Item = (u64, f64)>) -> Option<Estimate> {
         let (mut sums, mut totals) = (vec![0.0; self.rounds], vec![0.0; self.rounds]);
         let (mut sum, mut clusters) = (0.0, Vec::new());
@@ -56,11 +56,8 @@ impl Resampler {
         let items = clusters.len();
         // The draws' variance falls short of a mean's by (n - 1) / (n + 1).
         let stretch = ((items + 1) as f64 / items.saturating_sub(1).max(1) as f64).sqrt();
-        let draws = sums
-            .iter()
-            .zip(totals)
-            .map(|(sum, total)| value + stretch * (sum / total - value))
-            .collect();
+        let draw = |(sum, total): (&f64, f64)| value + stretch * (sum / total - value);
+        let draws = sums.iter().zip(totals).map(draw).collect();
         (items > 0).then_some(Estimate { value, draws, items, in_all: items, fewest: items })
     }
 }
@@ -111,12 +108,8 @@ impl Estimate {
     pub fn centred_interval(&self) -> Interval {
         let bias = mean(self.draws.iter().copied().filter(|draw| draw.is_finite()))
             .map_or(0.0, |mean| mean - self.value);
-        let draws = self
-            .draws
-            .iter()
-            .map(|draw| if draw - bias < 0.0 { 0.0 } else { draw - bias })
-            .collect();
-        Self { draws, ..*self }.interval()
+        let draws = self.draws.iter().map(|draw| if draw - bias < 0.0 { 0.0 } else { draw - bias });
+        Self { draws: draws.collect(), ..*self }.interval()
     }
 
     /// As [`share_interval`](Self::share_interval), widened for a mean that may rest on few items.
@@ -135,15 +128,15 @@ impl Estimate {
     /// As [`interval`](Self::interval), for a share. Resampling cannot see past items that are all
     /// alike, so where they are, or are few, the interval is widened to take in Wilson's.
     pub fn share_interval(&self) -> Interval {
-        let own = self.interval();
+        let resampled = self.interval();
         let alike = self.draws.iter().all(|draw| (draw - self.value).abs() < 1e-9);
         let wilson = Interval::of_share(&vec![self.value.clamp(0.0, 1.0); self.in_all]);
-        let other = wilson.filter(|_| alike || self.fewest < FEW_ITEMS).unwrap_or(own);
+        let other = wilson.filter(|_| alike || self.fewest < FEW_ITEMS).unwrap_or(resampled);
         Interval {
             value: self.value,
-            low: own.low.zip(other.low).map(|(a, b)| a.min(b).max(0.0)),
+            low: resampled.low.zip(other.low).map(|(a, b)| a.min(b).max(0.0)),
             // RewardBench 2's Ties can pass 1.
-            high: own.high.zip(other.high).map(|(a, b)| a.max(b).min(1.0).max(self.value)),
+            high: resampled.high.zip(other.high).map(|(a, b)| a.max(b).min(1.0).max(self.value)),
         }
     }
 }

@@ -26,7 +26,7 @@ pub(crate) struct Pair {
     pub items: [usize; 2],
     /// The probability that the first is better.
     pub first_wins: f64,
-    /// Pairs with the same lot are held out together, and lots are dealt into folds in order.
+    /// Pairs of one cluster are held out together. Clusters are assigned to folds in order.
     pub cluster: u64,
 }
 
@@ -53,9 +53,10 @@ impl LinearReward {
 
 /// In eight running sums, so that it vectorises.
 fn dot(vector: &[f32], weights: &[f64]) -> f64 {
-    let ((eights, rest), (own, last)) = (vector.as_chunks::<8>(), weights.as_chunks::<8>());
+    let ((eights, rest), (weight_eights, last)) =
+        (vector.as_chunks::<8>(), weights.as_chunks::<8>());
     let mut sums = [0.0; 8];
-    for (numbers, weights) in eights.iter().zip(own) {
+    for (numbers, weights) in eights.iter().zip(weight_eights) {
         (0..8).for_each(|lane| sums[lane] += f64::from(numbers[lane]) * weights[lane]);
     }
     sums.into_iter().chain(rest.iter().zip(last).map(|(&x, weight)| f64::from(x) * weight)).sum()
@@ -87,8 +88,8 @@ impl<'a> Problem<'a> {
         };
         let means = mean_of(&|_, x| x);
         let variances = mean_of(&|at, x| (x - means[at]).powi(2));
-        let scales =
-            variances.iter().map(|&own| if own > 1e-20 { own.sqrt().recip() } else { 0.0 });
+        let scale = |&variance: &f64| if variance > 1e-20 { variance.sqrt().recip() } else { 0.0 };
+        let scales = variances.iter().map(scale);
         Self { scales: scales.collect(), weights: vec![0.0; width], vectors, pairs, items, means }
     }
 
@@ -115,32 +116,27 @@ impl<'a> Problem<'a> {
                 .zip(&self.vectors[item])
                 .for_each(|(sum, &x)| *sum += slopes[item] * f64::from(x));
         }
-        let gradient = self
-            .unscaled(&sums)
-            .into_iter()
-            .zip(weights)
-            .map(|(own, weight)| own + penalty * weight);
-        (loss, gradient.collect())
+        let terms = self.unscaled(&sums).into_iter().zip(weights);
+        (loss, terms.map(|(slope, weight)| slope + penalty * weight).collect())
     }
 
     fn solve(&mut self, penalty: f64, tolerance: f64) -> LinearReward {
         self.weights =
-            minimise(self.weights.clone(), tolerance, |own| self.objective(own, penalty));
+            minimise(self.weights.clone(), tolerance, |weights| self.objective(weights, penalty));
         let weights = self.unscaled(&self.weights);
-        let bias =
-            -weights.iter().zip(&self.means).map(|(weight, mean)| weight * mean).sum::<f64>();
+        let bias = -super::summary::dot(&weights, &self.means);
         LinearReward { weights, bias, penalty }
     }
 }
 
-/// The lots of `pairs`, dealt into at most `count` folds.
+/// The clusters of `pairs`, split into at most `count` folds.
 pub(crate) fn folds(pairs: &[Pair], count: usize) -> Vec<BTreeSet<u64>> {
     let clusters: BTreeSet<u64> = pairs.iter().map(|pair| pair.cluster).collect();
     let fold = |first: usize| clusters.iter().copied().skip(first).step_by(count).collect();
     (0..count.min(clusters.len())).map(fold).collect()
 }
 
-/// The penalty with the least loss on lots that were held out. `pairs` need two lots or more.
+/// The penalty with the least loss on held-out clusters. `pairs` need two clusters or more.
 fn best_penalty(vectors: &[Vec<f32>], pairs: &[Pair]) -> f64 {
     let split = |fold: BTreeSet<u64>| {
         let (held, kept): (Vec<Pair>, _) =

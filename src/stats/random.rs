@@ -46,10 +46,10 @@ impl Random {
     }
 }
 
-/// A lottery number for the thing that `names` identifies. Sorting by it shuffles, and keeps the
-/// order of the other things when one is added.
+/// A pseudo-random number for the thing that `names` identifies. Sorting by it shuffles, and keeps
+/// the order of the other things when one is added.
 pub(crate) fn stable_hash(seed: u64, names: &[&str]) -> u64 {
-    digest(seed, names)[..8].iter().fold(0, |cluster, &byte| cluster << 8 | u64::from(byte))
+    digest(seed, names)[..8].iter().fold(0, |hash, &byte| hash << 8 | u64::from(byte))
 }
 
 fn digest(seed: u64, names: &[&str]) -> [u8; 32] {

@@ -54,6 +54,10 @@ fn quantile(sorted: &[f64], share: f64) -> Option<f64> {
     Some(below + (above - below) * place.fract())
 }
 
+pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
 pub(crate) fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
@@ -80,6 +84,14 @@ pub(crate) fn student_quantile(share: f64, degrees_of_freedom: usize) -> Option<
     // Beyond this the quantile moves by less than 0.02%, and the library's inverse grows slow.
     let degrees = degrees_of_freedom.min(10_000) as f64;
     Some(StudentsT::new(0.0, 1.0, degrees).ok()?.inverse_cdf(share))
+}
+
+/// A bootstrap over few items is too narrow, in the way that a normal interval is beside
+/// Student's. This is the ratio of the two: 1.58 for 5 items, 1.02 for 100.
+pub(super) fn widening(items: usize) -> f64 {
+    let degrees = items.saturating_sub(1);
+    student_quantile(1.0 - TAIL, degrees)
+        .map_or(1.0, |t| t / Z_95 * (items as f64 / degrees as f64).sqrt())
 }
 
 /// Kendall's tau-b between two aligned lists of scores.

@@ -29,8 +29,8 @@ pub(crate) fn auc(rows: &[(f64, bool)]) -> Option<f64> {
 /// The mean of the two classes' recalls, when a score of `threshold` or more counts as positive.
 pub(crate) fn balanced_accuracy(rows: &[(f64, bool)], threshold: f64) -> Option<f64> {
     let recall = |class: bool| {
-        let own = rows.iter().filter(|row| row.1 == class);
-        super::summary::mean(own.map(|row| f64::from((row.0 >= threshold) == class)))
+        let members = rows.iter().filter(|row| row.1 == class);
+        super::summary::mean(members.map(|row| f64::from((row.0 >= threshold) == class)))
     };
     Some(f64::midpoint(recall(true)?, recall(false)?))
 }

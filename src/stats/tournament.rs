@@ -29,7 +29,7 @@ pub(crate) struct Tournament {
 }
 
 impl Tournament {
-    /// `games` come sorted by query. Each of `covariates` holds a value for every game, and earns
+    /// `games` come sorted by query. Each of `covariates` holds a value for every game, and gets
     /// a term in the model; so does `position`, last.
     pub fn new(systems: usize, games: &[Game], covariates: &[Vec<f64>], position: bool) -> Self {
         let mut pairs = Vec::new();

@@ -17,8 +17,8 @@ pub(crate) fn sentences_of(set: &AnswerSet, answer: &Answer) -> Vec<Sentence> {
     cited_sentences(&prose(answer), set.query_of(answer).base_language())
 }
 
-/// An answer's own passages. One that has none, such as a baseline without retrieval, is held to
-/// those that the other systems found for its query.
+/// An answer's own passages. One that has none, such as a baseline without retrieval, is checked
+/// against those that the other systems found for its query.
 pub(crate) fn passages_for<'a>(set: &AnswerSet, answer: &'a Answer) -> Cow<'a, [Passage]> {
     if !answer.passages.is_empty() {
         return Cow::Borrowed(&answer.passages);

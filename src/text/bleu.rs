@@ -1,8 +1,6 @@
 //! Sentence BLEU as sacreBLEU computes it: 4-grams, exponential smoothing, effective order.
 
-use std::collections::HashMap;
-
-use super::words::is_unspaced;
+use super::words::{clipped_matches, is_unspaced};
 
 /// From 0 to 1. Tokens are characters where most of the reference is written without spaces, and
 /// otherwise those of the WMT script `mteval-v13a`.
@@ -19,12 +17,7 @@ pub(crate) fn bleu(answer: &str, reference: &str) -> f64 {
     let mut log_precision = 0.0;
     let mut smoothing = 1.0;
     for order in 1..=orders {
-        let mut available: HashMap<&[&str], isize> = HashMap::new();
-        reference.windows(order).for_each(|gram| *available.entry(gram).or_default() += 1);
-        let claim = |left: &mut isize| std::mem::replace(left, *left - 1) > 0;
-        let matched =
-            answer.windows(order).filter(|gram| available.get_mut(gram).is_some_and(claim));
-        let credit = match matched.count() {
+        let credit = match clipped_matches(&answer, &reference, order) {
             0 if order == 1 => return 0.0,
             0 => {
                 smoothing /= 2.0;

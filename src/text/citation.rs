@@ -47,16 +47,16 @@ pub(super) fn distinct(passages: impl Iterator<Item = usize>) -> Vec<usize> {
 }
 
 /// One entry of a citation, and the passage that it names, if there is one.
-struct Item<'a> {
+struct CitedId<'a> {
     written: &'a str,
     passage: Option<usize>,
 }
 
 /// Each bracketed span that cites some passage, with its entries.
-fn spans<'a>(text: &'a str, passages: &[Passage]) -> Vec<(Range<usize>, Vec<Item<'a>>)> {
+fn spans<'a>(text: &'a str, passages: &[Passage]) -> Vec<(Range<usize>, Vec<CitedId<'a>>)> {
     let item = |written: &'a str| {
         let written = written.trim();
-        Item { written, passage: passages.iter().position(|passage| passage.id == written) }
+        CitedId { written, passage: passages.iter().position(|passage| passage.id == written) }
     };
     let mut spans = Vec::new();
     let mut open = None;
@@ -104,8 +104,9 @@ pub(crate) struct Pooled<'a> {
     pub passages: Cow<'a, [Passage]>,
 }
 
-/// Puts two answers on a common footing for a judge. Where their passages differ, they are merged
-/// by text and given new ids, and the citations follow. Neither answer's passages come first.
+/// Gives two answers one list of passages, for a judge. Where their passages differ, they are
+/// merged by text and given new ids, and the citations follow. Neither answer's passages come
+/// first.
 pub(crate) fn pool<'a>(sides: [(&'a str, &'a [Passage]); 2]) -> Pooled<'a> {
     let [(_, ours), (_, theirs)] = sides;
     let same = |(a, b): (&Passage, &Passage)| a.id == b.id && a.text == b.text;

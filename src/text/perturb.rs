@@ -32,7 +32,7 @@ fn change_numbers(text: &str) -> String {
         char::from_u32(zero + (c as u32 - zero + 3) % 9 + 1)
     };
     let change_line = |line: &str| {
-        // The number of a list item is no fact.
+        // The number of a list item is not a fact.
         let marker = line.len() - super::sentences::without_list_marker(line).len();
         line[..marker]
             .chars()

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rust_stemmers::{Algorithm, Stemmer};
 
 use super::porter;
-use super::words::words;
+use super::words::{clipped_matches, words};
 
 /// The words of `text`, those of more than three letters stemmed as `language` requires.
 pub(crate) fn stems(text: &str, language: &str) -> Vec<String> {
@@ -46,13 +46,7 @@ pub(crate) fn rouge_1_2_l(answer: &[String], reference: &[String]) -> [[f64; 2];
     let shares = |common: usize, n: usize| {
         [answer, reference].map(|words| common as f64 / words.windows(n).len().max(1) as f64)
     };
-    let grams = |n: usize| {
-        let mut left = HashMap::<_, usize>::new();
-        reference.windows(n).for_each(|gram| *left.entry(gram).or_default() += 1);
-        let mut take =
-            |gram| left.get_mut(gram).filter(|count| **count > 0).map(|count| *count -= 1);
-        shares(answer.windows(n).filter_map(&mut take).count(), n)
-    };
+    let grams = |n: usize| shares(clipped_matches(answer, reference, n), n);
     [grams(1), grams(2), shares(common_subsequence(answer, reference), 1)]
 }
 

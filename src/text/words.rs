@@ -1,5 +1,7 @@
 //! Lower-case words, in any script.
 
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::LazyLock;
 
 use icu_segmenter::options::WordBreakInvariantOptions;
@@ -35,4 +37,12 @@ pub(crate) fn words(text: &str) -> Vec<String> {
         }
     }
     words
+}
+
+/// How many n-grams of `answer` are in `reference`, each counted at most as often as it is there.
+pub(super) fn clipped_matches<T: Eq + Hash>(answer: &[T], reference: &[T], n: usize) -> usize {
+    let mut left = HashMap::<_, isize>::new();
+    reference.windows(n).for_each(|gram| *left.entry(gram).or_default() += 1);
+    let take = |count: &mut isize| std::mem::replace(count, *count - 1) > 0;
+    answer.windows(n).filter(|gram| left.get_mut(gram).is_some_and(take)).count()
 }

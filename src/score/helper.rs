@@ -1,4 +1,4 @@
-//! Small errands for a chat model: writing claims and questions, and answering yes or no.
+//! Helper prompts for a chat model: writing claims and questions, and answering yes or no.
 
 use std::collections::HashMap;
 
@@ -6,15 +6,15 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::model::{Item, Job, Model};
-use super::prompt::Form;
-use crate::engine::{Generation, Readout, Request};
+use super::model::{ItemResult, Job, Model, Written};
+use super::prompt::PromptSpec;
+
 use crate::error::{Error, Result};
 use crate::load::Turn;
 use crate::outcome::Outcome;
 use crate::record::Message;
 
-const FORM: Form = Form {
+const PROMPT: PromptSpec = PromptSpec {
     built_in: include_str!("../../models/prompts/writing.toml"),
     required: &["text"],
     optional: &["context"],
@@ -34,7 +34,7 @@ pub(crate) enum HelperPrompt {
 }
 
 #[derive(Deserialize)]
-struct Wording {
+struct HelperSpec {
     template: String,
     #[serde(default)]
     new_tokens: usize,
@@ -49,14 +49,14 @@ struct Example {
 }
 
 impl HelperPrompt {
-    /// A hash of every errand's wording.
+    /// A hash of every helper prompt's wording.
     pub fn fingerprint() -> String {
-        FORM.fingerprint(&())
+        PROMPT.fingerprint(&())
     }
 
-    fn wording(self) -> Result<Wording> {
-        let mut all: HashMap<Self, Wording> =
-            toml::from_str(FORM.built_in).map_err(|cause| Error::Run(cause.to_string()))?;
+    fn spec(self) -> Result<HelperSpec> {
+        let mut all: HashMap<Self, HelperSpec> =
+            toml::from_str(PROMPT.built_in).map_err(|cause| Error::Run(cause.to_string()))?;
         all.remove(&self).ok_or_else(|| Error::Run(format!("there is no prompt for {self:?}")))
     }
 }
@@ -64,32 +64,21 @@ impl HelperPrompt {
 impl Model {
     /// The likeliest reply to each text.
     pub fn write(&self, helper: HelperPrompt, texts: &[&str]) -> Result<Vec<Outcome<String>>> {
-        let wording = helper.wording()?;
+        let spec = helper.spec()?;
         let inputs: Vec<_> = texts.iter().map(|&text| ("", text)).collect();
-        let prompts = self.errand_prompts(&wording, &inputs)?;
-        let stop_tokens = &self.text.stop_tokens;
-        let generation = Generation {
-            max_new_tokens: wording.new_tokens,
-            stop_tokens: stop_tokens.clone(),
-            temperature: 0.0,
-            seed: 0,
-        };
-        let prepare = |prompt: &Item<Vec<u32>>| match prompt.clone()? {
-            tokens if tokens.len() + wording.new_tokens > self.info().context => {
-                Err("the text leaves no room for a reply within the limit on tokens".into())
-            }
-            tokens => {
-                Ok(Job::single(Request::new(tokens, Readout::Generate(generation.clone())), 0))
-            }
+        let prompts = self.helper_prompts(&spec, &inputs)?;
+        let readout = self.generation(spec.new_tokens, 0.0, 0);
+        let prepare = |prompt: &ItemResult<Vec<u32>>| {
+            let too_long = "the text leaves no room for a reply within the limit on tokens";
+            Ok(Job::single(self.whole_request(prompt.clone()?, &readout, too_long)?, 0))
         };
         self.score("writing", &prompts, prepare, |(), replies| {
-            let finished =
-                replies[0].tokens().split_last().filter(|(last, _)| stop_tokens.contains(last));
-            let text =
-                self.tokenizer().decode(finished.ok_or("the model's reply never ended")?.1)?;
-            match text.rsplit("</think>").next().unwrap_or_default().trim() {
-                "" => Err("the model's reply was empty".into()),
-                reply => Ok(reply.to_owned()),
+            match self.decode(&replies[0])?.after_thinking() {
+                Written { finished: false, .. } => Err("the model's reply never ended".into()),
+                Written { text, .. } if text.is_empty() => {
+                    Err("the model's reply was empty".into())
+                }
+                Written { text, .. } => Ok(text),
             }
         })
     }
@@ -100,24 +89,24 @@ impl Model {
         helper: HelperPrompt,
         inputs: &[(&str, &str)],
     ) -> Result<Vec<Outcome<f64>>> {
-        let prompts = self.errand_prompts(&helper.wording()?, inputs)?;
+        let prompts = self.helper_prompts(&helper.spec()?, inputs)?;
         self.chance_of_yes("asking", prompts, &self.yes_and_no()?)
     }
 
-    fn errand_prompts(
+    fn helper_prompts(
         &self,
-        wording: &Wording,
+        spec: &HelperSpec,
         inputs: &[(&str, &str)],
-    ) -> Result<Vec<Item<Vec<u32>>>> {
+    ) -> Result<Vec<ItemResult<Vec<u32>>>> {
         self.require_language_model("writing claims and questions")?;
-        let (filler, chat) = (FORM.compile(Some(&wording.template))?, self.chat()?);
+        let (template, chat) = (PROMPT.compile(Some(&spec.template))?, self.chat()?);
         let tokenizer = self.tokenizer();
         let message = |context: &str, text: &str| {
-            filler
+            template
                 .fill(&json!({"context": tokenizer.quote(context), "text": tokenizer.quote(text)}))
         };
         let mut turns = Vec::new();
-        for Example { text, reply } in &wording.examples {
+        for Example { text, reply } in &spec.examples {
             let asked = message("", text).map_err(|cause| self.refuse(cause))?;
             turns.push(Message { role: "user".into(), content: asked });
             turns.push(Message { role: "assistant".into(), content: reply.clone() });
