@@ -8,14 +8,14 @@ use std::sync::Arc;
 use serde_json::{Map, json};
 
 use super::draft::{Draft, assemble};
-use super::further::Further;
+use super::format::{self, STANDARD_INPUT, Source};
+use super::join::JoinedFiles;
 use super::layouts::{
-    Entries, Entry, OWN, Passages, answers, queries, recognise, unrecognised, verdicts,
+    Entries, Entry, NATIVE, Passages, answers, left_out, queries, recognise, unrecognised, verdicts,
 };
-use super::row::advised;
-use super::source::{self, STANDARD_INPUT, Source, Visit};
+use super::row::{Place, Visit, advised};
 use super::spelling::{canonical_name, canonical_text};
-use super::{Place, ReadContext, Row, folder, language_code};
+use super::{ReadContext, Row, folder, language_code};
 use crate::error::{Error, Result};
 use crate::limits::{ANSWER_BYTES, PASSAGES, too_large};
 use crate::record::{Answer, AnswerSet, Passage, Query, UNKNOWN_LANGUAGE};
@@ -51,7 +51,7 @@ fn read_files(
 ) -> Result<AnswerSet> {
     let mut reader = Reader::new(reading, language, files.len());
     for (path, in_folder) in files {
-        reader.read(source::open(path)?, *in_folder)?;
+        reader.read(format::open(path)?, *in_folder)?;
     }
     reader.finish()
 }
@@ -68,12 +68,12 @@ pub(crate) fn as_queries(rows: Vec<Row>, reading: &ReadContext) -> Result<Vec<Ro
 
 /// Whether the row is an answer in a layout of another tool.
 pub(crate) fn is_foreign_answer(row: &Row) -> bool {
-    recognise(answers::LAYOUTS, row).is_some_and(|layout| layout.name != OWN)
+    recognise(answers::LAYOUTS, row).is_some_and(|layout| layout.name != NATIVE)
 }
 
 /// What a file holds, going by its first row.
 #[derive(Clone, Copy)]
-enum Holding {
+enum FileKind {
     Answers(&'static Entries),
     Queries(&'static Entries),
     /// Something else, in a folder that was named.
@@ -87,23 +87,13 @@ pub(super) struct Reader<'a> {
     /// Every query counts as answered, with nothing.
     only_queries: bool,
     drafts: Vec<Draft>,
-    further: Further,
+    joined_files: JoinedFiles,
     texts: HashSet<Arc<str>>,
     passages: HashSet<Arc<[Passage]>>,
     /// The first call that failed, and how many did.
     failed: Option<(Place, usize)>,
     /// What to say if the first row that lacks its query's text gets none.
     lacks_query: Option<Error>,
-}
-
-/// Remembers the system behind an answer's id, for verdicts that name only that.
-pub(super) fn note_author(row: &Row, entry: &Entry, reading: &ReadContext) -> Result<()> {
-    match (&entry.answer_id, &entry.system) {
-        (Some(id), Some(system)) if !reading.note_author(id.clone(), &canonical_name(system)) => {
-            Err(row.error(format!("the answer's id `{id}` appears twice")))
-        }
-        _ => Ok(()),
-    }
 }
 
 impl<'a> Reader<'a> {
@@ -114,7 +104,7 @@ impl<'a> Reader<'a> {
             several_files: files > 1,
             only_queries: false,
             drafts: Vec::new(),
-            further: Further::default(),
+            joined_files: JoinedFiles::default(),
             texts: HashSet::new(),
             passages: HashSet::new(),
             failed: None,
@@ -130,8 +120,8 @@ impl<'a> Reader<'a> {
     fn translate(mut self, rows: Vec<Row>) -> Result<Vec<Row>> {
         let mut rows = rows.into_iter().peekable();
         while let Some((path, _)) = rows.peek().map(Row::place) {
-            let mut own = std::iter::from_fn(|| rows.next_if(|row| row.place().0 == path));
-            self.read_file(&path, false, |visit| own.try_for_each(visit))?;
+            let mut of_file = std::iter::from_fn(|| rows.next_if(|row| row.place().0 == path));
+            self.read_file(&path, false, |visit| of_file.try_for_each(visit))?;
         }
         let row = |Draft { query, answer, place: (path, line), .. }| {
             let language = Some(query.language).filter(|code| code != UNKNOWN_LANGUAGE);
@@ -158,12 +148,12 @@ impl<'a> Reader<'a> {
         let (mut known, mut rows, mut named_after_file) = (None, 0, false);
         each_row(&mut |row| {
             rows += 1;
-            let holding = match known {
-                Some(holding) => holding,
-                None => *known.insert(self.holding(&row, in_folder)?),
+            let file_kind = match known {
+                Some(file_kind) => file_kind,
+                None => *known.insert(self.file_kind(&row, in_folder)?),
             };
-            match holding {
-                Holding::Answers(layout) => {
+            match file_kind {
+                FileKind::Answers(layout) => {
                     for mut entry in layout.entries(&row, reading)? {
                         if self.only_queries {
                             entry.system.get_or_insert_default();
@@ -176,23 +166,24 @@ impl<'a> Reader<'a> {
                     }
                     Ok(())
                 }
-                Holding::Queries(layout) => self.further.add_query(layout, &row, reading),
-                Holding::Other => Ok(()),
+                FileKind::Queries(layout) => self.joined_files.add_query(layout, &row, reading),
+                FileKind::Other => Ok(()),
             }
         })?;
         match known {
-            Some(Holding::Answers(layout)) => {
-                if let Some(language) = layout.language_in(path).filter(|_| self.language.is_none())
-                {
-                    let own =
-                        self.drafts[before..].iter_mut().map(|draft| &mut draft.query.language);
-                    own.filter(|own| own.is_empty())
-                        .for_each(|own| *own = language_code(&language));
+            Some(FileKind::Answers(layout)) => {
+                if let (None, Some(code)) = (&self.language, layout.language_in(path)) {
+                    let queries = self.drafts[before..].iter_mut().map(|draft| &mut draft.query);
+                    for query in queries.filter(|query| query.language.is_empty()) {
+                        query.language.clone_from(&code);
+                    }
                 }
                 let what = if self.only_queries { "rows of queries" } else { "answers" };
                 reading.note_read(path, what, layout.name, self.drafts.len() - before);
             }
-            Some(Holding::Queries(layout)) => reading.note_read(path, "queries", layout.name, rows),
+            Some(FileKind::Queries(layout)) => {
+                reading.note_read(path, "queries", layout.name, rows)
+            }
             _ => {}
         }
         if named_after_file {
@@ -202,7 +193,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn holding(&self, row: &Row, in_folder: bool) -> Result<Holding> {
+    fn file_kind(&self, row: &Row, in_folder: bool) -> Result<FileKind> {
         const OF_A_QUERY: [&str; 6] =
             ["query_id", "query", "language", "reference", "passages", "passage_ids"];
         // Any other field could be the answer under another name.
@@ -210,36 +201,35 @@ impl<'a> Reader<'a> {
             queries::PLAIN.fits(row) && row.names().all(|name| OF_A_QUERY.contains(&name));
         let asked = recognise(queries::LAYOUTS, row).filter(|_| !row.has("answer"));
         if let Some(layout) = recognise(answers::LAYOUTS, row) {
-            return Ok(Holding::Answers(layout));
+            return Ok(FileKind::Answers(layout));
         } else if self.only_queries {
-            return Ok(Holding::Answers(asked.unwrap_or(&queries::PLAIN)));
+            return Ok(FileKind::Answers(asked.unwrap_or(&queries::PLAIN)));
         } else if let Some(layout) =
             asked.or((only_asks && self.several_files).then_some(&queries::PLAIN))
         {
-            return Ok(Holding::Queries(layout));
+            return Ok(FileKind::Queries(layout));
         }
         let ours =
-            ["query_id", "query", "system", "answer"].iter().filter(|own| row.has(own)).count();
+            ["query_id", "query", "system", "answer"].iter().filter(|field| row.has(field)).count();
         match (recognise(verdicts::LAYOUTS, row), in_folder) {
-            (Some(_), true) => Ok(Holding::Other),
+            (Some(_), true) => Ok(FileKind::Other),
             (Some(layout), false) => Err(row.error(format!(
                 "this file holds verdicts (layout: {}), and answers are needed here; `rank` and --verdicts read it",
                 layout.name
             ))),
             (None, true) if ours < 2 => {
-                let path = row.place().0;
-                self.reading.warn(format!("{} is in no known layout of answers, and is left out.", path.display()));
-                Ok(Holding::Other)
+                self.reading.warn(left_out(row, "answers"));
+                Ok(FileKind::Other)
             }
             (None, _) if !row.has("query_id") => Err(unrecognised(answers::LAYOUTS, row, "query_id")),
-            (None, _) => Ok(Holding::Answers(&answers::PLAIN)),
+            (None, _) => Ok(FileKind::Answers(&answers::PLAIN)),
         }
     }
 
     /// For a row that names no system: what `--system` says, or else the name of its file.
     fn system_of(&self, row: &Row, layout: &Entries) -> Result<String> {
         let path = row.place().0;
-        let is_one_system = layout.name != OWN || self.several_files;
+        let is_one_system = layout.name != NATIVE || self.several_files;
         let by_file = is_one_system && !row.has("system") && *path != *Path::new(STANDARD_INPUT);
         let name = self.reading.system_of(&path).or_else(|| by_file.then(|| folder::stem(&path)));
         name.ok_or_else(|| {
@@ -248,15 +238,12 @@ impl<'a> Reader<'a> {
     }
 
     fn add(&mut self, row: &Row, entry: Entry) -> Result<()> {
-        note_author(row, &entry, self.reading)?;
+        entry.note_author(row, self.reading)?;
         let id = canonical_name(&entry.query_id.ok_or_else(|| row.missing("query_id"))?);
         let place = row.place();
         let (Some(text), Some(system)) = (entry.answer, entry.system) else {
-            let last = self
-                .drafts
-                .last_mut()
-                .filter(|last| last.query.id == id && last.place.0 == place.0);
-            match (last, entry.passages) {
+            let same_answer = |last: &&mut Draft| last.query.id == id && last.place.0 == place.0;
+            match (self.drafts.last_mut().filter(same_answer), entry.passages) {
                 (Some(last), Passages::Given(more)) if entry.continues => {
                     let all = last.answer.passages.iter().cloned().chain(more).collect();
                     last.answer.passages = checked(all).map_err(|cause| row.error(cause))?;
@@ -280,18 +267,15 @@ impl<'a> Reader<'a> {
             Passages::Given(passages) => (passages, None),
             pending => (Vec::new(), Some(pending)),
         };
+        let passages = checked(passages).map_err(|cause| row.error(cause))?;
+        let reference = entry.reference.as_deref().map(canonical_text);
         let answer = Answer {
             query: 0,
             system: 0,
             question: share(&mut self.texts, question.into()),
             text: canonical_text(&text),
-            reference: entry
-                .reference
-                .map(|text| share(&mut self.texts, canonical_text(&text).into())),
-            passages: share(
-                &mut self.passages,
-                checked(passages).map_err(|cause| row.error(cause))?,
-            ),
+            reference: reference.map(|text| share(&mut self.texts, text.into())),
+            passages: share(&mut self.passages, passages),
         };
         let query = Query { id, language: entry.language.unwrap_or_default() };
         let system = canonical_name(&system);
@@ -305,11 +289,11 @@ impl<'a> Reader<'a> {
 
     fn joined(mut self) -> Result<Vec<Draft>> {
         let mut drafts = std::mem::take(&mut self.drafts);
-        self.further
+        self.joined_files
             .read(self.reading, drafts.iter().filter_map(|draft| draft.pending.as_ref()))?;
         let names_some =
             |draft: &Draft| matches!(&draft.pending, Some(Passages::Named(ids)) if !ids.is_empty());
-        if !self.further.has_passages && drafts.iter().any(names_some) {
+        if !self.joined_files.has_passages && drafts.iter().any(names_some) {
             self.reading.warn("The answers name their passages only by id, so they are read without any; --passages gives the texts.".into());
         }
         drafts.iter_mut().try_for_each(|draft| self.join(draft))?;
@@ -322,13 +306,15 @@ impl<'a> Reader<'a> {
         Ok(drafts)
     }
 
-    /// Gives an answer what it lacks, from the further files.
+    /// Gives an answer what it lacks, from the joined files.
     fn join(&mut self, draft: &mut Draft) -> Result<()> {
         let Draft { query: Query { id, language }, answer, place: (path, line), .. } = draft;
         let fault = |cause: String| Error::input(path, Some(*line), cause);
-        let stated = Some(language.as_str()).filter(|own| !["", UNKNOWN_LANGUAGE].contains(own));
-        let query = match self.further.query(id, stated) {
-            Err(_) if self.language.is_some() => self.further.query(id, self.language.as_deref()),
+        let stated = Some(language.as_str()).filter(|code| !["", UNKNOWN_LANGUAGE].contains(code));
+        let query = match self.joined_files.query(id, stated) {
+            Err(_) if self.language.is_some() => {
+                self.joined_files.query(id, self.language.as_deref())
+            }
             found => found,
         };
         let query = query.map_err(fault)?;
@@ -339,7 +325,7 @@ impl<'a> Reader<'a> {
         if answer.question.is_empty() {
             let Some(text) = query.and_then(|query| query.query.as_deref()) else {
                 let cause =
-                    format!("no further file gives the text of query `{id}`; --queries names one");
+                    format!("no other file gives the text of query `{id}`; --queries names one");
                 let is_first = |error: &Error| matches!(error, Error::Input { line: at, path: file, .. } if *at == Some(*line) && **file == **path);
                 return Err(match self.lacks_query.take().filter(is_first) {
                     Some(error) => advised(error, &cause),
@@ -348,22 +334,21 @@ impl<'a> Reader<'a> {
             };
             answer.question = share(&mut self.texts, text.into());
         }
-        if let (None, Some(text)) =
-            (&answer.reference, query.and_then(|query| query.reference.as_ref()))
-        {
+        let reference = query.and_then(|query| query.reference.as_ref());
+        if let (None, Some(text)) = (&answer.reference, reference) {
             answer.reference = Some(share(&mut self.texts, canonical_text(text).into()));
         }
         let pending = match &draft.pending {
             Some(Passages::Unstated) => query.map(|query| &query.passages),
-            own => own.as_ref(),
+            stated => stated.as_ref(),
         };
-        let find = |[cited_as, id]: &[String; 2]| match self.further.passage(query, id) {
+        let find = |[cited_as, id]: &[String; 2]| match self.joined_files.passage(query, id) {
             Some(passage) => Ok(Passage { id: cited_as.clone(), ..passage.clone() }),
-            None => Err(fault(format!("no further file has the passage `{id}`"))),
+            None => Err(fault(format!("no other file has the passage `{id}`"))),
         };
         let passages = match pending {
             Some(Passages::Given(passages)) => passages.clone(),
-            Some(Passages::Named(ids)) if self.further.has_passages => {
+            Some(Passages::Named(ids)) if self.joined_files.has_passages => {
                 ids.iter().map(find).collect::<Result<_>>()?
             }
             _ => return Ok(()),

@@ -8,15 +8,15 @@ use serde_json::{Map, Value};
 use super::answers::Reader;
 use super::keyed::{Contents, in_topic, read_contents};
 use super::spelling::{canonical_name, composed};
-use super::{ReadContext, Row, folder, language_code};
+use super::{ReadContext, Row, folder};
 use crate::error::{Error, Result};
 use crate::media::is_media_file;
 use crate::record::article::{Article, Claim, Fact, Origin, Reference, Statement};
 use crate::record::{AnswerSet, Passage, UNKNOWN_LANGUAGE};
 
 pub(crate) fn is_text_file(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|own| ["txt", "md"].iter().any(|end| own.eq_ignore_ascii_case(end)))
+    let extension = path.extension().unwrap_or_default();
+    ["txt", "md"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
 /// The id in a path or a YouTube address. `videos/a1.mp4` and `watch?v=a1&t=4s` are both `a1`.
@@ -84,15 +84,15 @@ fn prediction(row: &Row) -> Result<Article> {
         (None, None) => return Err(row.missing("prediction")),
     };
     let sentences = sentences.unwrap_or_default();
-    let parallel = |field| {
-        match row.field::<Vec<Value>>(field)? {
-        Some(lists) if lists.len() != sentences.len() => Err(row.error(format!(
-            "`{field}` has {} entries and `sentences` has {}; give a list for each sentence, or leave `{field}` out",
-            lists.len(),
-            sentences.len()
-        ))),
+    let parallel = |field| match row.field::<Vec<Value>>(field)? {
+        Some(lists) if lists.len() != sentences.len() => {
+            let (found, expected) = (lists.len(), sentences.len());
+            Err(row.error(format!(
+                "`{field}` has {found} entries and `sentences` has {expected}; give a list for each \
+                 sentence, or leave `{field}` out"
+            )))
+        }
         lists => Ok(lists),
-    }
     };
     let (claims, citations) = (parallel("claims")?, parallel("citations")?);
     let mut statements = Vec::new();
@@ -115,7 +115,7 @@ fn prediction(row: &Row) -> Result<Article> {
 /// What either file may say of a topic.
 fn setting(row: &Row, passages: Vec<Passage>) -> Result<Article> {
     Ok(Article {
-        language: language_code(&row.field::<String>("language")?.unwrap_or_default()),
+        language: row.language()?.unwrap_or_else(|| UNKNOWN_LANGUAGE.into()),
         query: row.field::<String>("query")?.map(|query| canonical_name(&query)),
         passages: passages.into(),
         ..Article::default()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Mapping, Row, vocabulary};
+use super::{Condition, Mapping, Row};
 use crate::error::{Error, Result};
 
 /// The flags that bear on how files are read. Results record them.
@@ -30,7 +30,7 @@ impl ReadOptions {
 #[derive(Debug, Default)]
 pub(crate) struct ReadContext {
     pub hints: ReadOptions,
-    /// Further files, with what answers lack.
+    /// Files that are joined to the answers, and supply what those lack.
     pub queries: Vec<PathBuf>,
     pub passages: Vec<PathBuf>,
     log: RefCell<Log>,
@@ -41,7 +41,7 @@ struct Log {
     used_mappings: HashSet<usize>,
     met_conditions: HashSet<usize>,
     met_workbook: bool,
-    read_further_files: bool,
+    read_joined_files: bool,
     /// Files that have asked for a system's name.
     nameless: Vec<PathBuf>,
     /// The system behind each answer's id.
@@ -100,19 +100,14 @@ impl ReadContext {
         self.hints.map.iter().any(|mapping| mapping.reads(theirs))
     }
 
-    /// Whether a field of this name means anything to some command.
-    pub(super) fn knows(&self, name: &str) -> bool {
-        !name.is_empty() && (vocabulary::is_known(name) || self.maps_from(name))
-    }
-
     pub(super) fn sheet(&self) -> Option<&str> {
         self.log.borrow_mut().met_workbook = true;
         self.hints.sheet.as_deref()
     }
 
     /// The files of queries, and those of passages.
-    pub(super) fn further_files(&self) -> [&[PathBuf]; 2] {
-        self.log.borrow_mut().read_further_files = true;
+    pub(super) fn joined_files(&self) -> [&[PathBuf]; 2] {
+        self.log.borrow_mut().read_joined_files = true;
         [&self.queries, &self.passages]
     }
 
@@ -160,7 +155,7 @@ impl ReadContext {
         self.log.borrow_mut().warnings.push(warning);
     }
 
-    /// Call it when every file is read. A hint that fitted nothing is a slip, and so an error.
+    /// Call it when every file is read. An option that matched nothing is an error.
     pub fn finish(&self) -> Result<ReadSummary> {
         let (hints, mut log) = (&self.hints, self.log.take());
         let (names, files) = (hints.systems.len(), log.nameless.len());
@@ -170,7 +165,7 @@ impl ReadContext {
         self.check_conditions(&log)?;
         if hints.sheet.is_some() && !log.met_workbook {
             return Err(Error::Usage("--sheet applies to workbooks, and no file is one".into()));
-        } else if self.has_joined_files() && !log.read_further_files {
+        } else if self.has_joined_files() && !log.read_joined_files {
             return Err(Error::Usage("--queries and --passages apply only to answers".into()));
         } else if names > 1 && names != files {
             return Err(Error::Usage(format!(

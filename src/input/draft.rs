@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Place;
 use super::index::{Numbering, check_size};
 use super::layouts::Passages;
+use super::row::Place;
 use crate::error::{Error, Result};
 use crate::record::{Answer, AnswerSet, Index, Query, UNKNOWN_LANGUAGE};
 
-/// An answer, before it is joined to further files and its query and system are numbered.
+/// An answer, before it is joined to other files and its query and system are numbered.
 pub(super) struct Draft {
     pub query: Query,
     pub system: String,
@@ -24,7 +24,7 @@ pub(super) struct Draft {
 pub(super) fn assemble(mut drafts: Vec<Draft>) -> Result<AnswerSet> {
     fill_in_languages(&mut drafts);
 
-    let (mut systems, mut queries) = (Numbering::new(), Numbering::new());
+    let (mut systems, mut queries) = (Numbering::default(), Numbering::default());
     let number = |Draft { query, system, answer, place, recurs, .. }| {
         let (query, system) = (queries.number(query), systems.number(system));
         (Answer { query, system, ..answer }, place, recurs)

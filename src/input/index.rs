@@ -9,11 +9,13 @@ use crate::record::Query;
 
 pub(super) struct Numbering<T>(HashMap<T, usize>);
 
-impl<T: Ord + Hash> Numbering<T> {
-    pub fn new() -> Self {
+impl<T> Default for Numbering<T> {
+    fn default() -> Self {
         Self(HashMap::new())
     }
+}
 
+impl<T: Ord + Hash> Numbering<T> {
     pub fn number(&mut self, item: T) -> usize {
         let next = self.0.len();
         *self.0.entry(item).or_insert(next)

@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::json::{Fields, invalid};
-use super::row::field_name;
-use super::source::{self, Body, Source, line_ends};
+use super::format::json::{Fields, invalid};
+use super::format::lines::line_ends;
+use super::format::{self, Body, Source};
+use super::layouts::is_known_field;
+use super::row::reworded;
 use super::spelling::canonical_name;
 use super::{ReadContext, Row};
 use crate::error::{Error, Result};
@@ -20,19 +22,18 @@ pub(super) enum Contents {
 }
 
 pub(super) fn read_contents(path: &Path, reading: &ReadContext) -> Result<Contents> {
-    let source = source::open(path)?;
+    let source = format::open(path)?;
     if !matches!(source.body, Body::Text(_)) {
         return Ok(Contents::Rows(source));
     }
     let (path, text) = (Arc::clone(&source.path), source.text()?);
     let first = serde_json::Deserializer::from_str(&text).into_iter::<Map<String, Value>>().next();
     let is_row_field =
-        |(key, value): (&String, &Value)| !value.is_object() && reading.knows(&field_name(key));
+        |(key, value): (&String, &Value)| !value.is_object() && is_known_field(key, reading);
     if matches!(first, Some(Ok(object)) if !object.iter().any(is_row_field)) {
         let admitted = |(topic, row)| Some((topic, reading.admit(row)?));
-        return Ok(Contents::Keyed(
-            topics(&path, &text)?.into_iter().filter_map(admitted).collect(),
-        ));
+        let topics = topics(&path, &text)?.into_iter().filter_map(admitted);
+        return Ok(Contents::Keyed(topics.collect()));
     }
     Ok(Contents::Rows(Source { path, body: Body::Text(Box::new(Cursor::new(text))) }))
 }
@@ -79,10 +80,5 @@ fn topics(path: &Arc<Path>, text: &str) -> Result<Vec<(String, Row)>> {
 
 /// Names the topic in an error, since such a file is often one long line.
 pub(super) fn in_topic(topic: &str) -> impl FnOnce(Error) -> Error {
-    move |error| match error {
-        Error::Input { path, line, cause } => {
-            Error::Input { path, line, cause: format!("topic `{topic}`: {cause}") }
-        }
-        other => other,
-    }
+    move |error| reworded(error, |cause| format!("topic `{topic}`: {cause}"))
 }

@@ -51,7 +51,7 @@ pub(crate) fn read_labels(
                 reader.judgments(topic, row).map_err(in_topic(topic))
             })?,
             Contents::Rows(source) => source.rows(reading, &mut |row| {
-                if row.has("video_id") { reader.grounding(&row) } else { reader.own(&row) }
+                if row.has("video_id") { reader.grounding(&row) } else { reader.native(&row) }
             })?,
         }
     }
@@ -65,7 +65,7 @@ impl Reader<'_> {
     fn matching(&mut self, topic: &str, system: Option<&str>) -> Vec<usize> {
         let on_topic = self.by_topic.get(topic).into_iter().flatten().copied();
         let by_system =
-            |&place: &usize| system.is_none_or(|own| self.articles[place].system == own);
+            |&place: &usize| system.is_none_or(|name| self.articles[place].system == name);
         let found: Vec<_> = on_topic.filter(by_system).collect();
         self.unmatched += usize::from(found.is_empty());
         found
@@ -91,11 +91,7 @@ impl Reader<'_> {
             }));
         };
         let Some(Value::Object(by_sentence)) = row.get("claims") else {
-            add(
-                row.field("claims")?.ok_or_else(|| row.missing("claims"))?,
-                None,
-                EvidenceRef::Prediction,
-            );
+            add(row.required(&["claims"])?, None, EvidenceRef::Prediction);
             return Ok(());
         };
         for (sentence, list) in by_sentence {
@@ -146,7 +142,8 @@ impl Reader<'_> {
         }
     }
 
-    fn own(&mut self, row: &Row) -> Result<()> {
+    /// A row in our own layout.
+    fn native(&mut self, row: &Row) -> Result<()> {
         let (claim, topic) = (row.name("claim")?, row.topic()?);
         if !row.has("supported") {
             return Err(row.missing("supported"));
@@ -157,7 +154,7 @@ impl Reader<'_> {
                 article,
                 claim: claim.clone(),
                 sentence: self.sentence(row, article)?,
-                basis: basis(row, &self.articles[article], system.is_some())?,
+                basis: evidence(row, &self.articles[article], system.is_some())?,
                 supported: row.field("supported")?,
             });
         }
@@ -165,7 +162,7 @@ impl Reader<'_> {
     }
 }
 
-fn basis(row: &Row, article: &Article, names_system: bool) -> Result<EvidenceRef> {
+fn evidence(row: &Row, article: &Article, names_system: bool) -> Result<EvidenceRef> {
     let source = || {
         let name = row.name("source")?;
         Ok(if article.passage(&name).is_some() { name } else { source_id(&name) })

@@ -37,7 +37,7 @@ impl Python<'_> {
         if depth > NESTING {
             return None;
         }
-        if let Some((_, end)) = [('[', ']'), ('(', ')')].into_iter().find(|own| self.eat(own.0)) {
+        if let Some((_, end)) = [('[', ']'), ('(', ')')].into_iter().find(|ends| self.eat(ends.0)) {
             let mut items = Vec::new();
             while !self.eat(end) {
                 items.push(self.value(depth + 1)?);

@@ -1,18 +1,17 @@
 //! Users' files, turned into rows and then into checked records.
 //!
-//! Every file takes one path: `source` finds its format and gives rows, the [`ReadContext`] applies what
+//! Every file takes one path: `format` turns its bytes into rows, the [`ReadContext`] applies what
 //! the user said about them, and `layouts` translates other tools' fields into ours.
 
 mod answers;
 mod articles;
 mod context;
-mod delimited;
+
 mod draft;
-mod findings;
 mod folder;
-mod further;
+mod format;
 mod index;
-mod json;
+mod join;
 mod keyed;
 mod labels;
 mod language;
@@ -20,17 +19,16 @@ mod layouts;
 mod lenient;
 mod literal;
 mod mapping;
-mod parquet;
+mod predictions;
 mod preferences;
 mod row;
-mod source;
+
 mod spelling;
-mod table;
+
 #[cfg(test)]
 mod tests;
 mod verdicts;
 mod vocabulary;
-mod workbook;
 
 use std::path::Path;
 
@@ -40,18 +38,15 @@ pub(crate) use self::answers::{
 pub(crate) use self::articles::{is_text_file, read_predictions, read_references, source_id};
 pub(crate) use self::context::{ReadContext, ReadOptions};
 pub(crate) use self::folder::{data_files, files_below, stem};
+pub(crate) use self::format::read_whole;
 pub(crate) use self::labels::read_labels;
 pub(crate) use self::language::{is_known_language, language_code, language_name};
 pub(crate) use self::mapping::{Condition, Mapping};
 pub(crate) use self::preferences::ReadPreference;
 pub(crate) use self::row::Row;
-pub(crate) use self::source::read_whole;
 pub(crate) use self::spelling::lookalikes;
 pub(crate) use self::verdicts::{read_verdicts, verdicts_of};
 use crate::error::Result;
-
-/// The file and line of a row.
-type Place = (std::sync::Arc<Path>, usize);
 
 /// Every row of a file in any format, or of a folder's files. The path `-` is standard input.
 pub(crate) fn read_rows(path: &Path, reading: &ReadContext) -> Result<Vec<Row>> {
@@ -69,5 +64,5 @@ pub(crate) fn for_each_row(
     reading: &ReadContext,
     mut visit: impl FnMut(Row) -> Result<()>,
 ) -> Result<()> {
-    data_files(path)?.iter().try_for_each(|file| source::open(file)?.rows(reading, &mut visit))
+    data_files(path)?.iter().try_for_each(|file| format::open(file)?.rows(reading, &mut visit))
 }

@@ -78,22 +78,18 @@ impl Row {
             }
         };
         let mut earlier = context;
-        let preference = match earlier.pop() {
-            Some(Message { role, content }) if role == "user" => {
-                Ok(Preference { earlier, prompt: content, responses, correct })
-            }
-            _ => Err("the prompt does not end with a turn of the user"),
-        };
+        let preference = pop_turn(&mut earlier, "user")
+            .map(|prompt| Preference { earlier, prompt, responses, correct })
+            .ok_or("the prompt does not end with a turn of the user");
         Ok(ReadPreference { preference, prompt_guessed })
     }
 
     /// A `prompt` that is text or a conversation: the turns before the user's last, and that turn.
     pub fn conversation(&self) -> Result<(Vec<Message>, String)> {
         let mut turns = self.side("prompt")?.turns("user");
-        match turns.pop() {
-            Some(Message { role, content }) if role == "user" => Ok((turns, content)),
-            _ => Err(self.error("field `prompt`: it must end with a turn of the user")),
-        }
+        let prompt = pop_turn(&mut turns, "user");
+        let fault = || self.error("field `prompt`: it must end with a turn of the user");
+        Ok((turns, prompt.ok_or_else(fault)?))
     }
 
     /// RewardBench 2's layout: several right and several wrong responses.
@@ -103,7 +99,7 @@ impl Row {
     }
 
     fn texts(&self, field: &str) -> Result<Vec<String>> {
-        let texts: Vec<String> = self.field(field)?.ok_or_else(|| self.missing(field))?;
+        let texts: Vec<String> = self.required(&[field])?;
         if texts.is_empty() { Err(self.missing(field)) } else { Ok(texts) }
     }
 
@@ -167,6 +163,11 @@ fn message(written: &Value) -> Option<Message> {
     Some(Message { role: written.get("role")?.as_str()?.to_lowercase(), content })
 }
 
+/// Takes the last turn, and gives its text if it is by `role`.
+fn pop_turn(turns: &mut Vec<Message>, role: &str) -> Option<String> {
+    turns.pop().filter(|turn| turn.role == role).map(|turn| turn.content)
+}
+
 impl Side {
     fn turns(self, role: &str) -> Vec<Message> {
         match self {
@@ -177,16 +178,15 @@ impl Side {
 }
 
 /// The turns before the responses, and the two responses.
-type Parted = (Vec<Message>, [String; 2]);
+type Split = (Vec<Message>, [String; 2]);
 
 /// Each side is its response alone, or a whole conversation that ends with it.
 fn split_conversations(
     prompt: Option<Side>,
     [mut chosen, mut rejected]: [Vec<Message>; 2],
-) -> Result<Parted, &'static str> {
-    let response = |turns: &mut Vec<Message>| match turns.pop() {
-        Some(Message { role, content }) if role == "assistant" => Ok(content),
-        _ => Err("a side does not end with a turn of the assistant"),
+) -> Result<Split, &'static str> {
+    let response = |turns| {
+        pop_turn(turns, "assistant").ok_or("a side does not end with a turn of the assistant")
     };
     let responses = [response(&mut chosen)?, response(&mut rejected)?];
     if chosen != rejected {
@@ -201,23 +201,23 @@ fn split_conversations(
     Ok((context, responses))
 }
 
-/// Two whole texts, parted where the last turn, or else the last word, that they share ends.
-fn split_texts(chosen: &str, rejected: &str) -> Parted {
+/// Two whole texts, split where the last turn, or else the last word, that they share ends.
+fn split_texts(chosen: &str, rejected: &str) -> Split {
     let alike = chosen.bytes().zip(rejected.bytes()).take_while(|(a, b)| a == b).count();
     let shared = &chosen[..chosen.floor_char_boundary(alike)];
-    let parted = |context, end: usize| {
+    let split = |context, end: usize| {
         (context, [chosen, rejected].map(|text| text[end..].trim_start().to_owned()))
     };
     let [(user_mark, _), (reply_mark, _)] = TURN_MARKS;
     if let Some(end) = shared.rfind(reply_mark).filter(|_| shared.starts_with(user_mark)) {
-        return parted(transcript_turns(&shared[..end]), end + reply_mark.len());
+        return split(transcript_turns(&shared[..end]), end + reply_mark.len());
     }
-    // Scripts that are written without spaces may part anywhere.
+    // Scripts that are written without spaces may split anywhere.
     let end = shared.trim_end_matches(|c: char| c.is_alphanumeric() && c < '\u{0e00}').len();
     let prompt = shared[..end].trim_end();
     let context =
         if prompt.is_empty() { Vec::new() } else { Side::Text(prompt.into()).turns("user") };
-    parted(context, end)
+    split(context, end)
 }
 
 fn transcript_turns(transcript: &str) -> Vec<Message> {

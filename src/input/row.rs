@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::language::language_code;
 use super::lenient::Lenient;
 use super::spelling::canonical_name;
 use super::vocabulary::OURS;
@@ -25,6 +26,11 @@ pub(crate) struct Row {
     /// What separates the cells, if this is a row of a table.
     delimiter: Option<u8>,
 }
+
+/// The file and line of a row.
+pub(super) type Place = (Arc<Path>, usize);
+/// What a reader calls with each row.
+pub(super) type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
 
 /// `Query ID` and `query_id` name the same field.
 pub(super) fn field_name(written: &str) -> String {
@@ -72,8 +78,7 @@ impl Row {
             if error.path().iter().next().is_some() {
                 return self.error(format!("field `{}`: {}", error.path(), error.inner()));
             }
-            let names = self.names().collect::<Vec<_>>().join(", ");
-            self.error(format!("{}; the row has: {names}", error.inner()))
+            self.error(format!("{}; {}", error.inner(), self.contents()))
         })
     }
 
@@ -87,6 +92,17 @@ impl Row {
     /// The first of `fields` that has a value.
     pub fn first<T: DeserializeOwned>(&self, fields: &[&str]) -> Result<Option<T>> {
         fields.iter().find_map(|field| self.field(field).transpose()).transpose()
+    }
+
+    /// As [`Row::first`], for a value that the row cannot do without.
+    pub(super) fn required<T: DeserializeOwned>(&self, fields: &[&str]) -> Result<T> {
+        let blamed = || fields.iter().find(|field| self.has(field)).unwrap_or(&fields[0]);
+        self.first(fields)?.ok_or_else(|| self.missing(blamed()))
+    }
+
+    /// The code of the language that the row states.
+    pub(super) fn language(&self) -> Result<Option<String>> {
+        Ok(self.field::<String>("language")?.map(|name| language_code(&name)))
     }
 
     /// The first of `fields` that holds an id, in its canonical spelling.
@@ -103,10 +119,7 @@ impl Row {
 
     /// A name or an id, which must not be blank, in its canonical spelling.
     pub fn name(&self, field: &str) -> Result<String> {
-        match self.field::<String>(field)? {
-            Some(name) => Ok(canonical_name(&name)),
-            None => Err(self.missing(field)),
-        }
+        Ok(canonical_name(&self.required::<String>(&[field])?))
     }
 
     /// The error for a field that the row should have.
@@ -114,12 +127,16 @@ impl Row {
         if self.has(field) {
             return self.error(format!("field `{field}` is empty"));
         }
-        let names = self.names().collect::<Vec<_>>().join(", ");
         let advice = match OURS.contains(&field) {
             true => format!(". If one of those stands for it, pass --map {field}=NAME"),
             false => String::new(),
         };
-        self.error(format!("missing field `{field}`; the row has: {names}{advice}"))
+        self.error(format!("missing field `{field}`; {}{advice}", self.contents()))
+    }
+
+    /// For a message about a field that is not there.
+    pub(super) fn contents(&self) -> String {
+        format!("the row has: {}", self.names().collect::<Vec<_>>().join(", "))
     }
 
     /// Whether the row has this field, even as null.
@@ -128,7 +145,7 @@ impl Row {
     }
 
     /// The file and line, for an error that concerns two rows.
-    pub fn place(&self) -> (Arc<Path>, usize) {
+    pub fn place(&self) -> Place {
         (Arc::clone(&self.path), self.line)
     }
 
@@ -162,9 +179,8 @@ impl Row {
         let mut ids = HashSet::new();
         let listed: Vec<Value> = self.field("passages")?.unwrap_or_default();
         if listed.len() > PASSAGES {
-            return Err(
-                self.error(format!("the row has more than the limit of {PASSAGES} passages"))
-            );
+            let cause = format!("the row has more than the limit of {PASSAGES} passages");
+            return Err(self.error(cause));
         }
         for (place, value) in (1_usize..).zip(listed) {
             let written = match value {
@@ -187,11 +203,14 @@ impl Row {
     }
 }
 
-pub(super) fn advised(error: Error, advice: &str) -> Error {
+/// Changes the cause of an input error, and keeps its place.
+pub(super) fn reworded(error: Error, change: impl FnOnce(String) -> String) -> Error {
     match error {
-        Error::Input { path, line, cause } => {
-            Error::Input { path, line, cause: format!("{cause}; {advice}") }
-        }
+        Error::Input { path, line, cause } => Error::Input { path, line, cause: change(cause) },
         other => other,
     }
+}
+
+pub(super) fn advised(error: Error, advice: &str) -> Error {
+    reworded(error, |cause| format!("{cause}; {advice}"))
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use super::index::{Numbering, check_size};
 use super::layouts::verdicts::{LAYOUTS, PLAIN, Read, Vote};
-use super::layouts::{Layout, answers, queries, recognise, unrecognised};
-use super::{ReadContext, Row, folder, language_code, source};
+use super::layouts::{Layout, answers, left_out, queries, recognise, unrecognised};
+use super::{ReadContext, Row, folder, format, language_code};
 use crate::error::{Error, Result};
 use crate::record::{Index, Query, Verdict, VerdictSet, Winner};
 
 /// What a file holds, going by its first row.
 #[derive(Clone, Copy)]
-enum Holding {
+enum FileKind {
     Verdicts(&'static Layout<Read>),
     /// Answers whose ids the verdicts use.
     Authors,
@@ -19,20 +19,16 @@ enum Holding {
     Other,
 }
 
-impl Holding {
+impl FileKind {
     fn of(row: &Row, in_folder: bool, reading: &ReadContext) -> Result<Self> {
         Ok(match recognise(LAYOUTS, row) {
             Some(layout) => Self::Verdicts(layout),
             None if answers::CROWDRAG.fits(row) => Self::Authors,
             None if in_folder
-                && !["model_a", "model_b", "winner"].iter().any(|own| row.has(own)) =>
+                && !["model_a", "model_b", "winner"].iter().any(|field| row.has(field)) =>
             {
                 if recognise(answers::LAYOUTS, row).or(recognise(queries::LAYOUTS, row)).is_none() {
-                    let path = row.place().0;
-                    reading.warn(format!(
-                        "{} is in no known layout of verdicts, and is left out.",
-                        path.display()
-                    ));
+                    reading.warn(left_out(row, "verdicts"));
                 }
                 Self::Other
             }
@@ -42,6 +38,7 @@ impl Holding {
     }
 }
 
+#[derive(Default)]
 struct Tally {
     systems: Numbering<String>,
     queries: Numbering<Query>,
@@ -50,11 +47,6 @@ struct Tally {
 }
 
 impl Tally {
-    fn new() -> Self {
-        let (systems, queries) = (Numbering::new(), Numbering::new());
-        Self { systems, queries, set: VerdictSet::default(), against_itself: 0 }
-    }
-
     fn add(&mut self, vote: Vote, usual_language: Option<&str>) -> Result<()> {
         let Vote { query_id, language, systems: [a, b], outcome } = vote;
         if a == b {
@@ -91,7 +83,7 @@ impl Tally {
 pub(crate) fn verdicts_of<'a>(
     votes: impl Iterator<Item = (&'a str, [&'a str; 2], f64)>,
 ) -> Result<VerdictSet> {
-    let mut tally = Tally::new();
+    let mut tally = Tally::default();
     for (query, systems, p_a) in votes {
         let (systems, outcome) =
             (systems.map(Into::into), Some((Winner::favoured_by(p_a), Some(p_a))));
@@ -107,42 +99,42 @@ pub(crate) fn read_verdicts(
     language: Option<&str>,
     reading: &ReadContext,
 ) -> Result<VerdictSet> {
-    let mut tally = Tally::new();
+    let mut tally = Tally::default();
     let mut waiting: Vec<(&Layout<Read>, Vec<Row>)> = Vec::new();
     for (path, in_folder) in folder::expanded(paths)? {
-        let source = source::open(&path)?;
-        let (path, mut holding, mut count) = (source.path.clone(), None, 0);
+        let source = format::open(&path)?;
+        let (path, mut file_kind, mut count) = (source.path.clone(), None, 0);
         let mut usual_language = language.map(str::to_owned);
         source.rows(reading, &mut |row| {
             count += 1;
-            let holding = match holding {
+            let file_kind = match file_kind {
                 Some(known) => known,
-                None => *holding.insert(Holding::of(&row, in_folder, reading)?),
+                None => *file_kind.insert(FileKind::of(&row, in_folder, reading)?),
             };
-            if let (1, None, Holding::Verdicts(layout)) = (count, language, holding) {
+            if let (1, None, FileKind::Verdicts(layout)) = (count, language, file_kind) {
                 usual_language = layout.language_in(&path);
             }
-            match holding {
-                Holding::Verdicts(Layout { read: Read::EachRow(read), .. }) => {
+            match file_kind {
+                FileKind::Verdicts(Layout { read: Read::EachRow(read), .. }) => {
                     let mut votes = read(&row, reading)?.into_iter();
                     votes.try_for_each(|vote| tally.add(vote, usual_language.as_deref()))?;
                 }
-                Holding::Verdicts(layout) => {
-                    match waiting.iter_mut().find(|own| own.0.name == layout.name) {
+                FileKind::Verdicts(layout) => {
+                    match waiting.iter_mut().find(|(known, _)| known.name == layout.name) {
                         Some((_, rows)) => rows.push(row),
                         None => waiting.push((layout, vec![row])),
                     }
                 }
-                Holding::Authors => {
+                FileKind::Authors => {
                     for entry in answers::CROWDRAG.entries(&row, reading)? {
-                        super::answers::note_author(&row, &entry, reading)?;
+                        entry.note_author(&row, reading)?;
                     }
                 }
-                Holding::Other => {}
+                FileKind::Other => {}
             }
             Ok(())
         })?;
-        if let Some(Holding::Verdicts(layout)) = holding {
+        if let Some(FileKind::Verdicts(layout)) = file_kind {
             reading.note_read(&path, "rows of verdicts", layout.name, count);
         }
     }

@@ -1,8 +1,6 @@
-//! The names of fields that some command reads.
+//! The names of our own fields.
 
-use super::layouts;
-
-/// Our own, which `--map` can fill.
+/// Those that `--map` can fill.
 pub(super) const OURS: &[&str] = &[
     "answer",
     "answer_a",
@@ -51,7 +49,3 @@ pub(super) const OURS: &[&str] = &[
     "weight",
     "winner",
 ];
-
-pub(super) fn is_known(name: &str) -> bool {
-    OURS.contains(&name) || layouts::telling_fields().any(|known| known == name)
-}

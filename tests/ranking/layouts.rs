@@ -94,7 +94,7 @@ fn citations_that_count_from_zero_reach_the_right_passage() {
     sandbox.write("corpus.tsv", "docid\ttext\ndoc_1#0\tA mill.\n");
     sandbox.assert_refused(
         &format!("arena {runs} {PLAIN} --passages corpus.tsv"),
-        "2024.jsonl, line 1: no further file has the passage `doc_1#1`",
+        "2024.jsonl, line 1: no other file has the passage `doc_1#1`",
     );
 }
 

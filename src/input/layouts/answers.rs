@@ -6,71 +6,46 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::chat::{Chat, Turn, joined, text_of};
-use super::{Entries, Entry, Layout, MIRAGE, OWN, Passages, queries, reply, required};
+use super::{Entries, Entry, MIRAGE, NATIVE, Passages, layout, queries, reply};
 use crate::error::Result;
 use crate::input::Row;
 use crate::input::literal::nested_in;
 use crate::input::spelling::canonical_name;
 use crate::record::Passage;
 
-pub const PLAIN: Entries = Layout { name: OWN, fields: "query_id query system answer", read: own };
-pub const CROWDRAG: Entries =
-    Layout { name: "CrowdRAG-25", fields: "response topic kind style text", read: crowdrag };
+pub const PLAIN: Entries = layout(NATIVE, "query_id query system answer", native);
+pub const CROWDRAG: Entries = layout("CrowdRAG-25", "response topic kind style text", crowdrag);
 
 /// The first that fits counts.
 pub const LAYOUTS: &[Entries] = &[
     PLAIN,
     CROWDRAG,
-    Layout { name: MIRAGE, fields: "query_id outputs", read: mirage },
-    Layout {
-        name: "AlpacaEval",
-        fields: "instruction output_1 output_2 generator_2",
-        read: annotation,
-    },
-    Layout { name: "AlpacaEval", fields: "instruction output", read: alpaca_eval },
-    Layout { name: "Arena-Hard", fields: "uid model messages", read: arena_hard },
-    Layout {
-        name: "MT-Bench or Arena-Hard 2024",
-        fields: "question_id model_id choices",
-        read: fastchat,
-    },
-    Layout { name: "Rakuda", fields: "question_id model_id text", read: rakuda },
-    Layout {
-        name: "Chatbot Arena",
-        fields: "model_a|model_a_name conversation_a conversation_b",
-        read: battle,
-    },
-    Layout {
-        name: "Chatbot Arena",
-        fields: "model_a prompt response_a response_b",
-        read: flat_battle,
-    },
-    Layout { name: "TREC RAG", fields: "run_id topic_id answer", read: trec },
-    Layout { name: "TREC RAG", fields: "metadata references answer|responses", read: trec },
-    Layout { name: "RAGAS", fields: "user_input", read: ragas },
-    Layout { name: "RAGAS", fields: "question answer", read: ragas },
-    Layout { name: "DeepEval", fields: "input actual_output|actualoutput", read: deepeval },
-    Layout {
-        name: "open-rag-eval",
-        fields: "query_id passage generated_answer",
-        read: open_rag_eval,
-    },
-    Layout { name: "OpenAI batch", fields: "custom_id response|error", read: batch_result },
-    Layout { name: "OpenAI messages", fields: "messages", read: messages },
+    layout(MIRAGE, "query_id outputs", mirage),
+    layout("AlpacaEval", "instruction output_1 output_2 generator_2", annotation),
+    layout("AlpacaEval", "instruction output", alpaca_eval),
+    layout("Arena-Hard", "uid model messages", arena_hard),
+    layout("MT-Bench or Arena-Hard 2024", "question_id model_id choices", fastchat),
+    layout("Rakuda", "question_id model_id text", rakuda),
+    layout("Chatbot Arena", "model_a|model_a_name conversation_a conversation_b", battle),
+    layout("Chatbot Arena", "model_a prompt response_a response_b", flat_battle),
+    layout("TREC RAG", "run_id topic_id answer", trec),
+    layout("TREC RAG", "metadata references answer|responses", trec),
+    layout("RAGAS", "user_input", ragas),
+    layout("RAGAS", "question answer", ragas),
+    layout("DeepEval", "input actual_output|actualoutput", deepeval),
+    layout("open-rag-eval", "query_id passage generated_answer", open_rag_eval),
+    layout("OpenAI batch", "custom_id response|error", batch_result),
+    layout("OpenAI messages", "messages", messages),
 ];
 
-fn own(row: &Row) -> Result<Vec<Entry>> {
+fn native(row: &Row) -> Result<Vec<Entry>> {
     row.name("query_id")?;
     // A blank answer is an answer; null is more often a failed call, and only the user knows.
     let answer = reply(row, &["answer"])?.ok_or_else(|| {
         row.error("field `answer` is null; write \"\" for a blank answer, or leave the row out")
     })?;
-    Ok(vec![Entry {
-        query: row.field("query")?,
-        answer: Some(answer),
-        reference: row.field("reference")?,
-        ..Entry::default()
-    }])
+    let asked = Entry::query(None, row.field("query")?);
+    Ok(vec![Entry { answer: Some(answer), reference: row.field("reference")?, ..asked }])
 }
 
 fn mirage(row: &Row) -> Result<Vec<Entry>> {
@@ -91,7 +66,7 @@ fn mirage(row: &Row) -> Result<Vec<Entry>> {
 }
 
 fn alpaca_eval(row: &Row) -> Result<Vec<Entry>> {
-    let asked = Entry::asking(required(row, &["instruction"])?);
+    let asked = Entry::asking(row.required(&["instruction"])?);
     Ok(vec![Entry { system: row.field("generator")?, answer: reply(row, &["output"])?, ..asked }])
 }
 
@@ -106,9 +81,9 @@ fn compared(asked: Entry, sides: [(String, Option<String>); 2]) -> Vec<Entry> {
 }
 
 fn annotation(row: &Row) -> Result<Vec<Entry>> {
-    let first = (required(row, &["generator_1", "generator"])?, reply(row, &["output_1"])?);
-    let second = (required(row, &["generator_2"])?, reply(row, &["output_2"])?);
-    Ok(compared(Entry::asking(required(row, &["instruction"])?), [first, second]))
+    let first = (row.required(&["generator_1", "generator"])?, reply(row, &["output_1"])?);
+    let second = (row.required(&["generator_2"])?, reply(row, &["output_2"])?);
+    Ok(compared(Entry::asking(row.required(&["instruction"])?), [first, second]))
 }
 
 /// What FastChat and Arena-Hard write in place of an answer when a call fails.
@@ -118,13 +93,9 @@ fn unless_failed(answer: Option<String>) -> Option<String> {
 
 fn arena_hard(row: &Row) -> Result<Vec<Entry>> {
     let chat = Chat::of(row, "messages")?;
-    Ok(vec![Entry {
-        query_id: row.id(&["uid"])?,
-        query: chat.query(row).ok(),
-        system: row.field("model")?,
-        answer: unless_failed(chat.last_reply()),
-        ..Entry::default()
-    }])
+    let entry =
+        Entry::answer(row.id(&["uid"])?, row.field("model")?, unless_failed(chat.last_reply()));
+    Ok(vec![Entry { query: chat.query(row).ok(), ..entry }])
 }
 
 /// All the turns make one answer, since the votes on either turn share the question's id.
@@ -135,47 +106,35 @@ fn fastchat(row: &Row) -> Result<Vec<Entry>> {
     }
 
     let choices: Vec<Choice> = row.field("choices")?.unwrap_or_default();
-    let turns =
-        choices.first().and_then(|own| own.turns.iter().map(text_of).collect::<Option<Vec<_>>>());
-    Ok(vec![Entry {
-        query_id: row.id(&["question_id"])?,
-        system: row.field("model_id")?,
-        answer: unless_failed(turns.and_then(joined)),
-        ..Entry::default()
-    }])
+    let turns = |choice: &Choice| choice.turns.iter().map(text_of).collect::<Option<Vec<_>>>();
+    let answer = unless_failed(choices.first().and_then(turns).and_then(joined));
+    Ok(vec![Entry::answer(row.id(&["question_id"])?, row.field("model_id")?, answer)])
 }
 
 fn rakuda(row: &Row) -> Result<Vec<Entry>> {
-    Ok(vec![Entry {
-        query_id: row.id(&["question_id"])?,
-        system: row.field("model_id")?,
-        answer: reply(row, &["text"])?,
-        ..Entry::default()
-    }])
+    let (id, system) = (row.id(&["question_id"])?, row.field("model_id")?);
+    Ok(vec![Entry::answer(id, system, reply(row, &["text"])?)])
 }
 
 fn crowdrag(row: &Row) -> Result<Vec<Entry>> {
-    Ok(vec![Entry {
-        query_id: row.id(&["topic"])?,
-        system: Some(format!("{}-{}", row.name("kind")?, row.name("style")?)),
-        answer: reply(row, &["text"])?,
-        answer_id: row.id(&["response"])?,
-        ..Entry::default()
-    }])
+    let (id, system) =
+        (row.id(&["topic"])?, format!("{}-{}", row.name("kind")?, row.name("style")?));
+    let entry = Entry::answer(id, Some(system), reply(row, &["text"])?);
+    Ok(vec![Entry { answer_id: row.id(&["response"])?, ..entry }])
 }
 
 pub(super) const BATTLE_IDS: [&str; 3] = ["question_id", "conversation_pair_id", "id"];
 
-fn fought(row: &Row, query: String, [a, b]: [Option<String>; 2]) -> Result<Vec<Entry>> {
+fn battle_entries(row: &Row, query: String, [a, b]: [Option<String>; 2]) -> Result<Vec<Entry>> {
     let mut asked = Entry::asking(query);
     asked.query_id = row.id(&BATTLE_IDS)?.or(asked.query_id);
-    let first = required(row, &["model_a", "model_a_name"])?;
-    Ok(compared(asked, [(first, a), (required(row, &["model_b", "model_b_name"])?, b)]))
+    let first = row.required(&["model_a", "model_a_name"])?;
+    Ok(compared(asked, [(first, a), (row.required(&["model_b", "model_b_name"])?, b)]))
 }
 
 fn battle(row: &Row) -> Result<Vec<Entry>> {
     let [a, b] = [Chat::of(row, "conversation_a")?, Chat::of(row, "conversation_b")?];
-    fought(row, a.query(row)?, [a.all_replies(), b.all_replies()])
+    battle_entries(row, a.query(row)?, [a.all_replies(), b.all_replies()])
 }
 
 /// Each text is a list of turns, written as JSON.
@@ -188,7 +147,7 @@ fn flat_battle(row: &Row) -> Result<Vec<Entry>> {
         }
     };
     let query = text("prompt").ok_or_else(|| row.missing("prompt"))?;
-    fought(row, query, [text("response_a"), text("response_b")])
+    battle_entries(row, query, [text("response_a"), text("response_b")])
 }
 
 /// A passage is cited by its position among the references, from 0. The segments' own ids are so
@@ -212,7 +171,7 @@ fn trec(row: &Row) -> Result<Vec<Entry>> {
     let listed = references.len();
     let mut position = |cited: &Value| {
         match cited {
-        Value::String(id) => Ok(references.iter().position(|own| own == id).unwrap_or_else(|| {
+        Value::String(id) => Ok(references.iter().position(|known| known == id).unwrap_or_else(|| {
             references.push(id.clone());
             references.len() - 1
         })),
@@ -243,10 +202,10 @@ fn trec(row: &Row) -> Result<Vec<Entry>> {
 
 /// Passages without ids are numbered from 1. Those among `gold`, by id or by text, are relevant.
 fn retrieved(texts: Option<Vec<String>>, ids: &[String], gold: &[String]) -> Passages {
-    let gold: HashSet<_> = gold.iter().map(|own| canonical_name(own)).collect();
+    let gold: HashSet<_> = gold.iter().map(|text| canonical_name(text)).collect();
     let passage = |(at, text): (usize, String)| {
         let is_gold =
-            ids.get(at).into_iter().chain([&text]).any(|own| gold.contains(&canonical_name(own)));
+            ids.get(at).into_iter().chain([&text]).any(|key| gold.contains(&canonical_name(key)));
         let id = ids.get(at).cloned().unwrap_or_else(|| (at + 1).to_string());
         Passage { id, text, relevant: (!gold.is_empty()).then_some(is_gold) }
     };
@@ -262,7 +221,7 @@ fn ragas(row: &Row) -> Result<Vec<Entry>> {
         Ok(chat) if is_dialogue => (chat.query(row)?, chat.last_reply()),
         Ok(chat) => (chat.query(row)?, reply(row, &["response"])?),
         Err(_) => {
-            (required(row, &["user_input", "question"])?, reply(row, &["response", "answer"])?)
+            (row.required(&["user_input", "question"])?, reply(row, &["response", "answer"])?)
         }
     };
     let texts: Option<Vec<String>> = row.first(&["retrieved_contexts", "contexts"])?;
@@ -272,9 +231,8 @@ fn ragas(row: &Row) -> Result<Vec<Entry>> {
             Passages::Named(ids.into_iter().map(|id| [id.clone(), id]).collect())
         }
         Some(count) if ![0, count].contains(&ids.len()) => {
-            return Err(
-                row.error(format!("there are {count} contexts and {} ids for them", ids.len()))
-            );
+            let ids = ids.len();
+            return Err(row.error(format!("there are {count} contexts and {ids} ids for them")));
         }
         _ => {
             let gold_ids = if ids.is_empty() { Vec::new() } else { list("reference_context_ids")? };
@@ -290,7 +248,7 @@ fn deepeval_contexts(row: &Row, fields: &[&str]) -> Result<Option<Vec<String>>> 
     let listed = match row.first::<Vec<String>>(fields) {
         Ok(listed) => listed,
         Err(_) => {
-            let joined: String = required(row, fields)?;
+            let joined: String = row.required(fields)?;
             if joined.contains("|--") || joined.contains("| --") || joined.contains("|:-") {
                 return Err(row.error(
                     "a context holds a table, whose `|` cannot be told from those between the contexts; export the data set as JSON",
@@ -313,7 +271,7 @@ fn deepeval(row: &Row) -> Result<Vec<Entry>> {
         answer: reply(row, &["actual_output", "actualoutput"])?,
         reference: row.first(&["expected_output", "expectedoutput"])?,
         passages: retrieved(texts, &[], &gold),
-        ..Entry::asking(required(row, &["input"])?)
+        ..Entry::asking(row.required(&["input"])?)
     }])
 }
 
@@ -324,15 +282,9 @@ fn open_rag_eval(row: &Row) -> Result<Vec<Entry>> {
         Ok(Passage { id, text, relevant: None })
     };
     let answer: Option<String> = row.field("generated_answer")?;
-    Ok(vec![Entry {
-        query: row.field("query")?,
-        passages: Passages::Given(
-            row.field("passage")?.map(passage).into_iter().collect::<Result<_>>()?,
-        ),
-        continues: answer.is_none(),
-        answer,
-        ..Entry::default()
-    }])
+    let asked = Entry::query(None, row.field("query")?);
+    let passages = Passages::Given(Vec::from_iter(row.field("passage")?.map(passage).transpose()?));
+    Ok(vec![Entry { passages, continues: answer.is_none(), answer, ..asked }])
 }
 
 fn batch_result(row: &Row) -> Result<Vec<Entry>> {
@@ -351,13 +303,9 @@ fn batch_result(row: &Row) -> Result<Vec<Entry>> {
     }
 
     let response: Option<Response> = row.field("response")?;
-    let Body { model, choices } = response.and_then(|own| own.body).unwrap_or_default();
-    Ok(vec![Entry {
-        query_id: row.id(&["custom_id"])?,
-        system: model,
-        answer: choices.and_then(|choices| choices.first()?.message.reply()),
-        ..Entry::default()
-    }])
+    let Body { model, choices } = response.and_then(|response| response.body).unwrap_or_default();
+    let answer = choices.and_then(|choices| choices.first()?.message.reply());
+    Ok(vec![Entry::answer(row.id(&["custom_id"])?, model, answer)])
 }
 
 fn messages(row: &Row) -> Result<Vec<Entry>> {

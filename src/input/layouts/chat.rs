@@ -58,7 +58,7 @@ pub(super) struct Chat(pub Vec<Turn>);
 
 impl Chat {
     pub fn of(row: &Row, field: &str) -> Result<Self> {
-        row.field(field)?.map(Self).ok_or_else(|| row.missing(field))
+        row.required(&[field]).map(Self)
     }
 
     /// All that the user said. System prompts are left out, since they belong to the system.
@@ -69,7 +69,7 @@ impl Chat {
             .ok_or_else(|| row.error("the conversation has no text from the user"))
     }
 
-    /// The assistant's last word, unless the user had it.
+    /// The assistant's last turn, unless the user spoke after it.
     pub fn last_reply(&self) -> Option<String> {
         let last = self.0.iter().rfind(|turn| turn.is_by(USER) || turn.is_by(ASSISTANT))?;
         last.is_by(ASSISTANT).then(|| last.reply())?

@@ -7,13 +7,14 @@ pub(super) mod verdicts;
 
 use std::path::Path;
 
-use super::row::advised;
+use super::row::{advised, field_name};
 use super::spelling::canonical_name;
+use super::vocabulary::OURS;
 use super::{ReadContext, Row, is_known_language, language_code, stem};
 use crate::error::{Error, Result};
 use crate::record::Passage;
 
-pub(super) const OWN: &str = "dikast";
+pub(super) const NATIVE: &str = "dikast";
 const MIRAGE: &str = "MIRAGE-Bench";
 
 pub(super) struct Layout<Read> {
@@ -21,6 +22,10 @@ pub(super) struct Layout<Read> {
     /// A row has all of these, where `a|b` is either.
     fields: &'static str,
     pub read: Read,
+}
+
+const fn layout<Read>(name: &'static str, fields: &'static str, read: Read) -> Layout<Read> {
+    Layout { name, fields, read }
 }
 
 impl<Read> Layout<Read> {
@@ -36,7 +41,8 @@ impl<Read> Layout<Read> {
     pub fn language_in(&self, path: &Path) -> Option<String> {
         let folder = || Some(path.parent()?.file_name()?.to_string_lossy().into_owned());
         let mut names = [Some(stem(path)), folder()].into_iter().flatten();
-        names.find(|name| self.name == MIRAGE && is_known_language(name))
+        let name = names.find(|name| self.name == MIRAGE && is_known_language(name))?;
+        Some(language_code(&name))
     }
 }
 
@@ -51,7 +57,7 @@ pub(super) fn recognise<Read>(
 /// The error for a row that fits none of `layouts` and lacks our field `ours`.
 pub(super) fn unrecognised<Read>(layouts: &[Layout<Read>], row: &Row, ours: &str) -> Error {
     let nearly = |layout: &Layout<Read>| match Vec::from_iter(layout.lacking(row))[..] {
-        [field] if layout.name != OWN && layout.fields != field => {
+        [field] if layout.name != NATIVE && layout.fields != field => {
             Some((layout.fields.split(' ').count(), layout.name, field.split('|').next()?))
         }
         _ => None,
@@ -64,23 +70,24 @@ pub(super) fn unrecognised<Read>(layouts: &[Layout<Read>], row: &Row, ours: &str
     }
 }
 
-/// The fields by which any layout is known.
-pub(super) fn telling_fields() -> impl Iterator<Item = &'static str> {
+/// The warning for a file in a folder that holds no `records`.
+pub(super) fn left_out(row: &Row, records: &str) -> String {
+    format!("{} is in no known layout of {records}, and is left out.", row.place().0.display())
+}
+
+/// Whether a field means anything to some command: it is ours, `--map` reads it, or a layout is
+/// known by it.
+pub(super) fn is_known_field(written: &str, reading: &ReadContext) -> bool {
+    let name = field_name(written);
     let entries = answers::LAYOUTS.iter().chain(queries::LAYOUTS).map(|layout| layout.fields);
     let all = entries.chain(verdicts::LAYOUTS.iter().map(|layout| layout.fields));
-    all.flat_map(|fields| fields.split([' ', '|']))
+    let mut known = all.flat_map(|fields| fields.split([' ', '|'])).chain(OURS.iter().copied());
+    !name.is_empty() && (known.any(|field| field == name) || reading.maps_from(&name))
 }
 
 /// The id of a query that has only its text. A hash, so that a run without text holds none.
 fn id_of_text(text: &str) -> String {
     blake3::hash(canonical_name(text).as_bytes()).to_hex()[..16].to_owned()
-}
-
-/// A text that the layout cannot do without.
-fn required(row: &Row, fields: &[&str]) -> Result<String> {
-    row.first(fields)?.ok_or_else(|| {
-        row.missing(fields.iter().find(|field| row.has(field)).unwrap_or(&fields[0]))
-    })
 }
 
 /// The first of `fields` that is there. A blank text is an answer, and null is a failed call.
@@ -93,11 +100,11 @@ fn reply(row: &Row, fields: &[&str]) -> Result<Option<String>> {
 
 #[derive(Debug, Clone, Default)]
 pub(super) enum Passages {
-    /// They are those of the query, if a further file gives any.
+    /// They are those of the query, if a joined file gives any.
     #[default]
     Unstated,
     Given(Vec<Passage>),
-    /// For each, the id by which the answer cites it and the id under which a further file has it.
+    /// For each, the id by which the answer cites it and the id under which a joined file has it.
     Named(Vec<[String; 2]>),
 }
 
@@ -124,7 +131,24 @@ pub(super) type Entries = Layout<fn(&Row) -> Result<Vec<Entry>>>;
 impl Entry {
     /// For layouts whose files are joined on the text of the query.
     fn asking(query: String) -> Self {
-        Self { query_id: Some(id_of_text(&query)), query: Some(query), ..Self::default() }
+        Self::query(Some(id_of_text(&query)), Some(query))
+    }
+
+    fn query(query_id: Option<String>, query: Option<String>) -> Self {
+        Self { query_id, query, ..Self::default() }
+    }
+
+    fn answer(query_id: Option<String>, system: Option<String>, answer: Option<String>) -> Self {
+        Self { query_id, system, answer, ..Self::default() }
+    }
+
+    /// Remembers the system behind an answer's id, for verdicts that name only that.
+    pub fn note_author(&self, row: &Row, reading: &ReadContext) -> Result<()> {
+        let (Some(id), Some(system)) = (&self.answer_id, &self.system) else { return Ok(()) };
+        if !reading.note_author(id.clone(), &canonical_name(system)) {
+            return Err(row.error(format!("the answer's id `{id}` appears twice")));
+        }
+        Ok(())
     }
 }
 
@@ -136,7 +160,7 @@ impl Entries {
         for entry in &mut entries {
             entry.query_id = row.id(&["query_id"])?.or(entry.query_id.take());
             entry.system = row.field("system")?.or(entry.system.take());
-            entry.language = row.field::<String>("language")?.map(|name| language_code(&name));
+            entry.language = row.language()?;
             if mapped("query") {
                 entry.query = Some(row.name("query")?);
             }

@@ -4,37 +4,33 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::chat::{Chat, Turn, joined, text_of};
-use super::{Entries, Entry, Layout, MIRAGE, OWN, Passages, required};
+use super::{Entries, Entry, MIRAGE, NATIVE, Passages, layout};
 use crate::error::Result;
 use crate::input::Row;
 use crate::record::Passage;
 
 pub const LAYOUTS: &[Entries] = &[
-    Layout {
-        name: MIRAGE,
-        fields: "query_id prompt positive_ids",
-        read: |row| Ok(vec![mirage(row)?]),
-    },
-    Layout { name: "Arena-Hard", fields: "uid prompt", read: plain },
-    Layout { name: "Arena-Hard 2024", fields: "question_id turns cluster", read: turns },
-    Layout { name: "MT-Bench", fields: "question_id turns", read: turns },
-    Layout { name: "TREC RAG", fields: "query candidates", read: trec_request },
-    Layout { name: "OpenAI batch", fields: "custom_id body", read: batch_request },
-    Layout { name: "CrowdRAG-25", fields: "topic query references_texts", read: crowdrag },
-    Layout { name: "Rakuda", fields: "question_id category text", read: plain },
+    layout(MIRAGE, "query_id prompt positive_ids", |row| Ok(vec![mirage(row)?])),
+    layout("Arena-Hard", "uid prompt", plain),
+    layout("Arena-Hard 2024", "question_id turns cluster", turns),
+    layout("MT-Bench", "question_id turns", turns),
+    layout("TREC RAG", "query candidates", trec_request),
+    layout("OpenAI batch", "custom_id body", batch_request),
+    layout("CrowdRAG-25", "topic query references_texts", crowdrag),
+    layout("Rakuda", "question_id category text", plain),
 ];
 
 /// For a file that was said to hold queries, so that the usual names can be trusted.
-pub static PLAIN: Entries = Layout { name: OWN, fields: "query_id query|passages", read: plain };
+pub static PLAIN: Entries = layout(NATIVE, "query_id query|passages", plain);
 
 fn plain(row: &Row) -> Result<Vec<Entry>> {
     let id = row.id(&["query_id", "question_id", "uid", "qid", "topic_id", "_id", "id"])?;
     let query = row.first(&["query", "question", "prompt", "instruction", "text"])?;
-    if query.is_none() && !["passages", "passage_ids", "reference"].iter().any(|own| row.has(own)) {
+    let supplies = ["passages", "passage_ids", "reference"].iter().any(|field| row.has(field));
+    if query.is_none() && !supplies {
         return Err(row.missing("query"));
     }
-    let query_id = Some(id.ok_or_else(|| row.missing("query_id"))?);
-    Ok(vec![Entry { query_id, query, ..Entry::default() }])
+    Ok(vec![Entry::query(Some(id.ok_or_else(|| row.missing("query_id"))?), query)])
 }
 
 fn turns(row: &Row) -> Result<Vec<Entry>> {
@@ -42,17 +38,14 @@ fn turns(row: &Row) -> Result<Vec<Entry>> {
         let turns: Vec<Value> = row.field(field)?.unwrap_or_default();
         Ok(joined(turns.iter().filter_map(text_of).filter(|text| !text.trim().is_empty())))
     };
-    Ok(vec![Entry {
-        query_id: row.id(&["question_id"])?,
-        query: Some(text("turns")?.ok_or_else(|| row.missing("turns"))?),
-        reference: text("reference")?,
-        ..Entry::default()
-    }])
+    let (id, query) =
+        (row.id(&["question_id"])?, text("turns")?.ok_or_else(|| row.missing("turns"))?);
+    Ok(vec![Entry { reference: text("reference")?, ..Entry::query(id, Some(query)) }])
 }
 
 /// The query and its passages exist only inside the prompt.
 pub(super) fn mirage(row: &Row) -> Result<Entry> {
-    let prompt = required(row, &["prompt"])?.replace("\r\n", "\n");
+    let prompt = row.required::<String>(&["prompt"])?.replace("\r\n", "\n");
     let parts =
         prompt.split_once("Question:").and_then(|(_, rest)| rest.split_once("\n\nContexts:"));
     let Some((query, rest)) = parts else {
@@ -82,11 +75,8 @@ pub(super) fn mirage(row: &Row) -> Result<Entry> {
         text: block.get(*start..end).unwrap_or_default().trim().into(),
         relevant: Some(*relevant),
     });
-    Ok(Entry {
-        query: Some(query.into()),
-        passages: Passages::Given(passages.collect()),
-        ..Entry::default()
-    })
+    let passages = Passages::Given(passages.collect());
+    Ok(Entry { passages, ..Entry::query(None, Some(query.into())) })
 }
 
 fn trec_request(row: &Row) -> Result<Vec<Entry>> {
@@ -109,21 +99,15 @@ fn trec_request(row: &Row) -> Result<Vec<Entry>> {
     }
 
     let Request { query, candidates } = row.parse()?;
-    let passage =
-        |Candidate { docid, doc }| {
-            let fields = ["segment", "text", "contents", "passage", "body"];
-            match doc.as_str().or_else(|| fields.iter().find_map(|field| doc[field].as_str())) {
-                Some(text) => Ok(Passage { id: docid, text: text.into(), relevant: None }),
-                None => Err(row
-                    .error(format!("the candidate `{docid}` has none of: {}", fields.join(", ")))),
-            }
-        };
-    Ok(vec![Entry {
-        query_id: Some(query.qid),
-        query: Some(query.text),
-        passages: Passages::Given(candidates.into_iter().map(passage).collect::<Result<_>>()?),
-        ..Entry::default()
-    }])
+    let passage = |Candidate { docid, doc }| {
+        let fields = ["segment", "text", "contents", "passage", "body"];
+        let text = doc.as_str().or_else(|| fields.iter().find_map(|field| doc[field].as_str()));
+        let no_text = || format!("the candidate `{docid}` has none of: {}", fields.join(", "));
+        let text = text.ok_or_else(|| row.error(no_text()))?.into();
+        Ok(Passage { id: docid, text, relevant: None })
+    };
+    let passages = Passages::Given(candidates.into_iter().map(passage).collect::<Result<_>>()?);
+    Ok(vec![Entry { passages, ..Entry::query(Some(query.qid), Some(query.text)) }])
 }
 
 fn batch_request(row: &Row) -> Result<Vec<Entry>> {
@@ -132,19 +116,15 @@ fn batch_request(row: &Row) -> Result<Vec<Entry>> {
         messages: Vec<Turn>,
     }
 
-    let Body { messages } = row.field("body")?.ok_or_else(|| row.missing("body"))?;
+    let Body { messages } = row.required(&["body"])?;
     let query = Some(Chat(messages).query(row)?);
-    Ok(vec![Entry { query_id: row.id(&["custom_id"])?, query, ..Entry::default() }])
+    Ok(vec![Entry::query(row.id(&["custom_id"])?, query)])
 }
 
 /// Its answers cite positions in the list, counted from 0.
 fn crowdrag(row: &Row) -> Result<Vec<Entry>> {
     let texts: Vec<String> = row.field("references_texts")?.unwrap_or_default();
     let passage = |(at, text): (usize, _)| Passage { id: at.to_string(), text, relevant: None };
-    Ok(vec![Entry {
-        query_id: row.id(&["topic"])?,
-        query: row.field("query")?,
-        passages: Passages::Given(texts.into_iter().enumerate().map(passage).collect()),
-        ..Entry::default()
-    }])
+    let passages = Passages::Given(texts.into_iter().enumerate().map(passage).collect());
+    Ok(vec![Entry { passages, ..Entry::query(row.id(&["topic"])?, row.field("query")?) }])
 }

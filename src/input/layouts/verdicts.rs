@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::answers::BATTLE_IDS;
-use super::{Layout, MIRAGE, OWN, id_of_text, required};
+use super::{Layout, MIRAGE, NATIVE, id_of_text, layout};
 use crate::error::Result;
 use crate::input::spelling::{canonical_name, keyword};
 use crate::input::{ReadContext, Row};
@@ -34,56 +34,32 @@ pub enum Read {
 use Read::{AtTheEnd, EachRow};
 
 pub const PLAIN: Layout<Read> =
-    Layout { name: OWN, fields: "model_a model_b winner|p_a|unscored", read: EachRow(own) };
+    layout(NATIVE, "model_a model_b winner|p_a|unscored", EachRow(native));
 
 /// The first that fits counts.
 pub const LAYOUTS: &[Layout<Read>] = &[
-    Layout {
-        name: "Chatbot Arena",
-        fields: "model_a model_b winner anony|conv_metadata|tstamp|timestamp",
-        read: EachRow(battle),
-    },
-    Layout {
-        name: "MT-Bench",
-        fields: "question_id model_a model_b winner judge turn",
-        read: EachRow(battle),
-    },
-    Layout {
-        name: "Chatbot Arena",
-        fields: "model_a model_b winner conversation_a|response_a",
-        read: EachRow(battle),
-    },
+    layout(
+        "Chatbot Arena",
+        "model_a model_b winner anony|conv_metadata|tstamp|timestamp",
+        EachRow(battle),
+    ),
+    layout("MT-Bench", "question_id model_a model_b winner judge turn", EachRow(battle)),
+    layout("Chatbot Arena", "model_a model_b winner conversation_a|response_a", EachRow(battle)),
     PLAIN,
-    Layout {
-        name: "Chatbot Arena",
-        fields: "model_a model_b winner_model_a winner_model_b",
-        read: EachRow(one_hot),
-    },
-    Layout {
-        name: "ComparIA",
-        fields: "model_a_name model_b_name chosen_model_name",
-        read: EachRow(comparia),
-    },
-    Layout { name: MIRAGE, fields: "model_a model_b verdict", read: EachRow(mirage) },
-    Layout { name: "Evalica", fields: "left right winner", read: EachRow(evalica) },
-    Layout { name: "AlpacaEval", fields: "preference generator_2", read: EachRow(alpaca_eval) },
-    Layout { name: "Arena-Hard", fields: "uid|question_id model games", read: EachRow(arena_hard) },
-    Layout {
-        name: "MT-Bench",
-        fields: "model_1 model_2 g1_winner g2_winner",
-        read: EachRow(mt_bench),
-    },
-    Layout {
-        name: "MT-Bench grades",
-        fields: "question_id model score judgment|judge",
-        read: AtTheEnd(grades),
-    },
-    Layout { name: "Rakuda", fields: "model1_id model2_id score", read: EachRow(rakuda) },
-    Layout {
-        name: "CrowdRAG-25",
-        fields: "response_a response_b quality_overall_gold|quality_overall",
-        read: AtTheEnd(crowdrag),
-    },
+    layout("Chatbot Arena", "model_a model_b winner_model_a winner_model_b", EachRow(one_hot)),
+    layout("ComparIA", "model_a_name model_b_name chosen_model_name", EachRow(comparia)),
+    layout(MIRAGE, "model_a model_b verdict", EachRow(mirage)),
+    layout("Evalica", "left right winner", EachRow(evalica)),
+    layout("AlpacaEval", "preference generator_2", EachRow(alpaca_eval)),
+    layout("Arena-Hard", "uid|question_id model games", EachRow(arena_hard)),
+    layout("MT-Bench", "model_1 model_2 g1_winner g2_winner", EachRow(mt_bench)),
+    layout("MT-Bench grades", "question_id model score judgment|judge", AtTheEnd(grades)),
+    layout("Rakuda", "model1_id model2_id score", EachRow(rakuda)),
+    layout(
+        "CrowdRAG-25",
+        "response_a response_b quality_overall_gold|quality_overall",
+        AtTheEnd(crowdrag),
+    ),
 ];
 
 const SPELLINGS: Spellings = [
@@ -121,9 +97,8 @@ impl Vote {
         }
         let p_a: Option<f64> = row.field("p_a")?;
         if let Some(p_a) = p_a.filter(|p_a| !(0.0..=1.0).contains(p_a)) {
-            return Err(
-                row.error(format!("`p_a` is {p_a}, but a probability lies between 0 and 1"))
-            );
+            let cause = format!("`p_a` is {p_a}, but a probability lies between 0 and 1");
+            return Err(row.error(cause));
         }
         match (self.named_in(row, "winner", &SPELLINGS)?, p_a) {
             (None, _) => Ok(p_a.map(|p_a| (Winner::favoured_by(p_a), Some(p_a)))),
@@ -163,7 +138,7 @@ impl Vote {
     }
 }
 
-fn own(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
+fn native(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     let vote = Vote::between(row, &["question_id"], ["model_a", "model_b"])?;
     if vote.systems[0] == vote.systems[1] {
         return Err(row.error(format!("`{}` is compared with itself", vote.systems[0])));
@@ -202,13 +177,11 @@ fn one_hot(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
         {
             marked.extend((row.field(field)? == Some(true)).then_some((winner, None)));
         }
-        match marked[..] {
-            [] | [_] => Ok(marked.pop()),
-            _ => {
-                Err(row
-                    .error("more than one of winner_model_a, winner_model_b and winner_tie is set"))
-            }
+        if marked.len() > 1 {
+            let cause = "more than one of winner_model_a, winner_model_b and winner_tie is set";
+            return Err(row.error(cause));
         }
+        Ok(marked.pop())
     })
 }
 
@@ -266,26 +239,22 @@ fn arena_hard(row: &Row, reading: &ReadContext) -> Result<Vec<Vote>> {
         )
     })?;
     let systems =
-        [baseline, required(row, &["model_b", "model"])?].map(|name| canonical_name(&name));
+        [baseline, row.required(&["model_b", "model"])?].map(|name| canonical_name(&name));
     let mut vote = Vote::of(row, &["uid", "question_id"], systems)?;
     if row.has("winner") {
         return vote.decided(row, |_| Ok(None));
     }
+    let outcome_of = |score: &str| {
+        let known = SCORES.iter().find(|(name, ..)| score.trim().eq_ignore_ascii_case(name));
+        let accepted = || SCORES.map(|(name, ..)| name).join(", ");
+        let fault = || row.error(format!("unknown score `{score}`; accepted: {}", accepted()));
+        known.map(|&(_, winner, weight)| (Some((winner, None)), weight)).ok_or_else(fault)
+    };
     let mut votes = Vec::new();
     for game in row.field::<Vec<Option<Game>>>("games")?.unwrap_or_else(|| vec![None]) {
-        let Some(score) = game.and_then(|game| game.score) else {
-            votes.push(vote.clone());
-            vote.systems.reverse();
-            continue;
-        };
-        let known = SCORES.iter().find(|own| score.trim().eq_ignore_ascii_case(own.0));
-        let &(_, winner, weight) = known.ok_or_else(|| {
-            row.error(format!(
-                "unknown score `{score}`; accepted: {}",
-                SCORES.map(|own| own.0).join(", ")
-            ))
-        })?;
-        votes.extend(vec![Vote { outcome: Some((winner, None)), ..vote.clone() }; weight]);
+        let score = game.and_then(|game| game.score);
+        let (outcome, weight) = score.as_deref().map_or(Ok((None, 1)), outcome_of)?;
+        votes.extend(vec![Vote { outcome, ..vote.clone() }; weight]);
         // The baseline is A in the first game, and B in the second.
         vote.systems.reverse();
     }
@@ -325,10 +294,8 @@ fn grades(rows: &[Row], _: &ReadContext) -> Result<Vec<Vote>> {
             for (b, &(_, second)) in graded.iter().skip(place + 1) {
                 let outcome =
                     first.zip(second).map(|(a, b)| (Winner::favoured_by(0.5 + (a - b)), None));
-                votes.push(Vote {
-                    outcome,
-                    ..Vote::of(row, &["question_id"], [a.clone(), b.clone()])?
-                });
+                let vote = Vote::of(row, &["question_id"], [a.clone(), b.clone()])?;
+                votes.push(Vote { outcome, ..vote });
             }
         }
     }
@@ -349,10 +316,8 @@ fn crowdrag(rows: &[Row], reading: &ReadContext) -> Result<Vec<Vote>> {
         let vote = Vote::of(row, &[], [author("response_a")?, author("response_b")?])?;
         let field = ["winner", "quality_overall_gold"].into_iter().find(|field| row.has(field));
         let spellings: Spellings = [(ModelA, &["a"]), (ModelB, &["b"]), (Tie, &["n"])];
-        Ok(Vote {
-            outcome: vote.named_in(row, field.unwrap_or("quality_overall"), &spellings)?,
-            ..vote
-        })
+        let outcome = vote.named_in(row, field.unwrap_or("quality_overall"), &spellings)?;
+        Ok(Vote { outcome, ..vote })
     };
     rows.iter().map(vote).collect()
 }

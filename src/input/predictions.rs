@@ -27,9 +27,8 @@ impl Row {
             let Some(entries) = self.get(array).and_then(Value::as_array) else { continue };
             if entries.len() != subsets.len() {
                 let (found, expected) = (entries.len(), subsets.len());
-                return Err(
-                    self.error(format!("`{array}` has {found} entries, `subset` {expected}"))
-                );
+                let cause = format!("`{array}` has {found} entries, `subset` {expected}");
+                return Err(self.error(cause));
             }
             for (row, entry) in rows.iter_mut().zip(entries) {
                 row.insert(field.into(), without_wrapping(entry));
@@ -48,11 +47,8 @@ impl Row {
         } else if given("scores") {
             self.listed_scores()
         } else if given("chosen") || given("rejected") {
-            let score = |field| self.field::<f64>(field)?.ok_or_else(|| self.missing(field));
-            Ok(Prediction::Scores {
-                scores: vec![score("chosen")?, score("rejected")?],
-                correct: 1,
-            })
+            let scores = vec![self.required(&["chosen"])?, self.required(&["rejected"])?];
+            Ok(Prediction::Scores { scores, correct: 1 })
         } else if self.has("original") {
             self.verdicts(&["original", "swapped"])
         } else if self.has("winner") {
@@ -64,8 +60,8 @@ impl Row {
         } else {
             Err(self.error(format!(
                 "expected numbers `chosen` and `rejected`, `scores` with `num_correct`, verdicts \
-                 `original` and `swapped`, or `winner`; the row has: {}",
-                self.names().collect::<Vec<_>>().join(", ")
+                 `original` and `swapped`, or `winner`; {}",
+                self.contents()
             )))
         }
     }
@@ -81,8 +77,7 @@ impl Row {
 
     fn listed_scores(&self) -> Result<Prediction> {
         let scores: Vec<f64> = self.field("scores")?.unwrap_or_default();
-        let correct =
-            self.field::<f64>("num_correct")?.ok_or_else(|| self.missing("num_correct"))?;
+        let correct: f64 = self.required(&["num_correct"])?;
         if correct.fract() != 0.0 || correct < 1.0 || correct as usize >= scores.len() {
             return Err(self.error(format!(
                 "`num_correct` is {correct} for {} scores; a row needs a right response and a wrong one",
@@ -110,12 +105,9 @@ impl Row {
                 ))),
             }
         };
+        let picks = orders.iter().filter(|field| self.has(field)).map(pick);
         Ok(Prediction::Verdicts {
-            picks: orders
-                .iter()
-                .filter(|field| self.has(field))
-                .map(pick)
-                .collect::<Result<_>>()?,
+            picks: picks.collect::<Result<_>>()?,
             p_chosen: self.share("p_chosen")?,
             chosen_second: label.or(self.field("chosen_second")?).unwrap_or(false),
         })

@@ -1,16 +1,17 @@
-//! Further files, which supply the queries and passages that answers lack.
+//! Files that are joined to the answers, and supply the queries and passages that answers lack.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::layouts::{Entries, Entry, OWN, Passages, queries, recognise};
+use super::layouts::{Entries, Entry, NATIVE, Passages, queries, recognise};
+use super::row::Place;
 use super::spelling::canonical_name;
-use super::{Place, ReadContext, Row, folder, language_code, source};
+use super::{ReadContext, Row, folder, format};
 use crate::error::Result;
 use crate::record::Passage;
 
 #[derive(Default)]
-pub(super) struct Further {
+pub(super) struct JoinedFiles {
     /// By id; one for each language.
     queries: HashMap<String, Vec<(Entry, Place)>>,
     /// The passages of a collection that some answer names, by id.
@@ -20,13 +21,11 @@ pub(super) struct Further {
 }
 
 fn twice(row: &Row, what: &str, id: &str, (path, line): &Place) -> crate::Error {
-    row.error(format!(
-        "the {what} `{id}` appears twice; the other is in {}, line {line}",
-        path.display()
-    ))
+    let path = path.display();
+    row.error(format!("the {what} `{id}` appears twice; the other is in {path}, line {line}"))
 }
 
-impl Further {
+impl JoinedFiles {
     /// Reads `--queries` and `--passages`. Of a collection, only the passages are kept that
     /// `answers` or the queries name.
     pub fn read<'a>(
@@ -35,25 +34,23 @@ impl Further {
         answers: impl Iterator<Item = &'a Passages>,
     ) -> Result<()> {
         let mut wanted: HashSet<String> = answers.flat_map(named).collect();
-        for (paths, of_queries) in reading.further_files().into_iter().zip([true, false]) {
-            wanted.extend(
-                self.queries.values().flatten().flat_map(|(query, _)| named(&query.passages)),
-            );
+        for (paths, of_queries) in reading.joined_files().into_iter().zip([true, false]) {
+            let queries = self.queries.values().flatten();
+            wanted.extend(queries.flat_map(|(query, _)| named(&query.passages)));
             for (path, _) in folder::expanded(paths)? {
                 let (mut layout, mut count) = (None, 0);
-                source::open(&path)?.rows(reading, &mut |row| {
+                format::open(&path)?.rows(reading, &mut |row| {
                     count += 1;
                     let plain = || (of_queries || row.has("passages")).then_some(&queries::PLAIN);
-                    match *layout
-                        .get_or_insert_with(|| recognise(queries::LAYOUTS, &row).or_else(plain))
-                    {
+                    let detect = || recognise(queries::LAYOUTS, &row).or_else(plain);
+                    match *layout.get_or_insert_with(detect) {
                         Some(layout) => self.add_query(layout, &row, reading),
                         None => self.add_passage(&row, &wanted),
                     }
                 })?;
                 match layout.flatten() {
                     Some(layout) => reading.note_read(&path, "queries", layout.name, count),
-                    None => reading.note_read(&path, "passages", OWN, count),
+                    None => reading.note_read(&path, "passages", NATIVE, count),
                 }
             }
         }
@@ -65,18 +62,15 @@ impl Further {
         for mut new in layout.entries(row, reading)? {
             let (place, id) = (row.place(), new.query_id.take());
             let id = canonical_name(&id.ok_or_else(|| row.missing("query_id"))?);
-            new.language = new
-                .language
-                .or_else(|| layout.language_in(&place.0).map(|name| language_code(&name)));
+            new.language = new.language.or_else(|| layout.language_in(&place.0));
             new.query = new.query.as_deref().map(canonical_name);
             self.has_passages |= matches!(new.passages, Passages::Given(_));
             let known = self.queries.entry(id.clone()).or_default();
-            let Some((old, other)) =
-                known.iter_mut().find(|(old, _)| goes_with(old, new.language.as_deref()))
-            else {
+            let Some(at) = position(known, new.language.as_deref()) else {
                 known.push((new, place));
                 continue;
             };
+            let (old, other) = &mut known[at];
             let differs = old.query.is_some() && new.query.is_some() && old.query != new.query;
             if differs || Arc::ptr_eq(&other.0, &place.0) {
                 return Err(twice(row, "query", &id, other));
@@ -106,17 +100,14 @@ impl Further {
                 _ => Ok(()),
             };
         };
-        let language = row.field::<String>("language")?.map(|name| language_code(&name));
+        let language = row.language()?;
         let known = self.queries.entry(query.clone()).or_default();
-        let at = known
-            .iter()
-            .position(|(old, _)| goes_with(old, language.as_deref()))
-            .unwrap_or_else(|| {
-                known.push((Entry { language, ..Entry::default() }, row.place()));
-                known.len() - 1
-            });
+        let at = position(known, language.as_deref()).unwrap_or_else(|| {
+            known.push((Entry { language, ..Entry::default() }, row.place()));
+            known.len() - 1
+        });
         match &mut known[at].0.passages {
-            Passages::Given(passages) if passages.iter().any(|own| own.id == id) => {
+            Passages::Given(passages) if passages.iter().any(|known| known.id == id) => {
                 return Err(row.error(format!("query `{query}` has the passage `{id}` twice")));
             }
             Passages::Given(passages) => passages.push(passage),
@@ -139,16 +130,20 @@ impl Further {
 
     /// A passage of the query, or else of the collection.
     pub fn passage<'a>(&'a self, query: Option<&'a Entry>, id: &str) -> Option<&'a Passage> {
-        let own = match query.map(|query| &query.passages) {
+        let of_query = match query.map(|query| &query.passages) {
             Some(Passages::Given(passages)) => passages.iter().find(|passage| passage.id == id),
             _ => None,
         };
-        own.or_else(|| Some(&self.collection.get(id)?.0))
+        of_query.or_else(|| Some(&self.collection.get(id)?.0))
     }
 }
 
 fn goes_with(query: &Entry, language: Option<&str>) -> bool {
-    query.language.as_deref().zip(language).is_none_or(|(own, other)| own == other)
+    query.language.as_deref().zip(language).is_none_or(|(stated, wanted)| stated == wanted)
+}
+
+fn position(known: &[(Entry, Place)], language: Option<&str>) -> Option<usize> {
+    known.iter().position(|(query, _)| goes_with(query, language))
 }
 
 fn named(passages: &Passages) -> impl Iterator<Item = String> {

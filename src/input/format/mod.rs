@@ -1,18 +1,26 @@
 //! From a path to rows, whatever the file's format.
 
+mod delimited;
+pub(super) mod json;
+pub(super) mod lines;
+mod parquet;
+mod table;
+mod workbook;
+
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use super::{ReadContext, Row, delimited, folder, json, parquet, workbook};
+use self::lines::{NOT_UTF8, line_ends};
+use super::row::Visit;
+use super::{ReadContext, folder};
 use crate::error::{Error, Result};
-use crate::limits::{DOCUMENT_BYTES, RECORD_BYTES, too_large};
+use crate::limits::{DOCUMENT_BYTES, too_large};
 
-pub(super) const NOT_UTF8: &str = "the text is not UTF-8; save the file as UTF-8";
 pub(super) const STANDARD_INPUT: &str = "standard input";
 
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -21,8 +29,6 @@ const PARQUET: &[u8] = b"PAR1\x15";
 const WORKBOOKS: [&[u8]; 2] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0"];
 /// Enough of a text to hold any titles and the header.
 const HEAD_BYTES: u64 = 1 << 16;
-
-pub(super) type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
 
 pub(super) struct Source {
     /// As messages name it.
@@ -142,45 +148,5 @@ impl Format {
             (_, Some(b'{')) | (Some("jsonl" | "ndjson"), _) => Self::JsonLines,
             _ => Self::Table,
         }
-    }
-}
-
-pub(super) fn line_ends(text: &[u8]) -> usize {
-    text.iter().filter(|&&byte| byte == b'\n').count()
-}
-
-/// Gives a parser at most a line at a time, so that it is known where the parser is, and stops it
-/// in a record that is too large.
-pub(super) struct Metered<R> {
-    text: R,
-    /// The line of the last byte given.
-    pub line: usize,
-    at_line_end: bool,
-    /// The bytes given for the present record.
-    pub spent: usize,
-}
-
-impl<R: BufRead> Metered<R> {
-    pub fn new(text: R) -> Self {
-        Self { text, line: 0, at_line_end: true, spent: 0 }
-    }
-}
-
-impl<R: BufRead> Read for Metered<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.spent > RECORD_BYTES {
-            return Err(io::Error::other(too_large("the row", RECORD_BYTES)));
-        }
-        let waiting = self.text.fill_buf()?;
-        let waiting = &waiting[..waiting.len().min(buffer.len())];
-        let count =
-            waiting.iter().position(|&byte| byte == b'\n').map_or(waiting.len(), |at| at + 1);
-        buffer[..count].copy_from_slice(&waiting[..count]);
-        self.text.consume(count);
-        if let Some(&last) = buffer[..count].last() {
-            self.line += usize::from(self.at_line_end);
-            (self.at_line_end, self.spent) = (last == b'\n', self.spent + count);
-        }
-        Ok(count)
     }
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use calamine::{CellErrorType, Data, Range, Reader, SheetType, SheetVisible};
 
-use super::ReadContext;
-use super::source::Visit;
 use super::table::{self, Line, OPENING_LINES, find_header, is_blank};
 use crate::error::{Error, Result};
+use crate::input::ReadContext;
+use crate::input::row::Visit;
 
 pub(super) fn read(
     path: &Arc<Path>,

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::row::{Row, field_name};
-use super::source::{Metered, NOT_UTF8, Visit};
+use super::lines::{Metered, NOT_UTF8};
 use crate::error::{Error, Result};
+use crate::input::row::{Row, Visit, field_name};
 use crate::limits::{NESTING, RECORD_BYTES, too_large};
 
 pub(super) fn read_lines(path: &Arc<Path>, mut text: impl BufRead, visit: Visit<'_>) -> Result<()> {
@@ -74,7 +74,7 @@ pub(super) fn read_document(path: &Arc<Path>, text: impl BufRead, visit: Visit<'
     }
 }
 
-pub(super) fn invalid(path: &Path, first_line: usize, error: &serde_json::Error) -> Error {
+pub fn invalid(path: &Path, first_line: usize, error: &serde_json::Error) -> Error {
     // serde_json counts lines from the start of the row, which would mislead.
     let message = error.to_string();
     let cause = match message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause) {
@@ -93,7 +93,7 @@ pub(super) fn invalid(path: &Path, first_line: usize, error: &serde_json::Error)
 }
 
 /// An object whose keys are normalised, and refused when repeated.
-pub(super) struct Fields(pub Map<String, Value>);
+pub struct Fields(pub Map<String, Value>);
 
 impl<'de> Deserialize<'de> for Fields {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::ReadContext;
-use super::row::{Row, field_name};
-use super::source::Visit;
-use super::spelling::keyword;
 use crate::error::{Error, Result};
+use crate::input::ReadContext;
+use crate::input::layouts::is_known_field;
+use crate::input::row::{Row, Visit, field_name};
+use crate::input::spelling::keyword;
 
 /// The header is sought among this many lines.
 pub(super) const OPENING_LINES: usize = 20;
@@ -41,7 +41,7 @@ pub(super) fn find_header(lines: &[Line], reading: &ReadContext) -> Option<(usiz
         widest > before
     };
     let merit = |(at, line): (usize, &Line)| {
-        let known = line.cells.iter().filter(|cell| reading.knows(&field_name(cell))).count();
+        let known = line.cells.iter().filter(|cell| is_known_field(cell, reading)).count();
         (known, known == 0 && filled(line) > 1, Reverse(at))
     };
     let (known, _, Reverse(at)) = lines.iter().enumerate().filter(wider).map(merit).max()?;

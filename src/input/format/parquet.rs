@@ -7,9 +7,8 @@ use std::sync::Arc;
 
 use parquet::file::reader::SerializedFileReader;
 
-use super::row::{Row, field_name};
-use super::source::Visit;
 use crate::error::{Error, Result};
+use crate::input::row::{Row, Visit, field_name};
 use crate::limits::{RECORD_BYTES, too_large};
 
 /// The parquet crate panics on some damaged files.

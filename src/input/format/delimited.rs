@@ -4,10 +4,11 @@ use std::io::{BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::ReadContext;
-use super::source::{Metered, NOT_UTF8, Visit, line_ends};
+use super::lines::{Metered, NOT_UTF8, line_ends};
 use super::table::{self, Line, OPENING_LINES, find_header, is_blank};
 use crate::error::{Error, Result};
+use crate::input::ReadContext;
+use crate::input::row::Visit;
 
 /// Appended as a last record. The csv crate lets an unclosed quote swallow the rest of a file in
 /// silence; it would swallow this too, which gives it away.
