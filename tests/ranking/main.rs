@@ -7,9 +7,12 @@ mod claims;
 mod config;
 #[cfg(unix)]
 mod faults;
+#[cfg(unix)]
+mod guide;
 mod judges;
 mod layouts;
 mod library;
+mod manual;
 mod media;
 mod public_data;
 mod rank;
