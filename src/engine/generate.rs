@@ -122,7 +122,7 @@ fn advance<O: Ops>(
     let mut next_slot = free_slot(&batch);
 
     for step in 0.. {
-        let logits = ops.logits(&states, transformer.output(), *logit_scale)?;
+        let logits = ops.logits(&states, transformer.lm_head(), *logit_scale)?;
         let rows = logits.par_chunks(logits.len() / live.len());
         live.par_iter_mut()
             .zip(rows)

@@ -25,7 +25,7 @@ pub(crate) use self::request::{Answer, Generation, Readout, Reply, Request, Show
 use self::runner::{Loader, Step};
 use self::session::lock;
 pub(crate) use self::session::{NUMERICS_VERSION, Session, Work};
-pub(crate) use self::speech::{Dictation, Ear, Prompting};
+pub(crate) use self::speech::{Dictation, Ear};
 use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
 use crate::nn::{Architecture, ModelSpec};

@@ -106,7 +106,7 @@ impl<O: Ops> Network<O> {
         reads: &[Vec<u32>],
         states: &O::Rows,
     ) -> Result<Vec<Vec<f32>>> {
-        let (ops, output, width) = (&self.ops, self.transformer.output(), self.width);
+        let (ops, output, width) = (&self.ops, self.transformer.lm_head(), self.width);
         let with_rows = || requests.iter().zip(reads);
         let on_host = |rows: &[u32], pick: &dyn Fn() -> Result<O::Rows>| {
             if rows.is_empty() { Ok(Vec::new()) } else { ops.to_host(&pick()?) }

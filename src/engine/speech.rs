@@ -9,31 +9,9 @@ use super::runner::NOT_FINITE;
 use super::session::{Session, lock};
 use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
-use crate::nn::{Whisper, WhisperBlueprint};
+use crate::nn::{Prompting, Whisper, WhisperBlueprint};
 use crate::ops::device::WithOps;
 use crate::ops::{self, Ops, Reverse, describe};
-
-/// The tokens that steer a transcription.
-#[derive(Debug, Clone)]
-pub(crate) struct Prompting {
-    pub start: u32,
-    /// The likeliest of these follows `start`.
-    pub languages: Vec<u32>,
-    /// What comes after the language.
-    pub task: Vec<u32>,
-    /// The tokens of text all come before this one.
-    pub end: u32,
-    pub no_speech: u32,
-    pub never: Vec<u32>,
-    pub never_first: Vec<u32>,
-}
-
-impl Prompting {
-    pub fn fits(&self, vocabulary: usize) -> bool {
-        let mut all = self.languages.iter().chain(&self.task).chain([&self.start, &self.end]);
-        all.all(|&token| (token as usize) < vocabulary)
-    }
-}
 
 /// What was heard in one window. The cache holds it as JSON.
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,7 +41,7 @@ impl WithOps for &Ear {
 
     fn call<O: Reverse + 'static>(self, ops: O) -> Self::Output {
         let (whisper, prompting, context) =
-            (self.spec.build(&ops)?, self.prompting.clone(), self.spec.context);
+            (self.spec.load(&ops)?, self.prompting.clone(), self.spec.context);
         Ok(Box::new(move |spectrogram| dictate(&ops, &whisper, &prompting, context, spectrogram)))
     }
 }

@@ -8,9 +8,8 @@ use super::locate::Located;
 use super::weights::Checkpoint;
 use super::{ModelInfo, Sources, Tokenizer, read_file, read_json};
 use crate::cache::{Cache, Key, KeyBuilder};
-use crate::engine::Prompting;
 use crate::error::{Error, Result};
-use crate::nn::WhisperBlueprint;
+use crate::nn::{Prompting, WhisperBlueprint};
 use crate::ops::describe;
 
 const GENERATION: &str = "generation_config.json";

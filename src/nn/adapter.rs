@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use candle_core::{DType, Tensor};
 
+use super::architecture::numbered_labels;
 use super::builder::{Builder, Tally};
-use super::{HeadKind, ModelSpec, refusal};
+use super::config::refusal;
+use super::head::HeadKind;
+use super::model::ModelSpec;
 use crate::ops::{Result, Weight};
 
 /// The weight that makes a decoder a reward model.
@@ -66,16 +69,16 @@ fn unwrapped(name: &str) -> impl Iterator<Item = &str> {
 impl ModelSpec {
     /// The checkpoint's name for a tensor that transformers calls `name`.
     pub fn tensor_named(&self, name: &str) -> Result<&String> {
-        let mut alike = self.tensors.keys().filter(|own| unwrapped(own).eq(unwrapped(name)));
+        let mut alike = self.tensors.keys().filter(|stored| unwrapped(stored).eq(unwrapped(name)));
         let only = alike.next().filter(|_| alike.next().is_none());
-        let found = self.tensors.get_key_value(name).map(|(own, _)| own).or(only);
+        let found = self.tensors.get_key_value(name).map(|(stored, _)| stored).or(only);
         found.ok_or_else(|| refusal(format!("it changes `{name}`, which the model does not have")))
     }
 
     /// The linear layers of a decoder's text model.
     pub fn projections(&self) -> Result<Vec<Projection>> {
         let tally = Tally::new(&|_| 0);
-        let root = Builder::new(&tally, &self.architecture, &self.tensors);
+        let root = Builder::new(&tally, &self.tensors);
         let body = root.holding("embed_tokens.weight")?.prefix;
         let nested = self.architecture.vision.is_some() || body.contains("language_model");
         let modules = match () {
@@ -128,8 +131,8 @@ impl ModelSpec {
 
     fn take_head(&mut self, weights: &Tensor) -> Result<()> {
         let labels = weights.dim(0)?;
-        if self.reward_head().is_none_or(|own| own.shape()[0] != labels) {
-            self.architecture.labels = (0..labels).map(|index| format!("LABEL_{index}")).collect();
+        if self.reward_head().is_none_or(|head| head.shape()[0] != labels) {
+            self.architecture.labels = numbered_labels(labels);
         }
         self.head = HeadKind::Classifier;
         self.tensors.insert(REWARD_HEAD.into(), weights.clone().into());
@@ -138,14 +141,14 @@ impl ModelSpec {
 
     fn changing(&mut self, name: &str, shape: &[usize]) -> Result<&mut Weight> {
         let is_table =
-            ["embed_tokens.weight", "lm_head.weight"].iter().any(|own| name.ends_with(own));
+            ["embed_tokens.weight", "lm_head.weight"].iter().any(|end| name.ends_with(end));
         if is_table && self.architecture.config.flag("tie_word_embeddings")? {
             return Err(refusal(format!(
                 "it changes `{name}` in a model whose input and output tables are tied, which is not supported"
             )));
         }
-        let own = self.tensor_named(name)?.clone();
-        match self.tensors.get_mut(&own) {
+        let stored = self.tensor_named(name)?.clone();
+        match self.tensors.get_mut(&stored) {
             Some(weight) if weight.shape() == shape => Ok(weight),
             weight => Err(refusal(format!(
                 "it was made for another model: its `{name}` has shape {shape:?}, and the model's {:?}",

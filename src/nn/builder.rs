@@ -1,24 +1,52 @@
 //! Finds a checkpoint's tensors by name, checks their shapes and hands them to a backend.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 
-use candle_core::DType;
+use candle_core::{DType, Device, Tensor};
 
-use super::architecture::LayerPlan;
-use super::{Architecture, Tensors, refusal};
+use super::config::refusal;
 use crate::ops::{Heads, Load, NormKind, RelativeWeights, Result, Weight};
 
+/// A checkpoint's tensors by name.
+pub(crate) type Tensors = BTreeMap<String, Weight>;
+
+/// The weight and bias of a linear layer or a norm, not yet loaded.
+#[derive(Clone)]
+pub(super) struct Affine {
+    pub weight: Weight,
+    pub bias: Option<Weight>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct NormSpec {
+    pub kind: NormKind,
+    pub epsilon: f32,
+    pub biased: bool,
+    /// Whether each weight is stored less one, as in Gemma.
+    pub unit_offset: bool,
+}
+
+impl NormSpec {
+    pub fn rms(epsilon: f32) -> Self {
+        Self { kind: NormKind::Rms, ..Self::layer(epsilon, false) }
+    }
+
+    pub fn layer(epsilon: f32, biased: bool) -> Self {
+        Self { kind: NormKind::Layer, epsilon, biased, unit_offset: false }
+    }
+}
+
 /// A place in a checkpoint's tree of names.
-pub(super) struct Builder<'a, L, A = Architecture> {
+pub(super) struct Builder<'a, L> {
     pub load: &'a L,
-    pub architecture: &'a A,
     tensors: &'a Tensors,
     pub prefix: String,
 }
 
-impl<'a, L: Load, A> Builder<'a, L, A> {
-    pub fn new(load: &'a L, architecture: &'a A, tensors: &'a Tensors) -> Self {
-        Self { load, architecture, tensors, prefix: String::new() }
+impl<'a, L: Load> Builder<'a, L> {
+    pub fn new(load: &'a L, tensors: &'a Tensors) -> Self {
+        Self { load, tensors, prefix: String::new() }
     }
 
     pub fn at(&self, name: impl std::fmt::Display) -> Self {
@@ -85,80 +113,59 @@ impl<'a, L: Load, A> Builder<'a, L, A> {
         Ok(weight.clone().named(full))
     }
 
-    /// The weight and bias of the linear layer `name`.
-    pub fn parts(&self, name: &str, outputs: usize, inputs: usize, biased: bool) -> Result<Parts> {
-        let layer = self.at(name);
-        let bias = biased.then(|| layer.tensor("bias", &[outputs])).transpose()?;
-        Ok(Parts { weight: layer.tensor("weight", &[outputs, inputs])?, bias })
+    /// The weight and bias of the module `name`.
+    pub fn weights(&self, name: &str, shape: &[usize], biased: bool) -> Result<Affine> {
+        let module = self.at(name);
+        let bias = biased.then(|| module.tensor("bias", &shape[..1])).transpose()?;
+        Ok(Affine { weight: module.tensor("weight", shape)?, bias })
     }
 
-    pub fn linear(
-        &self,
-        name: &str,
-        outputs: usize,
-        inputs: usize,
-        biased: bool,
-    ) -> Result<L::Matrix> {
-        let Parts { weight, bias } = self.parts(name, outputs, inputs, biased)?;
+    /// `shape` is `[outputs, inputs]`.
+    pub fn linear(&self, name: &str, shape: [usize; 2], biased: bool) -> Result<L::Matrix> {
+        let Affine { weight, bias } = self.weights(name, &shape, biased)?;
         self.load.load_matrix(weight, bias)
     }
 
-    /// Layers that read the same input, as one product.
-    pub fn joined<const N: usize>(&self, layers: [Parts; N]) -> Result<L::Matrix> {
-        let (weights, biases): (Vec<_>, Vec<_>) =
-            layers.into_iter().map(|parts| (parts.weight, parts.bias)).unzip();
-        let bias = biases.into_iter().collect::<Option<Vec<_>>>().map(Weight::joined);
-        self.load.load_matrix(Weight::joined(weights), bias)
+    /// Linear layers that read the same input. With one name, they are stored as one.
+    pub fn parts(
+        &self,
+        names: &[&str],
+        outputs: &[usize],
+        inputs: usize,
+        biased: &[bool],
+    ) -> Result<Vec<Affine>> {
+        let total = [outputs.iter().sum()];
+        let each = names.iter().zip(if names.len() == 1 { &total } else { outputs }).zip(biased);
+        each.map(|((name, &rows), &biased)| self.weights(name, &[rows, inputs], biased)).collect()
+    }
+
+    /// [`parts`](Self::parts) as one product. If any has a bias, the others get zeros.
+    pub fn fused(&self, parts: Vec<Affine>) -> Result<L::Matrix> {
+        let bias = |part: &Affine| match part.bias.clone() {
+            Some(bias) => Ok(bias),
+            None => {
+                Tensor::zeros(part.weight.shape()[0], DType::F32, &Device::Cpu).map(Weight::from)
+            }
+        };
+        let biased = parts.iter().any(|part| part.bias.is_some());
+        let biases = biased.then(|| parts.iter().map(bias).collect()).transpose()?;
+        let weights = parts.into_iter().map(|part| part.weight).collect();
+        self.load.load_matrix(Weight::joined(weights), biases.map(Weight::joined))
     }
 
     /// A convolution, as a product with each flattened patch of its input.
     pub fn convolution(&self, name: &str, shape: &[usize], biased: bool) -> Result<L::Matrix> {
-        let layer = self.at(name);
-        let bias = biased.then(|| layer.tensor("bias", &shape[..1])).transpose()?;
-        self.load.load_matrix(layer.tensor("weight", shape)?.flattened(), bias)
+        let Affine { weight, bias } = self.weights(name, shape, biased)?;
+        self.load.load_matrix(weight.flattened(), bias)
     }
 
-    /// A norm outside the text model, whose form the architecture does not give.
-    pub fn norm_of(
-        &self,
-        kind: NormKind,
-        epsilon: f32,
-        name: &str,
-        width: usize,
-    ) -> Result<L::Norm> {
-        let norm = self.at(name);
-        let bias = (kind == NormKind::Layer).then(|| norm.tensor("bias", &[width])).transpose()?;
-        self.load.load_norm(kind, epsilon, norm.tensor("weight", &[width])?, bias)
-    }
-}
-
-impl<L: Load> Builder<'_, L> {
-    /// The place and plan of each layer of the text model.
-    pub fn layers(&self, name: &str) -> Result<impl Iterator<Item = (Self, LayerPlan)>> {
-        let plans = &self.architecture.layers;
-        Ok(self.list(name, plans.len())?.into_iter().zip(plans.iter().copied()))
-    }
-
-    pub fn table(&self, name: &str, rows: usize) -> Result<L::Matrix> {
-        self.linear(name, rows, self.architecture.width, false)
-    }
-
-    pub fn norm(&self, name: &str, width: usize, biased: bool) -> Result<L::Norm> {
-        let norm = self.at(name);
-        let mut weight = norm.tensor("weight", &[width])?;
-        if self.architecture.family.is_gemma() {
-            // Gemma stores each weight less one.
-            weight = Weight::new(vec![width], DType::F32, move || weight.read_f32()? + 1.0);
+    pub fn norm(&self, name: &str, size: usize, spec: NormSpec) -> Result<L::Norm> {
+        let Affine { mut weight, bias } = self.weights(name, &[size], spec.biased)?;
+        if spec.unit_offset {
+            weight = Weight::new(vec![size], DType::F32, move || weight.read_f32()? + 1.0);
         }
-        let bias = biased.then(|| norm.tensor("bias", &[width])).transpose()?;
-        self.load.load_norm(self.architecture.norm, self.architecture.epsilon, weight, bias)
+        self.load.load_norm(spec.kind, spec.epsilon, weight, bias)
     }
-}
-
-/// A linear layer that has not been loaded.
-pub(super) struct Parts {
-    pub weight: Weight,
-    pub bias: Option<Weight>,
 }
 
 /// A backend that reads nothing and adds up what it would have held.
@@ -178,11 +185,8 @@ impl<'a> Tally<'a> {
 
     fn count(&self, weights: [Option<Weight>; 2]) -> Result<()> {
         for weight in weights.iter().flatten() {
-            self.bytes.update(|bytes| {
-                bytes
-                    + (weight.shape().iter().product::<usize>() * (self.size)(weight.dtype()))
-                        as u64
-            });
+            let count: usize = weight.shape().iter().product();
+            self.bytes.update(|bytes| bytes + (count * (self.size)(weight.dtype())) as u64);
         }
         Ok(())
     }

@@ -4,13 +4,26 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::refusal;
 use crate::ops::{Activation, Result};
+
+/// An error whose whole text is `cause`.
+pub(super) fn refusal(cause: impl Into<String>) -> candle_core::Error {
+    candle_core::Error::Msg(cause.into())
+}
 
 #[derive(Clone)]
 pub(super) struct Config(pub Map<String, Value>);
 
 impl Config {
+    /// Lifts the settings of a text model that is nested beside a vision tower. The class and its
+    /// labels are those of the outer model.
+    pub fn flatten(&mut self) {
+        if let Some(Value::Object(text)) = self.0.remove("text_config") {
+            let outer = ["architectures", "id2label", "text_config"];
+            self.0.extend(text.into_iter().filter(|(key, _)| !outer.contains(&key.as_str())));
+        }
+    }
+
     /// Fills in the keys that the file leaves out. An explicit `null` stays, since it often
     /// means "off".
     pub fn fill(&mut self, defaults: Value) {

@@ -3,9 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::architecture::Family;
-use super::builder::Builder;
-use super::{Architecture, Tensors, refusal};
+use super::architecture::Architecture;
+use super::builder::{Builder, Tensors};
+use super::config::refusal;
 use crate::ops::cpu::Cpu;
 use crate::ops::{Activation, Load, Ops, Result, Weight};
 
@@ -71,15 +71,10 @@ impl HeadKind {
     }
 
     pub fn pooling(self, architecture: &Architecture) -> Pooling {
-        let averages = architecture
-            .config
-            .0
-            .get("classifier_pooling")
-            .is_some_and(|pooling| pooling == "mean");
         match self {
             Self::Armo => Pooling::PromptEndAndLast,
             _ if architecture.is_decoder() => Pooling::Last,
-            _ if architecture.family == Family::ModernBert && averages => Pooling::Mean,
+            _ if architecture.body.mean_pooling => Pooling::Mean,
             _ => Pooling::First,
         }
     }
@@ -109,19 +104,19 @@ fn selu(x: f32) -> f32 {
 /// dropout. Their sizes come from the tensors.
 fn numbered<L: Load>(
     list: &Builder<'_, L>,
-    outputs: usize,
+    [outputs, mut inputs]: [usize; 2],
     between: fn() -> Step<L>,
 ) -> Result<Vec<Step<L>>> {
     const MOST_ENTRIES: usize = 32;
     let layers: Vec<_> = (0..MOST_ENTRIES)
         .filter_map(|index| Some((index, *list.shape_of(&format!("{index}.weight"))?.first()?)))
         .collect();
-    let (mut steps, mut inputs) = (Vec::new(), list.architecture.width);
+    let mut steps = Vec::new();
     for (place, &(index, stored)) in layers.iter().enumerate() {
-        let own = if place + 1 == layers.len() { outputs } else { stored };
+        let size = if place + 1 == layers.len() { outputs } else { stored };
         steps.extend((place > 0).then(between));
-        steps.push(linear(list, &index.to_string(), own, inputs)?);
-        inputs = own;
+        steps.push(linear(list, &index.to_string(), [size, inputs])?);
+        inputs = size;
     }
     if steps.is_empty() {
         // Fails, and names the tensor that is missing.
@@ -131,116 +126,85 @@ fn numbered<L: Load>(
 }
 
 /// A linear layer, with a bias if the checkpoint has one.
-fn linear<L: Load>(
-    place: &Builder<'_, L>,
-    name: &str,
-    outputs: usize,
-    inputs: usize,
-) -> Result<Step<L>> {
-    place.linear(name, outputs, inputs, place.at(name).shape_of("bias").is_some()).map(Step::Linear)
+fn linear<L: Load>(place: &Builder<'_, L>, name: &str, shape: [usize; 2]) -> Result<Step<L>> {
+    place.linear(name, shape, place.at(name).shape_of("bias").is_some()).map(Step::Linear)
+}
+
+fn relu<L: Load>() -> Step<L> {
+    Step::Activate(Activation::Relu)
 }
 
 impl<L: Load> Head<L> {
-    pub(super) fn build(root: &Builder<'_, L>, kind: HeadKind) -> Result<Option<Self>> {
+    pub(super) fn load(
+        root: &Builder<'_, L>,
+        architecture: &Architecture,
+        kind: HeadKind,
+    ) -> Result<Option<Self>> {
         let head = match kind {
             HeadKind::LanguageModel | HeadKind::Absent => return Ok(None),
-            HeadKind::Classifier => Self::classifier(root).map(Self::Chain),
-            HeadKind::ValueHead => Self::value(root).map(Self::Chain),
-            HeadKind::Armo => Self::armo(root),
-            HeadKind::Urm => Self::urm(root),
+            HeadKind::Classifier => Self::classifier(root, architecture).map(Self::Chain),
+            HeadKind::ValueHead => Self::value(root, architecture.width).map(Self::Chain),
+            HeadKind::Armo => Self::armo(root, architecture),
+            HeadKind::Urm => Self::urm(root, architecture.width),
         };
         head.map(Some)
             .map_err(|cause| refusal(format!("its scoring head is missing or damaged: {cause}")))
     }
 
-    fn classifier(root: &Builder<'_, L>) -> Result<Vec<Step<L>>> {
-        let architecture = root.architecture;
-        let (config, width, labels) =
-            (&architecture.config, architecture.width, architecture.labels.len());
-        let dense =
-            |place: &Builder<'_, L>, name| place.linear(name, width, width, true).map(Step::Linear);
-        let last = |name| root.linear(name, labels, width, true).map(Step::Linear);
-        Ok(match architecture.family {
-            Family::Bert => vec![
-                dense(&root.holding("pooler.dense.weight")?, "pooler.dense")?,
-                Step::Map(f32::tanh),
-                last("classifier")?,
-            ],
-            Family::Roberta => vec![
-                dense(root, "classifier.dense")?,
-                Step::Map(f32::tanh),
-                last("classifier.out_proj")?,
-            ],
-            Family::Deberta => {
-                vec![
-                    dense(root, "pooler.dense")?,
-                    Step::Activate(config.activation("pooler_hidden_act")?),
-                    last("classifier")?,
-                ]
-            }
-            Family::ModernBert => {
-                if config.get::<String>("classifier_pooling")? != "mean" {
-                    config.only("classifier_pooling", "cls")?;
-                }
-                vec![
-                    Step::Linear(root.linear(
-                        "head.dense",
-                        width,
-                        width,
-                        config.flag("classifier_bias")?,
-                    )?),
-                    Step::Activate(config.activation("classifier_activation")?),
-                    Step::Norm(root.norm("head.norm", width, config.flag("norm_bias")?)?),
-                    last("classifier")?,
-                ]
-            }
-            _ => vec![Step::Linear(root.linear("score", labels, width, false)?)],
-        })
-    }
-
-    fn value(root: &Builder<'_, L>) -> Result<Vec<Step<L>>> {
-        match root.holding("v_head.summary.weight") {
-            Ok(place) => Ok(vec![linear(&place, "v_head.summary", 1, root.architecture.width)?]),
-            Err(_) => {
-                numbered(&root.holding("v_head.summary.0.weight")?.at("v_head.summary"), 1, || {
-                    Step::Activate(Activation::Relu)
-                })
-            }
+    fn classifier(root: &Builder<'_, L>, architecture: &Architecture) -> Result<Vec<Step<L>>> {
+        let (width, labels) = (architecture.width, architecture.labels.len());
+        let Some(read) = architecture.body.classifier else {
+            return Ok(vec![Step::Linear(root.linear("score", [labels, width], false)?)]);
+        };
+        let spec = read(&architecture.config)?;
+        let place = if spec.dense_in_body {
+            &root.holding(&format!("{}.weight", spec.dense))?
+        } else {
+            root
+        };
+        let mut steps = vec![
+            Step::Linear(place.linear(spec.dense, [width, width], !spec.dense_unbiased)?),
+            spec.activation.map_or(Step::Map(f32::tanh), Step::Activate),
+        ];
+        if let Some(name) = spec.norm {
+            steps.push(Step::Norm(root.norm(name, width, architecture.norm)?));
         }
+        steps.push(Step::Linear(root.linear(spec.output, [labels, width], true)?));
+        Ok(steps)
     }
 
-    fn armo(root: &Builder<'_, L>) -> Result<Self> {
-        let config = &root.architecture.config;
+    fn value(root: &Builder<'_, L>, width: usize) -> Result<Vec<Step<L>>> {
+        if let Ok(place) = root.holding("v_head.summary.weight") {
+            return Ok(vec![linear(&place, "v_head.summary", [1, width])?]);
+        }
+        numbered(&root.holding("v_head.summary.0.weight")?.at("v_head.summary"), [1, width], relu)
+    }
+
+    fn armo(root: &Builder<'_, L>, architecture: &Architecture) -> Result<Self> {
+        let Architecture { ref config, width, .. } = *architecture;
         let count = config.optional_count("num_objectives")?.unwrap_or(19);
         // Stored to multiply from the right, unlike a linear layer's weight.
         let transform = root.tensor("reward_transform_matrix", &[count, count])?;
         let transform =
             Weight::new(vec![count, count], transform.dtype(), move || transform.read()?.t());
         let scale = root.tensor("gating.logit_scale", &[1])?;
+        let scale = Weight::new(vec![1, 1], scale.dtype(), move || scale.read()?.unsqueeze(0));
         Ok(Self::Armo {
             objectives: vec![
-                linear(root, "regression_layer", count, root.architecture.width)?,
+                linear(root, "regression_layer", [count, width])?,
                 Step::Linear(root.load.load_matrix(transform, None)?),
             ],
-            gate: numbered(&root.at("gating.layers"), count, || Step::Activate(Activation::Relu))?,
+            gate: numbered(&root.at("gating.layers"), [count, width], relu)?,
             temperature: config.optional("gating_temperature")?.unwrap_or(10.0),
-            scale: root.load.load_matrix(
-                Weight::new(vec![1, 1], scale.dtype(), move || scale.read()?.unsqueeze(0)),
-                None,
-            )?,
+            scale: root.load.load_matrix(scale, None)?,
         })
     }
 
-    fn urm(root: &Builder<'_, L>) -> Result<Self> {
+    fn urm(root: &Builder<'_, L>, width: usize) -> Result<Self> {
         const ATTRIBUTES: usize = 5;
         Ok(Self::Urm {
-            means_and_spreads: vec![linear(
-                root,
-                "score",
-                2 * ATTRIBUTES,
-                root.architecture.width,
-            )?],
-            weights: numbered(&root.at("weights.fc"), ATTRIBUTES, || Step::Map(selu))?,
+            means_and_spreads: vec![linear(root, "score", [2 * ATTRIBUTES, width])?],
+            weights: numbered(&root.at("weights.fc"), [ATTRIBUTES, width], || Step::Map(selu))?,
         })
     }
 }
@@ -255,6 +219,10 @@ fn run(cpu: &Cpu, steps: &[Step<Cpu>], state: &[f32]) -> Result<Vec<f32>> {
             Step::Map(function) => return Ok(numbers.into_iter().map(function).collect()),
         })
     })
+}
+
+fn weighted_sum(values: impl IntoIterator<Item = f32>, weights: &[f32]) -> f32 {
+    values.into_iter().zip(weights).map(|(value, weight)| value * weight).sum()
 }
 
 impl Head<Cpu> {
@@ -273,23 +241,13 @@ impl Head<Cpu> {
                 let most = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
                 let weights: Vec<f32> =
                     logits.iter().map(|logit| ((logit - most) / temperature).exp()).collect();
-                let weighed: f32 = run(cpu, objectives, last)?
-                    .iter()
-                    .zip(&weights)
-                    .map(|(reward, weight)| reward * weight)
-                    .sum();
-                cpu.to_host(
-                    &cpu.linear(
-                        &cpu.rows_from(&[weighed / weights.iter().sum::<f32>()], 1),
-                        scale,
-                    )?,
-                )
+                let rewards = run(cpu, objectives, last)?;
+                let mean = weighted_sum(rewards, &weights) / weights.iter().sum::<f32>();
+                cpu.to_host(&cpu.linear(&cpu.rows_from(&[mean], 1), scale)?)
             }
             Self::Urm { means_and_spreads, weights } => {
                 let means = run(cpu, means_and_spreads, last)?.into_iter().step_by(2);
-                Ok(vec![
-                    means.zip(run(cpu, weights, last)?).map(|(mean, weight)| mean * weight).sum(),
-                ])
+                Ok(vec![weighted_sum(means, &run(cpu, weights, last)?)])
             }
         }
     }

@@ -6,10 +6,26 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::architecture::{Family, LayerType};
-use super::config::Config;
-use super::refusal;
+use super::config::{Config, refusal};
 use crate::ops::{Ops, Result};
+
+/// How a family reads the rotary parameters of one type of layer.
+#[derive(Clone, Copy)]
+pub(super) struct RotaryOptions {
+    /// Where transformers 4 writes the base.
+    pub theta_key: &'static str,
+    /// Whether `rope_scaling` applies.
+    pub scaled: bool,
+    /// Whether `partial_rotary_factor` is implemented.
+    pub partial: bool,
+    /// The first Phi-3 configs called LongRoPE `yarn`.
+    pub yarn_is_longrope: bool,
+}
+
+impl RotaryOptions {
+    pub const USUAL: Self =
+        Self { theta_key: "rope_theta", scaled: true, partial: false, yarn_is_longrope: false };
+}
 
 /// Unknown keys are refused, since each would change the numbers.
 #[derive(Deserialize)]
@@ -35,27 +51,21 @@ struct Parameters {
 impl Parameters {
     /// transformers 4 writes `rope_theta` and `rope_scaling`; version 5 writes `rope_parameters`,
     /// by layer type where they differ.
-    fn read(family: Family, config: &Config, layer_type: LayerType) -> Result<Self> {
-        let sliding = layer_type == LayerType::Sliding;
+    fn read(config: &Config, options: RotaryOptions, sliding: bool) -> Result<Self> {
         let mut fields: Map<String, Value> =
             config.optional("rope_parameters")?.unwrap_or_default();
         if fields.contains_key("full_attention") || fields.contains_key("sliding_attention") {
             let key = if sliding { "sliding_attention" } else { "full_attention" };
             fields = Config(fields).optional(key)?.unwrap_or_default();
         }
-        if !(sliding && family == Family::Gemma3) {
+        if options.scaled {
             fields.extend(config.optional::<Map<_, _>>("rope_scaling")?.unwrap_or_default());
         }
         let mut parameters: Self = serde_json::from_value(fields.into()).map_err(|cause| {
             refusal(format!("config.json: the rotary parameters are not supported: {cause}"))
         })?;
         if parameters.rope_theta.is_none() {
-            parameters.rope_theta = config.optional(match (family, sliding) {
-                (Family::Gemma3, true) => "rope_local_base_freq",
-                (Family::ModernBert, true) => "local_rope_theta",
-                (Family::ModernBert, false) => "global_rope_theta",
-                _ => "rope_theta",
-            })?;
+            parameters.rope_theta = config.optional(options.theta_key)?;
         }
         parameters.mrope_section = parameters.mrope_section.or(config.optional("mrope_section")?);
         parameters.partial_rotary_factor =
@@ -87,15 +97,15 @@ fn required<T>(value: Option<T>, key: &str) -> Result<T> {
 
 impl Rotary {
     pub fn parse(
-        family: Family,
         config: &Config,
-        layer_type: LayerType,
+        options: RotaryOptions,
+        sliding: bool,
         head_size: usize,
     ) -> Result<Self> {
-        let given = Parameters::read(family, config, layer_type)?;
+        let given = Parameters::read(config, options, sliding)?;
         let share = given.partial_rotary_factor.unwrap_or(1.0);
         let turned = (head_size as f64 * share) as usize;
-        if (share != 1.0 && family != Family::Phi3)
+        if (share != 1.0 && !options.partial)
             || !(1..=head_size).contains(&turned)
             || turned % 2 == 1
         {
@@ -147,7 +157,7 @@ impl Rotary {
                     (high - original as f32 * frequency / TAU) / (high - low)
                 });
             }
-            "yarn" if family != Family::Phi3 => {
+            "yarn" if !options.yarn_is_longrope => {
                 let pair_with = |turns: f32| {
                     turned as f32 * (original as f32 / (turns * TAU)).ln() / (2.0 * theta.ln())
                 };
@@ -161,7 +171,6 @@ impl Rotary {
                     given.attention_factor.unwrap_or(0.1 * stretch.max(1.0).ln() + 1.0);
                 rotary.stretched_context = Some((original as f32 * stretch) as usize);
             }
-            // The first Phi-3 configs gave LongRoPE the other two names.
             "longrope" | "su" | "yarn" => {
                 let divided = |factors: Option<Vec<f32>>, key: &str| -> Result<Vec<f32>> {
                     let factors =

@@ -2,13 +2,10 @@
 
 use rayon::prelude::*;
 
-use super::architecture::LayerPlan;
-use super::builder::Builder;
-use super::transformer::{Layer, Mlp, Norms};
+use super::builder::{Builder, NormSpec};
+use super::layer::{Layer, LayerSpec, Norms};
 use super::vision::{Sight, Vision, VisionKind};
-use crate::ops::{
-    Activation, Attention, KeyRun, Load, NormKind, Ops, Result, SLOT_ALIGNMENT, Span,
-};
+use crate::ops::{Activation, Attention, KeyRun, Load, Ops, Result, SLOT_ALIGNMENT, Span};
 
 const CHANNELS: usize = 3;
 
@@ -23,82 +20,58 @@ pub(super) struct Tower<L: Load> {
     projections: Vec<L::Matrix>,
 }
 
-pub(super) fn build<L: Load>(root: &Builder<'_, L>, vision: &Vision) -> Result<Tower<L>> {
-    let &Vision { width, inner_width: inner, patch, merge, heads, activation, epsilon, .. } =
-        vision;
-    let (joined, text_width) = (width * merge * merge, root.architecture.width);
-    let plan = LayerPlan { attention: Attention::unmasked(heads), rotary: None };
-    let layer = |norms: [L::Norm; 2], project, output, mlp| {
-        let [attention, before_mlp] = norms;
-        let norms = Norms::Before { attention: Some(attention), mlp: before_mlp };
-        Layer { plan, norms, project, head_norms: None, relative: None, output, mlp }
-    };
-    let VisionKind::Idefics3 { side } = vision.kind else {
-        let body = root.holding("patch_embed.proj.weight")?;
-        let norm =
-            |place: &Builder<'_, L>, name| place.norm_of(NormKind::Rms, epsilon, name, width);
-        let layers = body.list("blocks", vision.depth)?.into_iter().map(|block| {
-            let part = |name| block.parts(name, inner, width, true);
-            Ok(layer(
-                [norm(&block, "norm1")?, norm(&block, "norm2")?],
-                block.linear("attn.qkv", 3 * width, width, true)?,
-                block.linear("attn.proj", width, width, true)?,
-                Mlp {
-                    up: block.joined([part("mlp.gate_proj")?, part("mlp.up_proj")?])?,
-                    gated: true,
-                    activation,
-                    down: block.linear("mlp.down_proj", width, inner, true)?,
-                },
-            ))
-        });
-        let kernel = [width, CHANNELS, vision.frames_per_step, patch, patch];
-        return Ok(Tower {
-            vision: vision.clone(),
-            patches: body.convolution("patch_embed.proj", &kernel, false)?,
-            positions: None,
-            layers: layers.collect::<Result<_>>()?,
-            norm: norm(&body, "merger.ln_q")?,
-            projections: vec![
-                body.linear("merger.mlp.0", joined, joined, true)?,
-                body.linear("merger.mlp.2", text_width, joined, true)?,
-            ],
-        });
-    };
+impl<L: Load> Tower<L> {
+    pub fn load(root: &Builder<'_, L>, vision: &Vision, text_width: usize) -> Result<Self> {
+        let &Vision { width, inner_width, patch, heads, activation, epsilon, .. } = vision;
+        let (merged, attention) = (width * vision.merge.pow(2), Attention::unmasked(heads));
+        let layer = |norm| {
+            LayerSpec::new(width, inner_width, attention, norm, activation).biased(true, true)
+        };
+        let layers = |body: &Builder<'_, L>, name, spec: LayerSpec| -> Result<Vec<_>> {
+            body.list(name, vision.depth)?.iter().map(|place| spec.load(place)).collect()
+        };
+        let VisionKind::Idefics3 { side } = vision.kind else {
+            let body = root.holding("patch_embed.proj.weight")?;
+            let spec = LayerSpec {
+                norms: Norms::before("norm1", "norm2"),
+                qkv_proj: &["attn.qkv"],
+                o_proj: "attn.proj",
+                ..layer(NormSpec::rms(epsilon))
+            };
+            let kernel = [width, CHANNELS, vision.frames_per_step, patch, patch];
+            return Ok(Self {
+                vision: vision.clone(),
+                patches: body.convolution("patch_embed.proj", &kernel, false)?,
+                positions: None,
+                layers: layers(&body, "blocks", spec)?,
+                norm: body.norm("merger.ln_q", width, spec.norm)?,
+                projections: vec![
+                    body.linear("merger.mlp.0", [merged, merged], true)?,
+                    body.linear("merger.mlp.2", [text_width, merged], true)?,
+                ],
+            });
+        };
 
-    let body = root.holding("embeddings.patch_embedding.weight")?;
-    let norm = |place: &Builder<'_, L>, name| place.norm_of(NormKind::Layer, epsilon, name, width);
-    let layers = body.list("encoder.layers", vision.depth)?.into_iter().map(|block| {
-        let part = |name| block.at("self_attn").parts(name, width, width, true);
-        Ok(layer(
-            [norm(&block, "layer_norm1")?, norm(&block, "layer_norm2")?],
-            block.joined([part("q_proj")?, part("k_proj")?, part("v_proj")?])?,
-            block.linear("self_attn.out_proj", width, width, true)?,
-            Mlp::plain(&block.at("mlp"), width, inner, activation)?,
-        ))
-    });
-    let connector = root.holding("modality_projection.proj.weight")?;
-    Ok(Tower {
-        vision: vision.clone(),
-        patches: body.convolution(
-            "embeddings.patch_embedding",
-            &[width, CHANNELS, patch, patch],
-            true,
-        )?,
-        positions: Some(body.linear(
-            "embeddings.position_embedding",
-            (side / patch).pow(2),
-            width,
-            false,
-        )?),
-        layers: layers.collect::<Result<_>>()?,
-        norm: norm(&body, "post_layernorm")?,
-        projections: vec![connector.linear(
-            "modality_projection.proj",
-            text_width,
-            joined,
-            false,
-        )?],
-    })
+        let body = root.holding("embeddings.patch_embedding.weight")?;
+        let spec = LayerSpec {
+            norms: Norms::before("layer_norm1", "layer_norm2"),
+            o_proj: "self_attn.out_proj",
+            up_proj: &["mlp.fc1"],
+            gated: false,
+            down_proj: "mlp.fc2",
+            ..layer(NormSpec::layer(epsilon, true))
+        };
+        let connector = root.holding("modality_projection.proj.weight")?.at("modality_projection");
+        let (kernel, table) = ([width, CHANNELS, patch, patch], [(side / patch).pow(2), width]);
+        Ok(Self {
+            vision: vision.clone(),
+            patches: body.convolution("embeddings.patch_embedding", &kernel, true)?,
+            positions: Some(body.linear("embeddings.position_embedding", table, false)?),
+            layers: layers(&body, "encoder.layers", spec)?,
+            norm: body.norm("post_layernorm", width, spec.norm)?,
+            projections: vec![connector.linear("proj", [text_width, merged], false)?],
+        })
+    }
 }
 
 /// The order of a frame's patches: by window, then by cell. Attention does not mind the order, and
@@ -211,7 +184,7 @@ impl<O: Ops> Tower<O> {
             for (index, layer) in self.layers.iter().enumerate() {
                 let queries = layer.queries(ops, &x, rotation.as_ref(), &slots, &mut store)?;
                 let spans = if full_layers.contains(&index) { &whole } else { &windows };
-                x = layer.finish(ops, &x, queries, &store, spans, vision.width)?;
+                x = layer.finish(ops, &x, queries, &store, spans)?;
             }
             let patches = ops.to_host(&ops.norm(&x, &self.norm)?)?;
             let mut cells = ops.linear(

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::architecture::LayerPlan;
+use super::architecture::Architecture;
 use super::builder::Builder;
+use super::layer::Layer;
 use super::rotary::Rotary;
 use super::tower::Tower;
 use super::vision::Sight;
-use crate::ops::{Activation, HeadSteps, Load, Ops, Result, Span};
+use crate::ops::{Load, Ops, Result, Span};
 
 /// Tokens packed with no padding: one row each, however many prompts share it.
 #[derive(Debug, Default)]
@@ -22,7 +23,7 @@ pub(crate) struct Batch {
     pub read_rows: Vec<u32>,
     /// Spans over `read_rows`.
     pub read_spans: Vec<Span>,
-    /// Whether the sequences exceed [`Architecture::long_above`](super::Architecture::long_above).
+    /// Whether the sequences exceed [`Architecture::long_above`].
     pub long: bool,
     /// The frames in the prompts. They lie in a prefix that all of the batch shares.
     pub sight: Option<Arc<Sight>>,
@@ -48,56 +49,64 @@ impl<O: Ops> Memory<O> {
     }
 }
 
-pub(super) struct Embedding<L: Load> {
-    pub tokens: L::Matrix,
-    pub scale: f32,
+struct Embedding<L: Load> {
+    tokens: L::Matrix,
+    scale: f32,
     /// A table, and its row for position 0.
-    pub positions: Option<(L::Matrix, usize)>,
+    positions: Option<(L::Matrix, usize)>,
     /// A table, and its number of rows.
-    pub token_types: Option<(L::Matrix, usize)>,
-    pub norm: Option<L::Norm>,
-}
-
-/// Where a layer's norms stand.
-pub(super) enum Norms<N> {
-    /// Before each branch. ModernBERT's first layer has none before attention.
-    Before { attention: Option<N>, mlp: N },
-    /// Before and after each branch, as in Gemma.
-    Around { attention: [N; 2], mlp: [N; 2] },
-    /// One, whose output feeds both branches side by side, as in Cohere.
-    Shared(N),
-    /// On the sum after each branch, as in BERT.
-    After { attention: N, mlp: N },
-}
-
-pub(super) struct Mlp<L: Load> {
-    /// Gates, then values, if `gated`.
-    pub up: L::Matrix,
-    pub gated: bool,
-    pub activation: Activation,
-    pub down: L::Matrix,
-}
-
-pub(super) struct Layer<L: Load> {
-    pub plan: LayerPlan,
-    pub norms: Norms<L::Norm>,
-    /// Queries, keys and values, joined.
-    pub project: L::Matrix,
-    pub head_norms: Option<[L::Norm; 2]>,
-    pub relative: Option<L::Relative>,
-    pub output: L::Matrix,
-    pub mlp: Mlp<L>,
+    token_types: Option<(L::Matrix, usize)>,
+    norm: Option<L::Norm>,
 }
 
 pub(crate) struct Transformer<L: Load> {
-    pub(super) width: usize,
-    pub(super) embedding: Embedding<L>,
-    pub(super) rotaries: Vec<Rotary>,
+    width: usize,
+    embedding: Embedding<L>,
+    rotaries: Vec<Rotary>,
     pub(super) layers: Vec<Layer<L>>,
     pub(super) final_norm: Option<L::Norm>,
-    /// The output layer, unless it is the embedding table or the model has none.
-    pub(super) untied_output: Option<L::Matrix>,
-    pub(super) tower: Option<Tower<L>>,
+    /// Absent if it is the embedding table, or the model has none.
+    lm_head: Option<L::Matrix>,
+    tower: Option<Tower<L>>,
+}
+
+impl<L: Load> Transformer<L> {
+    pub(super) fn load(
+        root: &Builder<'_, L>,
+        architecture: &Architecture,
+        with_lm_head: bool,
+    ) -> Result<Self> {
+        let Architecture { width, vocabulary, context, body: ref spec, .. } = *architecture;
+        let body = root.holding(&format!("{}.weight", spec.tokens))?;
+        let table = |name, rows| body.linear(name, [rows, width], false);
+        let norm = |name| body.norm(name, width, architecture.norm);
+        let positions = |(name, first)| Result::Ok((table(name, first + context)?, first));
+        let token_types = |(name, rows)| Result::Ok((table(name, rows)?, rows));
+        // The largest tensors come first, while their unpacked copies have the memory to themselves.
+        let embedding = Embedding {
+            tokens: table(spec.tokens, vocabulary)?,
+            scale: spec.embedding_scale.unwrap_or(1.0),
+            positions: spec.positions.map(positions).transpose()?,
+            token_types: spec.token_types.map(token_types).transpose()?,
+            norm: spec.embedding_norm.map(norm).transpose()?,
+        };
+        let untied = with_lm_head && !architecture.config.flag("tie_word_embeddings")?;
+        let lm_head = untied
+            .then(|| root.holding("lm_head.weight")?.linear("lm_head", [vocabulary, width], false))
+            .transpose()?;
+        let layers = body.list(spec.layers, architecture.layers.len())?;
+        let layers = layers.iter().zip(&architecture.layers).map(|(place, spec)| spec.load(place));
+        let tower = |vision| Tower::load(root, vision, width);
+        Ok(Self {
+            width,
+            embedding,
+            lm_head,
+            rotaries: architecture.rotaries.clone(),
+            layers: layers.collect::<Result<_>>()?,
+            final_norm: spec.final_norm.map(norm).transpose()?,
+            tower: architecture.vision.as_ref().map(tower).transpose()?,
+        })
+    }
 }
 
 impl<O: Ops> Embedding<O> {
@@ -117,105 +126,6 @@ impl<O: Ops> Embedding<O> {
         match &self.norm {
             Some(norm) => ops.norm(&x, norm),
             None => Ok(x),
-        }
-    }
-}
-
-impl<L: Load> Mlp<L> {
-    /// The layers `fc1` and `fc2`, with no gate.
-    pub fn plain<A>(
-        place: &Builder<'_, L, A>,
-        width: usize,
-        inner: usize,
-        activation: Activation,
-    ) -> Result<Self> {
-        let (up, down) =
-            (place.linear("fc1", inner, width, true)?, place.linear("fc2", width, inner, true)?);
-        Ok(Self { up, gated: false, activation, down })
-    }
-}
-
-impl<O: Ops> Mlp<O> {
-    fn forward(&self, ops: &O, x: &O::Rows) -> Result<O::Rows> {
-        let up = ops.linear(x, &self.up)?;
-        let inner = if self.gated {
-            ops.gate(&up, self.activation)?
-        } else {
-            ops.activate(up, self.activation)?
-        };
-        ops.linear(&inner, &self.down)
-    }
-}
-
-impl<O: Ops> Layer<O> {
-    /// The row-wise steps before attention.
-    fn before_attention(&self, ops: &O, x: &O::Rows) -> Result<O::Rows> {
-        match &self.norms {
-            Norms::Before { attention: Some(norm), .. }
-            | Norms::Around { attention: [norm, _], .. }
-            | Norms::Shared(norm) => ops.linear(&ops.norm(x, norm)?, &self.project),
-            Norms::Before { attention: None, .. } | Norms::After { .. } => {
-                ops.linear(x, &self.project)
-            }
-        }
-    }
-
-    /// The first half of the layer: stores the keys and values of `x`, and gives its queries.
-    pub fn queries(
-        &self,
-        ops: &O,
-        x: &O::Rows,
-        rotation: Option<&O::Rotation>,
-        slots: &O::Slots,
-        store: &mut O::KeyValues,
-    ) -> Result<O::Rows> {
-        let heads = self.plan.attention.heads;
-        let joined =
-            ops.by_blocks([x], heads.joined_width(), |[x]| self.before_attention(ops, &x))?;
-        let norms = self.head_norms.as_ref().map(<[_; 2]>::each_ref);
-        let steps = HeadSteps { heads, norms, rotation };
-        ops.split_heads(joined, steps, slots, store)
-    }
-
-    /// The second half, for rows `x` of `width` and their queries.
-    pub fn finish(
-        &self,
-        ops: &O,
-        x: &O::Rows,
-        queries: O::Rows,
-        store: &O::KeyValues,
-        spans: &O::Spans,
-        width: usize,
-    ) -> Result<O::Rows> {
-        let attended =
-            ops.attend(&queries, store, spans, &self.plan.attention, self.relative.as_ref())?;
-        drop(queries);
-        ops.by_blocks([x, &attended], width, |[x, attended]| {
-            self.after_attention(ops, x, ops.linear(&attended, &self.output)?)
-        })
-    }
-
-    /// The row-wise steps after attention and its output projection.
-    pub fn after_attention(&self, ops: &O, x: O::Rows, attended: O::Rows) -> Result<O::Rows> {
-        match &self.norms {
-            Norms::Before { mlp, .. } => {
-                let (x, normed) = ops.add_norm(x, &attended, mlp)?;
-                ops.add(x, &self.mlp.forward(ops, &normed)?)
-            }
-            Norms::Around { attention: [_, after_attention], mlp: [before_mlp, after_mlp] } => {
-                let (x, normed) =
-                    ops.add_norm(x, &ops.norm(&attended, after_attention)?, before_mlp)?;
-                ops.add(x, &ops.norm(&self.mlp.forward(ops, &normed)?, after_mlp)?)
-            }
-            Norms::Shared(norm) => {
-                let beside = self.mlp.forward(ops, &ops.norm(&x, norm)?)?;
-                ops.add(ops.add(x, &attended)?, &beside)
-            }
-            Norms::After { attention, mlp } => {
-                let (_, x) = ops.add_norm(x, &attended, attention)?;
-                let branch = self.mlp.forward(ops, &x)?;
-                Ok(ops.add_norm(x, &branch, mlp)?.1)
-            }
         }
     }
 }
@@ -278,13 +188,13 @@ impl<O: Ops> Transformer<O> {
         only_read_in: Option<&Batch>,
     ) -> Result<O::Rows> {
         let (layer, store) = (&self.layers[index], memory.of_layer(index));
-        let rotation = layer.plan.rotary.map(|at| &layout.rotations[at]);
+        let rotation = layer.spec.rotary.map(|at| &layout.rotations[at]);
         let queries = layer.queries(ops, x, rotation, &layout.slots, store)?;
         let Some(Batch { read_rows, read_spans, .. }) = only_read_in else {
-            return layer.finish(ops, x, queries, store, &layout.spans, self.width);
+            return layer.finish(ops, x, queries, store, &layout.spans);
         };
         let (x, queries) = (ops.gather(x, read_rows)?, ops.gather(&queries, read_rows)?);
-        layer.finish(ops, &x, queries, store, &ops.spans(read_spans)?, self.width)
+        layer.finish(ops, &x, queries, store, &ops.spans(read_spans)?)
     }
 
     /// The final states, from the last layer's output.
@@ -328,7 +238,7 @@ impl<O: Ops> Transformer<O> {
     }
 
     /// A language model's output layer: a row for each token.
-    pub fn output(&self) -> &O::Matrix {
-        self.untied_output.as_ref().unwrap_or(&self.embedding.tokens)
+    pub fn lm_head(&self) -> &O::Matrix {
+        self.lm_head.as_ref().unwrap_or(&self.embedding.tokens)
     }
 }

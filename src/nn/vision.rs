@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use serde_json::{Map, Value, json};
-
-use super::config::Config;
-use super::refusal;
+use super::config::{Config, refusal};
 use crate::ops::{Activation, Heads, Result};
 
 /// Qwen2.5-VL's limits in MiRAGE, in cells: for one step of a video, and for all of them together.
@@ -42,54 +39,25 @@ pub(crate) struct Vision {
 }
 
 impl Vision {
-    /// `None` for a model that reads only text.
-    pub(super) fn parse(model_type: &str, json: &Map<String, Value>) -> Result<Option<Self>> {
-        let is_qwen = model_type == "qwen2_5_vl";
-        if !is_qwen && !["idefics3", "smolvlm"].contains(&model_type) {
-            return Ok(None);
-        }
-        let mut outer = Config(json.clone());
-        let mut tower = Config(outer.get("vision_config")?);
-        let (kind, merge, depth, heads);
-        if is_qwen {
-            outer.fill(json!({"image_token_id": 151_655, "video_token_id": 151_656}));
-            tower.fill(json!({
-                "depth": 32, "hidden_size": 3584, "hidden_act": "silu", "intermediate_size": 3420, "num_heads": 16,
-                "patch_size": 14, "spatial_merge_size": 2, "temporal_patch_size": 2, "tokens_per_second": 4,
-                "window_size": 112, "fullatt_block_indexes": [7, 15, 23, 31],
-            }));
-            tower.only("rope_parameters", json!({"rope_theta": 1e4, "rope_type": "axial"}))?;
-            [merge, depth, heads] =
-                ["spatial_merge_size", "depth", "num_heads"].map(|key| tower.count(key));
-            let cell = tower.count("spatial_merge_size")? * tower.count("patch_size")?;
-            kind = VisionKind::Qwen {
-                window: (tower.count("window_size")? / cell).max(1),
-                full_layers: tower.get("fullatt_block_indexes")?,
-                ticks_per_second: tower.get("tokens_per_second")?,
-            };
-        } else {
-            outer.fill(json!({"image_token_id": 128_257, "scale_factor": 2}));
-            Config(outer.get("text_config")?).only("model_type", "llama")?;
-            tower.fill(json!({
-                "hidden_size": 1152, "intermediate_size": 3072, "num_hidden_layers": 12, "num_attention_heads": 16,
-                "image_size": 224, "patch_size": 32, "hidden_act": "gelu_pytorch_tanh",
-            }));
-            merge = outer.count("scale_factor");
-            [depth, heads] =
-                ["num_hidden_layers", "num_attention_heads"].map(|key| tower.count(key));
-            kind = VisionKind::Idefics3 { side: tower.count("image_size")? };
-        }
-        let (width, heads) = (tower.count("hidden_size")?, heads?);
+    /// Reads the keys that the towers share. They differ in those for the depth and the heads.
+    pub(super) fn parse(
+        outer: &Config,
+        tower: &Config,
+        kind: VisionKind,
+        merge: usize,
+        [depth_key, heads_key]: [&str; 2],
+    ) -> Result<Self> {
+        let (width, heads) = (tower.count("hidden_size")?, tower.count(heads_key)?);
         let vision = Self {
             kind,
             image_token: outer.get("image_token_id")?,
-            video_token: if is_qwen { outer.optional("video_token_id")? } else { None },
+            video_token: None,
             frames_per_step: tower.optional_count("temporal_patch_size")?.unwrap_or(1),
             patch: tower.count("patch_size")?,
-            merge: merge?,
+            merge,
             width,
             inner_width: tower.count("intermediate_size")?,
-            depth: depth?,
+            depth: tower.count(depth_key)?,
             heads: Heads { query: heads, key_value: heads, size: width / heads },
             activation: tower.activation("hidden_act")?,
             epsilon: tower.optional("layer_norm_eps")?.unwrap_or(1e-6),
@@ -103,7 +71,7 @@ impl Vision {
         if !fits || !width.is_multiple_of(heads) {
             return Err(refusal("config.json: the sizes in `vision_config` do not divide evenly"));
         }
-        Ok(Some(vision))
+        Ok(vision)
     }
 
     /// Pixels along a cell's side.

@@ -2,18 +2,37 @@
 
 use serde_json::{Map, Value};
 
-use super::architecture::LayerPlan;
-use super::builder::{Builder, Parts, Tally};
-use super::config::Config;
-use super::transformer::{Layer, Mlp, Norms};
-use super::{Tensors, refusal};
+use super::builder::{Builder, NormSpec, Tally, Tensors};
+use super::config::{Config, refusal};
+use super::layer::{Layer, LayerSpec, Norms};
 use crate::ops::{
-    Activation, Attention, HeadSteps, Heads, KeyRun, Load, LogitScale, NormKind, Ops, Result, Span,
-    Weight,
+    Activation, Attention, HeadSteps, Heads, KeyRun, Load, LogitScale, Ops, Result, Span,
 };
 
 /// Both convolutions read a frame and its two neighbours.
 const TAPS: usize = 3;
+
+/// The tokens that steer a transcription.
+#[derive(Debug, Clone)]
+pub(crate) struct Prompting {
+    pub start: u32,
+    /// The likeliest of these follows `start`.
+    pub languages: Vec<u32>,
+    /// What comes after the language.
+    pub task: Vec<u32>,
+    /// The tokens of text all come before this one.
+    pub end: u32,
+    pub no_speech: u32,
+    pub never: Vec<u32>,
+    pub never_first: Vec<u32>,
+}
+
+impl Prompting {
+    pub fn fits(&self, vocabulary: usize) -> bool {
+        let mut all = self.languages.iter().chain(&self.task).chain([&self.start, &self.end]);
+        all.all(|&token| (token as usize) < vocabulary)
+    }
+}
 
 /// A Whisper checkpoint whose tensors have all been found. No weights have been read.
 pub(crate) struct WhisperBlueprint {
@@ -50,70 +69,56 @@ impl WhisperBlueprint {
             config,
             tensors,
         };
-        spec.build(&Tally::new(&|dtype| dtype.size_in_bytes()))?;
+        spec.load(&Tally::new(&|dtype| dtype.size_in_bytes()))?;
         Ok(spec)
     }
 
-    pub fn build<L: Load>(&self, load: &L) -> Result<Whisper<L>> {
-        let (width, root) = (self.width, Builder::new(load, self, &self.tensors));
+    /// `side` is `encoder` or `decoder`.
+    fn layer(&self, side: &str, norm: NormSpec) -> Result<LayerSpec> {
+        let (width, count) = (self.width, self.config.count(&format!("{side}_attention_heads"))?);
+        if !width.is_multiple_of(count) {
+            return Err(refusal(format!(
+                "config.json: {count} heads cannot share a width of {width}"
+            )));
+        }
+        let heads = Heads { query: count, key_value: count, size: width / count };
+        let attention = Attention { causal: side == "decoder", ..Attention::unmasked(heads) };
+        let ffn_dim = self.config.count(&format!("{side}_ffn_dim"))?;
+        Ok(LayerSpec {
+            norms: Norms::before("self_attn_layer_norm", "final_layer_norm"),
+            qkv_bias: [true, false, true],
+            o_proj: "self_attn.out_proj",
+            up_proj: &["fc1"],
+            gated: false,
+            down_proj: "fc2",
+            ..LayerSpec::new(width, ffn_dim, attention, norm, Activation::Gelu).biased(true, true)
+        })
+    }
+
+    pub fn load<L: Load>(&self, load: &L) -> Result<Whisper<L>> {
+        let (width, root) = (self.width, Builder::new(load, &self.tensors));
         let (encoder, decoder) =
             (root.holding("conv1.weight")?, root.holding("embed_tokens.weight")?);
-        let norm =
-            |place: &Builder<'_, L, Self>, name| place.norm_of(NormKind::Layer, 1e-5, name, width);
-        let joined = |attention: &Builder<'_, L, Self>| {
-            let part = |name, biased| attention.parts(name, width, width, biased);
-            // The keys have no bias, and joined layers need one each.
-            let zeros = candle_core::Tensor::zeros(
-                width,
-                candle_core::DType::F32,
-                &candle_core::Device::Cpu,
-            )?;
-            let keys = Parts { bias: Some(Weight::from(zeros)), ..part("k_proj", false)? };
-            attention.joined([part("q_proj", true)?, keys, part("v_proj", true)?])
-        };
-        let layer = |place: &Builder<'_, L, Self>, side: &str| {
-            let count = self.config.count(&format!("{side}_attention_heads"))?;
-            if !width.is_multiple_of(count) {
-                return Err(refusal(format!(
-                    "config.json: {count} heads cannot share a width of {width}"
-                )));
-            }
-            let unmasked =
-                Attention::unmasked(Heads { query: count, key_value: count, size: width / count });
-            Ok(Layer {
-                plan: LayerPlan {
-                    attention: Attention { causal: side == "decoder", ..unmasked },
-                    rotary: None,
-                },
-                norms: Norms::Before {
-                    attention: Some(norm(place, "self_attn_layer_norm")?),
-                    mlp: norm(place, "final_layer_norm")?,
-                },
-                project: joined(&place.at("self_attn"))?,
-                head_norms: None,
-                relative: None,
-                output: place.linear("self_attn.out_proj", width, width, true)?,
-                mlp: Mlp::plain(
-                    place,
+        let norm = NormSpec::layer(1e-5, true);
+        let encoder_layers = encoder.list("layers", self.config.count("encoder_layers")?)?;
+        let decoder_layers = decoder.list("layers", self.config.count("decoder_layers")?)?;
+        let encoder_layer = |place| self.layer("encoder", norm)?.load(place);
+        let decoder_layer = |place: &Builder<'_, L>| {
+            let (spec, cross) = (self.layer("decoder", norm)?, place.at("encoder_attn"));
+            let names = ["q_proj", "k_proj", "v_proj"];
+            Ok(DecoderLayer {
+                layer: spec.load(place)?,
+                cross_norm: place.norm("encoder_attn_layer_norm", width, norm)?,
+                cross_q_proj: cross.linear("q_proj", [width; 2], true)?,
+                cross_qkv_proj: cross.fused(cross.parts(
+                    &names,
+                    &[width; 3],
                     width,
-                    self.config.count(&format!("{side}_ffn_dim"))?,
-                    Activation::Gelu,
-                )?,
+                    &spec.qkv_bias,
+                )?)?,
+                cross_o_proj: cross.linear("out_proj", [width; 2], true)?,
             })
         };
-        let hearing = encoder.list("layers", self.config.count("encoder_layers")?)?;
-        let writing = decoder
-            .list("layers", self.config.count("decoder_layers")?)?
-            .into_iter()
-            .map(|place| {
-                Ok(DecoderLayer {
-                    own: layer(&place, "decoder")?,
-                    cross_norm: norm(&place, "encoder_attn_layer_norm")?,
-                    cross_queries: place.linear("encoder_attn.q_proj", width, width, true)?,
-                    cross_project: joined(&place.at("encoder_attn"))?,
-                    cross_output: place.linear("encoder_attn.out_proj", width, width, true)?,
-                })
-            });
         Ok(Whisper {
             width,
             mel_bands: self.mel_bands,
@@ -121,31 +126,32 @@ impl WhisperBlueprint {
                 encoder.convolution("conv1", &[width, self.mel_bands, TAPS], true)?,
                 encoder.convolution("conv2", &[width, width, TAPS], true)?,
             ],
-            sound_positions: encoder.linear("embed_positions", self.frames / 2, width, false)?,
-            encoder: hearing.iter().map(|place| layer(place, "encoder")).collect::<Result<_>>()?,
-            encoder_norm: norm(&encoder, "layer_norm")?,
-            tokens: decoder.linear("embed_tokens", self.vocabulary, width, false)?,
-            text_positions: decoder.linear("embed_positions", self.context, width, false)?,
-            decoder: writing.collect::<Result<_>>()?,
-            decoder_norm: norm(&decoder, "layer_norm")?,
+            audio_positions: encoder.linear("embed_positions", [self.frames / 2, width], false)?,
+            encoder: encoder_layers.iter().map(encoder_layer).collect::<Result<_>>()?,
+            encoder_norm: encoder.norm("layer_norm", width, norm)?,
+            tokens: decoder.linear("embed_tokens", [self.vocabulary, width], false)?,
+            text_positions: decoder.linear("embed_positions", [self.context, width], false)?,
+            decoder: decoder_layers.iter().map(decoder_layer).collect::<Result<_>>()?,
+            decoder_norm: decoder.norm("layer_norm", width, norm)?,
         })
     }
 }
 
 struct DecoderLayer<L: Load> {
-    own: Layer<L>,
+    /// Self-attention and the MLP.
+    layer: Layer<L>,
     cross_norm: L::Norm,
-    cross_queries: L::Matrix,
+    cross_q_proj: L::Matrix,
     /// Applied to the sound, for its keys and values.
-    cross_project: L::Matrix,
-    cross_output: L::Matrix,
+    cross_qkv_proj: L::Matrix,
+    cross_o_proj: L::Matrix,
 }
 
 pub(crate) struct Whisper<L: Load> {
     width: usize,
     mel_bands: usize,
     convolutions: [L::Matrix; 2],
-    sound_positions: L::Matrix,
+    audio_positions: L::Matrix,
     encoder: Vec<Layer<L>>,
     encoder_norm: L::Norm,
     tokens: L::Matrix,
@@ -189,24 +195,19 @@ impl<O: Ops> Whisper<O> {
         let places: Vec<u32> = (0..count as u32).collect();
         let (slots, spans) = (ops.slots(&places)?, ops.spans(&span(count, 0, count))?);
 
-        let mut x = ops.add(x, &ops.embed(&self.sound_positions, &places, 1.0)?)?;
+        let mut x = ops.add(x, &ops.embed(&self.audio_positions, &places, 1.0)?)?;
         let mut store = O::KeyValues::default();
         for layer in &self.encoder {
             let queries = layer.queries(ops, &x, None, &slots, &mut store)?;
-            x = layer.finish(ops, &x, queries, &store, &spans, self.width)?;
+            x = layer.finish(ops, &x, queries, &store, &spans)?;
         }
         let sound = ops.norm(&x, &self.encoder_norm)?;
-        let stores = self.decoder.iter().map(|layer| {
-            let mut stores = <[O::KeyValues; 2]>::default();
+        let stores = self.decoder.iter().map(|DecoderLayer { layer, cross_qkv_proj, .. }| {
+            let [mut cross, text] = <[O::KeyValues; 2]>::default();
             let steps =
-                HeadSteps { heads: layer.own.plan.attention.heads, norms: None, rotation: None };
-            ops.split_heads(
-                ops.linear(&sound, &layer.cross_project)?,
-                steps,
-                &slots,
-                &mut stores[0],
-            )?;
-            Ok(stores)
+                HeadSteps { heads: layer.spec.attention.heads, norms: None, rotation: None };
+            ops.split_heads(ops.linear(&sound, cross_qkv_proj)?, steps, &slots, &mut cross)?;
+            Ok([cross, text])
         });
         Ok(Dictation {
             stores: stores.collect::<Result<_>>()?,
@@ -223,28 +224,17 @@ impl<O: Ops> Whisper<O> {
             (ops.slots(&[position as u32])?, ops.spans(&span(1, position, position + 1))?);
         let place = ops.embed(&self.text_positions, &[position as u32], 1.0)?;
         let mut x = ops.add(ops.embed(&self.tokens, &[token], 1.0)?, &place)?;
-        for (layer, [sound, text]) in self.decoder.iter().zip(&mut dictation.stores) {
-            let (own, attention) = (&layer.own, &layer.own.plan.attention);
-            let queries = own.queries(ops, &x, None, &slots, text)?;
-            x = ops.add(
-                x,
-                &ops.linear(&ops.attend(&queries, text, &spans, attention, None)?, &own.output)?,
-            )?;
+        for (block, [sound, text]) in self.decoder.iter().zip(&mut dictation.stores) {
+            let (layer, attention) = (&block.layer, &block.layer.spec.attention);
+            let queries = layer.queries(ops, &x, None, &slots, text)?;
+            let attended = ops.attend(&queries, text, &spans, attention, None)?;
+            x = ops.add(x, &ops.linear(&attended, &layer.o_proj)?)?;
 
-            let queries = ops.linear(&ops.norm(&x, &layer.cross_norm)?, &layer.cross_queries)?;
-            let heard = ops.attend(
-                &queries,
-                sound,
-                &dictation.sound,
-                &Attention::unmasked(attention.heads),
-                None,
-            )?;
-            x = own.after_attention(ops, x, ops.linear(&heard, &layer.cross_output)?)?;
+            let queries = ops.linear(&ops.norm(&x, &block.cross_norm)?, &block.cross_q_proj)?;
+            let cross = Attention::unmasked(attention.heads);
+            let attended = ops.attend(&queries, sound, &dictation.sound, &cross, None)?;
+            x = layer.after_attention(ops, x, ops.linear(&attended, &block.cross_o_proj)?)?;
         }
-        ops.logits(
-            &ops.norm(&x, &self.decoder_norm)?,
-            &self.tokens,
-            LogitScale { scale: 1.0, soft_cap: None },
-        )
+        ops.logits(&ops.norm(&x, &self.decoder_norm)?, &self.tokens, LogitScale::NONE)
     }
 }

@@ -109,6 +109,8 @@ pub(crate) struct LogitScale {
 }
 
 impl LogitScale {
+    pub const NONE: Self = Self { scale: 1.0, soft_cap: None };
+
     pub fn apply(self, product: f32) -> f32 {
         let logit = product * self.scale;
         self.soft_cap.map_or(logit, |cap| cap * (logit / cap).tanh())

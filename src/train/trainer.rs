@@ -278,7 +278,7 @@ impl<B: Reverse + 'static> Network<B> {
         learns: bool,
     ) -> Result<Readings> {
         let (ops, output, scale) =
-            (&self.ops.inner, &self.transformer.output().frozen, self.logit_scale);
+            (&self.ops.inner, &self.transformer.lm_head().frozen, self.logit_scale);
         let reading = |value, slopes| Reading { value, tree: 0, row: 0, slopes, state: Vec::new() };
         Ok(match &request.readout {
             Readout::LogProbs(first) if !learns => {

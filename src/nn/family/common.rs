@@ -1,0 +1,162 @@
+//! The keys of `config.json` that mean the same in every family.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::nn::{
+    Architecture, BodySpec, Config, LayerSpec, NormSpec, Rotary, RotaryOptions, numbered_labels,
+    refusal,
+};
+use crate::ops::{Attention, Heads, LogitScale, Result};
+
+/// Far beyond any real model. It keeps a damaged config from asking for endless memory.
+const MOST_LAYERS: usize = 4096;
+
+#[derive(PartialEq, Deserialize)]
+enum LayerType {
+    #[serde(rename = "full_attention")]
+    Full,
+    #[serde(rename = "sliding_attention")]
+    Sliding,
+}
+
+/// What varies from layer to layer.
+#[derive(Clone, Copy)]
+pub(super) struct Pattern {
+    /// The [`Attention::reach`] of the sliding layers.
+    pub reach: Option<usize>,
+    /// Whether a layer slides, unless `layer_types` says.
+    pub slides: fn(&Config, usize) -> Result<bool>,
+    /// For full layers and for sliding ones. `None` if positions are not rotary.
+    pub rotary: Option<[RotaryOptions; 2]>,
+}
+
+impl Pattern {
+    /// Full attention and rotary positions in every layer.
+    pub const FULL: Self =
+        Self { reach: None, slides: |_, _| Ok(false), rotary: Some([RotaryOptions::USUAL; 2]) };
+
+    /// A decoder's `sliding_window`, in the layers that `slides` picks.
+    pub fn sliding(config: &Config, slides: fn(&Config, usize) -> Result<bool>) -> Result<Self> {
+        // A decoder's window counts the query itself.
+        let reach = config.optional_count("sliding_window")?.map(|window| window - 1);
+        Ok(Self { reach, slides, ..Self::FULL })
+    }
+
+    fn sliding_layers(self, config: &Config) -> Result<Vec<bool>> {
+        let count = config.count("num_hidden_layers")?;
+        if count > MOST_LAYERS {
+            return Err(refusal(format!(
+                "config.json: `num_hidden_layers` is {count}; the limit is {MOST_LAYERS}"
+            )));
+        }
+        match config.optional::<Vec<LayerType>>("layer_types")? {
+            Some(types) if types.len() != count => Err(refusal(format!(
+                "config.json: `layer_types` lists {} layers, not {count}",
+                types.len()
+            ))),
+            Some(types) => Ok(types.into_iter().map(|kind| kind == LayerType::Sliding).collect()),
+            None => (0..count).map(|layer| (self.slides)(config, layer)).collect(),
+        }
+    }
+}
+
+/// Fills in `defaults`, and refuses the options that no decoder implements.
+pub(super) fn decoder_config(mut config: Config, defaults: Value) -> Result<Config> {
+    config.fill(defaults);
+    config.fill(json!({"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4}));
+    config.flatten();
+    config.only("is_causal", true)?;
+    check_options(config)
+}
+
+/// Fills in `defaults`, and refuses the options that no encoder implements.
+pub(super) fn encoder_config(mut config: Config, defaults: Value) -> Result<Config> {
+    config.fill(defaults);
+    config.flatten();
+    config.only("is_decoder", false)?;
+    check_options(config)
+}
+
+fn check_options(config: Config) -> Result<Config> {
+    if config.0.get("quantization_config").is_some_and(|value| !value.is_null()) {
+        return Err(refusal(
+            "quantised checkpoints are not supported; use the f32, bf16 or f16 weights",
+        ));
+    }
+    for option in
+        ["use_bidirectional_attention", "use_qk_norm", "rope_interleaved", "add_cross_attention"]
+    {
+        config.only(option, false)?;
+    }
+    Ok(config)
+}
+
+/// A layer of the config's sizes, with Llama's tensor names. `activation` is a key.
+pub(super) fn layer(
+    config: &Config,
+    causal: bool,
+    norm: NormSpec,
+    activation: &str,
+) -> Result<LayerSpec> {
+    let (width, query) = (config.count("hidden_size")?, config.count("num_attention_heads")?);
+    let decoder_only = |key| if causal { config.optional_count(key) } else { Ok(None) };
+    let key_value = decoder_only("num_key_value_heads")?.unwrap_or(query);
+    let size = decoder_only("head_dim")?.unwrap_or(width / query);
+    if size == 0 || size > width.max(1024) || !query.is_multiple_of(key_value) {
+        return Err(refusal(format!(
+            "config.json: {query} query heads of size {size} cannot share {key_value} key heads"
+        )));
+    }
+    let (heads, scale) = (Heads { query, key_value, size }, score_scale(size as f64));
+    let attention = Attention { heads, scale, soft_cap: None, causal, reach: None };
+    let inner_width = config.count("intermediate_size")?;
+    Ok(LayerSpec::new(width, inner_width, attention, norm, config.activation(activation)?))
+}
+
+pub(super) fn score_scale(base: f64) -> f32 {
+    base.powf(-0.5) as f32
+}
+
+/// A model whose layers are all `layer`, but for what `pattern` varies.
+pub(super) fn assemble(
+    config: Config,
+    body: BodySpec,
+    layer: LayerSpec,
+    pattern: Pattern,
+) -> Result<Architecture> {
+    let (mut layers, mut rotaries) = (Vec::new(), Vec::new());
+    for sliding in pattern.sliding_layers(&config)? {
+        let mut layer = layer;
+        layer.attention.reach = pattern.reach.filter(|_| sliding);
+        if let Some(options) = pattern.rotary.map(|both| both[usize::from(sliding)]) {
+            let rotary = Rotary::parse(&config, options, sliding, layer.attention.heads.size)?;
+            let known = rotaries.iter().position(|other| *other == rotary);
+            layer.rotary = Some(known.unwrap_or(rotaries.len()));
+            rotaries.extend(known.is_none().then_some(rotary));
+        }
+        layers.push(layer);
+    }
+    let stretched = rotaries.iter().filter_map(|rotary| rotary.stretched_context);
+    Ok(Architecture {
+        pad_token: config.optional::<i64>("pad_token_id")?.and_then(|id| u32::try_from(id).ok()),
+        context: stretched.fold(config.count("max_position_embeddings")?, usize::max),
+        vocabulary: config.count("vocab_size")?,
+        labels: match config.optional::<BTreeMap<usize, String>>("id2label")? {
+            Some(names) => names.into_values().collect(),
+            None => numbered_labels(config.optional::<u16>("num_labels")?.unwrap_or(2).into()),
+        },
+        norm: layer.norm,
+        heads: layer.attention.heads,
+        width: layer.width,
+        inner_width: layer.inner_width,
+        logit_scale: LogitScale::NONE,
+        vision: None,
+        config,
+        body,
+        layers,
+        rotaries,
+    })
+}
