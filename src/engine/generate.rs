@@ -5,12 +5,12 @@ use candle_core::{Device, Tensor};
 use candle_transformers::generation::{LogitsProcessor, Sampling};
 use rayon::prelude::*;
 
-use super::plan::{Tree, free_slot};
+use super::plan::Tree;
 use super::request::{Answer, Generation, Reply, Request};
 use super::runner::{NOT_FINITE, Network, Step, by_layer};
 use crate::cache::KeyBuilder;
 use crate::nn::{Batch, Memory};
-use crate::ops::{KeyRun, Ops, Result, SLOT_ALIGNMENT, Span};
+use crate::ops::{KeyRun, Ops, Result, SLOT_ALIGNMENT, Span, free_slot};
 
 /// Slots that a sequence takes at a time for its new tokens.
 const SLOT_BLOCK: usize = 4 * SLOT_ALIGNMENT;
@@ -119,7 +119,7 @@ fn advance<O: Ops>(
         &mut by_layer(batch.tokens.len(), *layers, report),
     )?;
     let mut states = ops.gather(&states, &reads.concat())?;
-    let mut next_slot = free_slot(&batch);
+    let mut next_slot = free_slot(&batch.slots);
 
     for step in 0.. {
         let logits = ops.logits(&states, transformer.lm_head(), *logit_scale)?;

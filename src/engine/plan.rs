@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::request::Request;
 use crate::nn::Batch;
-use crate::ops::{KeyRun, SLOT_ALIGNMENT, Span};
+use crate::ops::{KeyRun, Span, append_span};
 
 /// A batch may end once repeating the shared prefix would cost less than this part of it.
 const REPEAT_SHARE: usize = 32;
@@ -138,21 +138,14 @@ impl Tree {
             let mut keys = paths.last().map_or(Vec::new(), |path| KeyRun::first(path, shared));
             rows.truncate(shared);
             if shared < len {
-                let (row, slot) = (batch.tokens.len(), free_slot(&batch));
-                keys.push(KeyRun { slot, len: len - shared });
+                let span = append_span(&mut batch.slots, keys, len - shared);
+                let is_second = |at| request.second_text.is_some_and(|start| at >= start);
                 batch.tokens.extend(&request.tokens[shared..]);
-                batch.token_types.extend(
-                    (shared..len)
-                        .map(|at| u32::from(request.second_text.is_some_and(|start| at >= start))),
-                );
+                batch.token_types.extend((shared..len).map(|at| u32::from(is_second(at))));
                 batch.positions.extend(shared as u32..len as u32);
-                batch.slots.extend(slot as u32..(slot + len - shared) as u32);
-                batch.spans.push(Span {
-                    rows: row..batch.tokens.len(),
-                    position: shared,
-                    keys: keys.clone(),
-                });
-                rows.extend(row as u32..batch.tokens.len() as u32);
+                rows.extend(span.rows.clone().map(|row| row as u32));
+                keys = span.keys.clone();
+                batch.spans.push(span);
             }
             reads.push(request.read_positions().into_iter().map(|at| rows[at]).collect::<Vec<_>>());
             paths.push(keys);
@@ -170,26 +163,17 @@ impl Tree {
     }
 }
 
-/// The first slot after a batch's at which a run may start.
-pub(super) fn free_slot(batch: &Batch) -> usize {
-    batch.slots.last().map_or(0, |&last| (last as usize + 1).next_multiple_of(SLOT_ALIGNMENT))
-}
-
 /// A span for each stretch of read rows that are neighbours in one sequence.
 fn read_spans(batch: &Batch) -> Vec<Span> {
     let span_of = |row: u32| batch.spans.partition_point(|span| span.rows.end <= row as usize);
     let mut next = 0;
-    let stretches =
-        batch.read_rows.chunk_by(|&a, &b| a + 1 == b && span_of(a) == span_of(b)).map(|rows| {
-            next += rows.len();
-            let keys = batch.spans[span_of(rows[0])].keys.clone();
-            Span {
-                rows: next - rows.len()..next,
-                position: batch.positions[rows[0] as usize] as usize,
-                keys,
-            }
-        });
-    stretches.collect()
+    let span = |rows: &[u32]| {
+        next += rows.len();
+        let keys = batch.spans[span_of(rows[0])].keys.clone();
+        let position = batch.positions[rows[0] as usize] as usize;
+        Span { rows: next - rows.len()..next, position, keys }
+    };
+    batch.read_rows.chunk_by(|&a, &b| a + 1 == b && span_of(a) == span_of(b)).map(span).collect()
 }
 
 #[cfg(test)]
@@ -201,6 +185,7 @@ mod tests {
 
     use super::*;
     use crate::engine::Readout;
+    use crate::ops::SLOT_ALIGNMENT;
 
     const SHARING: Rules = Rules { share_prefixes: true, long_above: None };
     const BUDGET: Budget = Budget { enough: 2048, most: 32_768, most_kept: 32_768, sequences: 64 };

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::builder::{Builder, NormSpec};
 use super::layer::{Layer, LayerSpec, Norms};
 use super::vision::{Sight, Vision, VisionKind};
-use crate::ops::{Activation, Attention, KeyRun, Load, Ops, Result, SLOT_ALIGNMENT, Span};
+use crate::ops::{Activation, Attention, Load, Ops, Result, Span, append_span};
 
 const CHANNELS: usize = 3;
 
@@ -91,7 +91,6 @@ impl Order {
         let mut order = Self::default();
         for top in (0..rows).step_by(window) {
             for left in (0..columns).step_by(window) {
-                let first = order.patches.len();
                 for row in top..rows.min(top + window) {
                     for column in left..columns.min(left + window) {
                         order.cells.push(row * columns + column);
@@ -99,17 +98,8 @@ impl Order {
                         order.patches.extend((0..merge * merge).map(patch));
                     }
                 }
-                let free = order.slots.last().map_or(0, |&last| last as usize + 1);
-                let run = KeyRun {
-                    slot: free.next_multiple_of(SLOT_ALIGNMENT),
-                    len: order.patches.len() - first,
-                };
-                order.slots.extend((run.slot..run.slot + run.len).map(|slot| slot as u32));
-                order.windows.push(Span {
-                    rows: first..first + run.len,
-                    position: 0,
-                    keys: vec![run],
-                });
+                let len = order.patches.len() - order.slots.len();
+                order.windows.push(append_span(&mut order.slots, Vec::new(), len));
             }
         }
         order

@@ -44,3 +44,21 @@ impl Span {
         self.keys.iter().map(|run| run.len).sum()
     }
 }
+
+/// One more than the highest of `slots`, which increase.
+pub(crate) fn slot_count(slots: &[u32]) -> usize {
+    slots.last().map_or(0, |&last| last as usize + 1)
+}
+
+/// The first slot after `slots` at which a run may start.
+pub(crate) fn free_slot(slots: &[u32]) -> usize {
+    slot_count(slots).next_multiple_of(SLOT_ALIGNMENT)
+}
+
+/// Adds `len` rows to `slots`, and gives their span. They follow the keys of `prefix`.
+pub(crate) fn append_span(slots: &mut Vec<u32>, mut prefix: Vec<KeyRun>, len: usize) -> Span {
+    let (slot, position) = (free_slot(slots), prefix.iter().map(|run| run.len).sum());
+    prefix.push(KeyRun { slot, len });
+    slots.extend(slot as u32..(slot + len) as u32);
+    Span { rows: slots.len() - len..slots.len(), position, keys: prefix }
+}

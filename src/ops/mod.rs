@@ -1,14 +1,14 @@
 //! The operations that every model is written against. Devices differ here and nowhere else.
 //!
 //! [`plain`] states each operation in Candle, runs on any device and is the reference. [`cpu`]
-//! holds the tuned kernels. [`fused`] puts a GPU's own kernels in front of the plain forms, once
-//! they have passed [`self_check`].
+//! holds the tuned kernels. A GPU's own kernels take the place of the plain forms once they
+//! have passed [`self_check`].
 
 pub(crate) mod cpu;
 #[cfg(any(test, feature = "cuda"))]
 mod cuda;
 pub(crate) mod device;
-mod fused;
+
 mod layout;
 #[cfg(any(test, feature = "metal"))]
 mod metal;
@@ -21,7 +21,7 @@ mod weight;
 mod tests;
 
 pub(crate) use candle_core::Result;
-pub(crate) use layout::{KeyRun, SLOT_ALIGNMENT, Span};
+pub(crate) use layout::{KeyRun, SLOT_ALIGNMENT, Span, append_span, free_slot, slot_count};
 pub(crate) use reverse::{Attended, Reverse};
 pub(crate) use weight::{Part, Weight};
 
@@ -199,15 +199,6 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
     ) -> Result<Self::Rows>;
 
     fn linear(&self, x: &Self::Rows, matrix: &Self::Matrix) -> Result<Self::Rows>;
-    /// `sum` plus the product.
-    fn add_linear(
-        &self,
-        sum: Self::Rows,
-        x: &Self::Rows,
-        matrix: &Self::Matrix,
-    ) -> Result<Self::Rows> {
-        self.add(sum, &self.linear(x, matrix)?)
-    }
     fn norm(&self, x: &Self::Rows, norm: &Self::Norm) -> Result<Self::Rows>;
     fn add(&self, x: Self::Rows, y: &Self::Rows) -> Result<Self::Rows>;
     /// The sum, and the sum normalised.

@@ -41,8 +41,7 @@ trait Case {
 
     fn check(&self, seed: u64) {
         let inputs = || Inputs(ChaCha8Rng::seed_from_u64(seed));
-        let expected =
-            self.run(&Plain { device: Device::Cpu, dtype: DType::F32 }, &mut inputs()).unwrap();
+        let expected = self.run(&Plain::reference(), &mut inputs()).unwrap();
         let tolerance = 2e-5 * expected.iter().fold(1.0f32, |most, x| most.max(x.abs()));
         for isa in Isa::available() {
             let actual = self.run(&Cpu::with(isa), &mut inputs()).unwrap();
@@ -123,13 +122,8 @@ impl Tree {
         for &(percent, len) in &self.branches {
             let shared = spans.last().filter(|_| self.attention.causal);
             let position = shared.map_or(0, |span| span.key_count() * percent / 100);
-            let mut keys = shared.map_or(Vec::new(), |span| KeyRun::first(&span.keys, position));
-            let slot = slots
-                .last()
-                .map_or(0, |&last| (last as usize + 1).next_multiple_of(SLOT_ALIGNMENT));
-            keys.push(KeyRun { slot, len });
-            spans.push(Span { rows: slots.len()..slots.len() + len, position, keys });
-            slots.extend(slot as u32..(slot + len) as u32);
+            let prefix = shared.map_or(Vec::new(), |span| KeyRun::first(&span.keys, position));
+            spans.push(append_span(&mut slots, prefix, len));
         }
         (spans, slots)
     }

@@ -211,7 +211,8 @@ impl<B: Reverse + 'static> Taped<B> {
             None => Arc::clone(&x.rows),
         };
         let narrow = ops.linear(&thinned, &adapter[0])?;
-        let output = ops.add_linear(ops.linear(&x.rows, &matrix.frozen)?, &narrow, &adapter[1])?;
+        let output =
+            ops.add(ops.linear(&x.rows, &matrix.frozen)?, &ops.linear(&narrow, &adapter[1])?)?;
         Ok(self.made(output, &[x.step], move |ops, gradient, joints| {
             let of_narrow = ops.linear_back(&gradient, &adapter[1])?;
             let [of_down, of_up] = &mut joints[joint];

@@ -11,7 +11,7 @@ use super::key_values::{Head, KeyValues};
 use super::reverse::as_panels;
 use super::rows::Rows;
 use super::{Cpu, Rotation, math};
-use crate::ops::{Attended, Attention, HeadSteps, Heads, Result, Reverse};
+use crate::ops::{Attended, Attention, HeadSteps, Heads, Result, Reverse, slot_count};
 
 /// What one query head adds to the gradients.
 struct Share {
@@ -35,7 +35,7 @@ pub(super) fn run(cpu: &Cpu, gradient: &Rows, attended: &Attended<'_, Cpu>) -> R
     let alone = Attention { heads: Heads { query: 1, key_value: 1, ..heads }, ..*attention };
     let call = Call { cpu, queries: &prepared, store: &store, attention: &alone, relative: None };
     let tasks = Task::all(spans, attention, QUERIES_PER_TASK);
-    let slot_count = slots.last().map_or(0, |&last| last as usize + 1);
+    let slot_count = slot_count(slots);
     let share = |head: usize| {
         let mut share = Share {
             queries: cpu.pool.rows(joined.len, heads.size),

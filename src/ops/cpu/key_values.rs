@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::rows::Rows;
 use super::simd::{LANES, Line};
-use crate::ops::{Heads, SLOT_ALIGNMENT};
+use crate::ops::{Heads, SLOT_ALIGNMENT, slot_count};
 
 const _: () = assert!(SLOT_ALIGNMENT == LANES);
 
@@ -48,7 +48,7 @@ impl KeyValues {
     /// Stores the keys and values of `joined`, each row at its slot. `swapped` stores each in
     /// the other's place, as the products of the backward pass need them.
     pub(super) fn store(&mut self, joined: &Rows, heads: Heads, slots: &[u32], swapped: bool) {
-        let slot_count = slots.last().map_or(0, |&last| last as usize + 1);
+        let slot_count = slot_count(slots);
         self.0.resize_with(heads.key_value, Head::default);
         // A thread takes several heads from each row, since reading along a row is fastest.
         let share = heads.key_value.div_ceil(rayon::current_num_threads());

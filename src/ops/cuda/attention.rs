@@ -9,8 +9,8 @@ use candle_core::Tensor;
 use super::arguments::{ATTEND_THREADS, Arguments as _, Attend, TILE_QUERIES, Tile, UNLIMITED};
 use super::driver::{Cuda, count};
 use super::kernels::dense;
-use crate::ops::plain::{KeyValues, Relative, Spans};
-use crate::ops::{Attention, Result};
+use crate::ops::Result;
+use crate::ops::plain::{AttentionInputs, Spans};
 
 fn tiles(spans: &Spans, group: usize) -> Result<Vec<Tile>> {
     let mut tiles = Vec::new();
@@ -56,14 +56,9 @@ impl Cuda {
         Ok(terms)
     }
 
-    pub(super) fn attend_tree(
-        &self,
-        queries: &Tensor,
-        store: &KeyValues,
-        spans: &Spans,
-        attention: &Attention,
-        relative: Option<&Relative>,
-    ) -> Result<Option<Tensor>> {
+    pub(super) fn attend_tree(&self, inputs: AttentionInputs<'_>) -> Result<Option<Tensor>> {
+        let AttentionInputs { queries, stored: [keys, values], spans, attention, relative } =
+            inputs;
         let heads = attention.heads;
         let name =
             format!("attend_{}{}", if relative.is_some() { "relative_" } else { "" }, heads.size);
@@ -75,20 +70,20 @@ impl Cuda {
         }
 
         let (rows, slots) = (queries.dim(0)?, spans.slot_count);
-        let [keys, values] = spans.stored(queries, store)?;
+
         let tiles = self.placed_tiles(spans, heads.group())?;
         let query_terms =
             relative.map(|relative| self.relative_terms(queries, &relative.keys)).transpose()?;
         let key_terms =
-            relative.map(|relative| self.relative_terms(&keys, &relative.queries)).transpose()?;
+            relative.map(|relative| self.relative_terms(keys, &relative.queries)).transpose()?;
         let bucket_count = relative.map_or(Ok(0), |relative| relative.keys.dim(1))?;
         let bucket_reach = relative.map_or(0, |relative| relative.buckets.elem_count() / 2);
         let reach = attention.reach.map_or(UNLIMITED, |reach| reach.min(UNLIMITED as usize) as u32);
         let out = self.blank(rows, heads.query_width(), self.plain.dtype)?;
         let arguments = Attend {
             queries: self.input(queries, rows * heads.query_width())?,
-            keys: self.input(&keys, slots * heads.key_width())?,
-            values: self.input(&values, slots * heads.key_width())?,
+            keys: self.input(keys, slots * heads.key_width())?,
+            values: self.input(values, slots * heads.key_width())?,
             tiles: self.input(&tiles, tiles.elem_count())?,
             key_slots: self.input(&spans.key_slots, spans.key_slots.elem_count())?,
             query_terms: self.input(query_terms.as_ref(), rows * heads.query * bucket_count)?,

@@ -8,10 +8,8 @@ use super::arguments::{
     NORM_MAX_THREADS, RELU, ROW_THREADS, ReadLogits, SILU, SplitHeads, WARP,
 };
 use super::driver::{Cuda, count};
-use crate::ops::fused::Kernels;
-use crate::ops::plain::{KeyValues, Matrix, Norm, Plain, Relative, Slots, Spans};
-use crate::ops::self_check::Kernel;
-use crate::ops::{Activation, Attention, HeadSteps, LogitScale, NormKind, Result};
+use crate::ops::plain::{AttentionInputs, Kernel, Kernels, KeyValues, Matrix, Norm, Plain, Slots};
+use crate::ops::{Activation, HeadSteps, LogitScale, NormKind, Result};
 
 /// The most logits held at a time: 256 MB.
 const LOGIT_BUDGET: usize = 1 << 26;
@@ -241,15 +239,8 @@ impl Kernels for Cuda {
         Ok(Some(queries))
     }
 
-    fn attend(
-        &self,
-        queries: &Tensor,
-        store: &KeyValues,
-        spans: &Spans,
-        attention: &Attention,
-        relative: Option<&Relative>,
-    ) -> Result<Option<Tensor>> {
-        self.attend_tree(queries, store, spans, attention, relative)
+    fn attend(&self, inputs: AttentionInputs<'_>) -> Result<Option<Tensor>> {
+        self.attend_tree(inputs)
     }
 
     fn logits(
@@ -269,12 +260,7 @@ impl Kernels for Cuda {
         for start in (0..rows).step_by(step) {
             let len = step.min(rows - start);
             let targets = targets.map(|targets| &targets[start..start + len]);
-            numbers.append(&mut self.read_logits(
-                &x.narrow(0, start, len)?,
-                output,
-                scale,
-                targets,
-            )?);
+            numbers.extend(self.read_logits(&x.narrow(0, start, len)?, output, scale, targets)?);
         }
         Ok(Some(numbers))
     }

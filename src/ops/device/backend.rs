@@ -7,9 +7,8 @@ use candle_core::Device;
 use super::{Card, DeviceConfig, DeviceId, cards};
 use crate::error::{Error, Result};
 use crate::ops::cpu::Cpu;
-use crate::ops::fused::{Fused, Kernels};
-use crate::ops::plain::Plain;
-use crate::ops::self_check::{self, Check, Kernel, Path};
+use crate::ops::plain::{Kernel, Kernels, Plain};
+use crate::ops::self_check::{self, Check, Path};
 use crate::ops::{Reverse, describe};
 
 /// An open device, with the kernels that passed their checks on it.
@@ -18,7 +17,7 @@ pub(crate) struct Backend {
     id: DeviceId,
     card: Option<Card>,
     /// Absent for the tuned CPU kernels.
-    fused: Option<Fused>,
+    plain: Option<Plain>,
     checks: Vec<Check>,
 }
 
@@ -90,7 +89,7 @@ impl DeviceConfig {
         let device = id.open().map_err(|cause| {
             Error::Usage(format!("device {id} cannot be opened: {}", describe(&cause)))
         })?;
-        let plain = Plain { device, dtype };
+        let mut plain = Plain::new(device, dtype);
         if id == DeviceId::Cpu {
             let tuned = Kernel::ALL.iter().filter(|_| !self.plain);
             let checks: Vec<_> = tuned
@@ -98,22 +97,19 @@ impl DeviceConfig {
                 .collect();
             // The tuned kernels have layouts of their own, and so stand or fall together.
             let falls_back = self.plain || checks.iter().any(|check| check.fault.is_some());
-            return Ok(Backend {
-                id,
-                card,
-                fused: falls_back.then(|| Fused::new(plain, None)),
-                checks,
-            });
+            return Ok(Backend { id, card, plain: falls_back.then_some(plain), checks });
         }
 
-        let wanted = !self.plain && card.as_ref().is_none_or(Card::is_ampere_or_later);
-        let (kernels, mut checks) = match if wanted { kernels(&plain) } else { Ok(None) } {
-            Ok(kernels) => (kernels, Vec::new()),
-            Err(cause) => (None, vec![Check::not_loaded(&cause)]),
-        };
-        let mut fused = Fused::new(plain, kernels);
-        checks.extend(self_check::vet(&mut fused));
-        Ok(Backend { id, card, fused: Some(fused), checks })
+        let mut checks = Vec::new();
+        if !self.plain && card.as_ref().is_none_or(Card::is_ampere_or_later) {
+            match kernels(&plain) {
+                Ok(Some(kernels)) => plain = plain.with_kernels(kernels),
+                Ok(None) => {}
+                Err(cause) => checks.push(Check::not_loaded(&cause)),
+            }
+        }
+        checks.extend(self_check::vet(&mut plain));
+        Ok(Backend { id, card, plain: Some(plain), checks })
     }
 }
 
@@ -121,14 +117,14 @@ impl Backend {
     /// Names the kernels in use. It is part of the cache key, so whatever can change a result's
     /// bits must change the name.
     pub fn name(&self) -> String {
-        let Some(fused) = &self.fused else {
+        let Some(plain) = &self.plain else {
             return format!("cpu-{}", Cpu::default().isa().name());
         };
         let device = self
             .card
             .as_ref()
             .map_or(self.id.to_string(), |card| format!("cuda-sm{}", card.capability));
-        if fused.in_use.is_empty() {
+        if plain.in_use.is_empty() {
             return format!("{device}-plain");
         }
         let set_aside =
@@ -160,26 +156,23 @@ impl Backend {
 
     /// Bytes that can still be allocated, where the system tells.
     pub fn free_memory(&self) -> Option<u64> {
-        match self.fused.as_ref().map(|fused| &fused.plain.device) {
+        match self.plain.as_ref().map(|plain| &plain.device) {
             #[cfg(feature = "cuda")]
             Some(Device::Cuda(device)) => crate::ops::cuda::card::free_memory(device).ok(),
             // Memory is shared with the host, but the system lets the GPU have only part of it.
             #[cfg(feature = "metal")]
             Some(Device::Metal(device)) => {
                 let device = device.device();
-                Some(
-                    device
-                        .recommended_max_working_set_size()
-                        .saturating_sub(device.current_allocated_size()) as u64,
-                )
+                let allowed = device.recommended_max_working_set_size();
+                Some(allowed.saturating_sub(device.current_allocated_size()) as u64)
             }
             _ => free_host_memory(),
         }
     }
 
     pub fn run<W: WithOps>(self, work: W) -> W::Output {
-        match self.fused {
-            Some(fused) => work.call(fused),
+        match self.plain {
+            Some(plain) => work.call(plain),
             None => work.call(Cpu::default()),
         }
     }

@@ -7,10 +7,8 @@ use std::ops::Range;
 
 use candle_core::{DType, Tensor};
 
-use super::fused::Kernels;
-use super::plain::{KeyValues, Norm, Relative, Spans, additive_mask};
-use super::self_check::Kernel;
-use super::{Attention, NormKind, Result, Span};
+use super::plain::{AttentionInputs, Kernel, Kernels, Norm, additive_mask};
+use super::{NormKind, Result, Span};
 
 /// The queries in one tile of `sdpa`. Asked to be causal, it leaves some future keys unmasked and
 /// reads past the last key, unless the number of queries is a multiple of this.
@@ -27,15 +25,6 @@ type Sdpa = fn(&Tensor, &Tensor, &Tensor, Option<&Tensor>, bool, f32, f32) -> Re
 /// It holds the function so that tests can put a replay of it on the CPU.
 pub(super) struct Metal(pub Sdpa);
 
-/// One span's inputs.
-struct Sequence<'a> {
-    span: &'a Span,
-    queries: &'a Tensor,
-    store: &'a [Tensor; 2],
-    slots: Tensor,
-    attention: &'a Attention,
-}
-
 /// `[rows, count * size]` as `[1, count, rows + padding, size]`.
 fn by_head(x: &Tensor, count: usize, padding: usize) -> Result<Tensor> {
     let x = x.pad_with_zeros(0, 0, padding)?;
@@ -43,9 +32,16 @@ fn by_head(x: &Tensor, count: usize, padding: usize) -> Result<Tensor> {
 }
 
 impl Metal {
-    /// Attention for the queries at `positions` of a sequence.
-    fn attend_part(&self, sequence: &Sequence<'_>, positions: Range<usize>) -> Result<Tensor> {
-        let Sequence { span, attention, .. } = *sequence;
+    /// Attention for the queries at `positions` of a span, whose keys lie in `slots`.
+    fn attend_part(
+        &self,
+        inputs: AttentionInputs<'_>,
+        span: &Span,
+        slots: &Tensor,
+        positions: Range<usize>,
+    ) -> Result<Tensor> {
+        let AttentionInputs { queries, stored: [stored_keys, stored_values], attention, .. } =
+            inputs;
         let (heads, count, key_count) = (attention.heads, positions.len(), span.key_count());
         let seen: Vec<_> =
             positions.clone().map(|query| attention.visible(query, key_count)).collect();
@@ -57,9 +53,9 @@ impl Metal {
         let padding = if causal { count.next_multiple_of(TILE) - count } else { 0 };
 
         let queries =
-            sequence.queries.narrow(0, span.rows.start + positions.start - span.position, count)?;
-        let slots = sequence.slots.narrow(0, keys.start, keys.len())?;
-        let [stored_keys, stored_values] = sequence.store;
+            queries.narrow(0, span.rows.start + positions.start - span.position, count)?;
+        let slots = slots.narrow(0, keys.start, keys.len())?;
+
         let path =
             |stored: &Tensor| by_head(&stored.index_select(&slots, 0)?, heads.key_value, padding);
         let mask = (!all_seen && !causal).then(|| {
@@ -67,16 +63,9 @@ impl Metal {
             mask.broadcast_as((1, heads.query, count, keys.len()))
         });
         let (queries, mask) = (by_head(&queries, heads.query, padding)?, mask.transpose()?);
-        let no_cap = 1.0;
-        let mixed = self.0(
-            &queries,
-            &path(stored_keys)?,
-            &path(stored_values)?,
-            mask.as_ref(),
-            causal,
-            attention.scale,
-            no_cap,
-        )?;
+        let (keys, values, no_cap) = (path(stored_keys)?, path(stored_values)?, 1.0);
+        let mixed =
+            self.0(&queries, &keys, &values, mask.as_ref(), causal, attention.scale, no_cap)?;
         mixed.narrow(2, 0, count)?.transpose(1, 2)?.reshape((count, heads.query_width()))
     }
 }
@@ -104,14 +93,8 @@ impl Kernels for Metal {
         Ok(Some((sum, normed.to_dtype(x.dtype())?)))
     }
 
-    fn attend(
-        &self,
-        queries: &Tensor,
-        store: &KeyValues,
-        spans: &Spans,
-        attention: &Attention,
-        relative: Option<&Relative>,
-    ) -> Result<Option<Tensor>> {
+    fn attend(&self, inputs: AttentionInputs<'_>) -> Result<Option<Tensor>> {
+        let AttentionInputs { queries, spans, attention, relative, .. } = inputs;
         let size = attention.heads.size;
         // A tile of the widest heads in f32 is more than a threadgroup's memory.
         let size_suits =
@@ -119,14 +102,19 @@ impl Kernels for Metal {
         if !size_suits || attention.soft_cap.is_some() || relative.is_some() {
             return Ok(None);
         }
-        let (store, mut outputs) = (&spans.stored(queries, store)?, Vec::new());
+        let mut outputs = Vec::new();
         for (span, first_key) in &spans.each {
             let slots = spans.key_slots.narrow(0, *first_key, span.key_count())?;
-            let sequence = Sequence { span, queries, store, slots, attention };
+
             let end = span.position + span.rows.len();
             let step = if attention.reach.is_some() { MASKED_STEP } else { end };
             for start in (span.position..end).step_by(step) {
-                outputs.push(self.attend_part(&sequence, start..end.min(start + step))?);
+                outputs.push(self.attend_part(
+                    inputs,
+                    span,
+                    &slots,
+                    start..end.min(start + step),
+                )?);
             }
         }
         Tensor::cat(&outputs, 0).map(Some)

@@ -3,9 +3,8 @@
 use candle_core::{Device, bail};
 
 use super::*;
-use crate::ops::fused::Fused;
-use crate::ops::plain::Plain;
-use crate::ops::{HeadSteps, Heads, KeyRun, Ops, self_check};
+use crate::ops::plain::{KeyValues, Plain};
+use crate::ops::{Attention, HeadSteps, Heads, KeyRun, Ops, self_check};
 
 /// `sdpa` as Candle 0.11's Metal kernels compute it, with their refusals and their faults.
 fn replay(
@@ -45,10 +44,6 @@ fn replay(
     candle_nn::ops::softmax_last_dim(&scores)?.matmul(&v.index_select(&shared, 1)?)
 }
 
-fn plain() -> Plain {
-    Plain { device: Device::Cpu, dtype: DType::F32 }
-}
-
 fn wavy(shape: &[usize]) -> Tensor {
     let numbers = (0..shape.iter().product()).map(|i: usize| (i * i % 1009) as f32 / 500.0 - 1.0);
     Tensor::from_iter(numbers, &Device::Cpu).unwrap().reshape(shape).unwrap()
@@ -71,6 +66,7 @@ fn the_replay_has_the_trap() {
 
 #[test]
 fn attention_matches_the_plain_form_at_every_alignment() -> Result<()> {
+    let plain = Plain::reference();
     let lengths = (0..50)
         .step_by(7)
         .chain([40])
@@ -87,21 +83,16 @@ fn attention_matches_the_plain_form_at_every_alignment() -> Result<()> {
             let attention = Attention { heads, scale: 0.3, soft_cap: None, causal, reach };
             let (steps, mut store) =
                 (HeadSteps { heads, norms: None, rotation: None }, KeyValues::default());
-            let slots = plain().slots(&Vec::from_iter(0..total as u32))?;
-            let queries = plain().split_heads(
-                wavy(&[total, heads.joined_width()]),
-                steps,
-                &slots,
-                &mut store,
-            )?;
-            let queries = queries.narrow(0, prefix, rows)?;
-            let spans = plain().spans(&[Span {
-                rows: 0..rows,
-                position: prefix,
-                keys: vec![KeyRun { slot: 0, len: total }],
-            }])?;
-            let found = Metal(replay).attend(&queries, &store, &spans, &attention, None)?.unwrap();
-            let expected = plain().attend(&queries, &store, &spans, &attention, None)?;
+            let slots = plain.slots(&Vec::from_iter(0..total as u32))?;
+            let joined = wavy(&[total, heads.joined_width()]);
+            let queries =
+                &plain.split_heads(joined, steps, &slots, &mut store)?.narrow(0, prefix, rows)?;
+            let keys = vec![KeyRun { slot: 0, len: total }];
+            let spans = &plain.spans(&[Span { rows: 0..rows, position: prefix, keys }])?;
+            let (stored, attention) = (&spans.stored(queries, &store)?, &attention);
+            let inputs = AttentionInputs { queries, stored, spans, attention, relative: None };
+            let found = Metal(replay).attend(inputs)?.unwrap();
+            let expected = plain.attend(queries, &store, spans, attention, None)?;
             assert!(difference(&found, &expected) < 1e-5, "{rows} after {prefix}: {attention:?}");
         }
     }
@@ -110,7 +101,7 @@ fn attention_matches_the_plain_form_at_every_alignment() -> Result<()> {
 
 #[test]
 fn the_backend_passes_the_start_up_check() {
-    let mut backend = Fused::new(plain(), Some(Box::new(Metal(replay))));
+    let mut backend = Plain::reference().with_kernels(Box::new(Metal(replay)));
     let checks = self_check::vet(&mut backend);
     assert!(checks.iter().all(|check| check.fault.is_none()), "{checks:?}");
     assert_eq!(Vec::from_iter(backend.in_use), [Kernel::Norm, Kernel::Attention]);

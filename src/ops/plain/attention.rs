@@ -31,6 +31,17 @@ pub(crate) struct Relative {
     pub buckets: Tensor,
 }
 
+/// What one call of attention reads.
+#[derive(Clone, Copy)]
+pub(crate) struct AttentionInputs<'a> {
+    pub queries: &'a Tensor,
+    /// The keys and the values, as [`Spans::stored`] gives them.
+    pub stored: &'a [Tensor; 2],
+    pub spans: &'a Spans,
+    pub attention: &'a Attention,
+    pub relative: Option<&'a Relative>,
+}
+
 /// `[rows, count * size]` as `[count, rows, size]`, in f32.
 pub(super) fn by_head(x: &Tensor, count: usize) -> Result<Tensor> {
     x.to_dtype(DType::F32)?.reshape((x.dim(0)?, count, ()))?.transpose(0, 1)?.contiguous()
@@ -53,8 +64,8 @@ pub(in crate::ops) fn additive_mask(
 }
 
 impl KeyValues {
-    /// The keys and values, grown to at least `slots` rows.
-    pub fn reserve(&mut self, plain: &Plain, slots: usize, width: usize) -> Result<&[Tensor; 2]> {
+    /// Grows the keys and values to at least `slots` rows.
+    pub fn reserve(&mut self, plain: &Plain, slots: usize, width: usize) -> Result<()> {
         let held = self.0.as_ref().map_or(Ok(0), |[keys, _]| keys.dim(0))?;
         if held < slots {
             // A quarter to spare, or generation would copy the store at every step.
@@ -68,7 +79,7 @@ impl KeyValues {
             };
             self.0 = Some([grown(0)?, grown(1)?]);
         }
-        self.tensors()
+        Ok(())
     }
 
     pub fn tensors(&self) -> Result<&[Tensor; 2]> {
@@ -152,23 +163,20 @@ impl Relative {
     }
 }
 
-/// The scores and the softmax are in f32, whatever the type of the rows.
-pub(super) fn attend(
-    queries: &Tensor,
-    store: &KeyValues,
-    spans: &Spans,
-    attention: &Attention,
-    relative: Option<&Relative>,
-) -> Result<Tensor> {
-    let [keys, values] = spans.stored(queries, store)?;
-    let outputs = spans.each.iter().map(|(span, first_key)| {
-        let slots = spans.key_slots.narrow(0, *first_key, span.key_count())?;
-        let path =
-            |stored: &Tensor| by_head(&stored.index_select(&slots, 0)?, attention.heads.key_value);
-        attend_span(queries, &[path(&keys)?, path(&values)?], span, attention, relative)?
-            .to_dtype(queries.dtype())
-    });
-    Tensor::cat(&outputs.collect::<Result<Vec<_>>>()?, 0)
+impl AttentionInputs<'_> {
+    /// The plain form. The scores and the softmax are in f32, whatever the type of the rows.
+    pub fn attend(self) -> Result<Tensor> {
+        let AttentionInputs { queries, stored: [keys, values], spans, attention, relative } = self;
+        let outputs = spans.each.iter().map(|(span, first_key)| {
+            let slots = spans.key_slots.narrow(0, *first_key, span.key_count())?;
+            let path = |stored: &Tensor| {
+                by_head(&stored.index_select(&slots, 0)?, attention.heads.key_value)
+            };
+            attend_span(queries, &[path(keys)?, path(values)?], span, attention, relative)?
+                .to_dtype(queries.dtype())
+        });
+        Tensor::cat(&outputs.collect::<Result<Vec<_>>>()?, 0)
+    }
 }
 
 /// `keys` and `values` hold the span's whole sequence, by head.
@@ -199,11 +207,8 @@ pub(super) fn attend_span(
         }
         scores = soft_cap((scores * f64::from(attention.scale))?, attention.soft_cap)?;
         if seen.iter().any(|range| range.len() < end - first) {
-            scores = scores.broadcast_add(&additive_mask(
-                &seen,
-                f32::NEG_INFINITY,
-                queries.device(),
-            )?)?;
+            let mask = additive_mask(&seen, f32::NEG_INFINITY, queries.device())?;
+            scores = scores.broadcast_add(&mask)?;
         }
         // The fused softmax has no backward pass, and would silently end the gradient.
         let weights = match scores.track_op() {

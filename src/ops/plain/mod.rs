@@ -1,13 +1,20 @@
 //! Every operation in plain Candle. It runs on any device and is the reference for the kernels.
+//! Where a GPU has a kernel that suits the input and passed its check, that runs instead.
 
 mod attention;
+mod kernels;
 mod reverse;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use candle_core::{D, DType, Device, Tensor};
 
 #[cfg(any(test, feature = "metal"))]
 pub(super) use self::attention::additive_mask;
-pub(crate) use self::attention::{KeyValues, Relative, Spans};
+pub(crate) use self::attention::{AttentionInputs, KeyValues, Relative, Spans};
+use self::kernels::NoKernels;
+pub(crate) use self::kernels::{Kernel, Kernels};
 use super::{
     Activation, Attention, HeadSteps, Heads, Load, LogitScale, NormKind, Ops, RelativeWeights,
     Result, Span, Weight,
@@ -23,6 +30,9 @@ const VOCABULARY_STEP: usize = 16_384;
 pub(crate) struct Plain {
     pub device: Device,
     pub dtype: DType,
+    kernels: Arc<dyn Kernels>,
+    /// The offered kernels, less those that failed their check.
+    pub in_use: BTreeSet<Kernel>,
 }
 
 pub(crate) struct Matrix {
@@ -65,6 +75,24 @@ fn scaled(products: &Tensor, scale: LogitScale) -> Result<Tensor> {
 fn log_probs_of(logits: &Tensor, targets: &[u32]) -> Result<Tensor> {
     let targets = Tensor::new(targets, logits.device())?.unsqueeze(1)?;
     candle_nn::ops::log_softmax(logits, 1)?.gather(&targets, 1)
+}
+
+fn activate(x: &Tensor, activation: Activation) -> Result<Tensor> {
+    match activation {
+        Activation::Silu => x.silu(),
+        Activation::Gelu => x.gelu_erf(),
+        Activation::GeluTanh => x.gelu(),
+        Activation::Relu => x.relu(),
+    }
+}
+
+fn gate(x: &Tensor, activation: Activation) -> Result<Tensor> {
+    let half = x.dim(1)? / 2;
+    activate(&x.narrow(1, 0, half)?, activation)? * x.narrow(1, half, half)?
+}
+
+fn gather(x: &Tensor, rows: &[u32]) -> Result<Tensor> {
+    x.contiguous()?.index_select(&Tensor::new(rows, x.device())?, 0)
 }
 
 impl Norm {
@@ -118,6 +146,24 @@ fn prepare_heads(joined: &Tensor, steps: &HeadSteps<'_, Plain>) -> Result<[Tenso
 }
 
 impl Plain {
+    pub fn new(device: Device, dtype: DType) -> Self {
+        Self { device, dtype, kernels: Arc::new(NoKernels), in_use: BTreeSet::new() }
+    }
+
+    /// What every other backend is checked against.
+    pub fn reference() -> Self {
+        Self::new(Device::Cpu, DType::F32)
+    }
+
+    pub fn with_kernels(self, kernels: Box<dyn Kernels>) -> Self {
+        let in_use = kernels.offered().iter().copied().collect();
+        Self { kernels: kernels.into(), in_use, ..self }
+    }
+
+    fn kernel(&self, kernel: Kernel) -> &dyn Kernels {
+        if self.in_use.contains(&kernel) { &*self.kernels } else { &NoKernels }
+    }
+
     fn wide(&self, weight: Weight) -> Result<Tensor> {
         weight.read_f32()?.contiguous()?.to_device(&self.device)
     }
@@ -163,12 +209,8 @@ impl Load for Plain {
         weight: Weight,
         bias: Option<Weight>,
     ) -> Result<Norm> {
-        Ok(Norm {
-            kind,
-            epsilon,
-            weight: self.wide(weight)?,
-            bias: bias.map(|bias| self.wide(bias)).transpose()?,
-        })
+        let (weight, bias) = (self.wide(weight)?, bias.map(|bias| self.wide(bias)).transpose()?);
+        Ok(Norm { kind, epsilon, weight, bias })
     }
 
     fn load_relative(&self, weights: RelativeWeights, heads: Heads) -> Result<Relative> {
@@ -203,11 +245,12 @@ impl Ops for Plain {
     }
 
     fn embed(&self, table: &Matrix, ids: &[u32], scale: f32) -> Result<Tensor> {
-        self.gather(&table.weight, ids)? * f64::from(scale)
+        let fused = self.kernel(Kernel::Gather).gather(&table.weight, ids, scale)?;
+        fused.map_or_else(|| gather(&table.weight, ids)? * f64::from(scale), Ok)
     }
 
     fn gather(&self, x: &Tensor, rows: &[u32]) -> Result<Tensor> {
-        x.contiguous()?.index_select(&Tensor::new(rows, &self.device)?, 0)
+        self.kernel(Kernel::Gather).gather(x, rows, 1.0)?.map_or_else(|| gather(x, rows), Ok)
     }
 
     fn to_device(&self, numbers: &[f32], width: usize) -> Result<Tensor> {
@@ -228,6 +271,9 @@ impl Ops for Plain {
     }
 
     fn linear(&self, x: &Tensor, matrix: &Matrix) -> Result<Tensor> {
+        if let Some(product) = self.kernel(Kernel::Linear).linear(x, matrix)? {
+            return Ok(product);
+        }
         let product = x.matmul(&matrix.weight.t()?)?;
         match &matrix.bias {
             Some(bias) => product.broadcast_add(bias),
@@ -236,25 +282,27 @@ impl Ops for Plain {
     }
 
     fn norm(&self, x: &Tensor, norm: &Norm) -> Result<Tensor> {
-        norm.apply(x)
+        let fused = self.kernel(Kernel::Norm).add_norm(x, None, norm)?;
+        fused.map_or_else(|| norm.apply(x), |(_, normed)| Ok(normed))
     }
 
     fn add(&self, x: Tensor, y: &Tensor) -> Result<Tensor> {
-        x + y
+        self.kernel(Kernel::Add).add(&x, y)?.map_or_else(|| x + y, Ok)
+    }
+
+    fn add_norm(&self, x: Tensor, y: &Tensor, norm: &Norm) -> Result<(Tensor, Tensor)> {
+        let plain = || (&x + y).and_then(|sum| Ok((sum.clone(), norm.apply(&sum)?)));
+        self.kernel(Kernel::Norm).add_norm(&x, Some(y), norm)?.map_or_else(plain, Ok)
     }
 
     fn activate(&self, x: Tensor, activation: Activation) -> Result<Tensor> {
-        match activation {
-            Activation::Silu => x.silu(),
-            Activation::Gelu => x.gelu_erf(),
-            Activation::GeluTanh => x.gelu(),
-            Activation::Relu => x.relu(),
-        }
+        let fused = self.kernel(Kernel::Activation).activate(&x, activation, false)?;
+        fused.map_or_else(|| activate(&x, activation), Ok)
     }
 
     fn gate(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        let half = x.dim(1)? / 2;
-        self.activate(x.narrow(1, 0, half)?, activation)? * x.narrow(1, half, half)?
+        let fused = self.kernel(Kernel::Activation).activate(x, activation, true)?;
+        fused.map_or_else(|| gate(x, activation), Ok)
     }
 
     fn split_heads(
@@ -264,8 +312,13 @@ impl Ops for Plain {
         slots: &Slots,
         store: &mut KeyValues,
     ) -> Result<Tensor> {
+        store.reserve(self, slots.count, steps.heads.key_width())?;
+        let kernel = self.kernel(Kernel::SplitHeads);
+        if let Some(queries) = kernel.split_heads(&joined, &steps, slots, store)? {
+            return Ok(queries);
+        }
         let [queries, keys, values] = prepare_heads(&joined, &steps)?;
-        let [stored_keys, stored_values] = store.reserve(self, slots.count, keys.dim(1)?)?;
+        let [stored_keys, stored_values] = store.tensors()?;
         let places = slots.of_rows.unsqueeze(1)?.broadcast_as(keys.shape())?.contiguous()?;
         stored_keys.scatter_set(&places, &keys, 0)?;
         stored_values.scatter_set(&places, &values, 0)?;
@@ -280,11 +333,15 @@ impl Ops for Plain {
         attention: &Attention,
         relative: Option<&Relative>,
     ) -> Result<Tensor> {
-        attention::attend(queries, store, spans, attention, relative)
+        let stored = &spans.stored(queries, store)?;
+        let inputs = AttentionInputs { queries, stored, spans, attention, relative };
+        let kernel = if relative.is_some() { Kernel::RelativeAttention } else { Kernel::Attention };
+        self.kernel(kernel).attend(inputs)?.map_or_else(|| inputs.attend(), Ok)
     }
 
     fn logits(&self, x: &Tensor, output: &Matrix, scale: LogitScale) -> Result<Vec<f32>> {
-        self.to_host(&self.wide_logits(x, output, scale)?)
+        let fused = self.kernel(Kernel::Logits).logits(x, output, scale, None)?;
+        fused.map_or_else(|| self.to_host(&self.wide_logits(x, output, scale)?), Ok)
     }
 
     fn log_probs(
@@ -294,6 +351,9 @@ impl Ops for Plain {
         scale: LogitScale,
         targets: &[u32],
     ) -> Result<Vec<f32>> {
+        if let Some(all) = self.kernel(Kernel::Logits).logits(x, output, scale, Some(targets))? {
+            return Ok(all);
+        }
         let mut log_probs = Vec::with_capacity(targets.len());
         for targets in targets.chunks(ROW_STEP) {
             let logits =

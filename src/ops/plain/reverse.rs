@@ -1,10 +1,11 @@
 //! Backward forms on any Candle device. Each runs one plain operation again, in f32, under
-//! Candle's own differentiation, so that no graph outlives the call.
+//! Candle's own differentiation, so that no graph outlives the call. A GPU's own kernels run
+//! forward only, and must not be called here.
 
 use candle_core::{DType, Tensor, Var};
 
 use super::attention::{QUERY_STEP, attend_span, by_head};
-use super::{Matrix, Norm, Plain, ROW_STEP, log_probs_of, prepare_heads, scaled};
+use super::{Matrix, Norm, Plain, ROW_STEP, gate, log_probs_of, prepare_heads, scaled};
 use crate::ops::{Activation, Attended, LogitScale, Ops, Result, Reverse, Span};
 
 fn wide(x: &Tensor) -> Result<Tensor> {
@@ -50,7 +51,7 @@ impl Reverse for Plain {
     }
 
     fn gate_back(&self, gradient: &Tensor, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        through(gradient, [x], |x| self.gate(&x[0], activation))?[0].to_dtype(self.dtype)
+        through(gradient, [x], |x| gate(&x[0], activation))?[0].to_dtype(self.dtype)
     }
 
     fn attention_back(&self, gradient: &Tensor, attended: Attended<'_, Self>) -> Result<Tensor> {

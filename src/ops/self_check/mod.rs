@@ -7,54 +7,11 @@ mod probes;
 #[cfg(test)]
 mod tests;
 
-use candle_core::{DType, Device};
+use candle_core::DType;
 use serde::Serialize;
 
-use super::fused::Fused;
-use super::plain::Plain;
+use super::plain::{Kernel, Plain};
 use super::{Ops, Result, describe};
-
-/// Operations that are checked, and set aside, together.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kernel {
-    Gather,
-    Linear,
-    Add,
-    Norm,
-    Activation,
-    SplitHeads,
-    Attention,
-    RelativeAttention,
-    Logits,
-}
-
-impl Kernel {
-    pub const ALL: [Self; 9] = [
-        Self::Gather,
-        Self::Linear,
-        Self::Add,
-        Self::Norm,
-        Self::Activation,
-        Self::SplitHeads,
-        Self::Attention,
-        Self::RelativeAttention,
-        Self::Logits,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Gather => "gather",
-            Self::Linear => "linear",
-            Self::Add => "add",
-            Self::Norm => "norm",
-            Self::Activation => "activation",
-            Self::SplitHeads => "split_heads",
-            Self::Attention => "attention",
-            Self::RelativeAttention => "relative_attention",
-            Self::Logits => "logits",
-        }
-    }
-}
 
 /// Which form of an operation runs.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -143,7 +100,7 @@ fn largest_error(found: &[Vec<f32>], expected: &[Vec<f32>]) -> Result<f32> {
 
 /// Compares one operation of `ops`, which computes in `dtype`, with the reference.
 pub(super) fn check(ops: &impl Ops, dtype: DType, kernel: Kernel, path: Path) -> Check {
-    let reference = Plain { device: Device::Cpu, dtype: DType::F32 };
+    let reference = Plain::reference();
     let compare = || largest_error(&probes::run(ops, kernel)?, &probes::run(&reference, kernel)?);
     let tolerance = tolerance(dtype);
     let (error, fault) = match compare() {
@@ -158,7 +115,7 @@ pub(super) fn check(ops: &impl Ops, dtype: DType, kernel: Kernel, path: Path) ->
 
 /// Checks every operation, and sets aside each kernel that fails. The plain form that takes its
 /// place is then checked in turn.
-pub(super) fn vet(backend: &mut Fused) -> Vec<Check> {
+pub(super) fn vet(backend: &mut Plain) -> Vec<Check> {
     let together = Kernel::ALL.map(|kernel| check_as_it_stands(backend, kernel));
     if together.iter().all(|check| check.fault.is_none()) {
         return together.into();
@@ -177,11 +134,7 @@ pub(super) fn vet(backend: &mut Fused) -> Vec<Check> {
     checks
 }
 
-fn check_as_it_stands(backend: &Fused, kernel: Kernel) -> Check {
-    check(
-        backend,
-        backend.plain.dtype,
-        kernel,
-        if backend.in_use.contains(&kernel) { Path::Fused } else { Path::Plain },
-    )
+fn check_as_it_stands(backend: &Plain, kernel: Kernel) -> Check {
+    let path = if backend.in_use.contains(&kernel) { Path::Fused } else { Path::Plain };
+    check(backend, backend.dtype, kernel, path)
 }

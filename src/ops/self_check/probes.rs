@@ -8,7 +8,7 @@ use rand::{RngExt as _, SeedableRng as _};
 use super::Kernel;
 use crate::ops::{
     Activation, Attention, HeadSteps, Heads, KeyRun, LogitScale, NormKind, Ops, RelativeWeights,
-    Result, SLOT_ALIGNMENT, Span, Weight,
+    Result, Span, Weight, append_span,
 };
 
 /// Each has an attention kernel of its own on a GPU.
@@ -39,24 +39,15 @@ pub(super) fn run<O: Ops>(ops: &O, kernel: Kernel) -> Result<Vec<Vec<f32>>> {
 fn tree(branches: &[(usize, usize)]) -> (Vec<Span>, Vec<u32>) {
     let (mut spans, mut slots) = (Vec::<Span>::new(), Vec::<u32>::new());
     for &(position, len) in branches {
-        let mut keys = spans.last().map_or(Vec::new(), |span| KeyRun::first(&span.keys, position));
-        let slot =
-            slots.last().map_or(0, |&last| (last as usize + 1).next_multiple_of(SLOT_ALIGNMENT));
-        keys.push(KeyRun { slot, len });
-        spans.push(Span { rows: slots.len()..slots.len() + len, position, keys });
-        slots.extend(slot as u32..(slot + len) as u32);
+        let prefix = spans.last().map_or(Vec::new(), |span| KeyRun::first(&span.keys, position));
+        spans.push(append_span(&mut slots, prefix, len));
     }
     (spans, slots)
 }
 
 fn causal(heads: Heads) -> Attention {
-    Attention {
-        heads,
-        scale: 2.0 / (heads.size as f32).sqrt(),
-        soft_cap: None,
-        causal: true,
-        reach: None,
-    }
+    let scale = 2.0 / (heads.size as f32).sqrt();
+    Attention { scale, causal: true, ..Attention::unmasked(heads) }
 }
 
 struct Probe<'a, O> {
@@ -145,6 +136,13 @@ impl<O: Ops> Probe<'_, O> {
         Ok(())
     }
 
+    /// Queries, and the store of their keys and values.
+    fn split(&mut self, steps: HeadSteps<'_, O>, slots: &[u32]) -> Result<(O::Rows, O::KeyValues)> {
+        let (joined, mut store) =
+            (self.rows(slots.len(), steps.heads.joined_width())?, Default::default());
+        Ok((self.ops.split_heads(joined, steps, &self.ops.slots(slots)?, &mut store)?, store))
+    }
+
     fn split_heads(&mut self) -> Result<()> {
         let forms = [
             (32, 0, None),
@@ -162,24 +160,13 @@ impl<O: Ops> Probe<'_, O> {
             let (sin, cos) =
                 self.numbers(slots.len() * pairs).iter().map(|angle| angle.sin_cos()).unzip();
             let rotation = (pairs > 0).then(|| self.ops.rotation(cos, sin, pairs)).transpose()?;
-            let steps = HeadSteps {
-                heads,
-                norms: norms.as_ref().map(<[_; 2]>::each_ref),
-                rotation: rotation.as_ref(),
-            };
-            let (joined, mut store) =
-                (self.rows(slots.len(), heads.joined_width())?, O::KeyValues::default());
-            let queries =
-                self.ops.split_heads(joined, steps, &self.ops.slots(&slots)?, &mut store)?;
+            let norms = norms.as_ref().map(<[_; 2]>::each_ref);
+            let steps = HeadSteps { heads, norms, rotation: rotation.as_ref() };
+            let (queries, store) = self.split(steps, &slots)?;
             self.keep(&queries)?;
             // Keys and values can be seen only through attention.
-            self.keep(&self.ops.attend(
-                &queries,
-                &store,
-                &self.ops.spans(&spans)?,
-                &causal(heads),
-                None,
-            )?)?;
+            let spans = self.ops.spans(&spans)?;
+            self.keep(&self.ops.attend(&queries, &store, &spans, &causal(heads), None)?)?;
         }
         Ok(())
     }
@@ -191,17 +178,10 @@ impl<O: Ops> Probe<'_, O> {
         relative: Option<&O::Relative>,
     ) -> Result<()> {
         let (heads, (spans, slots)) = (attention.heads, tree(branches));
-        let (joined, mut store) =
-            (self.rows(slots.len(), heads.joined_width())?, O::KeyValues::default());
-        let steps = HeadSteps { heads, norms: None, rotation: None };
-        let queries = self.ops.split_heads(joined, steps, &self.ops.slots(&slots)?, &mut store)?;
-        self.keep(&self.ops.attend(
-            &queries,
-            &store,
-            &self.ops.spans(&spans)?,
-            &attention,
-            relative,
-        )?)
+        let (queries, store) =
+            self.split(HeadSteps { heads, norms: None, rotation: None }, &slots)?;
+        let spans = self.ops.spans(&spans)?;
+        self.keep(&self.ops.attend(&queries, &store, &spans, &attention, relative)?)
     }
 
     fn attention(&mut self) -> Result<()> {

@@ -1,14 +1,9 @@
-use candle_core::Tensor;
+use candle_core::{Device, Tensor};
 
 use super::*;
 use crate::ops::cpu::{Cpu, Isa};
-use crate::ops::fused::Kernels;
-use crate::ops::plain::{KeyValues, Norm, Relative, Spans};
-use crate::ops::{Activation, Attention, NormKind};
-
-fn plain(dtype: DType) -> Plain {
-    Plain { device: Device::Cpu, dtype }
-}
+use crate::ops::plain::{AttentionInputs, Kernels, Norm};
+use crate::ops::{Activation, NormKind};
 
 /// Kernels that are the plain forms, but for one with a fault of the kind that real ones have.
 struct Planted(Kernel);
@@ -28,33 +23,21 @@ impl Kernels for Planted {
         _: Option<&Tensor>,
         norm: &Norm,
     ) -> Result<Option<(Tensor, Tensor)>> {
-        let uncentred = Norm {
-            kind: NormKind::Rms,
-            epsilon: norm.epsilon,
-            weight: norm.weight.clone(),
-            bias: norm.bias.clone(),
-        };
-        (self.0 == Kernel::Norm)
-            .then(|| Ok((x.clone(), plain(x.dtype()).norm(x, &uncentred)?)))
-            .transpose()
+        let (weight, bias) = (norm.weight.clone(), norm.bias.clone());
+        let uncentred = Norm { kind: NormKind::Rms, weight, bias, ..*norm };
+        let both = || Ok((x.clone(), Plain::reference().norm(x, &uncentred)?));
+        (self.0 == Kernel::Norm).then(both).transpose()
     }
 
     fn activate(&self, x: &Tensor, _: Activation, gated: bool) -> Result<Option<Tensor>> {
         (self.0 == Kernel::Activation && !gated).then(|| x * f64::NAN).transpose()
     }
 
-    fn attend(
-        &self,
-        queries: &Tensor,
-        store: &KeyValues,
-        spans: &Spans,
-        attention: &Attention,
-        relative: Option<&Relative>,
-    ) -> Result<Option<Tensor>> {
-        let one_too_far = Attention { reach: attention.reach.map(|reach| reach + 1), ..*attention };
-        let attend =
-            || plain(queries.dtype()).attend(queries, store, spans, &one_too_far, relative);
-        (self.0 == Kernel::Attention).then(attend).transpose()
+    fn attend(&self, inputs: AttentionInputs<'_>) -> Result<Option<Tensor>> {
+        let mut one_too_far = *inputs.attention;
+        one_too_far.reach = one_too_far.reach.map(|reach| reach + 1);
+        let inputs = AttentionInputs { attention: &one_too_far, ..inputs };
+        (self.0 == Kernel::Attention).then(|| inputs.attend()).transpose()
     }
 }
 
@@ -69,7 +52,7 @@ fn failures(checks: &[Check]) -> Vec<(&str, &str)> {
 #[test]
 fn a_faulty_kernel_alone_is_set_aside_and_the_plain_form_takes_over() {
     for faulty in [Kernel::Gather, Kernel::Norm, Kernel::Activation, Kernel::Attention] {
-        let mut backend = Fused::new(plain(DType::F32), Some(Box::new(Planted(faulty))));
+        let mut backend = Plain::reference().with_kernels(Box::new(Planted(faulty)));
         let checks = vet(&mut backend);
         assert_eq!(failures(&checks), [(faulty.name(), "fused")]);
         assert!(
@@ -93,7 +76,7 @@ fn a_device_is_ruled_out_only_if_its_plain_form_is_wrong_or_dead() {
     for (faulty, ruled_out) in
         [(Kernel::Gather, true), (Kernel::Norm, true), (Kernel::Activation, false)]
     {
-        let backend = Fused::new(plain(DType::F32), Some(Box::new(Planted(faulty))));
+        let backend = Plain::reference().with_kernels(Box::new(Planted(faulty)));
         let check = check(&backend, DType::F32, faulty, Path::Plain);
         assert!(check.fault.is_some() && check.rules_out_device() == ruled_out, "{check:?}");
     }
@@ -101,7 +84,7 @@ fn a_device_is_ruled_out_only_if_its_plain_form_is_wrong_or_dead() {
 
 #[test]
 fn sound_16_bit_arithmetic_passes_with_room_to_spare() {
-    for check in vet(&mut Fused::new(plain(DType::F16), None)) {
+    for check in vet(&mut Plain::new(Device::Cpu, DType::F16)) {
         assert!(check.error.is_some_and(|error| error < check.tolerance / 2.0), "{check:?}");
     }
 }
