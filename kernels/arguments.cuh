@@ -112,14 +112,14 @@ template <class T> struct Attend {
     // The next three are read by the `attend_relative` kernels only, for which `group` is 1.
     const T* query_terms;     // [rows, heads, bucket_count]
     const T* key_terms;       // [slots, heads, bucket_count]
-    const uint32_t* buckets;  // For each distance from -bucket_reach to bucket_reach.
+    const uint32_t* buckets;  // For each distance from -max_distance to max_distance.
     T* out;
     uint32_t key_heads;
     uint32_t group;
     uint32_t behind;  // How many positions back a query sees, at most UNLIMITED.
     uint32_t ahead;   // And forward: 0 is causal.
     uint32_t bucket_count;
-    uint32_t bucket_reach;
+    uint32_t max_distance;
     float scale;     // Positive.
     float soft_cap;  // 0 for none.
 };

@@ -126,13 +126,13 @@ template <class T, uint32_t SIZE, bool RELATIVE> struct TreeAttention {
     }
 
     __device__ __forceinline__ void add_relative_terms(int start) {
-        const int reach = a.bucket_reach;
+        const int limit = a.max_distance;
         const T* by_query[2] = {a.query_terms + head_of(0) * a.bucket_count,
                                 a.query_terms + head_of(1) * a.bucket_count};
         each_score(start, [&](float& score, int half, int key) {
             const size_t slot = a.key_slots[first_key + min(key, last_key)];
             const T* by_key = a.key_terms + (slot * a.key_heads + blockIdx.y) * a.bucket_count;
-            const uint32_t bucket = a.buckets[min(max(position[half] - key, -reach), reach) + reach];
+            const uint32_t bucket = a.buckets[min(max(position[half] - key, -limit), limit) + limit];
             score += float(by_query[half][bucket]) + float(by_key[bucket]);
         });
     }

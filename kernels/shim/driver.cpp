@@ -3,11 +3,11 @@
 // shim, and products in a plain loop. Candle's own kernels are not here, so a fall-back to the
 // plain path is an error.
 //
-// It is stricter than a card. New memory holds NaNs and ends at a page that cannot be touched,
-// and every copy and product must lie within one allocation of the current card.
+// It is stricter than a GPU. New memory holds NaNs and ends at a page that cannot be touched,
+// and every copy and product must lie within one allocation of the current GPU.
 //
-//   EMULATED_CARDS   each card's compute capability; the default is "90,90"
-//   EMULATED_MEMORY  bytes that a card can really allocate, whatever it reports as free
+//   EMULATED_CARDS   each GPU's compute capability; the default is "90,90"
+//   EMULATED_MEMORY  bytes that a GPU can really allocate, whatever it reports as free
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <curand.h>
@@ -24,44 +24,44 @@ namespace {
 
 constexpr size_t PAGE = 4096, REPORTED_MEMORY = size_t(80) << 30;
 
-struct Card {
+struct Gpu {
     int capability;
     size_t used = 0;
 };
 
 struct Allocation {
     size_t bytes;
-    Card* card;
+    Gpu* gpu;
 };
 
-std::vector<Card>& cards() {
-    static auto* cards = [] {
-        auto* cards = new std::vector<Card>;
+std::vector<Gpu>& gpus() {
+    static auto* gpus = [] {
+        auto* gpus = new std::vector<Gpu>;
         std::istringstream list(getenv("EMULATED_CARDS") ? getenv("EMULATED_CARDS") : "90,90");
-        for (std::string item; std::getline(list, item, ',');) cards->push_back({std::stoi(item)});
-        return cards;
+        for (std::string item; std::getline(list, item, ',');) gpus->push_back({std::stoi(item)});
+        return gpus;
     }();
-    return *cards;
+    return *gpus;
 }
 
 std::mutex mutex;
 std::map<CUdeviceptr, Allocation> allocations;
-// A context, a stream and a cuBLAS handle are each just their card.
-thread_local Card* current;
+// A context, a stream and a cuBLAS handle are each just their GPU.
+thread_local Gpu* current;
 
 size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
 
 std::unique_lock<std::mutex> enter(const void* stream_or_handle) {
-    if (!current || stream_or_handle != current) shim::fail("the card's context is not bound to this thread");
+    if (!current || stream_or_handle != current) shim::fail("the GPU's context is not bound to this thread");
     return std::unique_lock(mutex);
 }
 
-void* on_card(CUdeviceptr address, size_t bytes) {
+void* on_gpu(CUdeviceptr address, size_t bytes) {
     auto after = allocations.upper_bound(address);
-    if (after == allocations.begin()) shim::fail("an address is not on a card");
+    if (after == allocations.begin()) shim::fail("an address is not on a GPU");
     const auto& [start, allocation] = *--after;
     if (address + bytes > start + allocation.bytes) shim::fail("an access runs past its allocation");
-    if (allocation.card != current) shim::fail("an address is on another card");
+    if (allocation.gpu != current) shim::fail("an address is on another GPU");
     return reinterpret_cast<void*>(address);
 }
 
@@ -75,7 +75,7 @@ struct Matrix {
         : type(type), stride(stride) {
         const size_t size = type == CUDA_R_32F ? 4 : 2;
         if (stride < rows) shim::fail("cuBLAS would refuse this leading dimension");
-        start = static_cast<char*>(on_card(CUdeviceptr(base) + offset * size, ((columns - 1) * stride + rows) * size));
+        start = static_cast<char*>(on_gpu(CUdeviceptr(base) + offset * size, ((columns - 1) * stride + rows) * size));
     }
 
     template <class T> T& at(size_t row, size_t column) const {
@@ -101,7 +101,7 @@ void copy_2d(void** arguments) {
     const auto address = [&](int i) { return *static_cast<CUdeviceptr*>(arguments[i]); };
     const auto number = [&](int i) -> size_t { return *static_cast<uint32_t*>(arguments[i]); };
     for (size_t row = 0, bytes = 2 * number(3); row < number(2); ++row) {
-        std::memcpy(on_card(address(1) + 2 * row * number(5), bytes), on_card(address(0) + 2 * row * number(4), bytes),
+        std::memcpy(on_gpu(address(1) + 2 * row * number(5), bytes), on_gpu(address(0) + 2 * row * number(4), bytes),
                     bytes);
     }
 }
@@ -113,10 +113,10 @@ template <class To, class From> CUresult give(To* place, From value) {
 
 }  // namespace
 
-CUresult cuInit(unsigned) { return cards().empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; }
+CUresult cuInit(unsigned) { return gpus().empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; }
 CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "emulated"); }
-CUresult cuDeviceGetCount(int* count) { return give(count, cards().size()); }
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) { return give(context, &cards().at(device)); }
+CUresult cuDeviceGetCount(int* count) { return give(count, gpus().size()); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) { return give(context, &gpus().at(device)); }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current); }
 CUresult cuCtxSetCurrent(CUcontext context) { return give(&current, context); }
@@ -126,15 +126,15 @@ CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
 CUresult cuModuleLoadData(CUmodule* module, const void*) { return give(module, current); }
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
-CUresult cuDeviceGetMemPool(CUmemoryPool* pool, CUdevice device) { return give(pool, &cards().at(device)); }
+CUresult cuDeviceGetMemPool(CUmemoryPool* pool, CUdevice device) { return give(pool, &gpus().at(device)); }
 CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*) { return CUDA_SUCCESS; }
 
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute, void* bytes) {
-    return give(static_cast<uint64_t*>(bytes), reinterpret_cast<Card*>(pool)->used);
+    return give(static_cast<uint64_t*>(bytes), reinterpret_cast<Gpu*>(pool)->used);
 }
 
 CUresult cuDeviceGet(CUdevice* device, int index) {
-    return size_t(index) < cards().size() ? give(device, index) : CUDA_ERROR_INVALID_DEVICE;
+    return size_t(index) < gpus().size() ? give(device, index) : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice) {
@@ -143,7 +143,7 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-    const int capability = cards().at(device).capability;
+    const int capability = gpus().at(device).capability;
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(value, capability / 10);
     if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return give(value, capability % 10);
     return attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED ? give(value, 1) : CUDA_ERROR_NOT_SUPPORTED;
@@ -173,28 +173,28 @@ CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream) {
     const std::lock_guard lock(mutex);
     if (address == 0) return CUDA_SUCCESS;
-    const auto [bytes, card] = allocations.at(address);
+    const auto [bytes, gpu] = allocations.at(address);
     munmap(reinterpret_cast<void*>(address / PAGE * PAGE), round_up(bytes, PAGE) + PAGE);
-    card->used -= bytes;
+    gpu->used -= bytes;
     allocations.erase(address);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
     const auto lock = enter(stream);
-    std::memset(on_card(to, bytes), value, bytes);
+    std::memset(on_gpu(to, bytes), value, bytes);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
     const auto lock = enter(stream);
-    std::memcpy(on_card(to, bytes), from, bytes);
+    std::memcpy(on_gpu(to, bytes), from, bytes);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
     const auto lock = enter(stream);
-    std::memcpy(to, on_card(from, bytes), bytes);
+    std::memcpy(to, on_gpu(from, bytes), bytes);
     return CUDA_SUCCESS;
 }
 

@@ -176,8 +176,8 @@ template <class T> void test_attention() {
     }
     test_attention<T>({.size = 32, .key_heads = 1, .group = 7, .cap = 50}, ragged_tree());
     for (uint32_t size : {32, 64}) {
-        for (uint32_t reach : {UNLIMITED, 9u}) {
-            test_attention<T>({.size = size, .key_heads = 1, .group = 1, .behind = reach, .ahead = reach},
+        for (uint32_t window : {UNLIMITED, 9u}) {
+            test_attention<T>({.size = size, .key_heads = 1, .group = 1, .behind = window, .ahead = window},
                               separate_inputs());
         }
         test_attention<T>({.size = size, .key_heads = 2, .group = 1, .ahead = UNLIMITED, .relative = true},

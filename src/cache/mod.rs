@@ -136,8 +136,9 @@ impl Cache {
             keys.iter().map(find).collect()
         })?;
         if let Some(journal) = &mut *self.journal() {
-            journal
-                .add(keys.iter().zip(&found).filter_map(|(key, own)| Some((key, own.as_ref()?))))?;
+            journal.add(
+                keys.iter().zip(&found).filter_map(|(key, value)| Some((key, value.as_ref()?))),
+            )?;
         }
         Ok(found)
     }

@@ -5,18 +5,18 @@ use candle_core::{Device, Tensor};
 use candle_transformers::generation::{LogitsProcessor, Sampling};
 use rayon::prelude::*;
 
-use super::plan::Tree;
-use super::request::{Answer, Generation, Reply, Request};
+use super::plan::PrefixTree;
+use super::request::{Generation, Reply, ReplyResult, Request};
 use super::runner::{NOT_FINITE, Network, Step, by_layer};
 use crate::cache::KeyBuilder;
-use crate::nn::{Batch, Memory};
+use crate::nn::{Batch, KvCache};
 use crate::ops::{KeyRun, Ops, Result, SLOT_ALIGNMENT, Span, free_slot};
 
 /// Slots that a sequence takes at a time for its new tokens.
 const SLOT_BLOCK: usize = 4 * SLOT_ALIGNMENT;
 
 /// The first of equals, as in PyTorch.
-pub(super) fn likeliest(logits: &[f32], among: impl Iterator<Item = u32>) -> Option<u32> {
+pub(super) fn argmax(logits: &[f32], among: impl Iterator<Item = u32>) -> Option<u32> {
     among.reduce(
         |best, token| if logits[token as usize] > logits[best as usize] { token } else { best },
     )
@@ -29,7 +29,7 @@ struct Sequence<'a> {
     prompt_len: usize,
     sampler: LogitsProcessor,
     keys: Vec<KeyRun>,
-    answer: Option<Answer>,
+    reply: Option<ReplyResult>,
 }
 
 impl<'a> Sequence<'a> {
@@ -40,34 +40,25 @@ impl<'a> Sequence<'a> {
             .words(prompt.iter().copied())
             .finish();
         let seed = u64::from_le_bytes(stream.as_bytes().as_chunks().0[0]);
-        let sampler = LogitsProcessor::from_sampling(
-            seed,
-            Sampling::All { temperature: f64::from(settings.temperature) },
-        );
-        Self {
-            settings,
-            tokens: prompt.to_vec(),
-            prompt_len: prompt.len(),
-            sampler,
-            keys: Vec::new(),
-            answer: None,
-        }
+        let sampling = Sampling::All { temperature: f64::from(settings.temperature) };
+        let (tokens, sampler) = (prompt.to_vec(), LogitsProcessor::from_sampling(seed, sampling));
+        Self { settings, tokens, prompt_len: prompt.len(), sampler, keys: Vec::new(), reply: None }
     }
 
     fn take_next(&mut self, logits: &[f32]) -> Result<()> {
         if !logits.iter().all(|logit| logit.is_finite()) {
-            self.answer = Some(Err(NOT_FINITE.to_owned()));
+            self.reply = Some(Err(NOT_FINITE.to_owned()));
             return Ok(());
         }
         let token = if self.settings.temperature > 0.0 {
             self.sampler.sample(&Tensor::new(logits, &Device::Cpu)?)?
         } else {
-            likeliest(logits, 0..logits.len() as u32).unwrap_or(0)
+            argmax(logits, 0..logits.len() as u32).unwrap_or(0)
         };
         self.tokens.push(token);
         let new = &self.tokens[self.prompt_len..];
         if self.settings.stop_tokens.contains(&token) || new.len() >= self.settings.max_new_tokens {
-            self.answer = Some(Ok(Reply::Tokens(new.to_vec())));
+            self.reply = Some(Ok(Reply::Tokens(new.to_vec())));
         }
         Ok(())
     }
@@ -77,7 +68,7 @@ pub(super) fn run<O: Ops>(
     network: &Network<O>,
     requests: &[Request],
     report: &mut dyn FnMut(Step),
-) -> Result<Vec<Answer>> {
+) -> Result<Vec<ReplyResult>> {
     let mut sequences: Vec<_> = requests
         .iter()
         .filter_map(|request| Some(Sequence::new(&request.tokens, request.generation()?)))
@@ -86,19 +77,19 @@ pub(super) fn run<O: Ops>(
 
     // Under LongRoPE, a sequence that has grown long must be read again with other frequencies.
     let (again, grown): (Vec<_>, Vec<_>) = (requests.iter().zip(&mut sequences))
-        .filter(|(_, sequence)| sequence.answer.is_none())
+        .filter(|(_, sequence)| sequence.reply.is_none())
         .map(|(request, sequence)| {
             (Request { tokens: sequence.tokens.clone(), ..request.clone() }, sequence)
         })
         .unzip();
     if !again.is_empty() {
         advance(network, &again, grown, &mut |step| {
-            if let Step::Wrote(_) = step {
+            if let Step::Decode(_) = step {
                 report(step);
             }
         })?;
     }
-    Ok(sequences.into_iter().filter_map(|sequence| sequence.answer).collect())
+    Ok(sequences.into_iter().filter_map(|sequence| sequence.reply).collect())
 }
 
 /// Generates until each sequence has ended, or has outgrown the rotary frequencies it began with.
@@ -108,28 +99,25 @@ fn advance<O: Ops>(
     mut live: Vec<&mut Sequence<'_>>,
     report: &mut dyn FnMut(Step),
 ) -> Result<()> {
-    let Network { ops, transformer, rules, layers, logit_scale, .. } = network;
-    let Tree { batch, reads, paths } = Tree::new(prompts, *rules);
+    let Network { ops, transformer, rules, .. } = network;
+    let PrefixTree { batch, reads, paths } = PrefixTree::new(prompts, *rules);
     live.iter_mut().zip(paths).for_each(|(sequence, path)| sequence.keys = path);
-    let mut memory = Memory::lasting(*layers);
-    let states = transformer.forward(
-        ops,
-        &batch,
-        &mut memory,
-        &mut by_layer(batch.tokens.len(), *layers, report),
-    )?;
+    let (rows, layers) = (batch.tokens.len(), transformer.layer_count());
+    let mut kv_cache = KvCache::per_layer(layers);
+    let states =
+        transformer.forward(ops, &batch, &mut kv_cache, &mut by_layer(rows, layers, report))?;
     let mut states = ops.gather(&states, &reads.concat())?;
     let mut next_slot = free_slot(&batch.slots);
 
     for step in 0.. {
-        let logits = ops.logits(&states, transformer.lm_head(), *logit_scale)?;
+        let logits = ops.logits(&states, transformer.lm_head(), transformer.logit_scale)?;
         let rows = logits.par_chunks(logits.len() / live.len());
         live.par_iter_mut()
             .zip(rows)
             .try_for_each(|(sequence, logits)| sequence.take_next(logits))?;
-        report(Step::Wrote(live.len()));
+        report(Step::Decode(live.len()));
         live.retain(|sequence| {
-            sequence.answer.is_none() && rules.is_long(sequence.tokens.len()) == batch.long
+            sequence.reply.is_none() && rules.is_long(sequence.tokens.len()) == batch.long
         });
         if live.is_empty() {
             break;
@@ -137,7 +125,7 @@ fn advance<O: Ops>(
 
         let mut next = Batch {
             long: batch.long,
-            sight: batch.sight.clone(),
+            vision_input: batch.vision_input.clone(),
             read_rows: (0..live.len() as u32).collect(),
             ..Batch::default()
         };
@@ -146,14 +134,14 @@ fn advance<O: Ops>(
                 sequence.keys.push(KeyRun { slot: next_slot, len: 0 });
                 next_slot += SLOT_BLOCK;
             }
-            let (own, position) = (sequence.keys.len() - 1, sequence.tokens.len() - 1);
-            next.slots.push((sequence.keys[own].slot + sequence.keys[own].len) as u32);
-            sequence.keys[own].len += 1;
+            let (run, position) = (sequence.keys.len() - 1, sequence.tokens.len() - 1);
+            next.slots.push((sequence.keys[run].slot + sequence.keys[run].len) as u32);
+            sequence.keys[run].len += 1;
             next.tokens.push(sequence.tokens[position]);
             next.positions.push(position as u32);
             next.spans.push(Span { rows: row..row + 1, position, keys: sequence.keys.clone() });
         }
-        states = transformer.forward(ops, &next, &mut memory, &mut || {})?;
+        states = transformer.forward(ops, &next, &mut kv_cache, &mut || {})?;
     }
     Ok(())
 }

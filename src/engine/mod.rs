@@ -19,9 +19,10 @@ use std::time::Instant;
 use rayon::prelude::*;
 
 use self::plan::Budget;
-pub(crate) use self::plan::{Rules, Tree};
+pub(crate) use self::plan::{BatchRules, PrefixTree};
 use self::replicas::{Event, Replicas, Start};
-pub(crate) use self::request::{Answer, Generation, Readout, Reply, Request, Shown};
+pub(crate) use self::request::{Generation, Readout, Reply, ReplyResult, Request, Shown};
+pub(crate) use self::runner::dot;
 use self::runner::{Loader, Step};
 use self::session::lock;
 pub(crate) use self::session::{NUMERICS_VERSION, Session, Work};
@@ -40,7 +41,7 @@ pub(crate) struct Engine {
     spec: Arc<ModelSpec>,
     /// Everything but the request that decides a reply.
     identity: KeyBuilder,
-    pub rules: Rules,
+    pub rules: BatchRules,
     budget: Budget,
     replicas: Mutex<Option<Replicas>>,
     work: Mutex<Work>,
@@ -86,7 +87,7 @@ impl Engine {
         Ok(Self {
             name: name.to_owned(),
             identity: session.identity(content),
-            rules: Rules {
+            rules: BatchRules {
                 share_prefixes: architecture.is_decoder(),
                 long_above: architecture.long_above(),
             },
@@ -117,8 +118,8 @@ impl Engine {
         *lock(&self.replicas) = None;
     }
 
-    /// An answer for each request, in order. `task` names the work in the progress display.
-    pub fn run(&self, task: &str, requests: Vec<Request>) -> Result<Vec<Answer>> {
+    /// A reply for each request, in order. `task` names the work in the progress display.
+    pub fn run(&self, task: &str, requests: Vec<Request>) -> Result<Vec<ReplyResult>> {
         let keys: Vec<Key> =
             requests.par_iter().map(|request| request.key(&self.identity)).collect();
         let mut seen = std::collections::HashSet::new();
@@ -129,13 +130,13 @@ impl Engine {
             None => vec![None; distinct.len()],
         };
 
-        let (mut answers, mut missing) = (HashMap::new(), Vec::new());
+        let (mut replies, mut missing) = (HashMap::new(), Vec::new());
         for ((key, request), stored) in distinct_keys.into_iter().zip(distinct).zip(stored) {
             if let Some(bytes) = stored {
                 self.count(|work| work.cached += 1);
-                answers.insert(key, Ok(Reply::from_bytes(&bytes, &request)));
+                replies.insert(key, Ok(Reply::from_bytes(&bytes, &request)));
             } else if let Some(fault) = self.fault(&request) {
-                answers.insert(key, Err(fault.to_owned()));
+                replies.insert(key, Err(fault.to_owned()));
             } else {
                 missing.push((key, request));
             }
@@ -145,10 +146,10 @@ impl Engine {
                 self.rules.order(&a.1, &b.1).then_with(|| a.0.as_bytes().cmp(b.0.as_bytes()))
             });
             let (missing_keys, requests): (Vec<_>, Vec<_>) = missing.into_iter().unzip();
-            self.compute(task, &missing_keys, requests.into(), &mut answers)?;
+            self.compute(task, &missing_keys, requests.into(), &mut replies)?;
         }
         let not_run = || Err("not computed in a dry run".to_owned());
-        Ok(keys.iter().map(|key| answers.get(key).cloned().unwrap_or_else(not_run)).collect())
+        Ok(keys.iter().map(|key| replies.get(key).cloned().unwrap_or_else(not_run)).collect())
     }
 
     /// Why the network cannot take a request, if it cannot.
@@ -156,16 +157,12 @@ impl Engine {
         let architecture = &self.spec.architecture;
         let labels =
             if let Readout::Logits(labels) = &request.readout { labels.as_slice() } else { &[] };
+        let is_unknown = |&token: &u32| token as usize >= architecture.vocabulary;
         if request.tokens.is_empty() {
             Some("the text has no tokens")
         } else if request.tokens.len() > architecture.context {
             Some("the text is longer than the model's context")
-        } else if request
-            .tokens
-            .iter()
-            .chain(labels)
-            .any(|&token| token as usize >= architecture.vocabulary)
-        {
+        } else if request.tokens.iter().chain(labels).any(is_unknown) {
             Some("the tokenizer gave a token that the model's weights lack")
         } else {
             None
@@ -178,15 +175,12 @@ impl Engine {
         task: &str,
         keys: &[Key],
         requests: Arc<[Request]>,
-        answers: &mut HashMap<Key, Answer>,
+        replies: &mut HashMap<Key, ReplyResult>,
     ) -> Result<()> {
         let session = &self.session;
         let groups = self.rules.groups(&requests, self.budget);
-        let limit = |request: &Request| {
-            request.generation().map_or(0, |generation| generation.max_new_tokens)
-        };
-        let total = (groups.iter().map(|group| group.tokens).sum::<usize>()
-            + requests.iter().map(limit).sum::<usize>()) as u64;
+        let prefill: usize = groups.iter().map(|group| group.tokens).sum();
+        let total = (prefill + requests.iter().map(Request::max_new_tokens).sum::<usize>()) as u64;
         if session.dry_run {
             self.count(|work| work.remaining += requests.len() as u64);
             self.count(|work| work.remaining_tokens += total);
@@ -195,7 +189,7 @@ impl Engine {
 
         let handle = |event| {
             match event {
-                Event::Step(Step::Read(tokens) | Step::Wrote(tokens)) => {
+                Event::Step(Step::Prefill(tokens) | Step::Decode(tokens)) => {
                     self.count(|work| work.tokens += tokens as u64);
                     session.show(|progress| progress.advance(tokens as u64));
                 }
@@ -203,22 +197,20 @@ impl Engine {
                     "{} ran out of memory, and went on with smaller batches",
                     self.name
                 )),
-                Event::Answered { first, answers: batch } => {
+                Event::Replied { first, replies: batch } => {
                     if let Some(cache) = &session.cache {
-                        cache.put(keys[first..].iter().zip(&batch).filter_map(
-                            |(key, answer)| Some((*key, answer.as_ref().ok()?.to_bytes())),
-                        ))?;
+                        let stored = keys[first..].iter().zip(&batch);
+                        cache.put(stored.filter_map(|(key, reply)| {
+                            Some((*key, reply.as_ref().ok()?.to_bytes()))
+                        }))?;
                     }
-                    let written =
-                        |answer: &Answer| answer.as_ref().map_or(0, |reply| reply.tokens().len());
-                    let spared: usize = requests[first..]
-                        .iter()
-                        .zip(&batch)
-                        .map(|(request, answer)| limit(request) - written(answer))
-                        .sum();
-                    session.show(|progress| progress.shorten(spared as u64));
+                    let allowed: usize =
+                        requests[first..][..batch.len()].iter().map(Request::max_new_tokens).sum();
+                    let written: usize =
+                        batch.iter().flatten().map(|reply| reply.tokens().len()).sum();
+                    session.show(|progress| progress.shorten((allowed - written) as u64));
                     self.count(|work| work.computed += batch.len() as u64);
-                    answers.extend(keys[first..].iter().copied().zip(batch));
+                    replies.extend(keys[first..].iter().copied().zip(batch));
                 }
             }
             session.cancellation.check()
@@ -231,12 +223,8 @@ impl Engine {
             session.show(|progress| {
                 progress.begin(&format!("{task} with {}{part}", self.name), total, Unit::Tokens)
             });
-            let start = Instant::now();
-            let outcome = replicas.run(
-                Arc::clone(&requests),
-                groups.into_iter().map(|group| group.requests),
-                handle,
-            );
+            let (start, groups) = (Instant::now(), groups.into_iter().map(|group| group.requests));
+            let outcome = replicas.run(Arc::clone(&requests), groups, handle);
             *session.model_time() += start.elapsed();
             session.show(|progress| progress.end());
             outcome
@@ -260,11 +248,8 @@ impl Engine {
             // The first pass pays for allocation and for compiling kernels.
             for _ in 0..2 {
                 let start = Instant::now();
-                replicas.run(
-                    Arc::clone(&requests),
-                    (0..count).step_by(share).map(|first| first..first + share),
-                    |_| Ok(()),
-                )?;
+                let groups = (0..count).step_by(share).map(|first| first..first + share);
+                replicas.run(Arc::clone(&requests), groups, |_| Ok(()))?;
                 seconds = start.elapsed().as_secs_f64();
             }
             Ok((count * len) as f64 / seconds)

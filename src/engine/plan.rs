@@ -15,7 +15,7 @@ const REPEAT_SHARE: usize = 32;
 
 /// What the planner needs to know of a model.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Rules {
+pub(crate) struct BatchRules {
     /// In an encoder every token sees the whole text, so nothing can be shared.
     pub share_prefixes: bool,
     pub long_above: Option<usize>,
@@ -55,7 +55,7 @@ impl Budget {
     }
 }
 
-impl Rules {
+impl BatchRules {
     pub fn is_long(self, tokens: usize) -> bool {
         self.long_above.is_some_and(|limit| tokens > limit)
     }
@@ -66,7 +66,7 @@ impl Rules {
         (request.generation().is_some(), self.is_long(request.tokens.len()), frames)
     }
 
-    /// The order in which requests must be given to [`groups`](Self::groups) and [`Tree::new`].
+    /// The order in which requests must be given to [`groups`](Self::groups) and [`PrefixTree::new`].
     pub fn order(self, a: &Request, b: &Request) -> std::cmp::Ordering {
         (self.kind(a), &a.tokens).cmp(&(self.kind(b), &b.tokens))
     }
@@ -97,10 +97,10 @@ impl Rules {
                     None => group.tokens < budget.enough.max(shared * REPEAT_SHARE),
                 };
                 // Frames may fill a batch by themselves, and would then be read again for each prompt.
-                let rides_along = request.shown.is_some()
+                let shares_frames = request.shown.is_some()
                     && tokens <= shared + shared / 8
                     && group.requests.len() < budget.sequences;
-                if room && (tokens <= budget.most || rides_along) {
+                if room && (tokens <= budget.most || shares_frames) {
                     *group = Group { requests: group.requests.start..index + 1, tokens };
                     reserved += new_tokens.unwrap_or(0);
                     continue;
@@ -114,7 +114,7 @@ impl Rules {
 }
 
 /// A group of requests, packed.
-pub(crate) struct Tree {
+pub(crate) struct PrefixTree {
     pub batch: Batch,
     /// For each request, where the states of its read positions lie among the rows read.
     pub reads: Vec<Vec<u32>>,
@@ -122,11 +122,11 @@ pub(crate) struct Tree {
     pub paths: Vec<Vec<KeyRun>>,
 }
 
-impl Tree {
-    pub fn new(requests: &[Request], rules: Rules) -> Self {
+impl PrefixTree {
+    pub fn new(requests: &[Request], rules: BatchRules) -> Self {
         let mut batch = Batch {
             long: rules.is_long(requests[0].tokens.len()),
-            sight: requests[0].shown.as_ref().map(|shown| Arc::clone(&shown.sight)),
+            vision_input: requests[0].shown.as_ref().map(|shown| Arc::clone(&shown.input)),
             ..Batch::default()
         };
         let (mut reads, mut paths) = (Vec::new(), Vec::<Vec<KeyRun>>::new());
@@ -187,7 +187,7 @@ mod tests {
     use crate::engine::Readout;
     use crate::ops::SLOT_ALIGNMENT;
 
-    const SHARING: Rules = Rules { share_prefixes: true, long_above: None };
+    const SHARING: BatchRules = BatchRules { share_prefixes: true, long_above: None };
     const BUDGET: Budget = Budget { enough: 2048, most: 32_768, most_kept: 32_768, sequences: 64 };
 
     fn sorted(prompts: Vec<Vec<u32>>) -> Vec<Request> {
@@ -220,7 +220,7 @@ mod tests {
             prompts in prop::collection::vec(prop::collection::vec(0u32..2, 1..9), 1..20),
         ) {
             let requests = sorted(prompts);
-            let Tree { batch, reads, paths } = Tree::new(&requests, SHARING);
+            let PrefixTree { batch, reads, paths } = PrefixTree::new(&requests, SHARING);
             let prefixes: HashSet<_> = requests.iter().flat_map(|r| (1..=r.tokens.len()).map(|end| &r.tokens[..end])).collect();
             prop_assert_eq!(batch.tokens.len(), prefixes.len());
             prop_assert_eq!(SHARING.groups(&requests, BUDGET)[0].tokens, prefixes.len());

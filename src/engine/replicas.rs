@@ -4,22 +4,23 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use super::plan::{Budget, Rules};
-use super::request::{Answer, Request};
+use super::plan::{BatchRules, Budget};
+use super::request::{ReplyResult, Request};
 use super::runner::{Runner, Step};
+use super::session::lock;
 use crate::error::{Error, Result};
 use crate::ops::describe;
 use crate::ops::device::is_out_of_memory;
 
 pub(super) enum Event {
     Step(Step),
-    /// The answers to the requests from `first` on.
-    Answered {
+    /// The replies to the requests from `first` on.
+    Replied {
         first: usize,
-        answers: Vec<Answer>,
+        replies: Vec<ReplyResult>,
     },
     /// A batch did not fit, and smaller ones are being tried.
     OutOfMemory,
@@ -31,12 +32,6 @@ pub(super) type Start = Box<dyn FnOnce() -> Result<Box<dyn Runner>> + Send>;
 struct Job {
     requests: Arc<[Request]>,
     queue: Mutex<VecDeque<Range<usize>>>,
-}
-
-impl Job {
-    fn queue(&self) -> std::sync::MutexGuard<'_, VecDeque<Range<usize>>> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 type Assignment = (Arc<Job>, Sender<Result<Event>>);
@@ -53,7 +48,7 @@ fn died() -> Error {
 
 impl Replicas {
     /// Returns when every replica has loaded its weights.
-    pub fn start(starts: Vec<Start>, rules: Rules, budget: Budget) -> Result<Self> {
+    pub fn start(starts: Vec<Start>, rules: BatchRules, budget: Budget) -> Result<Self> {
         let mut replicas = Self { inboxes: Vec::new(), threads: Vec::new() };
         let mut loading = Vec::new();
         for start in starts {
@@ -79,7 +74,7 @@ impl Replicas {
         groups: impl Iterator<Item = Range<usize>>,
         mut handle: impl FnMut(Event) -> Result<()>,
     ) -> Result<()> {
-        let mut unanswered = requests.len();
+        let mut pending = requests.len();
         let job = Arc::new(Job { requests, queue: Mutex::new(groups.collect()) });
         let (sender, events) = channel();
         self.inboxes
@@ -90,15 +85,15 @@ impl Replicas {
 
         let mut outcome = Ok(());
         for event in events {
-            if let Ok(Event::Answered { answers, .. }) = &event {
-                unanswered -= answers.len();
+            if let Ok(Event::Replied { replies, .. }) = &event {
+                pending -= replies.len();
             }
             if let Err(failure) = event.and_then(&mut handle) {
-                job.queue().clear();
+                lock(&job.queue).clear();
                 outcome = outcome.and(Err(failure));
             }
         }
-        outcome.and_then(|()| if unanswered == 0 { Ok(()) } else { Err(died()) })
+        outcome.and_then(|()| if pending == 0 { Ok(()) } else { Err(died()) })
     }
 }
 
@@ -113,7 +108,7 @@ impl Drop for Replicas {
 
 struct Replica {
     runner: Box<dyn Runner>,
-    rules: Rules,
+    rules: BatchRules,
     /// Shrinks for good when memory runs out.
     budget: Budget,
 }
@@ -122,17 +117,18 @@ impl Replica {
     fn serve(mut self, assignments: &Receiver<Assignment>) {
         for (job, events) in assignments {
             let send = |event| drop(events.send(event));
-            let next = || job.queue().pop_front();
+            let next = || lock(&job.queue).pop_front();
             while let Some(group) = next() {
-                if let Err(failure) = self.answer(&job.requests, group, &|event| send(Ok(event))) {
-                    job.queue().clear();
+                if let Err(failure) = self.run_group(&job.requests, group, &|event| send(Ok(event)))
+                {
+                    lock(&job.queue).clear();
                     send(Err(failure));
                 }
             }
         }
     }
 
-    fn answer(
+    fn run_group(
         &mut self,
         all: &[Request],
         mut left: Range<usize>,
@@ -141,8 +137,8 @@ impl Replica {
         while !left.is_empty() {
             let group = self.rules.groups(&all[left.clone()], self.budget).swap_remove(0);
             let requests = &all[left.start..][..group.requests.len()];
-            let answers = match self.runner.run(requests, &mut |step| send(Event::Step(step))) {
-                Ok(answers) => answers,
+            let replies = match self.runner.run(requests, &mut |step| send(Event::Step(step))) {
+                Ok(replies) => replies,
                 Err(cause) if !is_out_of_memory(&cause) => {
                     return Err(Error::Run(format!("the model failed: {}", describe(&cause))));
                 }
@@ -155,7 +151,7 @@ impl Replica {
                     continue;
                 }
             };
-            send(Event::Answered { first: left.start, answers });
+            send(Event::Replied { first: left.start, replies });
             left.start += requests.len();
         }
         Ok(())

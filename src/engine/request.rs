@@ -16,22 +16,22 @@ pub(crate) struct Request {
 }
 
 /// Frames that several prompts share, with their hash. The prompts must be alike up to the last
-/// token that stands for a cell.
+/// image token.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Shown {
-    pub(super) sight: Arc<Sight>,
+    pub(super) input: Arc<Sight>,
     pub(super) key: Key,
 }
 
 impl Shown {
     /// Stored caches depend on these fields and their order.
-    pub fn new(sight: Sight) -> Self {
-        let Sight { frames, size, scaling, seconds_per_frame, token, .. } = &sight;
+    pub fn new(input: Sight) -> Self {
+        let Sight { frames, size, scaling, seconds_per_frame, token, .. } = &input;
         let numbers = scaling.mean.iter().chain(&scaling.deviation).chain([seconds_per_frame]);
         let key = KeyBuilder::default()
             .words([size[0] as u32, size[1] as u32, *token])
             .words(numbers.map(|number| number.to_bits()));
-        Self { key: frames.iter().fold(key, KeyBuilder::bytes).finish(), sight: Arc::new(sight) }
+        Self { key: frames.iter().fold(key, KeyBuilder::bytes).finish(), input: Arc::new(input) }
     }
 }
 
@@ -65,7 +65,7 @@ pub(crate) enum Reply {
 }
 
 /// A reply, or why this request alone has none.
-pub(crate) type Answer = Result<Reply, String>;
+pub(crate) type ReplyResult = Result<Reply, String>;
 
 impl Request {
     pub fn new(tokens: Vec<u32>, readout: Readout) -> Self {
@@ -86,6 +86,10 @@ impl Request {
             Readout::Generate(generation) => Some(generation),
             _ => None,
         }
+    }
+
+    pub(super) fn max_new_tokens(&self) -> usize {
+        self.generation().map_or(0, |generation| generation.max_new_tokens)
     }
 
     /// Stored caches depend on these fields and their order.
@@ -129,12 +133,8 @@ impl Reply {
 
     /// Little-endian 32-bit words, as the cache holds them.
     pub(super) fn to_bytes(&self) -> Vec<u8> {
-        let words = self
-            .numbers()
-            .iter()
-            .map(|number| number.to_bits())
-            .chain(self.tokens().iter().copied());
-        words.flat_map(u32::to_le_bytes).collect()
+        let numbers = self.numbers().iter().map(|number| number.to_bits());
+        numbers.chain(self.tokens().iter().copied()).flat_map(u32::to_le_bytes).collect()
     }
 
     pub(super) fn from_bytes(bytes: &[u8], request: &Request) -> Self {

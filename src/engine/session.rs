@@ -63,11 +63,8 @@ impl Session {
     ) -> Result<Self> {
         let backends = devices.iter().map(|device| device.open()).collect::<Result<Vec<_>>>()?;
         let backend = backends[0].name();
-        if backends
-            .iter()
-            .zip(&devices)
-            .any(|(other, device)| other.name() != backend || device.dtype != devices[0].dtype)
-        {
+        let alike = backends.iter().all(|other| other.name() == backend);
+        if !alike || devices.iter().any(|device| device.dtype != devices[0].dtype) {
             return Err(Error::Usage("these devices need different kernels, so their scores would differ; use devices of one kind".into()));
         }
         Ok(Self {

@@ -1,19 +1,19 @@
-//! Runs Whisper on one window of sound at a time, through the cache.
+//! Runs Whisper on one window of audio at a time, through the cache.
 
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
-use super::generate::likeliest;
+use super::generate::argmax;
 use super::runner::NOT_FINITE;
 use super::session::{Session, lock};
 use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
-use crate::nn::{Prompting, Whisper, WhisperBlueprint};
+use crate::nn::{Whisper, WhisperSpec, WhisperTokens};
 use crate::ops::device::WithOps;
-use crate::ops::{self, Ops, Reverse, describe};
+use crate::ops::{self, Backward, Ops, describe};
 
-/// What was heard in one window. The cache holds it as JSON.
+/// The text of one window. The cache holds it as JSON.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Dictation {
     pub tokens: Vec<u32>,
@@ -24,25 +24,27 @@ pub(crate) struct Dictation {
     pub mean_log_prob: f64,
 }
 
-type Listener = Box<dyn Fn(&[f32]) -> ops::Result<Dictation> + Send>;
+type Decode = Box<dyn Fn(&[f32]) -> ops::Result<Dictation> + Send>;
 
 /// A Whisper model in a session. Its weights load when the cache first misses.
 pub(crate) struct Ear {
     name: String,
     session: Arc<Session>,
-    spec: WhisperBlueprint,
-    prompting: Prompting,
+    spec: WhisperSpec,
+    prompting: WhisperTokens,
     identity: KeyBuilder,
-    listener: Mutex<Option<Listener>>,
+    loaded: Mutex<Option<Decode>>,
 }
 
 impl WithOps for &Ear {
-    type Output = ops::Result<Listener>;
+    type Output = ops::Result<Decode>;
 
-    fn call<O: Reverse + 'static>(self, ops: O) -> Self::Output {
+    fn call<O: Backward + 'static>(self, ops: O) -> Self::Output {
         let (whisper, prompting, context) =
             (self.spec.load(&ops)?, self.prompting.clone(), self.spec.context);
-        Ok(Box::new(move |spectrogram| dictate(&ops, &whisper, &prompting, context, spectrogram)))
+        Ok(Box::new(move |spectrogram| {
+            decode_greedily(&ops, &whisper, &prompting, context, spectrogram)
+        }))
     }
 }
 
@@ -50,22 +52,15 @@ impl Ear {
     pub fn new(
         name: &str,
         session: Arc<Session>,
-        spec: WhisperBlueprint,
-        prompting: Prompting,
+        spec: WhisperSpec,
+        prompting: WhisperTokens,
         content: Key,
     ) -> Self {
-        let identity = session.identity(content);
-        Self {
-            name: name.to_owned(),
-            session,
-            spec,
-            prompting,
-            identity,
-            listener: Mutex::new(None),
-        }
+        let (name, identity) = (name.to_owned(), session.identity(content));
+        Self { name, session, spec, prompting, identity, loaded: Mutex::new(None) }
     }
 
-    pub fn spec(&self) -> &WhisperBlueprint {
+    pub fn spec(&self) -> &WhisperSpec {
         &self.spec
     }
 
@@ -74,7 +69,7 @@ impl Ear {
     }
 
     pub fn unload(&self) {
-        *lock(&self.listener) = None;
+        *lock(&self.loaded) = None;
     }
 
     /// `spectrogram` is made from `samples`, and only if the cache lacks them.
@@ -88,28 +83,28 @@ impl Ear {
         let key =
             self.identity.clone().words(samples.iter().map(|sample| sample.to_bits())).finish();
         let stored = session.cache.as_ref().map(|cache| cache.get(&[key])).transpose()?;
-        if let Some(dictation) =
+        if let Some(transcript) =
             stored.and_then(|mut found| serde_json::from_slice(&found.remove(0)?).ok())
         {
             session.work().cached += 1;
-            return Ok(dictation);
+            return Ok(transcript);
         }
         let failure =
             |cause| Error::Run(format!("model {} failed: {}", self.name, describe(&cause)));
-        let mut slot = lock(&self.listener);
-        let listener = match slot.take() {
-            Some(listener) => listener,
+        let mut slot = lock(&self.loaded);
+        let loaded = match slot.take() {
+            Some(loaded) => loaded,
             None => session.devices[0].open()?.run(self).map_err(failure)?,
         };
-        let dictation =
-            spectrogram().and_then(|frames| slot.insert(listener)(&frames)).map_err(failure)?;
+        let transcript =
+            spectrogram().and_then(|frames| slot.insert(loaded)(&frames)).map_err(failure)?;
         if let Some(cache) = &session.cache {
-            cache.put([(key, serde_json::json!(dictation).to_string().into_bytes())])?;
+            cache.put([(key, serde_json::json!(transcript).to_string().into_bytes())])?;
         }
         let mut work = session.work();
         work.computed += 1;
-        work.tokens += dictation.tokens.len() as u64;
-        Ok(dictation)
+        work.tokens += transcript.tokens.len() as u64;
+        Ok(transcript)
     }
 }
 
@@ -119,45 +114,42 @@ fn log_prob(logits: &[f32], token: u32) -> f64 {
     f64::from(logits[token as usize] - most) - total.ln()
 }
 
-/// Greedy decoding, without timestamps, in the language that the model hears.
-fn dictate<O: Ops>(
+/// Greedy decoding, without timestamps, in the language that the model detects.
+fn decode_greedily<O: Ops>(
     ops: &O,
     whisper: &Whisper<O>,
-    prompting: &Prompting,
+    prompting: &WhisperTokens,
     context: usize,
     spectrogram: &[f32],
 ) -> ops::Result<Dictation> {
-    let mut state = whisper.hear(ops, spectrogram)?;
-    let mut write = |token| {
-        let logits = whisper.write(ops, &mut state, token)?;
-        if logits.iter().all(|logit| logit.is_finite()) {
-            Ok(logits)
-        } else {
-            Err(candle_core::Error::msg(NOT_FINITE))
-        }
+    let mut state = whisper.encode(ops, spectrogram)?;
+    let mut decode = |token| {
+        let logits = whisper.decode(ops, &mut state, token)?;
+        let is_finite = logits.iter().all(|logit| logit.is_finite());
+        is_finite.then_some(logits).ok_or_else(|| candle_core::Error::msg(NOT_FINITE))
     };
-    let mut logits = write(prompting.start)?;
+    let mut logits = decode(prompting.start)?;
     let no_speech = log_prob(&logits, prompting.no_speech).exp();
-    let language = likeliest(&logits, prompting.languages.iter().copied());
+    let language = argmax(&logits, prompting.languages.iter().copied());
     let prompt = [language.as_slice(), &prompting.task].concat();
     for &token in &prompt {
-        logits = write(token)?;
+        logits = decode(token)?;
     }
 
     let (mut tokens, mut total, mut finished) = (Vec::new(), 0.0, false);
     while 1 + prompt.len() + tokens.len() < context {
-        let first = if tokens.is_empty() { prompting.never_first.as_slice() } else { &[] };
-        for &token in prompting.never.iter().chain(first) {
+        let first = if tokens.is_empty() { prompting.begin_suppress.as_slice() } else { &[] };
+        for &token in prompting.suppress.iter().chain(first) {
             logits.get_mut(token as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
         }
-        let token = likeliest(&logits, 0..=prompting.end).unwrap_or(prompting.end);
+        let token = argmax(&logits, 0..=prompting.end).unwrap_or(prompting.end);
         total += log_prob(&logits, token);
         finished = token == prompting.end;
         if finished {
             break;
         }
         tokens.push(token);
-        logits = write(token)?;
+        logits = decode(token)?;
     }
     Ok(Dictation { mean_log_prob: total / (tokens.len() + 1) as f64, tokens, finished, no_speech })
 }

@@ -1,4 +1,4 @@
-//! Batching, replicas and running out of memory must never change or lose an answer.
+//! Batching, replicas and running out of memory must never change or lose a reply.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -39,7 +39,7 @@ fn branching(count: usize, language_model: bool) -> Vec<Request> {
     requests.collect()
 }
 
-fn alone(engine: &Engine, requests: &[Request]) -> Vec<Answer> {
+fn alone(engine: &Engine, requests: &[Request]) -> Vec<ReplyResult> {
     requests.iter().flat_map(|request| engine.run("test", vec![request.clone()]).unwrap()).collect()
 }
 
@@ -93,7 +93,7 @@ impl<F: Fn(&[Request]) -> Option<&'static str>> Runner for Faulty<F> {
         &mut self,
         requests: &[Request],
         report: &mut dyn FnMut(Step),
-    ) -> crate::ops::Result<Vec<Answer>> {
+    ) -> crate::ops::Result<Vec<ReplyResult>> {
         match (self.fault)(requests) {
             Some(message) => Err(candle_core::Error::msg(message)),
             None => self.inner.run(requests, report),
@@ -148,9 +148,9 @@ fn a_request_that_cannot_fit_alone_is_the_only_one_lost() {
         batch.iter().any(|request| request.tokens.len() > 100).then_some(OUT_OF_MEMORY)
     });
     let requests = [5, 200, 9].map(|len| Request::new(vec![7; len], Readout::Logits(vec![1])));
-    let answers = engine.run("test", requests.into()).unwrap();
-    assert!(answers[0].is_ok() && answers[2].is_ok());
-    assert!(answers[1].as_ref().unwrap_err().contains("even alone"));
+    let replies = engine.run("test", requests.into()).unwrap();
+    assert!(replies[0].is_ok() && replies[2].is_ok());
+    assert!(replies[1].as_ref().unwrap_err().contains("even alone"));
 }
 
 #[test]

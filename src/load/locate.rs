@@ -7,7 +7,7 @@ use super::card::Card;
 use super::hub::{Downloader, HubId, commit_of, offline_by_environment};
 use super::{peft, read_architecture, read_json, tuned, weights};
 use crate::error::{Error, Result};
-use crate::nn::WhisperBlueprint;
+use crate::nn::WhisperSpec;
 use crate::progress::Progress;
 
 /// A model's folder may carry its own card under this name.
@@ -84,10 +84,10 @@ impl Sources {
 
         let path = Path::new(model);
         let (card, repository) = if path.is_dir() {
-            let own = path.join(CARD_FILE);
+            let card_file = path.join(CARD_FILE);
             return local(
                 path.to_owned(),
-                if own.is_file() { Card::read(&own)? } else { Card::default() },
+                if card_file.is_file() { Card::read(&card_file)? } else { Card::default() },
             );
         } else if path.extension().is_some_and(|extension| extension == "toml") {
             let card = Card::read(path)?;
@@ -153,7 +153,7 @@ impl Sources {
         };
         let folder = require(&mut hub, REQUIRED[0])?.with_file_name("");
         // An unsupported model is refused before its weights are fetched.
-        if !WhisperBlueprint::is_for(&read_json(&folder, REQUIRED[0])?) {
+        if !WhisperSpec::is_for(&read_json(&folder, REQUIRED[0])?) {
             read_architecture(&folder)?;
         }
         // The weights come last: once they are whole, the copy counts as complete.

@@ -8,8 +8,8 @@ mod hub;
 mod jinja;
 mod locate;
 pub(crate) mod peft;
-mod seams;
 mod speech;
+mod token_cache;
 mod tokenizer;
 mod tuned;
 mod weights;
@@ -109,9 +109,9 @@ fn chat_source(
     folder: &Path,
     tokenizer_config: &Map<String, Value>,
 ) -> Result<Option<String>, String> {
-    let own_file = folder.join("chat_template.jinja");
-    if own_file.is_file() {
-        return read_text(&own_file).map(Some).map_err(|cause| cause.to_string());
+    let file = folder.join("chat_template.jinja");
+    if file.is_file() {
+        return read_text(&file).map(Some).map_err(|cause| cause.to_string());
     }
     Ok(chat::template_in(tokenizer_config)
         .or(chat::template_in(&read_settings(folder, "chat_template.json")?)))

@@ -169,11 +169,11 @@ pub(crate) fn config(
 ) -> Value {
     let number = |x: f64| if x.fract() == 0.0 { json!(x as i64) } else { json!(x) };
     let (adapted, others): (Vec<_>, Vec<_>) =
-        projections.iter().partition(|own| adapter.layers.contains_key(&own.module));
-    let kinds: BTreeSet<&str> = adapted.iter().map(|own| own.kind()).collect();
+        projections.iter().partition(|linear| adapter.layers.contains_key(&linear.module));
+    let kinds: BTreeSet<&str> = adapted.iter().map(|linear| linear.kind()).collect();
     // PEFT would also find a short name in a vision tower, and in a layer that was left alone.
-    let short = adapted.iter().all(|own| own.module.starts_with("model.layers."))
-        && others.iter().all(|own| !kinds.contains(own.kind()));
+    let short = adapted.iter().all(|linear| linear.module.starts_with("model.layers."))
+        && others.iter().all(|linear| !kinds.contains(linear.kind()));
     let targets = if short { kinds } else { adapter.layers.keys().map(String::as_str).collect() };
     let setting = |value: &dyn Fn(&LowRank) -> f64| {
         let usual = adapter.layers.values().next().map_or(0.0, value);

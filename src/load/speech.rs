@@ -9,22 +9,22 @@ use super::weights::Checkpoint;
 use super::{ModelInfo, Sources, Tokenizer, read_file, read_json};
 use crate::cache::{Cache, Key, KeyBuilder};
 use crate::error::{Error, Result};
-use crate::nn::{Prompting, WhisperBlueprint};
+use crate::nn::{WhisperSpec, WhisperTokens};
 use crate::ops::describe;
 
 const GENERATION: &str = "generation_config.json";
 
 pub(crate) struct OpenedWhisper {
     pub info: ModelInfo,
-    pub spec: WhisperBlueprint,
+    pub spec: WhisperSpec,
     pub tokenizer: Tokenizer,
-    pub prompting: Prompting,
+    pub prompting: WhisperTokens,
     /// A hash of the weights and the settings.
     pub content: Key,
 }
 
 #[derive(Deserialize)]
-struct Generation {
+struct GenerationConfig {
     decoder_start_token_id: u32,
     eos_token_id: u32,
     no_timestamps_token_id: u32,
@@ -37,9 +37,9 @@ struct Generation {
     begin_suppress_tokens: Option<Vec<u32>>,
 }
 
-fn prompting(generation: Generation) -> Prompting {
+fn prompting(generation: GenerationConfig) -> WhisperTokens {
     let no_timestamps = generation.no_timestamps_token_id;
-    Prompting {
+    WhisperTokens {
         start: generation.decoder_start_token_id,
         languages: generation.lang_to_id.into_values().collect(),
         task: generation
@@ -52,8 +52,8 @@ fn prompting(generation: Generation) -> Prompting {
         end: generation.eos_token_id,
         // No setting names it, but it has this place in every Whisper vocabulary.
         no_speech: no_timestamps.saturating_sub(1),
-        never: generation.suppress_tokens.unwrap_or_default(),
-        never_first: generation.begin_suppress_tokens.unwrap_or_default(),
+        suppress: generation.suppress_tokens.unwrap_or_default(),
+        begin_suppress: generation.begin_suppress_tokens.unwrap_or_default(),
     }
 }
 
@@ -65,7 +65,7 @@ pub(crate) fn open_whisper(
     let refuse = |cause: String| Error::Model { model: model.to_owned(), cause };
     let Located { folder, commit, .. } = sources.locate(model)?;
     let (checkpoint, tensors) = Checkpoint::open(&folder).map_err(refuse)?;
-    let spec = WhisperBlueprint::new(read_json(&folder, "config.json").map_err(refuse)?, tensors)
+    let spec = WhisperSpec::new(read_json(&folder, "config.json").map_err(refuse)?, tensors)
         .map_err(|cause| refuse(describe(&cause)))?;
     let prompting = prompting(read_json(&folder, GENERATION).map_err(refuse)?);
     if !prompting.fits(spec.vocabulary) {

@@ -14,7 +14,7 @@ use tokenizers::{
     Encoding, Model, OffsetType, PostProcessor, PreTokenizer, Token, TruncationParams,
 };
 
-use super::seams::Seams;
+use super::token_cache::SegmentCache;
 
 /// A Unicode noncharacter, reserved for a program's own use.
 const BREAK: char = '\u{fdd0}';
@@ -33,7 +33,7 @@ pub(crate) struct Tokenizer {
     /// Whether a control token starts with each byte, and the lengths that they have.
     first_bytes: [bool; 256],
     lengths: BTreeSet<usize>,
-    seams: OnceLock<Seams>,
+    segments: OnceLock<SegmentCache>,
 }
 
 /// Two texts as one input, with the model's separators.
@@ -65,7 +65,7 @@ impl Tokenizer {
             .for_each(|spelling| first_bytes[usize::from(spelling.as_bytes()[0])] = true);
         Ok(Self {
             first_bytes,
-            seams: OnceLock::new(),
+            segments: OnceLock::new(),
             lengths: controls.keys().map(String::len).collect(),
             controls,
             inner,
@@ -157,13 +157,13 @@ impl Tokenizer {
         if prompt.contains(BREAK) {
             return whole(prompt);
         }
-        self.seams.get_or_init(|| Seams::of(&self.inner)).encode(prompt, whole)
+        self.segments.get_or_init(|| SegmentCache::of(&self.inner)).encode(prompt, whole)
     }
 
     /// A user's text, behind whatever the tokenizer starts a text with (usually BOS, or nothing).
     pub fn encode_text(&self, text: &str) -> Result<Vec<u32>> {
-        let own = self.encoding(&self.quote(text), 0, OffsetType::None).map_err(reason)?;
-        let framed = self.inner.post_process(own, None, true).map_err(reason)?;
+        let bare = self.encoding(&self.quote(text), 0, OffsetType::None).map_err(reason)?;
+        let framed = self.inner.post_process(bare, None, true).map_err(reason)?;
         let closing =
             framed.get_special_tokens_mask().iter().rev().take_while(|&&added| added == 1).count();
         Ok(framed.get_ids()[..framed.len() - closing].to_vec())

@@ -103,8 +103,8 @@ pub(super) fn unstack(name: &str, sources: &Sources) -> Result<(String, Vec<Path
 impl Opened {
     /// Puts the adapter or head in `folder` on top.
     pub(super) fn tune(&mut self, folder: &Path) -> Result<(), String> {
-        let chained = |below: &[u8], own: Key| {
-            KeyBuilder::default().bytes(below).bytes(own.as_bytes()).finish()
+        let chained = |below: &[u8], above: Key| {
+            KeyBuilder::default().bytes(below).bytes(above.as_bytes()).finish()
         };
         if self.fitted_head.is_some() {
             return Err("nothing can be put on top of a fitted head".into());

@@ -92,9 +92,9 @@ pub(super) fn probe(path: &Path) -> Result<Result<Media, String>> {
     // An album's cover is listed as video.
     let video = streams
         .iter()
-        .find(|own| own.codec_type == "video" && own.disposition["attached_pic"] != 1);
-    let has_sound = streams.iter().any(|own| own.codec_type == "audio");
-    let seconds = video.and_then(|own| own.timed.seconds()).or(format.seconds());
+        .find(|stream| stream.codec_type == "video" && stream.disposition["attached_pic"] != 1);
+    let has_sound = streams.iter().any(|stream| stream.codec_type == "audio");
+    let seconds = video.and_then(|stream| stream.timed.seconds()).or(format.seconds());
     Ok(match (video, seconds) {
         (None, _) if !has_sound => Err("it has neither video nor sound".into()),
         (Some(_), None) => {
@@ -103,12 +103,9 @@ pub(super) fn probe(path: &Path) -> Result<Result<Media, String>> {
         (_, Some(seconds)) if seconds > RECORDING_HOURS * 3600.0 => {
             Err(format!("it is longer than the limit of {RECORDING_HOURS} hours"))
         }
-        _ => video.map_or(Ok(()), |own| super::check_size(own.width, own.height)).map(|()| Media {
-            path: path.to_owned(),
-            has_picture: video.is_some(),
-            has_sound,
-            seconds,
-        }),
+        _ => video.map_or(Ok(()), |stream| super::check_size(stream.width, stream.height)).map(
+            |()| Media { path: path.to_owned(), has_picture: video.is_some(), has_sound, seconds },
+        ),
     })
 }
 

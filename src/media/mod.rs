@@ -24,7 +24,8 @@ const RECORDINGS: [&str; 20] = [
 ];
 
 fn has_extension(path: &Path, among: &[&str]) -> bool {
-    path.extension().is_some_and(|own| among.iter().any(|known| own.eq_ignore_ascii_case(known)))
+    path.extension()
+        .is_some_and(|found| among.iter().any(|known| found.eq_ignore_ascii_case(known)))
 }
 
 pub(crate) fn is_media_file(path: &Path) -> bool {

@@ -38,7 +38,7 @@ impl Sound {
         if samples.len() == wanted {
             return Ok(());
         }
-        let heard = self.given as f64 / SAMPLE_RATE as f64;
-        self.decoder.finish(self.seconds.map_or(1.0, |seconds| heard / seconds))
+        let decoded = self.given as f64 / SAMPLE_RATE as f64;
+        self.decoder.finish(self.seconds.map_or(1.0, |seconds| decoded / seconds))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use candle_core::{DType, Tensor};
 
 use super::architecture::numbered_labels;
-use super::builder::{Builder, Tally};
+use super::builder::{Builder, ByteCounter};
 use super::config::refusal;
 use super::head::HeadKind;
 use super::model::ModelSpec;
@@ -77,8 +77,8 @@ impl ModelSpec {
 
     /// The linear layers of a decoder's text model.
     pub fn projections(&self) -> Result<Vec<Projection>> {
-        let tally = Tally::new(&|_| 0);
-        let root = Builder::new(&tally, &self.tensors);
+        let counter = ByteCounter::new(&|_| 0);
+        let root = Builder::new(&counter, &self.tensors);
         let body = root.holding("embed_tokens.weight")?.prefix;
         let nested = self.architecture.vision.is_some() || body.contains("language_model");
         let modules = match () {

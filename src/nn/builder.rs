@@ -169,12 +169,12 @@ impl<'a, L: Load> Builder<'a, L> {
 }
 
 /// A backend that reads nothing and adds up what it would have held.
-pub(super) struct Tally<'a> {
+pub(super) struct ByteCounter<'a> {
     size: &'a dyn Fn(DType) -> usize,
     bytes: Cell<u64>,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> ByteCounter<'a> {
     pub fn new(size: &'a dyn Fn(DType) -> usize) -> Self {
         Self { size, bytes: Cell::new(0) }
     }
@@ -192,7 +192,7 @@ impl<'a> Tally<'a> {
     }
 }
 
-impl Load for Tally<'_> {
+impl Load for ByteCounter<'_> {
     type Matrix = ();
     type Norm = ();
     type Relative = ();

@@ -152,7 +152,7 @@ pub(super) struct Layer<L: Load> {
 
 impl<O: Ops> Layer<O> {
     /// The row-wise steps before attention.
-    fn before_attention(&self, ops: &O, x: &O::Rows) -> Result<O::Rows> {
+    fn before_attention(&self, ops: &O, x: &O::Activations) -> Result<O::Activations> {
         match &self.norms {
             Norms::Before { attention: Some(norm), .. }
             | Norms::Around { attention: [norm, _], .. }
@@ -167,11 +167,11 @@ impl<O: Ops> Layer<O> {
     pub fn queries(
         &self,
         ops: &O,
-        x: &O::Rows,
+        x: &O::Activations,
         rotation: Option<&O::Rotation>,
         slots: &O::Slots,
         store: &mut O::KeyValues,
-    ) -> Result<O::Rows> {
+    ) -> Result<O::Activations> {
         let heads = self.spec.attention.heads;
         let joined =
             ops.by_blocks([x], heads.joined_width(), |[x]| self.before_attention(ops, &x))?;
@@ -184,11 +184,11 @@ impl<O: Ops> Layer<O> {
     pub fn finish(
         &self,
         ops: &O,
-        x: &O::Rows,
-        queries: O::Rows,
+        x: &O::Activations,
+        queries: O::Activations,
         store: &O::KeyValues,
         spans: &O::Spans,
-    ) -> Result<O::Rows> {
+    ) -> Result<O::Activations> {
         let attended =
             ops.attend(&queries, store, spans, &self.spec.attention, self.relative.as_ref())?;
         drop(queries);
@@ -197,7 +197,7 @@ impl<O: Ops> Layer<O> {
         })
     }
 
-    fn mlp(&self, ops: &O, x: &O::Rows) -> Result<O::Rows> {
+    fn mlp(&self, ops: &O, x: &O::Activations) -> Result<O::Activations> {
         let up = ops.linear(x, &self.up_proj)?;
         let inner = match self.spec.gated {
             true => ops.gate(&up, self.spec.activation)?,
@@ -207,7 +207,12 @@ impl<O: Ops> Layer<O> {
     }
 
     /// The row-wise steps after attention and its output projection.
-    pub fn after_attention(&self, ops: &O, x: O::Rows, attended: O::Rows) -> Result<O::Rows> {
+    pub fn after_attention(
+        &self,
+        ops: &O,
+        x: O::Activations,
+        attended: O::Activations,
+    ) -> Result<O::Activations> {
         match &self.norms {
             Norms::Before { mlp, .. } => {
                 let (x, normed) = ops.add_norm(x, &attended, mlp)?;

@@ -27,6 +27,6 @@ use self::layer::{LayerSpec, Norms, QK_NORMS};
 pub(crate) use self::model::ModelSpec;
 use self::relative::RelativeSpec;
 use self::rotary::{Rotary, RotaryOptions};
-pub(crate) use self::transformer::{Batch, Layout, Memory, Transformer};
+pub(crate) use self::transformer::{Batch, KvCache, Layout, Transformer};
 pub(crate) use self::vision::{PixelScaling, Sight, Vision, VisionKind};
-pub(crate) use self::whisper::{Prompting, Whisper, WhisperBlueprint};
+pub(crate) use self::whisper::{Whisper, WhisperSpec, WhisperTokens};

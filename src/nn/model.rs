@@ -3,7 +3,7 @@
 use candle_core::DType;
 
 use super::architecture::Architecture;
-use super::builder::{Builder, Tally, Tensors};
+use super::builder::{Builder, ByteCounter, Tensors};
 use super::head::{Head, HeadKind};
 use super::transformer::Transformer;
 use crate::ops::{Load, Result};
@@ -28,10 +28,10 @@ impl ModelSpec {
 
     /// The memory that the weights will take, given the size of a number of each stored type.
     pub fn bytes(&self, size: &dyn Fn(DType) -> usize) -> Result<u64> {
-        let tally = Tally::new(size);
-        self.transformer(&tally)?;
-        self.head(&tally)?;
-        Ok(tally.total())
+        let counter = ByteCounter::new(size);
+        self.transformer(&counter)?;
+        self.head(&counter)?;
+        Ok(counter.total())
     }
 
     pub fn transformer<L: Load>(&self, load: &L) -> Result<Transformer<L>> {

@@ -83,7 +83,7 @@ pub(super) struct Rotary {
     frequencies: Vec<f32>,
     /// The frequencies of sequences longer than the given length.
     long: Option<(usize, Vec<f32>)>,
-    /// For each pair, which of a token's three positions turns it. They differ only in frames.
+    /// For each pair, which of a token's three positions rotates it. They differ only in frames.
     axes: Vec<usize>,
     /// Multiplies every cosine and sine.
     amplitude: f32,
@@ -104,19 +104,19 @@ impl Rotary {
     ) -> Result<Self> {
         let given = Parameters::read(config, options, sliding)?;
         let share = given.partial_rotary_factor.unwrap_or(1.0);
-        let turned = (head_size as f64 * share) as usize;
+        let rotary_dim = (head_size as f64 * share) as usize;
         if (share != 1.0 && !options.partial)
-            || !(1..=head_size).contains(&turned)
-            || turned % 2 == 1
+            || !(1..=head_size).contains(&rotary_dim)
+            || rotary_dim % 2 == 1
         {
             return Err(refusal(format!(
-                "config.json: turning {turned} of a head's {head_size} numbers is not supported"
+                "config.json: turning {rotary_dim} of a head's {head_size} numbers is not supported"
             )));
         }
         let theta = required(given.rope_theta, "rope_theta")?;
         // In f32 throughout, as in transformers: at position 10,000 one bit is a visible angle.
-        let plain: Vec<f32> = (0..turned / 2)
-            .map(|pair| theta.powf((2 * pair) as f32 / turned as f32).recip())
+        let plain: Vec<f32> = (0..rotary_dim / 2)
+            .map(|pair| theta.powf((2 * pair) as f32 / rotary_dim as f32).recip())
             .collect();
         let context = config.count("max_position_embeddings")?;
         let original = given.original_max_position_embeddings.unwrap_or(context);
@@ -159,11 +159,11 @@ impl Rotary {
             }
             "yarn" if !options.yarn_is_longrope => {
                 let pair_with = |turns: f32| {
-                    turned as f32 * (original as f32 / (turns * TAU)).ln() / (2.0 * theta.ln())
+                    rotary_dim as f32 * (original as f32 / (turns * TAU)).ln() / (2.0 * theta.ln())
                 };
                 let low = pair_with(given.beta_fast.unwrap_or(32.0)).floor().max(0.0);
                 let high =
-                    pair_with(given.beta_slow.unwrap_or(1.0)).ceil().min(turned as f32 - 1.0);
+                    pair_with(given.beta_slow.unwrap_or(1.0)).ceil().min(rotary_dim as f32 - 1.0);
                 slow_down(&|pair, _| {
                     (pair as f32 - low) / if high == low { 1e-3 } else { high - low }
                 });

@@ -1,4 +1,4 @@
-//! The vision towers of SmolVLM (Idefics3) and Qwen2.5-VL: from pixels to a vector for each cell.
+//! The vision towers of SmolVLM (Idefics3) and Qwen2.5-VL: from pixels to image tokens.
 
 use rayon::prelude::*;
 
@@ -16,7 +16,7 @@ pub(super) struct Tower<L: Load> {
     positions: Option<L::Matrix>,
     layers: Vec<Layer<L>>,
     norm: L::Norm,
-    /// From a cell's patches to the decoder's width, with GELU between.
+    /// From an image token's patches to the decoder's width, with GELU between.
     projections: Vec<L::Matrix>,
 }
 
@@ -74,12 +74,12 @@ impl<L: Load> Tower<L> {
     }
 }
 
-/// The order of a frame's patches: by window, then by cell. Attention does not mind the order, and
-/// this one makes each window and each cell a run of rows.
+/// The order of a frame's patches: by window, then by image token. Attention does not mind the order,
+/// and this one makes each window and each token a run of rows.
 #[derive(Default)]
 struct Order {
-    /// Each cell's index in reading order.
-    cells: Vec<usize>,
+    /// Each image token's index in reading order.
+    tokens: Vec<usize>,
     /// Each patch's row and column.
     patches: Vec<[usize; 2]>,
     slots: Vec<u32>,
@@ -93,7 +93,7 @@ impl Order {
             for left in (0..columns).step_by(window) {
                 for row in top..rows.min(top + window) {
                     for column in left..columns.min(left + window) {
-                        order.cells.push(row * columns + column);
+                        order.tokens.push(row * columns + column);
                         let patch = |at| [row * merge + at / merge, column * merge + at % merge];
                         order.patches.extend((0..merge * merge).map(patch));
                     }
@@ -110,7 +110,7 @@ impl Order {
         Span { rows: 0..self.patches.len(), position: 0, keys }
     }
 
-    /// Half of a head's pairs turn with the patch's row, and half with its column.
+    /// Half of a head's pairs rotate with the patch's row, and half with its column.
     fn rotation<O: Ops>(&self, ops: &O, head_size: usize) -> Result<O::Rotation> {
         let count = head_size / 4;
         let frequency = move |pair: usize| 1e4_f32.powf(pair as f32 / count as f32).recip();
@@ -123,7 +123,7 @@ impl Order {
 
 /// A row for each patch of one step, as the convolution reads it. A step that lacks frames repeats
 /// its last.
-fn pixels(vision: &Vision, sight: &Sight, step: &[Vec<u8>], order: &Order) -> Vec<f32> {
+fn pixels(vision: &Vision, input: &Sight, step: &[Vec<u8>], order: &Order) -> Vec<f32> {
     let (patch, area) = (vision.patch, vision.patch * vision.patch);
     let mut numbers = vec![0.0; order.patches.len() * CHANNELS * vision.frames_per_step * area];
     let rows = numbers.par_chunks_mut(CHANNELS * vision.frames_per_step * area);
@@ -133,9 +133,9 @@ fn pixels(vision: &Vision, sight: &Sight, step: &[Vec<u8>], order: &Order) -> Ve
             let frame = &step[time.min(step.len() - 1)];
             for (at, number) in numbers.iter_mut().enumerate() {
                 let pixel =
-                    (down * patch + at / patch) * sight.size[0] + across * patch + at % patch;
+                    (down * patch + at / patch) * input.size[0] + across * patch + at % patch;
                 let value = f32::from(frame[pixel * CHANNELS + channel]) / 255.0;
-                *number = (value - sight.scaling.mean[channel]) / sight.scaling.deviation[channel];
+                *number = (value - input.scaling.mean[channel]) / input.scaling.deviation[channel];
             }
         }
     });
@@ -143,11 +143,11 @@ fn pixels(vision: &Vision, sight: &Sight, step: &[Vec<u8>], order: &Order) -> Ve
 }
 
 impl<O: Ops> Tower<O> {
-    /// A vector for each cell of each step, in reading order. Steps run one at a time, so a long
+    /// A vector for each image token of each step, in reading order. Steps run one at a time, so a long
     /// video needs no more working memory than a short one.
-    pub fn forward(&self, ops: &O, sight: &Sight) -> Result<Vec<Vec<f32>>> {
+    pub fn forward(&self, ops: &O, input: &Sight) -> Result<Vec<Vec<f32>>> {
         let vision = &self.vision;
-        let grid = vision.grid(sight.size);
+        let grid = vision.grid(input.size);
         let (window, full_layers) = match &vision.kind {
             VisionKind::Qwen { window, full_layers, .. } => (*window, full_layers.as_slice()),
             VisionKind::Idefics3 { .. } => (grid[0], &[][..]),
@@ -163,9 +163,9 @@ impl<O: Ops> Tower<O> {
             .map(|[row, column]| (row * grid[0] * vision.merge + column) as u32)
             .collect();
 
-        let (mut store, mut seen) = (O::KeyValues::default(), Vec::new());
-        for step in sight.frames.chunks(vision.frames_per_step) {
-            let pixels = pixels(vision, sight, step, &order);
+        let (mut store, mut embeddings) = (O::KeyValues::default(), Vec::new());
+        for step in input.frames.chunks(vision.frames_per_step) {
+            let pixels = pixels(vision, input, step, &order);
             let mut x =
                 ops.linear(&ops.to_device(&pixels, pixels.len() / places.len())?, &self.patches)?;
             if let Some(table) = &self.positions {
@@ -177,21 +177,21 @@ impl<O: Ops> Tower<O> {
                 x = layer.finish(ops, &x, queries, &store, spans)?;
             }
             let patches = ops.to_host(&ops.norm(&x, &self.norm)?)?;
-            let mut cells = ops.linear(
-                &ops.to_device(&patches, patches.len() / order.cells.len())?,
+            let mut tokens = ops.linear(
+                &ops.to_device(&patches, patches.len() / order.tokens.len())?,
                 &self.projections[0],
             )?;
             for projection in &self.projections[1..] {
-                cells = ops.linear(&ops.activate(cells, Activation::Gelu)?, projection)?;
+                tokens = ops.linear(&ops.activate(tokens, Activation::Gelu)?, projection)?;
             }
-            let (cells, first) = (ops.to_host(&cells)?, seen.len());
-            seen.resize(first + order.cells.len(), Vec::new());
-            for (&cell, vector) in
-                order.cells.iter().zip(cells.chunks(cells.len() / order.cells.len()))
+            let (tokens, first) = (ops.to_host(&tokens)?, embeddings.len());
+            embeddings.resize(first + order.tokens.len(), Vec::new());
+            for (&token, vector) in
+                order.tokens.iter().zip(tokens.chunks(tokens.len() / order.tokens.len()))
             {
-                seen[first + cell] = vector.to_vec();
+                embeddings[first + token] = vector.to_vec();
             }
         }
-        Ok(seen)
+        Ok(embeddings)
     }
 }

@@ -8,7 +8,7 @@ use super::layer::Layer;
 use super::rotary::Rotary;
 use super::tower::Tower;
 use super::vision::Sight;
-use crate::ops::{Load, Ops, Result, Span};
+use crate::ops::{Load, LogitScale, Ops, Result, Span};
 
 /// Tokens packed with no padding: one row each, however many prompts share it.
 #[derive(Debug, Default)]
@@ -26,20 +26,20 @@ pub(crate) struct Batch {
     /// Whether the sequences exceed [`Architecture::long_above`].
     pub long: bool,
     /// The frames in the prompts. They lie in a prefix that all of the batch shares.
-    pub sight: Option<Arc<Sight>>,
+    pub vision_input: Option<Arc<Sight>>,
 }
 
 /// The keys and values of a pass. The caller holds them, so a model has no state.
-pub(crate) struct Memory<O: Ops>(Vec<O::KeyValues>);
+pub(crate) struct KvCache<O: Ops>(Vec<O::KeyValues>);
 
-impl<O: Ops> Memory<O> {
+impl<O: Ops> KvCache<O> {
     /// One store that each layer overwrites, for passes that nothing follows.
     pub fn scratch() -> Self {
-        Self::lasting(1)
+        Self::per_layer(1)
     }
 
     /// A store for each layer, so that later passes can continue the sequences.
-    pub fn lasting(layers: usize) -> Self {
+    pub fn per_layer(layers: usize) -> Self {
         Self((0..layers).map(|_| O::KeyValues::default()).collect())
     }
 
@@ -60,7 +60,8 @@ struct Embedding<L: Load> {
 }
 
 pub(crate) struct Transformer<L: Load> {
-    width: usize,
+    pub width: usize,
+    pub logit_scale: LogitScale,
     embedding: Embedding<L>,
     rotaries: Vec<Rotary>,
     pub(super) layers: Vec<Layer<L>>,
@@ -99,6 +100,7 @@ impl<L: Load> Transformer<L> {
         let tower = |vision| Tower::load(root, vision, width);
         Ok(Self {
             width,
+            logit_scale: architecture.logit_scale,
             embedding,
             lm_head,
             rotaries: architecture.rotaries.clone(),
@@ -110,7 +112,7 @@ impl<L: Load> Transformer<L> {
 }
 
 impl<O: Ops> Embedding<O> {
-    fn forward(&self, ops: &O, batch: &Batch) -> Result<O::Rows> {
+    fn forward(&self, ops: &O, batch: &Batch) -> Result<O::Activations> {
         let mut x = ops.embed(&self.tokens, &batch.tokens, self.scale)?;
         if let Some((table, count)) = &self.token_types {
             // RoBERTa's table has a single row, for both texts.
@@ -138,41 +140,45 @@ pub(crate) struct Layout<O: Ops> {
 }
 
 impl<O: Ops> Transformer<O> {
+    pub fn layer_count(&self) -> usize {
+        self.layers.len()
+    }
+
     /// The final states of `batch.read_rows`. `after_layer` is called once for each layer.
     pub fn forward(
         &self,
         ops: &O,
         batch: &Batch,
-        memory: &mut Memory<O>,
+        kv_cache: &mut KvCache<O>,
         after_layer: &mut dyn FnMut(),
-    ) -> Result<O::Rows> {
+    ) -> Result<O::Activations> {
         let (layout, mut x) = self.begin(ops, batch)?;
         for index in 0..self.layers.len() {
             let narrows =
                 index + 1 == self.layers.len() && batch.read_rows.len() < batch.tokens.len();
-            x = self.layer(ops, index, &x, &layout, memory, narrows.then_some(batch))?;
+            x = self.layer(ops, index, &x, &layout, kv_cache, narrows.then_some(batch))?;
             after_layer();
         }
         self.end(ops, x)
     }
 
     /// The layout of a batch, and the first layer's input.
-    pub fn begin(&self, ops: &O, batch: &Batch) -> Result<(Layout<O>, O::Rows)> {
-        let eyes = self.tower.as_ref().zip(batch.sight.as_deref());
-        let place = |&position: &u32| match eyes {
-            Some((tower, sight)) => sight.place(&tower.vision, position as usize),
+    pub fn begin(&self, ops: &O, batch: &Batch) -> Result<(Layout<O>, O::Activations)> {
+        let vision = self.tower.as_ref().zip(batch.vision_input.as_deref());
+        let mrope = |&position: &u32| match vision {
+            Some((tower, input)) => input.mrope_position(&tower.vision, position as usize),
             None => [position as usize; 3],
         };
-        let places: Vec<_> = batch.positions.iter().map(place).collect();
-        let rotations = self.rotaries.iter().map(|own| own.rotation(ops, &places, batch.long));
+        let positions: Vec<_> = batch.positions.iter().map(mrope).collect();
+        let rotations = self.rotaries.iter().map(|rope| rope.rotation(ops, &positions, batch.long));
         let layout = Layout {
             rotations: rotations.collect::<Result<_>>()?,
             slots: ops.slots(&batch.slots)?,
             spans: ops.spans(&batch.spans)?,
         };
         let mut x = self.embedding.forward(ops, batch)?;
-        if let Some((tower, sight)) = eyes {
-            x = self.with_cells(ops, x, batch, tower, sight)?;
+        if let Some((tower, input)) = vision {
+            x = self.with_image_tokens(ops, x, batch, tower, input)?;
         }
         Ok((layout, x))
     }
@@ -182,12 +188,12 @@ impl<O: Ops> Transformer<O> {
         &self,
         ops: &O,
         index: usize,
-        x: &O::Rows,
+        x: &O::Activations,
         layout: &Layout<O>,
-        memory: &mut Memory<O>,
+        kv_cache: &mut KvCache<O>,
         only_read_in: Option<&Batch>,
-    ) -> Result<O::Rows> {
-        let (layer, store) = (&self.layers[index], memory.of_layer(index));
+    ) -> Result<O::Activations> {
+        let (layer, store) = (&self.layers[index], kv_cache.of_layer(index));
         let rotation = layer.spec.rotary.map(|at| &layout.rotations[at]);
         let queries = layer.queries(ops, x, rotation, &layout.slots, store)?;
         let Some(Batch { read_rows, read_spans, .. }) = only_read_in else {
@@ -198,41 +204,38 @@ impl<O: Ops> Transformer<O> {
     }
 
     /// The final states, from the last layer's output.
-    pub fn end(&self, ops: &O, x: O::Rows) -> Result<O::Rows> {
+    pub fn end(&self, ops: &O, x: O::Activations) -> Result<O::Activations> {
         match &self.final_norm {
             Some(norm) => ops.norm(&x, norm),
             None => Ok(x),
         }
     }
 
-    /// Puts what the tower sees in the place of the tokens that stand for it.
-    fn with_cells(
+    /// Replaces the image tokens' embeddings by the tower's output.
+    fn with_image_tokens(
         &self,
         ops: &O,
-        x: O::Rows,
+        x: O::Activations,
         batch: &Batch,
         tower: &Tower<O>,
-        sight: &Sight,
-    ) -> Result<O::Rows> {
-        let stands_in = |&row: &usize| {
-            batch.tokens[row] == sight.token
-                && sight.positions.contains(&(batch.positions[row] as usize))
+        input: &Sight,
+    ) -> Result<O::Activations> {
+        let is_image_token = |&row: &usize| {
+            batch.tokens[row] == input.token
+                && input.positions.contains(&(batch.positions[row] as usize))
         };
-        let rows: Vec<usize> = (0..batch.tokens.len()).filter(stands_in).collect();
+        let rows: Vec<usize> = (0..batch.tokens.len()).filter(is_image_token).collect();
         // A step of generation comes after the frames.
         if rows.is_empty() {
             return Ok(x);
         }
-        let (cells, mut numbers) = (tower.forward(ops, sight)?, ops.to_host(&x)?);
-        if cells.len() != rows.len() {
-            candle_core::bail!(
-                "the prompts have room for {} cells, not {}",
-                rows.len(),
-                cells.len()
-            );
+        let (embeddings, mut numbers) = (tower.forward(ops, input)?, ops.to_host(&x)?);
+        if embeddings.len() != rows.len() {
+            let (room, given) = (rows.len(), embeddings.len());
+            candle_core::bail!("the prompts have room for {room} image tokens, not {given}");
         }
-        for (row, cell) in rows.into_iter().zip(cells) {
-            numbers[row * self.width..][..self.width].copy_from_slice(&cell);
+        for (row, embedding) in rows.into_iter().zip(embeddings) {
+            numbers[row * self.width..][..self.width].copy_from_slice(&embedding);
         }
         ops.to_device(&numbers, self.width)
     }

@@ -1,25 +1,25 @@
-//! What `config.json` says about a model's eyes, and where the things they see lie in a prompt.
+//! What `config.json` says about a vision tower, and where its image tokens lie in a prompt.
 
 use std::ops::Range;
 
 use super::config::{Config, refusal};
 use crate::ops::{Activation, Heads, Result};
 
-/// Qwen2.5-VL's limits in MiRAGE, in cells: for one step of a video, and for all of them together.
-const FEWEST_CELLS: f64 = 128.0;
-const MOST_CELLS: f64 = 768.0;
-const CELLS_IN_ALL: f64 = 24_576.0;
+/// Qwen2.5-VL's limits in MiRAGE, in image tokens: for one step of a video, and for all together.
+const MIN_TOKENS: f64 = 128.0;
+const MAX_TOKENS: f64 = 768.0;
+const MAX_TOTAL_TOKENS: f64 = 24_576.0;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum VisionKind {
     /// SmolVLM's SigLIP tower, which takes squares of `side` pixels.
     Idefics3 { side: usize },
-    /// Frames keep their shape. Outside `full_layers`, attention stays within squares of `window` cells.
+    /// Frames keep their shape. Outside `full_layers`, attention stays within squares of `window` tokens.
     Qwen { window: usize, full_layers: Vec<usize>, ticks_per_second: f32 },
 }
 
-/// A vision tower. It cuts a frame into patches, and merges each square of patches, a *cell*, into
-/// one token. A *step* is the frames that it reads as one.
+/// A vision tower. It cuts a frame into patches, and merges each square of patches into one
+/// image token. A *step* is the frames that it reads as one.
 #[derive(Debug, Clone)]
 pub(crate) struct Vision {
     pub kind: VisionKind,
@@ -28,7 +28,7 @@ pub(crate) struct Vision {
     pub frames_per_step: usize,
     /// Pixels along a patch's side.
     pub(super) patch: usize,
-    /// Patches along a cell's side.
+    /// Patches along an image token's side.
     pub(super) merge: usize,
     pub(super) width: usize,
     pub(super) inner_width: usize,
@@ -64,7 +64,7 @@ impl Vision {
         };
         let fits = match vision.kind {
             VisionKind::Idefics3 { side } => {
-                side >= vision.cell() && (side / vision.patch).is_multiple_of(vision.merge)
+                side >= vision.token_side() && (side / vision.patch).is_multiple_of(vision.merge)
             }
             VisionKind::Qwen { .. } => vision.heads.size.is_multiple_of(4),
         };
@@ -74,14 +74,14 @@ impl Vision {
         Ok(vision)
     }
 
-    /// Pixels along a cell's side.
-    fn cell(&self) -> usize {
+    /// Pixels along an image token's side.
+    fn token_side(&self) -> usize {
         self.patch * self.merge
     }
 
-    /// The columns and rows of cells in a frame of `size`.
+    /// The columns and rows of image tokens in a frame of `size`.
     pub fn grid(&self, size: [usize; 2]) -> [usize; 2] {
-        size.map(|pixels| pixels / self.cell())
+        size.map(|pixels| pixels / self.token_side())
     }
 
     /// The width and height to which each of `frames` frames of `size` is resized.
@@ -90,21 +90,21 @@ impl Vision {
             return [side; 2];
         }
         let steps = frames.div_ceil(self.frames_per_step) as f64;
-        let most = (CELLS_IN_ALL / steps).clamp(1.05 * FEWEST_CELLS, MOST_CELLS);
-        let exact = size.map(|pixels| pixels as f64 / self.cell() as f64);
+        let most = (MAX_TOTAL_TOKENS / steps).clamp(1.05 * MIN_TOKENS, MAX_TOKENS);
+        let exact = size.map(|pixels| pixels as f64 / self.token_side() as f64);
         let (nearest, area) = (exact.map(f64::round_ties_even), exact[0] * exact[1]);
-        let cells = match nearest[0] * nearest[1] {
-            cells if cells > most => exact.map(|side| (side / (area / most).sqrt()).floor()),
-            cells if cells < FEWEST_CELLS => {
-                exact.map(|side| (side * (FEWEST_CELLS / area).sqrt()).ceil())
+        let tokens = match nearest[0] * nearest[1] {
+            tokens if tokens > most => exact.map(|side| (side / (area / most).sqrt()).floor()),
+            tokens if tokens < MIN_TOKENS => {
+                exact.map(|side| (side * (MIN_TOKENS / area).sqrt()).ceil())
             }
             _ => nearest,
         };
-        cells.map(|cells| (cells as usize).max(1) * self.cell())
+        tokens.map(|tokens| (tokens as usize).max(1) * self.token_side())
     }
 }
 
-/// Frames in a prompt. Each cell stands in for one `token`.
+/// Frames in a prompt. Each of their image tokens is written as `token`.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Sight {
     /// Rows of RGB pixels.
@@ -127,24 +127,24 @@ pub(crate) struct PixelScaling {
 }
 
 impl Sight {
-    /// Qwen2.5-VL's three rotary positions: a cell has its time, row and column, and the text that
-    /// follows counts on from the greatest of them.
-    pub(super) fn place(&self, vision: &Vision, position: usize) -> [usize; 3] {
+    /// Qwen2.5-VL's three rotary positions: an image token has its time, row and column, and the
+    /// text that follows counts on from the greatest of them.
+    pub(super) fn mrope_position(&self, vision: &Vision, position: usize) -> [usize; 3] {
         let Range { start, end } = self.positions;
         let VisionKind::Qwen { ticks_per_second, .. } = vision.kind else { return [position; 3] };
         let [columns, rows] = vision.grid(self.size);
         let ticks_per_step =
             ticks_per_second * (self.seconds_per_frame * vision.frames_per_step as f32);
-        let of_cell = |cell: usize| {
-            let time = ((cell / (rows * columns)) as f32 * ticks_per_step) as usize;
-            [time, cell / columns % rows, cell % columns].map(|offset| start + offset)
+        let of_token = |token: usize| {
+            let time = ((token / (rows * columns)) as f32 * ticks_per_step) as usize;
+            [time, token / columns % rows, token % columns].map(|offset| start + offset)
         };
         if position < start {
             [position; 3]
         } else if position < end {
-            of_cell(position - start)
+            of_token(position - start)
         } else {
-            let greatest = of_cell(end - start - 1).into_iter().fold(0, usize::max);
+            let greatest = of_token(end - start - 1).into_iter().fold(0, usize::max);
             [greatest + 1 + position - end; 3]
         }
     }

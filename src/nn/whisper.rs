@@ -1,8 +1,8 @@
-//! Whisper: an encoder of sound, and a decoder that attends to it.
+//! Whisper: an encoder of audio, and a decoder that attends to it.
 
 use serde_json::{Map, Value};
 
-use super::builder::{Builder, NormSpec, Tally, Tensors};
+use super::builder::{Builder, ByteCounter, NormSpec, Tensors};
 use super::config::{Config, refusal};
 use super::layer::{Layer, LayerSpec, Norms};
 use crate::ops::{
@@ -14,7 +14,7 @@ const TAPS: usize = 3;
 
 /// The tokens that steer a transcription.
 #[derive(Debug, Clone)]
-pub(crate) struct Prompting {
+pub(crate) struct WhisperTokens {
     pub start: u32,
     /// The likeliest of these follows `start`.
     pub languages: Vec<u32>,
@@ -23,11 +23,11 @@ pub(crate) struct Prompting {
     /// The tokens of text all come before this one.
     pub end: u32,
     pub no_speech: u32,
-    pub never: Vec<u32>,
-    pub never_first: Vec<u32>,
+    pub suppress: Vec<u32>,
+    pub begin_suppress: Vec<u32>,
 }
 
-impl Prompting {
+impl WhisperTokens {
     pub fn fits(&self, vocabulary: usize) -> bool {
         let mut all = self.languages.iter().chain(&self.task).chain([&self.start, &self.end]);
         all.all(|&token| (token as usize) < vocabulary)
@@ -35,7 +35,7 @@ impl Prompting {
 }
 
 /// A Whisper checkpoint whose tensors have all been found. No weights have been read.
-pub(crate) struct WhisperBlueprint {
+pub(crate) struct WhisperSpec {
     pub mel_bands: usize,
     /// Frames of the spectrogram in one window.
     pub frames: usize,
@@ -47,7 +47,7 @@ pub(crate) struct WhisperBlueprint {
     tensors: Tensors,
 }
 
-impl WhisperBlueprint {
+impl WhisperSpec {
     pub fn is_for(json: &Map<String, Value>) -> bool {
         json.get("model_type").is_some_and(|name| name == "whisper")
     }
@@ -69,7 +69,7 @@ impl WhisperBlueprint {
             config,
             tensors,
         };
-        spec.load(&Tally::new(&|dtype| dtype.size_in_bytes()))?;
+        spec.load(&ByteCounter::new(&|dtype| dtype.size_in_bytes()))?;
         Ok(spec)
     }
 
@@ -142,7 +142,7 @@ struct DecoderLayer<L: Load> {
     layer: Layer<L>,
     cross_norm: L::Norm,
     cross_q_proj: L::Matrix,
-    /// Applied to the sound, for its keys and values.
+    /// Applied to the audio, for its keys and values.
     cross_qkv_proj: L::Matrix,
     cross_o_proj: L::Matrix,
 }
@@ -160,12 +160,12 @@ pub(crate) struct Whisper<L: Load> {
     decoder_norm: L::Norm,
 }
 
-/// One window of sound, and the tokens written about it so far.
-pub(crate) struct Dictation<O: Ops> {
-    /// For each layer, the keys and values of the sound and of the text.
+/// One window of audio, encoded, and the tokens decoded so far.
+pub(crate) struct DecoderState<O: Ops> {
+    /// For each layer, the keys and values of the audio and of the text.
     stores: Vec<[O::KeyValues; 2]>,
-    sound: O::Spans,
-    written: usize,
+    audio: O::Spans,
+    position: usize,
 }
 
 /// `queries` rows from `position` on, which see the first `keys` slots.
@@ -174,57 +174,57 @@ fn span(queries: usize, position: usize, keys: usize) -> [Span; 1] {
 }
 
 /// Every `stride`th row of `x` with its neighbours, zeros beyond the ends, as a convolution reads them.
-fn with_neighbours(x: &[f32], width: usize, stride: usize) -> Vec<f32> {
+fn with_neighbours(x: &[f32], channels: usize, stride: usize) -> Vec<f32> {
     let mut rows = Vec::with_capacity(x.len() * TAPS / stride);
-    for at in (0..x.len()).filter(|at| (at / width).is_multiple_of(stride)) {
-        let before = at.checked_sub(width).map_or(0.0, |at| x[at]);
-        rows.extend([before, x[at], x.get(at + width).copied().unwrap_or(0.0)]);
+    for at in (0..x.len()).filter(|at| (at / channels).is_multiple_of(stride)) {
+        let before = at.checked_sub(channels).map_or(0.0, |at| x[at]);
+        rows.extend([before, x[at], x.get(at + channels).copied().unwrap_or(0.0)]);
     }
     rows
 }
 
 impl<O: Ops> Whisper<O> {
     /// `spectrogram` has a row of mel bands for each frame of one window.
-    pub fn hear(&self, ops: &O, spectrogram: &[f32]) -> Result<Dictation<O>> {
-        let convolve = |x: &[f32], width: usize, index: usize| {
-            let rows = ops.to_device(&with_neighbours(x, width, index + 1), TAPS * width)?;
+    pub fn encode(&self, ops: &O, spectrogram: &[f32]) -> Result<DecoderState<O>> {
+        let convolve = |x: &[f32], channels: usize, index: usize| {
+            let rows = ops.to_device(&with_neighbours(x, channels, index + 1), TAPS * channels)?;
             ops.activate(ops.linear(&rows, &self.convolutions[index])?, Activation::Gelu)
         };
         let x = convolve(&ops.to_host(&convolve(spectrogram, self.mel_bands, 0)?)?, self.width, 1)?;
         let count = spectrogram.len() / self.mel_bands / 2;
-        let places: Vec<u32> = (0..count as u32).collect();
-        let (slots, spans) = (ops.slots(&places)?, ops.spans(&span(count, 0, count))?);
+        let positions: Vec<u32> = (0..count as u32).collect();
+        let (slots, spans) = (ops.slots(&positions)?, ops.spans(&span(count, 0, count))?);
 
-        let mut x = ops.add(x, &ops.embed(&self.audio_positions, &places, 1.0)?)?;
+        let mut x = ops.add(x, &ops.embed(&self.audio_positions, &positions, 1.0)?)?;
         let mut store = O::KeyValues::default();
         for layer in &self.encoder {
             let queries = layer.queries(ops, &x, None, &slots, &mut store)?;
             x = layer.finish(ops, &x, queries, &store, &spans)?;
         }
-        let sound = ops.norm(&x, &self.encoder_norm)?;
+        let audio = ops.norm(&x, &self.encoder_norm)?;
         let stores = self.decoder.iter().map(|DecoderLayer { layer, cross_qkv_proj, .. }| {
             let [mut cross, text] = <[O::KeyValues; 2]>::default();
             let steps =
                 HeadSteps { heads: layer.spec.attention.heads, norms: None, rotation: None };
-            ops.split_heads(ops.linear(&sound, cross_qkv_proj)?, steps, &slots, &mut cross)?;
+            ops.split_heads(ops.linear(&audio, cross_qkv_proj)?, steps, &slots, &mut cross)?;
             Ok([cross, text])
         });
-        Ok(Dictation {
+        Ok(DecoderState {
             stores: stores.collect::<Result<_>>()?,
-            sound: ops.spans(&span(1, 0, count))?,
-            written: 0,
+            audio: ops.spans(&span(1, 0, count))?,
+            position: 0,
         })
     }
 
-    /// Writes `token`, and gives the logits of the next.
-    pub fn write(&self, ops: &O, dictation: &mut Dictation<O>, token: u32) -> Result<Vec<f32>> {
-        let position = dictation.written;
-        dictation.written += 1;
+    /// Feeds `token` to the decoder, and gives the logits of the next.
+    pub fn decode(&self, ops: &O, state: &mut DecoderState<O>, token: u32) -> Result<Vec<f32>> {
+        let position = state.position;
+        state.position += 1;
         let (slots, spans) =
             (ops.slots(&[position as u32])?, ops.spans(&span(1, position, position + 1))?);
         let place = ops.embed(&self.text_positions, &[position as u32], 1.0)?;
         let mut x = ops.add(ops.embed(&self.tokens, &[token], 1.0)?, &place)?;
-        for (block, [sound, text]) in self.decoder.iter().zip(&mut dictation.stores) {
+        for (block, [audio, text]) in self.decoder.iter().zip(&mut state.stores) {
             let (layer, attention) = (&block.layer, &block.layer.spec.attention);
             let queries = layer.queries(ops, &x, None, &slots, text)?;
             let attended = ops.attend(&queries, text, &spans, attention, None)?;
@@ -232,7 +232,7 @@ impl<O: Ops> Whisper<O> {
 
             let queries = ops.linear(&ops.norm(&x, &block.cross_norm)?, &block.cross_q_proj)?;
             let cross = Attention::unmasked(attention.heads);
-            let attended = ops.attend(&queries, sound, &dictation.sound, &cross, None)?;
+            let attended = ops.attend(&queries, audio, &state.audio, &cross, None)?;
             x = layer.after_attention(ops, x, ops.linear(&attended, &block.cross_o_proj)?)?;
         }
         ops.logits(&ops.norm(&x, &self.decoder_norm)?, &self.tokens, LogitScale::NONE)

@@ -9,20 +9,20 @@ pub(crate) mod cpu;
 mod cuda;
 pub(crate) mod device;
 
+mod backward;
 mod layout;
 #[cfg(any(test, feature = "metal"))]
 mod metal;
 pub(crate) mod plain;
-mod reverse;
 pub(crate) mod self_check;
 mod weight;
 
 #[cfg(test)]
 mod tests;
 
+pub(crate) use backward::{Attended, Backward};
 pub(crate) use candle_core::Result;
 pub(crate) use layout::{KeyRun, SLOT_ALIGNMENT, Span, append_span, free_slot, slot_count};
-pub(crate) use reverse::{Attended, Reverse};
 pub(crate) use weight::{Part, Weight};
 
 /// The form of a normalisation layer.
@@ -82,22 +82,23 @@ pub(crate) struct Attention {
     pub soft_cap: Option<f32>,
     /// Hides the keys that follow a query.
     pub causal: bool,
-    /// The greatest distance, in positions, at which a key is still seen.
-    pub reach: Option<usize>,
+    /// The greatest distance, in positions, at which a key is still seen. That is one less than
+    /// a decoder's `sliding_window` in `config.json`.
+    pub sliding_window: Option<usize>,
 }
 
 impl Attention {
     /// Every query sees every key, at the usual scale.
     pub fn unmasked(heads: Heads) -> Self {
         let scale = (heads.size as f32).sqrt().recip();
-        Self { heads, scale, soft_cap: None, causal: false, reach: None }
+        Self { heads, scale, soft_cap: None, causal: false, sliding_window: None }
     }
 
     /// The positions that a query at `position` sees, in a sequence of `key_count` keys.
     pub fn visible(&self, position: usize, key_count: usize) -> std::ops::Range<usize> {
-        let reach = self.reach.unwrap_or(key_count);
-        let last = if self.causal { position } else { position + reach };
-        position.saturating_sub(reach)..key_count.min(last + 1)
+        let window = self.sliding_window.unwrap_or(key_count);
+        let last = if self.causal { position } else { position + window };
+        position.saturating_sub(window)..key_count.min(last + 1)
     }
 }
 
@@ -162,8 +163,8 @@ pub(crate) trait Load {
 
 /// The operations of a transformer, on packed rows with no padding.
 pub(crate) trait Ops: Load + Send + Sync + Sized {
-    /// Activations: one row a token.
-    type Rows: Send + Sync;
+    /// One row a token.
+    type Activations: Send + Sync;
     /// One layer's keys and values, by slot. It grows to hold whatever is stored.
     type KeyValues: Default + Send + Sync;
     /// The slot that receives each row's key and value.
@@ -178,69 +179,74 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
     /// The spans must cover the query rows in order, with no gaps.
     fn spans(&self, spans: &[Span]) -> Result<Self::Spans>;
     /// Both are `[rows, pairs]`. Pair `i` is a head's elements `i` and `i + pairs`; elements
-    /// from `2 * pairs` on are not turned.
+    /// from `2 * pairs` on are not rotated.
     fn rotation(&self, cos: Vec<f32>, sin: Vec<f32>, pairs: usize) -> Result<Self::Rotation>;
 
     /// The table's rows `ids`, times `scale`.
-    fn embed(&self, table: &Self::Matrix, ids: &[u32], scale: f32) -> Result<Self::Rows>;
-    fn gather(&self, x: &Self::Rows, rows: &[u32]) -> Result<Self::Rows>;
+    fn embed(&self, table: &Self::Matrix, ids: &[u32], scale: f32) -> Result<Self::Activations>;
+    fn gather(&self, x: &Self::Activations, rows: &[u32]) -> Result<Self::Activations>;
     /// Rows of `width`, from numbers in host memory.
-    fn to_device(&self, numbers: &[f32], width: usize) -> Result<Self::Rows>;
+    fn to_device(&self, numbers: &[f32], width: usize) -> Result<Self::Activations>;
     /// The rows as f32, one after another, in host memory.
-    fn to_host(&self, x: &Self::Rows) -> Result<Vec<f32>>;
+    fn to_host(&self, x: &Self::Activations) -> Result<Vec<f32>>;
 
     /// Applies `steps`, which must treat each row on its own and give rows of `width`, to all
     /// rows of the inputs. The CPU takes a block of rows through every step while it is in cache.
     fn by_blocks<const N: usize>(
         &self,
-        inputs: [&Self::Rows; N],
+        inputs: [&Self::Activations; N],
         width: usize,
-        steps: impl Fn([Self::Rows; N]) -> Result<Self::Rows> + Sync,
-    ) -> Result<Self::Rows>;
+        steps: impl Fn([Self::Activations; N]) -> Result<Self::Activations> + Sync,
+    ) -> Result<Self::Activations>;
 
-    fn linear(&self, x: &Self::Rows, matrix: &Self::Matrix) -> Result<Self::Rows>;
-    fn norm(&self, x: &Self::Rows, norm: &Self::Norm) -> Result<Self::Rows>;
-    fn add(&self, x: Self::Rows, y: &Self::Rows) -> Result<Self::Rows>;
+    fn linear(&self, x: &Self::Activations, matrix: &Self::Matrix) -> Result<Self::Activations>;
+    fn norm(&self, x: &Self::Activations, norm: &Self::Norm) -> Result<Self::Activations>;
+    fn add(&self, x: Self::Activations, y: &Self::Activations) -> Result<Self::Activations>;
     /// The sum, and the sum normalised.
     fn add_norm(
         &self,
-        x: Self::Rows,
-        y: &Self::Rows,
+        x: Self::Activations,
+        y: &Self::Activations,
         norm: &Self::Norm,
-    ) -> Result<(Self::Rows, Self::Rows)> {
+    ) -> Result<(Self::Activations, Self::Activations)> {
         let sum = self.add(x, y)?;
         let normed = self.norm(&sum, norm)?;
         Ok((sum, normed))
     }
-    fn activate(&self, x: Self::Rows, activation: Activation) -> Result<Self::Rows>;
+    fn activate(&self, x: Self::Activations, activation: Activation) -> Result<Self::Activations>;
     /// The activation of each row's first half, times its second half.
-    fn gate(&self, x: &Self::Rows, activation: Activation) -> Result<Self::Rows>;
+    fn gate(&self, x: &Self::Activations, activation: Activation) -> Result<Self::Activations>;
 
     /// Takes rows of joined queries, keys and values through `steps`, stores the keys and
     /// values at `slots`, and returns the queries.
     fn split_heads(
         &self,
-        joined: Self::Rows,
+        joined: Self::Activations,
         steps: HeadSteps<'_, Self>,
         slots: &Self::Slots,
         store: &mut Self::KeyValues,
-    ) -> Result<Self::Rows>;
+    ) -> Result<Self::Activations>;
     /// Attention over a tree: each span reads its ancestors' keys and values where they lie.
     fn attend(
         &self,
-        queries: &Self::Rows,
+        queries: &Self::Activations,
         store: &Self::KeyValues,
         spans: &Self::Spans,
         attention: &Attention,
         relative: Option<&Self::Relative>,
-    ) -> Result<Self::Rows>;
+    ) -> Result<Self::Activations>;
 
     /// Each row's logits over the whole vocabulary, computed in f32, in host memory.
-    fn logits(&self, x: &Self::Rows, output: &Self::Matrix, scale: LogitScale) -> Result<Vec<f32>>;
+    fn logits(
+        &self,
+        x: &Self::Activations,
+        output: &Self::Matrix,
+        scale: LogitScale,
+    ) -> Result<Vec<f32>>;
     /// Each row's log-probability of its target token, computed in f32.
     fn log_probs(
         &self,
-        x: &Self::Rows,
+        x: &Self::Activations,
         output: &Self::Matrix,
         scale: LogitScale,
         targets: &[u32],

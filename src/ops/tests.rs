@@ -25,7 +25,7 @@ impl Inputs {
         tensor.to_dtype(dtype).unwrap().into()
     }
 
-    fn rows<O: Ops>(&mut self, ops: &O, count: usize, width: usize) -> Result<O::Rows> {
+    fn rows<O: Ops>(&mut self, ops: &O, count: usize, width: usize) -> Result<O::Activations> {
         let table = ops.load_matrix(self.weight(&[count, width], DType::F32), None)?;
         ops.embed(&table, &(0..count as u32).collect::<Vec<_>>(), 0.75)
     }
@@ -37,7 +37,7 @@ impl Inputs {
 }
 
 trait Case {
-    fn run<O: Reverse>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>>;
+    fn run<O: Backward>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>>;
 
     fn check(&self, seed: u64) {
         let inputs = || Inputs(ChaCha8Rng::seed_from_u64(seed));
@@ -67,7 +67,7 @@ struct Mlp {
 }
 
 impl Case for Mlp {
-    fn run<O: Reverse>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
+    fn run<O: Backward>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
         let up_width = self.inner * if self.gated { 2 } else { 1 };
         let up = ops.load_matrix(
             inputs.weight(&[up_width, self.width], self.dtype),
@@ -91,18 +91,18 @@ impl Case for Mlp {
     }
 }
 
-struct MlpBack(Mlp);
+struct MlpBackward(Mlp);
 
-impl Case for MlpBack {
-    fn run<O: Reverse>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
+impl Case for MlpBackward {
+    fn run<O: Backward>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
         let Mlp { rows, width, inner, dtype, kind, activation, .. } = self.0;
         let up = ops.load_matrix(inputs.weight(&[2 * inner, width], dtype), None)?;
         let norm = inputs.norm(ops, kind, width)?;
         let (x, gates) = (inputs.rows(ops, rows, width)?, inputs.rows(ops, rows, 2 * inner)?);
-        let of_gates = ops.gate_back(&inputs.rows(ops, rows, inner)?, &gates, activation)?;
+        let of_gates = ops.gate_backward(&inputs.rows(ops, rows, inner)?, &gates, activation)?;
         let of_up = ops.add_outer(Some(ops.add_outer(None, &of_gates, &x)?), &gates, &x)?;
-        let masked = ops.multiply(ops.linear_back(&of_gates, &up)?, &ops.copy(&x)?)?;
-        let of_x = ops.norm_back(masked, &x, &norm)?;
+        let masked = ops.multiply(ops.linear_backward(&of_gates, &up)?, &ops.copy(&x)?)?;
+        let of_x = ops.norm_backward(masked, &x, &norm)?;
         Ok([ops.to_host(&of_gates)?, ops.to_host(&of_up)?, ops.to_host(&of_x)?].concat())
     }
 }
@@ -130,7 +130,7 @@ impl Tree {
 }
 
 impl Case for Tree {
-    fn run<O: Reverse>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
+    fn run<O: Backward>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
         let (heads, (spans, slots)) = (self.attention.heads, self.layout());
         let joined = inputs.rows(ops, slots.len(), heads.joined_width())?;
         let norms = [
@@ -161,7 +161,7 @@ impl Case for Tree {
         let mut numbers = ops.to_host(&output)?;
         if !self.relative {
             let attended = Attended { joined: &joined, steps: steps(), slots, spans, attention };
-            numbers.extend(ops.to_host(&ops.attention_back(&output, attended)?)?);
+            numbers.extend(ops.to_host(&ops.attention_backward(&output, attended)?)?);
         }
         Ok(numbers)
     }
@@ -174,7 +174,7 @@ struct Output {
 }
 
 impl Case for Output {
-    fn run<O: Reverse>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
+    fn run<O: Backward>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
         let x = inputs.rows(ops, self.rows, 19)?;
         let output = ops.load_matrix(inputs.weight(&[self.vocabulary, 19], DType::BF16), None)?;
         let targets: Vec<u32> =
@@ -205,7 +205,7 @@ proptest! {
     ) {
         let mlp = Mlp { rows, width, inner, dtype, kind, activation, gated };
         mlp.check(seed);
-        MlpBack(mlp).check(seed);
+        MlpBackward(mlp).check(seed);
     }
 
     #[test]
@@ -216,11 +216,11 @@ proptest! {
         branches in prop::collection::vec((0usize..=100, prop_oneof![1usize..4, 1usize..70, 250usize..300]), 1..6),
         (key_value, group, size) in (1usize..3, 1usize..4, 2usize..40),
         rotary_pairs in 0usize..20,
-        reach in prop::option::of(0usize..60),
+        sliding_window in prop::option::of(0usize..60),
         soft_cap in prop::option::of(2f32..50.0),
     ) {
         let heads = Heads { query: key_value * group, key_value, size };
-        let attention = Attention { heads, scale: 0.3, soft_cap, causal, reach };
+        let attention = Attention { heads, scale: 0.3, soft_cap, causal, sliding_window };
         Tree { branches, attention, rotary_pairs, head_norms, relative: false }.check(seed);
     }
 
@@ -231,7 +231,7 @@ proptest! {
         (count, size) in (1usize..4, 1usize..40),
     ) {
         let heads = Heads { query: count, key_value: count, size };
-        let attention = Attention { heads, scale: 0.2, soft_cap: None, causal: false, reach: None };
+        let attention = Attention { heads, scale: 0.2, soft_cap: None, causal: false, sliding_window: None };
         Tree { branches, attention, rotary_pairs: 0, head_norms: false, relative: true }.check(seed);
     }
 

@@ -4,15 +4,15 @@
 //! would cost more than the product that it feeds. So masks are drawn once, and each row of each
 //! product takes one of them at random.
 
-use crate::ops::{Result, Reverse};
+use crate::ops::{Backward, Result};
 use crate::stats::random::Random;
 
 const MASKS: usize = 1000;
 
 /// The masks for rows of one width. Each column is dropped in the same share of them.
-pub(super) struct Masks<B: Reverse>(B::Rows);
+pub(super) struct Masks<B: Backward>(B::Activations);
 
-impl<B: Reverse> Masks<B> {
+impl<B: Backward> Masks<B> {
     /// `None` if `share` rounds to nothing.
     pub fn new(ops: &B, width: usize, share: f64, seed: u64) -> Result<Option<Self>> {
         let dropped = (share * MASKS as f64).round() as usize;
@@ -29,13 +29,13 @@ impl<B: Reverse> Masks<B> {
     }
 
     /// `x` with the masks `picks`, one a row.
-    pub fn apply(&self, ops: &B, x: &B::Rows, picks: &[u32]) -> Result<B::Rows> {
+    pub fn apply(&self, ops: &B, x: &B::Activations, picks: &[u32]) -> Result<B::Activations> {
         ops.multiply(ops.gather(&self.0, picks)?, x)
     }
 }
 
 /// A mask for each of `rows` of one product.
-pub(super) fn pick(draw: u64, product: usize, rows: usize) -> Vec<u32> {
-    let mut random = Random::new(draw, "dropout", product);
+pub(super) fn pick(seed: u64, product: usize, rows: usize) -> Vec<u32> {
+    let mut random = Random::new(seed, "dropout", product);
     (0..rows).map(|_| random.below(MASKS) as u32).collect()
 }

@@ -6,7 +6,7 @@ use crate::stats::summary::{sigmoid, softplus};
 /// One row of training data, as tokens.
 #[derive(Debug, Clone)]
 pub(crate) struct TrainingExample {
-    /// Two for a preference, else one. Their readouts suit the goal.
+    /// Two for a preference, else one. Their readouts suit the target.
     pub requests: Vec<Request>,
     pub target: Target,
 }
@@ -21,7 +21,7 @@ pub(crate) enum Target {
     Answer { means_yes: Vec<bool>, yes_is_right: bool },
 }
 
-/// How the model did on a lesson.
+/// How the model did on an example.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ExampleLoss {
     /// Summed over the `terms`: an answer's tokens, or else 1.
@@ -43,8 +43,8 @@ fn log_sum_exp(logits: impl Iterator<Item = f64> + Clone) -> f64 {
 }
 
 impl Target {
-    /// From the numbers that the lesson's requests read, one after another: its mark, and the
-    /// derivative of its loss by each number.
+    /// From the numbers that the example's requests read, one after another: its loss, and the
+    /// loss's derivative by each number.
     pub(super) fn loss(&self, read: &[f64]) -> (ExampleLoss, Vec<f64>) {
         // Cross-entropy, and its derivative by the log-odds.
         let choice = |log_odds: f64, truth: f64| {
@@ -63,7 +63,7 @@ impl Target {
             Self::Answer { means_yes, yes_is_right } => {
                 let logits = || read.iter().copied().zip(means_yes.iter().copied());
                 let [no, yes] = [false, true].map(|side| {
-                    log_sum_exp(logits().filter(move |own| own.1 == side).map(|own| own.0))
+                    log_sum_exp(logits().filter(move |pair| pair.1 == side).map(|(logit, _)| logit))
                 });
                 let (loss, slope) = choice(yes - no, f64::from(*yes_is_right));
                 let share = |(logit, is_yes): (f64, bool)| match is_yes {

@@ -1,18 +1,18 @@
 //! Trains a low-rank adapter through the same model code that scores.
 //!
-//! [`taped`] wraps any backend, adds the adapter to its products, and notes how to take each
-//! operation back. The weights that are learnt, and the optimiser, stay in f32 on the host.
+//! [`autograd`] wraps any backend, adds the adapter to its products, and records a tape for the
+//! backward pass. The weights that are learnt, and the optimiser, stay in f32 on the host.
 
-mod course;
+mod autograd;
+mod batching;
 mod dropout;
 mod example;
-mod joint;
+mod lora;
 mod optimiser;
 mod parameters;
-mod taped;
 mod trainer;
 
-pub(crate) use self::course::batches;
+pub(crate) use self::batching::batches;
 pub(crate) use self::example::{Target, TrainingExample, mean_loss};
 pub(crate) use self::optimiser::{AdamW, Schedule};
 pub(crate) use self::parameters::{Parameters, fresh_adapter};

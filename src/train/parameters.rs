@@ -64,9 +64,9 @@ impl Parameters {
         for (module, layer) in &adapter.layers {
             let weight = spec.tensor_named(&format!("{module}.weight"))?;
             let sides = [layer.up.dim(0)?, layer.down.dim(1)?];
-            let found = projections
-                .iter()
-                .find(|own| own.weight == *weight && [own.outputs, own.inputs] == sides);
+            let found = projections.iter().find(|linear| {
+                linear.weight == *weight && [linear.outputs, linear.inputs] == sides
+            });
             let Some(projection) = found.cloned() else {
                 bail!(
                     "its `{module}` fits no projection of the text model, and only those are trained"
@@ -78,8 +78,8 @@ impl Parameters {
         let width = spec.architecture.width;
         let head = match (adapter.replaced.get(REWARD_HEAD), spec.reward_head()) {
             _ if !rewards => 0..0,
-            (Some(own), _) => append(own)?,
-            (None, Some(own)) => append(&own.read_f32()?)?,
+            (Some(head), _) => append(head)?,
+            (None, Some(head)) => append(&head.read_f32()?)?,
             (None, None) => append(&Tensor::new(vec![0f32; width], &Device::Cpu)?)?,
         };
         if rewards && head.len() != width {
@@ -90,11 +90,8 @@ impl Parameters {
 
     pub fn to_adapter(&self) -> Result<Adapter> {
         let matrix = |range: &Range<usize>, rows: usize| {
-            Tensor::from_slice(
-                &self.numbers[range.clone()],
-                (rows, range.len() / rows),
-                &Device::Cpu,
-            )
+            let numbers = &self.numbers[range.clone()];
+            Tensor::from_slice(numbers, (rows, numbers.len() / rows), &Device::Cpu)
         };
         let mut adapter = Adapter::default();
         for Site { projection, rank, alpha, down, up } in &self.sites {

@@ -25,8 +25,8 @@ enum LayerType {
 /// What varies from layer to layer.
 #[derive(Clone, Copy)]
 pub(super) struct Pattern {
-    /// The [`Attention::reach`] of the sliding layers.
-    pub reach: Option<usize>,
+    /// The [`Attention::sliding_window`] of the sliding layers.
+    pub sliding_window: Option<usize>,
     /// Whether a layer slides, unless `layer_types` says.
     pub slides: fn(&Config, usize) -> Result<bool>,
     /// For full layers and for sliding ones. `None` if positions are not rotary.
@@ -35,14 +35,17 @@ pub(super) struct Pattern {
 
 impl Pattern {
     /// Full attention and rotary positions in every layer.
-    pub const FULL: Self =
-        Self { reach: None, slides: |_, _| Ok(false), rotary: Some([RotaryOptions::USUAL; 2]) };
+    pub const FULL: Self = Self {
+        sliding_window: None,
+        slides: |_, _| Ok(false),
+        rotary: Some([RotaryOptions::USUAL; 2]),
+    };
 
     /// A decoder's `sliding_window`, in the layers that `slides` picks.
     pub fn sliding(config: &Config, slides: fn(&Config, usize) -> Result<bool>) -> Result<Self> {
         // A decoder's window counts the query itself.
-        let reach = config.optional_count("sliding_window")?.map(|window| window - 1);
-        Ok(Self { reach, slides, ..Self::FULL })
+        let sliding_window = config.optional_count("sliding_window")?.map(|window| window - 1);
+        Ok(Self { sliding_window, slides, ..Self::FULL })
     }
 
     fn sliding_layers(self, config: &Config) -> Result<Vec<bool>> {
@@ -111,7 +114,7 @@ pub(super) fn layer(
         )));
     }
     let (heads, scale) = (Heads { query, key_value, size }, score_scale(size as f64));
-    let attention = Attention { heads, scale, soft_cap: None, causal, reach: None };
+    let attention = Attention { heads, scale, soft_cap: None, causal, sliding_window: None };
     let inner_width = config.count("intermediate_size")?;
     Ok(LayerSpec::new(width, inner_width, attention, norm, config.activation(activation)?))
 }
@@ -130,7 +133,7 @@ pub(super) fn assemble(
     let (mut layers, mut rotaries) = (Vec::new(), Vec::new());
     for sliding in pattern.sliding_layers(&config)? {
         let mut layer = layer;
-        layer.attention.reach = pattern.reach.filter(|_| sliding);
+        layer.attention.sliding_window = pattern.sliding_window.filter(|_| sliding);
         if let Some(options) = pattern.rotary.map(|both| both[usize::from(sliding)]) {
             let rotary = Rotary::parse(&config, options, sliding, layer.attention.heads.size)?;
             let known = rotaries.iter().position(|other| *other == rotary);

@@ -27,7 +27,7 @@ pub(super) fn modernbert(config: Config) -> Result<Architecture> {
     };
     let rotary = |theta_key| RotaryOptions { theta_key, ..RotaryOptions::USUAL };
     let pattern = Pattern {
-        reach: Some(config.count("local_attention")? / 2),
+        sliding_window: Some(config.count("local_attention")? / 2),
         slides: |config, layer| Ok(layer % config.count("global_attn_every_n_layers")? != 0),
         rotary: Some([rotary("global_rope_theta"), rotary("local_rope_theta")]),
     };

@@ -9,10 +9,10 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::Cpu;
+use super::activations::Activations;
 use super::key_values::{Head, KeyValues};
 use super::math;
 use super::relative::Relative;
-use super::rows::Rows;
 use super::simd::{DEPTH, LANES, Product, Start};
 use crate::ops::{Attention, Span};
 
@@ -22,7 +22,7 @@ pub(super) const QUERIES_PER_TASK: usize = 48;
 
 pub(super) struct Call<'a> {
     pub cpu: &'a Cpu,
-    pub queries: &'a Rows,
+    pub queries: &'a Activations,
     pub store: &'a KeyValues,
     pub attention: &'a Attention,
     pub relative: Option<&'a Relative>,
@@ -98,7 +98,7 @@ impl<'a> Task<'a> {
 }
 
 impl Call<'_> {
-    pub fn run(&self, spans: &[Span]) -> Rows {
+    pub fn run(&self, spans: &[Span]) -> Activations {
         let heads = self.attention.heads;
         let mut output = self.cpu.pool.rows(self.queries.len, heads.query_width());
         let stride = output.stride;
@@ -107,14 +107,14 @@ impl Call<'_> {
         let mut tasks = Vec::new();
         let mut rest = output.data_mut();
         for task in Task::all(spans, self.attention, tokens_per_task) {
-            let (own, others) = rest.split_at_mut(task.queries.len() * stride);
+            let (place, others) = rest.split_at_mut(task.queries.len() * stride);
             rest = others;
-            tasks.push((task, own));
+            tasks.push((task, place));
         }
         tasks
             .into_par_iter()
             .with_max_len(1)
-            .for_each(|(task, own)| self.run_task(&task, own, stride));
+            .for_each(|(task, place)| self.run_task(&task, place, stride));
         output
     }
 
@@ -148,7 +148,13 @@ impl Call<'_> {
         }
     }
 
-    pub fn score(&self, task: &Task<'_>, queries: &Rows, head: &Head, scores: &mut Rows) {
+    pub fn score(
+        &self,
+        task: &Task<'_>,
+        queries: &Activations,
+        head: &Head,
+        scores: &mut Activations,
+    ) {
         let output_stride = scores.stride;
         for (position, panels) in task.panels() {
             self.cpu.isa.multiply(Product {
@@ -166,7 +172,7 @@ impl Call<'_> {
     }
 
     /// Turns scores into unnormalised weights, 0 for hidden keys, and notes each row's total.
-    pub fn exponentiate(&self, task: &Task<'_>, scores: &mut Rows, totals: &mut [f32]) {
+    pub fn exponentiate(&self, task: &Task<'_>, scores: &mut Activations, totals: &mut [f32]) {
         let attention = self.attention;
         let group = attention.heads.group();
         self.cpu.isa.vectorised(
@@ -191,7 +197,13 @@ impl Call<'_> {
         );
     }
 
-    pub fn mix_values(&self, task: &Task<'_>, weights: &Rows, head: &Head, mixed: &mut Rows) {
+    pub fn mix_values(
+        &self,
+        task: &Task<'_>,
+        weights: &Activations,
+        head: &Head,
+        mixed: &mut Activations,
+    ) {
         let (output_stride, panels) = (mixed.stride, head.values.len());
         for (position, slot, len) in task.runs() {
             for offset in (0..len).step_by(DEPTH) {

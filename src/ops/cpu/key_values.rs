@@ -3,7 +3,7 @@
 
 use rayon::prelude::*;
 
-use super::rows::Rows;
+use super::activations::Activations;
 use super::simd::{LANES, Line};
 use crate::ops::{Heads, SLOT_ALIGNMENT, slot_count};
 
@@ -47,13 +47,19 @@ impl Head {
 impl KeyValues {
     /// Stores the keys and values of `joined`, each row at its slot. `swapped` stores each in
     /// the other's place, as the products of the backward pass need them.
-    pub(super) fn store(&mut self, joined: &Rows, heads: Heads, slots: &[u32], swapped: bool) {
+    pub(super) fn store(
+        &mut self,
+        joined: &Activations,
+        heads: Heads,
+        slots: &[u32],
+        swapped: bool,
+    ) {
         let slot_count = slot_count(slots);
         self.0.resize_with(heads.key_value, Head::default);
         // A thread takes several heads from each row, since reading along a row is fastest.
         let share = heads.key_value.div_ceil(rayon::current_num_threads());
-        self.0.par_chunks_mut(share).enumerate().for_each(|(part, own)| {
-            own.iter_mut().for_each(|head| head.grow(heads.size, slot_count));
+        self.0.par_chunks_mut(share).enumerate().for_each(|(part, assigned)| {
+            assigned.iter_mut().for_each(|head| head.grow(heads.size, slot_count));
             let starts = [swapped, !swapped].map(|second| {
                 heads.query_width()
                     + usize::from(second) * heads.key_width()
@@ -61,7 +67,7 @@ impl KeyValues {
             });
             for (row, &slot) in joined.iter().zip(slots) {
                 let [keys, values] = starts.map(|start| row[start..].chunks_exact(heads.size));
-                for ((head, key), value) in own.iter_mut().zip(keys).zip(values) {
+                for ((head, key), value) in assigned.iter_mut().zip(keys).zip(values) {
                     head.store(slot as usize, key, value);
                 }
             }

@@ -92,7 +92,7 @@ pub(super) fn activate(row: &mut [f32], activation: Activation) {
 
 /// Replaces each number by the activation's derivative there.
 #[inline(always)]
-pub(super) fn slope(row: &mut [f32], activation: Activation) {
+pub(super) fn derivative(row: &mut [f32], activation: Activation) {
     match activation {
         Activation::Silu => each!(row, |x| sigmoid(x) * (1.0 + x * (1.0 - sigmoid(x)))),
         Activation::Gelu => {
@@ -119,7 +119,7 @@ pub(super) fn scale_logits(row: &mut [f32], scale: LogitScale) {
 /// Multiplies each gradient by the derivative of [`soft_cap`], whose outputs were `capped`,
 /// leaving out its scale.
 #[inline(always)]
-pub(super) fn soft_cap_back(gradient: &mut [f32], capped: &[f32], cap: f32) {
+pub(super) fn soft_cap_backward(gradient: &mut [f32], capped: &[f32], cap: f32) {
     for (gradient, capped) in gradient.iter_mut().zip(capped) {
         *gradient *= 1.0 - (capped / cap) * (capped / cap);
     }
@@ -217,7 +217,7 @@ impl Norm {
 
     /// Turns the gradient of the normalised `row` into that of `row`.
     #[inline(always)]
-    pub(super) fn back(&self, gradient: &mut [f32], row: &[f32]) {
+    pub(super) fn backward(&self, gradient: &mut [f32], row: &[f32]) {
         gradient.iter_mut().zip(&self.weight).for_each(|(gradient, weight)| *gradient *= weight);
         let (mean, shift) = (self.centre(row), self.centre(gradient));
         let scale = self.scale(row, mean);
@@ -237,7 +237,7 @@ impl Norm {
     }
 }
 
-/// Turns the pairs `(i, i + cos.len())` of one head.
+/// Rotates the pairs `(i, i + cos.len())` of one head.
 #[inline(always)]
 pub(super) fn rotate(head: &mut [f32], cos: &[f32], sin: &[f32]) {
     let (first, second) = head.split_at_mut(cos.len());
@@ -248,7 +248,7 @@ pub(super) fn rotate(head: &mut [f32], cos: &[f32], sin: &[f32]) {
 
 /// Undoes [`rotate`], which is also what becomes of its gradient.
 #[inline(always)]
-pub(super) fn rotate_back(head: &mut [f32], cos: &[f32], sin: &[f32]) {
+pub(super) fn rotate_backward(head: &mut [f32], cos: &[f32], sin: &[f32]) {
     let (first, second) = head.split_at_mut(cos.len());
     for (((a, b), &cos), &sin) in first.iter_mut().zip(second).zip(cos).zip(sin) {
         (*a, *b) = (*a * cos + *b * sin, *b * cos - *a * sin);

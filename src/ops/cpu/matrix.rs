@@ -7,7 +7,7 @@ use candle_core::{DType, Storage, Tensor, WithDType};
 use half::{bf16, f16};
 use rayon::prelude::*;
 
-use super::rows::Rows;
+use super::activations::Activations;
 use super::simd::{Isa, LANES, Line, PanelRow, Product, Start, flat_mut};
 use crate::ops::Result;
 
@@ -65,16 +65,16 @@ fn transpose<T: Copy, L: Default + Clone + Send + Sync>(
     read: impl Fn(&L) -> &[T; LANES] + Sync,
     write: impl Fn(&mut L) -> &mut [T; LANES] + Sync,
 ) -> Vec<L> {
-    let mut turned = vec![L::default(); inputs.div_ceil(LANES) * outputs];
-    turned.par_chunks_mut(outputs).enumerate().for_each(|(panel, lines)| {
+    let mut transposed = vec![L::default(); inputs.div_ceil(LANES) * outputs];
+    transposed.par_chunks_mut(outputs).enumerate().for_each(|(panel, lines)| {
         for (output, line) in lines.iter_mut().enumerate() {
-            let own = &packed[output / LANES * inputs..][panel * LANES..inputs];
-            for (to, from) in write(line).iter_mut().zip(own) {
+            let source = &packed[output / LANES * inputs..][panel * LANES..inputs];
+            for (to, from) in write(line).iter_mut().zip(source) {
                 *to = read(from)[output % LANES];
             }
         }
     });
-    turned
+    transposed
 }
 
 #[inline(always)]
@@ -135,7 +135,7 @@ impl Matrix {
     pub(super) fn multiply(
         &self,
         isa: Isa,
-        x: &Rows,
+        x: &Activations,
         rows: Range<usize>,
         columns: Range<usize>,
         place: (&mut [f32], usize),
@@ -151,7 +151,7 @@ impl Matrix {
         &self,
         lines: &[P],
         isa: Isa,
-        x: &Rows,
+        x: &Activations,
         rows: Range<usize>,
         columns: Range<usize>,
         (output, output_stride): (&mut [f32], usize),

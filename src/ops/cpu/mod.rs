@@ -1,25 +1,25 @@
 //! The tuned CPU backend. It computes in f32, and a row's result has the same bits whatever the
 //! batch and the number of threads.
 
+mod activations;
 mod attention;
-mod attention_back;
+mod attention_backward;
+mod backward;
 mod key_values;
 mod math;
 mod matrix;
 mod relative;
-mod reverse;
-mod rows;
 mod simd;
 
 use std::ops::Range;
 
 use rayon::prelude::*;
 
+use self::activations::{Activations, Pool};
 use self::key_values::KeyValues;
 use self::math::Norm;
 use self::matrix::Matrix;
 use self::relative::Relative;
-use self::rows::{Pool, Rows};
 pub(crate) use self::simd::Isa;
 use super::{
     Activation, Attention, HeadSteps, Heads, Load, LogitScale, NormKind, Ops, RelativeWeights,
@@ -76,7 +76,7 @@ impl Cpu {
         self.isa
     }
 
-    pub fn rows_from(&self, numbers: &[f32], width: usize) -> Rows {
+    pub fn rows_from(&self, numbers: &[f32], width: usize) -> Activations {
         let mut rows = self.pool.rows(numbers.len() / width, width);
         rows.iter_mut()
             .zip(numbers.chunks_exact(width))
@@ -85,7 +85,7 @@ impl Cpu {
     }
 
     /// Calls `work` with the index and contents of every row, on all threads if they are many.
-    fn each_row(&self, rows: &mut Rows, work: impl Fn(usize, &mut [f32]) + Sync) {
+    fn each_row(&self, rows: &mut Activations, work: impl Fn(usize, &mut [f32]) + Sync) {
         let (stride, width) = (rows.stride, rows.width);
         let one = |(index, row): (usize, &mut [f32])| {
             self.isa.vectorised(
@@ -105,7 +105,7 @@ impl Cpu {
     }
 
     /// Takes the query and key heads of each row through `steps`.
-    fn prepare_heads(&self, joined: &mut Rows, steps: &HeadSteps<'_, Self>) {
+    fn prepare_heads(&self, joined: &mut Activations, steps: &HeadSteps<'_, Self>) {
         let HeadSteps { heads, norms, rotation } = *steps;
         if norms.is_some() || rotation.is_some() {
             self.each_row(
@@ -163,7 +163,7 @@ impl Load for Cpu {
 }
 
 impl Ops for Cpu {
-    type Rows = Rows;
+    type Activations = Activations;
     type KeyValues = KeyValues;
     type Slots = Vec<u32>;
     type Spans = Vec<Span>;
@@ -181,7 +181,7 @@ impl Ops for Cpu {
         Ok(Rotation { cos, sin, pairs })
     }
 
-    fn embed(&self, table: &Matrix, ids: &[u32], scale: f32) -> Result<Rows> {
+    fn embed(&self, table: &Matrix, ids: &[u32], scale: f32) -> Result<Activations> {
         if let Some(id) = ids.iter().find(|&&id| id as usize >= table.outputs) {
             candle_core::bail!("row {id} is outside an embedding table of {}", table.outputs);
         }
@@ -190,26 +190,26 @@ impl Ops for Cpu {
         Ok(rows)
     }
 
-    fn gather(&self, x: &Rows, rows: &[u32]) -> Result<Rows> {
+    fn gather(&self, x: &Activations, rows: &[u32]) -> Result<Activations> {
         let mut picked = self.pool.rows(rows.len(), x.width);
         self.each_row(&mut picked, |index, row| row.copy_from_slice(x.row(rows[index] as usize)));
         Ok(picked)
     }
 
-    fn to_device(&self, numbers: &[f32], width: usize) -> Result<Rows> {
+    fn to_device(&self, numbers: &[f32], width: usize) -> Result<Activations> {
         Ok(self.rows_from(numbers, width))
     }
 
-    fn to_host(&self, x: &Rows) -> Result<Vec<f32>> {
+    fn to_host(&self, x: &Activations) -> Result<Vec<f32>> {
         Ok(x.iter().collect::<Vec<_>>().concat())
     }
 
     fn by_blocks<const N: usize>(
         &self,
-        inputs: [&Rows; N],
+        inputs: [&Activations; N],
         width: usize,
-        steps: impl Fn([Rows; N]) -> Result<Rows> + Sync,
-    ) -> Result<Rows> {
+        steps: impl Fn([Activations; N]) -> Result<Activations> + Sync,
+    ) -> Result<Activations> {
         let len = inputs[0].len;
         if len <= FEW_ROWS {
             // Entering the thread pool once spares each step the wait for a sleeping worker.
@@ -233,7 +233,7 @@ impl Ops for Cpu {
         Ok(output)
     }
 
-    fn linear(&self, x: &Rows, matrix: &Matrix) -> Result<Rows> {
+    fn linear(&self, x: &Activations, matrix: &Matrix) -> Result<Activations> {
         if x.width != matrix.inputs {
             candle_core::bail!(
                 "rows of {} cannot meet a matrix with {} inputs",
@@ -256,7 +256,7 @@ impl Ops for Cpu {
         let share_columns = (matrix.outputs / (8 * rayon::current_num_threads()))
             .max(1)
             .next_multiple_of(SHARE_COLUMNS);
-        let shares: Vec<(usize, Rows)> = pieces(matrix.outputs, share_columns)
+        let shares: Vec<(usize, Activations)> = pieces(matrix.outputs, share_columns)
             .map(|columns| {
                 let mut share = x.like(columns.len());
                 matrix.multiply(self.isa, x, 0..x.len, columns.clone(), share.place());
@@ -272,7 +272,7 @@ impl Ops for Cpu {
         Ok(output)
     }
 
-    fn norm(&self, x: &Rows, norm: &Norm) -> Result<Rows> {
+    fn norm(&self, x: &Activations, norm: &Norm) -> Result<Activations> {
         let mut output = x.like(x.width);
         self.each_row(
             &mut output,
@@ -285,7 +285,7 @@ impl Ops for Cpu {
         Ok(output)
     }
 
-    fn add(&self, mut x: Rows, y: &Rows) -> Result<Rows> {
+    fn add(&self, mut x: Activations, y: &Activations) -> Result<Activations> {
         self.each_row(
             &mut x,
             #[inline(always)]
@@ -294,7 +294,7 @@ impl Ops for Cpu {
         Ok(x)
     }
 
-    fn activate(&self, mut x: Rows, activation: Activation) -> Result<Rows> {
+    fn activate(&self, mut x: Activations, activation: Activation) -> Result<Activations> {
         self.each_row(
             &mut x,
             #[inline(always)]
@@ -303,7 +303,7 @@ impl Ops for Cpu {
         Ok(x)
     }
 
-    fn gate(&self, x: &Rows, activation: Activation) -> Result<Rows> {
+    fn gate(&self, x: &Activations, activation: Activation) -> Result<Activations> {
         let mut output = x.like(x.width / 2);
         self.each_row(
             &mut output,
@@ -320,11 +320,11 @@ impl Ops for Cpu {
 
     fn split_heads(
         &self,
-        mut joined: Rows,
+        mut joined: Activations,
         steps: HeadSteps<'_, Self>,
         slots: &Vec<u32>,
         store: &mut KeyValues,
-    ) -> Result<Rows> {
+    ) -> Result<Activations> {
         let heads = steps.heads;
         self.prepare_heads(&mut joined, &steps);
         store.store(&joined, heads, slots, false);
@@ -335,16 +335,16 @@ impl Ops for Cpu {
 
     fn attend(
         &self,
-        queries: &Rows,
+        queries: &Activations,
         store: &KeyValues,
         spans: &Vec<Span>,
         attention: &Attention,
         relative: Option<&Relative>,
-    ) -> Result<Rows> {
+    ) -> Result<Activations> {
         Ok(attention::Call { cpu: self, queries, store, attention, relative }.run(spans))
     }
 
-    fn logits(&self, x: &Rows, output: &Matrix, scale: LogitScale) -> Result<Vec<f32>> {
+    fn logits(&self, x: &Activations, output: &Matrix, scale: LogitScale) -> Result<Vec<f32>> {
         let mut logits = self.to_host(&self.linear(x, output)?)?;
         logits.iter_mut().for_each(|logit| *logit = scale.apply(*logit));
         Ok(logits)
@@ -352,7 +352,7 @@ impl Ops for Cpu {
 
     fn log_probs(
         &self,
-        x: &Rows,
+        x: &Activations,
         output: &Matrix,
         scale: LogitScale,
         targets: &[u32],

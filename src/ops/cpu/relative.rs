@@ -3,9 +3,9 @@
 use candle_core::Tensor;
 
 use super::Cpu;
+use super::activations::Activations;
 use super::attention::Task;
 use super::matrix::Matrix;
-use super::rows::Rows;
 use super::simd::{LANES, Line, Product, Start};
 use crate::ops::{Heads, RelativeWeights, Result, bucket};
 
@@ -40,9 +40,9 @@ impl Relative {
         cpu: &Cpu,
         task: &Task<'_>,
         head: usize,
-        queries: &Rows,
+        queries: &Activations,
         keys: &[Line],
-        scores: &mut Rows,
+        scores: &mut Activations,
     ) {
         let (size, last_query) = (queries.width, task.queries.end - 1);
         // Entry `(last query - query) + (key - origin)` is that pair's bucket. They never rise.

@@ -150,7 +150,7 @@ mirrored! {
         behind: u32,
         ahead: u32,
         bucket_count: u32,
-        bucket_reach: u32,
+        max_distance: u32,
         scale: f32,
         soft_cap: f32,
     }

@@ -34,7 +34,7 @@ fn tiles(spans: &Spans, group: usize) -> Result<Vec<Tile>> {
 }
 
 impl Cuda {
-    /// The tiles on the card, one a row.
+    /// The tiles on the GPU, one a row.
     fn placed_tiles(&self, spans: &Spans, group: usize) -> Result<Tensor> {
         let key = (spans.key_slots.id(), group);
         let mut last = self.tiles.lock().unwrap_or_else(PoisonError::into_inner);
@@ -77,8 +77,9 @@ impl Cuda {
         let key_terms =
             relative.map(|relative| self.relative_terms(keys, &relative.queries)).transpose()?;
         let bucket_count = relative.map_or(Ok(0), |relative| relative.keys.dim(1))?;
-        let bucket_reach = relative.map_or(0, |relative| relative.buckets.elem_count() / 2);
-        let reach = attention.reach.map_or(UNLIMITED, |reach| reach.min(UNLIMITED as usize) as u32);
+        let max_distance = relative.map_or(0, |relative| relative.buckets.elem_count() / 2);
+        let window =
+            attention.sliding_window.map_or(UNLIMITED, |len| len.min(UNLIMITED as usize) as u32);
         let out = self.blank(rows, heads.query_width(), self.plain.dtype)?;
         let arguments = Attend {
             queries: self.input(queries, rows * heads.query_width())?,
@@ -89,14 +90,14 @@ impl Cuda {
             query_terms: self.input(query_terms.as_ref(), rows * heads.query * bucket_count)?,
             key_terms: self.input(key_terms.as_ref(), slots * heads.query * bucket_count)?,
             buckets: self
-                .input(relative.map(|relative| &relative.buckets), 2 * bucket_reach + 1)?,
+                .input(relative.map(|relative| &relative.buckets), 2 * max_distance + 1)?,
             out: self.output(&out, rows * heads.query_width())?,
             key_heads: count(heads.key_value)?,
             group: count(heads.group())?,
-            behind: reach,
-            ahead: if attention.causal { 0 } else { reach },
+            behind: window,
+            ahead: if attention.causal { 0 } else { window },
             bucket_count: count(bucket_count)?,
-            bucket_reach: count(bucket_reach)?,
+            max_distance: count(max_distance)?,
             scale: attention.scale,
             soft_cap: attention.soft_cap.unwrap_or(0.0),
         };

@@ -24,7 +24,7 @@ use crate::ops::plain::Plain;
 
 const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"));
 
-/// Our kernels, loaded on one card for one 16-bit type.
+/// Our kernels, loaded on one GPU for one 16-bit type.
 pub(in crate::ops) struct Cuda {
     pub(super) plain: Plain,
     pub(super) device: CudaDevice,
@@ -97,7 +97,7 @@ impl Cuda {
         unsafe { Tensor::empty((rows, width), dtype, &self.plain.device) }
     }
 
-    /// Where `tensor` starts, provided that it is `len` dense elements of `dtype` on this card.
+    /// Where `tensor` starts, provided that it is `len` dense elements of `dtype` on this GPU.
     pub(super) fn address(&self, tensor: &Tensor, dtype: DType, len: usize) -> Result<u64> {
         let (storage, layout) = tensor.storage_and_layout();
         let fits = tensor.dtype() == dtype && tensor.elem_count() == len && layout.is_contiguous();
@@ -113,7 +113,7 @@ impl Cuda {
                 }
             }
             _ => {
-                bail!("a kernel needs {len} dense numbers of {dtype:?} on its card, not {tensor:?}")
+                bail!("a kernel needs {len} dense numbers of {dtype:?} on its GPU, not {tensor:?}")
             }
         };
         let address = base + (layout.start_offset() * dtype.size_in_bytes()) as u64;

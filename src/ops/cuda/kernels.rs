@@ -32,7 +32,7 @@ fn a_thread_a_chunk(out: &Tensor) -> Result<[usize; 2]> {
 }
 
 impl Cuda {
-    /// `ids` on the card, once they are known to be below `bound`.
+    /// `ids` on the GPU, once they are known to be below `bound`.
     fn indices(&self, ids: &[u32], bound: usize) -> Result<Tensor> {
         if let Some(id) = ids.iter().find(|&&id| id as usize >= bound) {
             bail!("index {id} is out of range for {bound} rows");

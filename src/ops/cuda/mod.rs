@@ -4,9 +4,9 @@ mod arguments;
 #[cfg(feature = "cuda")]
 mod attention;
 #[cfg(feature = "cuda")]
-pub(super) mod card;
-#[cfg(feature = "cuda")]
 mod driver;
+#[cfg(feature = "cuda")]
+pub(super) mod gpu;
 #[cfg(feature = "cuda")]
 mod kernels;
 #[cfg(feature = "cuda")]

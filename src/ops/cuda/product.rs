@@ -47,7 +47,7 @@ impl Cuda {
         let size = |size| count(size).map(|size| size as i32);
         let (m, n, k) = (size(outputs)?, size(rows)?, size(inputs)?);
         let (x_stride, out_stride) = (size(heads * inputs)?, size(heads * outputs)?);
-        let (turned, straight) = (cublasOperation_t::CUBLAS_OP_T, cublasOperation_t::CUBLAS_OP_N);
+        let (transposed, as_is) = (cublasOperation_t::CUBLAS_OP_T, cublasOperation_t::CUBLAS_OP_N);
         let factors = [1f32, f32::from(accumulate)];
         let (alpha, beta) = ((&raw const factors[0]).cast(), (&raw const factors[1]).cast());
         let (from, to) = (data_type(dtype), data_type(out.dtype()));
@@ -61,13 +61,13 @@ impl Cuda {
         let status = unsafe {
             if heads == 1 {
                 gemm_ex(
-                    handle, turned, straight, m, n, k,
+                    handle, transposed, as_is, m, n, k,
                     alpha, a, from, k, b, from, x_stride,
                     beta, c, to, out_stride, sums, algorithm,
                 )
             } else {
                 gemm_strided_batched_ex(
-                    handle, turned, straight, m, n, k,
+                    handle, transposed, as_is, m, n, k,
                     alpha, a, from, k, i64::from(m) * i64::from(k), b, from, x_stride, k.into(),
                     beta, c, to, out_stride, m.into(), size(heads)?, sums, algorithm,
                 )

@@ -4,18 +4,18 @@ use std::sync::{Mutex, PoisonError};
 
 use candle_core::Device;
 
-use super::{Card, DeviceConfig, DeviceId, cards};
+use super::{DeviceConfig, DeviceId, Gpu, cards};
 use crate::error::{Error, Result};
 use crate::ops::cpu::Cpu;
 use crate::ops::plain::{Kernel, Kernels, Plain};
 use crate::ops::self_check::{self, Check, Path};
-use crate::ops::{Reverse, describe};
+use crate::ops::{Backward, describe};
 
 /// An open device, with the kernels that passed their checks on it.
 #[derive(Clone)]
 pub(crate) struct Backend {
     id: DeviceId,
-    card: Option<Card>,
+    card: Option<Gpu>,
     /// Absent for the tuned CPU kernels.
     plain: Option<Plain>,
     checks: Vec<Check>,
@@ -24,7 +24,7 @@ pub(crate) struct Backend {
 /// Work that is written once for every backend.
 pub(crate) trait WithOps {
     type Output;
-    fn call<O: Reverse + 'static>(self, ops: O) -> Self::Output;
+    fn call<O: Backward + 'static>(self, ops: O) -> Self::Output;
 }
 
 /// Each device is opened once a process. That spares every later model the start-up, and means
@@ -36,7 +36,7 @@ impl DeviceId {
         match self {
             Self::Cpu => Ok(Device::Cpu),
             #[cfg(feature = "cuda")]
-            Self::Cuda(index) => crate::ops::cuda::card::open(index),
+            Self::Cuda(index) => crate::ops::cuda::gpu::open(index),
             #[cfg(not(feature = "cuda"))]
             Self::Cuda(index) => Device::new_cuda(index),
             Self::Metal => Device::new_metal(0),
@@ -63,7 +63,7 @@ impl DeviceConfig {
         if !backend.checks.iter().any(Check::rules_out_device) {
             return Ok(backend);
         }
-        // A kernel that crashes takes the card's context with it, so the first fault is the cause.
+        // A kernel that crashes takes the GPU's context with it, so the first fault is the cause.
         let first = backend.checks.iter().find_map(Check::complaint).unwrap_or_default();
         Err(Error::Run(format!(
             "device {} cannot be used: {first}; see `dikast doctor`, and try DIKAST_KERNELS=plain \
@@ -101,14 +101,14 @@ impl DeviceConfig {
         }
 
         let mut checks = Vec::new();
-        if !self.plain && card.as_ref().is_none_or(Card::is_ampere_or_later) {
+        if !self.plain && card.as_ref().is_none_or(Gpu::is_ampere_or_later) {
             match kernels(&plain) {
                 Ok(Some(kernels)) => plain = plain.with_kernels(kernels),
                 Ok(None) => {}
                 Err(cause) => checks.push(Check::not_loaded(&cause)),
             }
         }
-        checks.extend(self_check::vet(&mut plain));
+        checks.extend(self_check::check_all(&mut plain));
         Ok(Backend { id, card, plain: Some(plain), checks })
     }
 }
@@ -134,7 +134,7 @@ impl Backend {
         })
     }
 
-    pub fn card(&self) -> Option<&Card> {
+    pub fn card(&self) -> Option<&Gpu> {
         self.card.as_ref()
     }
 
@@ -158,7 +158,7 @@ impl Backend {
     pub fn free_memory(&self) -> Option<u64> {
         match self.plain.as_ref().map(|plain| &plain.device) {
             #[cfg(feature = "cuda")]
-            Some(Device::Cuda(device)) => crate::ops::cuda::card::free_memory(device).ok(),
+            Some(Device::Cuda(device)) => crate::ops::cuda::gpu::free_memory(device).ok(),
             // Memory is shared with the host, but the system lets the GPU have only part of it.
             #[cfg(feature = "metal")]
             Some(Device::Metal(device)) => {

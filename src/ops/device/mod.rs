@@ -36,14 +36,14 @@ pub(crate) struct DeviceConfig {
 
 /// An NVIDIA GPU. Compute capabilities are written without the dot: 90 is an H100.
 #[derive(Debug, Clone)]
-pub(crate) struct Card {
+pub(crate) struct Gpu {
     pub name: String,
     pub capability: u32,
     /// The capability that Candle's kernels in this binary were compiled for.
     pub built_for: u32,
 }
 
-impl Card {
+impl Gpu {
     /// From Hopper on, Candle compiles for one generation alone.
     fn runs_this_build(&self) -> bool {
         match self.built_for {
@@ -66,11 +66,11 @@ fn not_built_in(feature: &str, needs: &str) -> String {
 }
 
 /// The NVIDIA GPUs, or why there are none.
-pub(crate) fn cards() -> Result<Vec<Card>, String> {
+pub(crate) fn cards() -> Result<Vec<Gpu>, String> {
     #[cfg(feature = "cuda")]
-    return super::cuda::card::list().map_err(|cause| {
+    return super::cuda::gpu::list().map_err(|cause| {
         let cause = super::describe(&cause);
-        format!("the driver shows no card ({cause}); check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
+        format!("the driver shows no GPU ({cause}); check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
     });
     #[cfg(not(feature = "cuda"))]
     Err(not_built_in("cuda", "a machine with the CUDA toolkit"))
@@ -94,8 +94,8 @@ pub(crate) fn metal_absence() -> Option<String> {
 }
 
 impl DeviceId {
-    /// Refuses a device that cannot be used. Gives the card, if it is one.
-    fn find(self, cards: &dyn Fn() -> Result<Vec<Card>, String>) -> Result<Option<Card>> {
+    /// Refuses a device that cannot be used. Gives the NVIDIA GPU, if it is one.
+    fn find(self, cards: &dyn Fn() -> Result<Vec<Gpu>, String>) -> Result<Option<Gpu>> {
         let refuse = |cause| Error::Usage(format!("device {self} cannot be used: {cause}"));
         match self {
             Self::Cpu => Ok(None),
@@ -104,12 +104,12 @@ impl DeviceId {
                 let cards = cards().map_err(refuse)?;
                 match cards.get(index) {
                     Some(card) if card.runs_this_build() => Ok(Some(card.clone())),
-                    Some(Card { name, capability, built_for }) => Err(refuse(format!(
+                    Some(Gpu { name, capability, built_for }) => Err(refuse(format!(
                         "this binary was built for compute capability {built_for}, and the {name} has {capability}; \
                         run `CUDA_COMPUTE_CAP={capability} cargo build --release --features cuda`"
                     ))),
                     None => Err(refuse(format!(
-                        "the driver shows {} card(s), numbered from 0; check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
+                        "the driver shows {} GPU(s), numbered from 0; check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
                         cards.len()
                     ))),
                 }
@@ -118,7 +118,7 @@ impl DeviceId {
     }
 }
 
-fn locations(device: &str, cards: &dyn Fn() -> Result<Vec<Card>, String>) -> Result<Vec<DeviceId>> {
+fn device_ids(device: &str, cards: &dyn Fn() -> Result<Vec<Gpu>, String>) -> Result<Vec<DeviceId>> {
     let unknown = || {
         Error::Usage(format!(
             "unknown device `{device}`; use auto, cpu, cuda, cuda:N, cuda:N,M,... or metal"
@@ -131,24 +131,22 @@ fn locations(device: &str, cards: &dyn Fn() -> Result<Vec<Card>, String>) -> Res
         "metal" => Ok(vec![DeviceId::Metal]),
         "cuda" => Ok(vec![DeviceId::Cuda(0)]),
         other => {
-            let mut locations = Vec::new();
+            let mut device_ids = Vec::new();
             for item in other.strip_prefix("cuda:").ok_or_else(unknown)?.split(',') {
                 let index =
                     item.trim().trim_start_matches("cuda:").parse().map_err(|_| unknown())?;
-                if locations.contains(&DeviceId::Cuda(index)) {
-                    return Err(Error::Usage(format!(
-                        "device `{device}` names card {index} twice"
-                    )));
+                if device_ids.contains(&DeviceId::Cuda(index)) {
+                    return Err(Error::Usage(format!("device `{device}` names GPU {index} twice")));
                 }
-                locations.push(DeviceId::Cuda(index));
+                device_ids.push(DeviceId::Cuda(index));
             }
-            Ok(locations)
+            Ok(device_ids)
         }
     }
 }
 
 impl DeviceConfig {
-    /// One placement for each device named. `dtype` is `auto`, `f32`, `bf16` or `f16`.
+    /// One for each device named. `dtype` is `auto`, `f32`, `bf16` or `f16`.
     pub fn parse(device: &str, dtype: &str) -> Result<Vec<Self>> {
         let plain = match std::env::var("DIKAST_KERNELS").as_deref() {
             Ok("plain") => true,
@@ -163,7 +161,7 @@ impl DeviceConfig {
     }
 
     fn among(
-        cards: &dyn Fn() -> Result<Vec<Card>, String>,
+        cards: &dyn Fn() -> Result<Vec<Gpu>, String>,
         device: &str,
         dtype: &str,
         plain: bool,
@@ -178,7 +176,7 @@ impl DeviceConfig {
                     )));
                 }
                 ("bf16" | "auto", _, None) => DType::BF16,
-                ("bf16", _, Some(Card { name, capability, built_for })) => {
+                ("bf16", _, Some(Gpu { name, capability, built_for })) => {
                     return Err(Error::Usage(format!(
                         "bf16 needs compute capability 80, but the {name} has {capability} and this binary was built for \
                         {built_for}; use --dtype f16 or f32"
@@ -193,7 +191,7 @@ impl DeviceConfig {
             };
             Ok(Self { id, dtype, plain })
         };
-        locations(device, cards)?.into_iter().map(config).collect()
+        device_ids(device, cards)?.into_iter().map(config).collect()
     }
 
     /// Bytes that a weight stored as `stored` takes once it is loaded.
@@ -207,9 +205,9 @@ impl DeviceConfig {
 mod tests {
     use super::*;
 
-    /// What a binary built for `built_for` makes of the request, on a machine with these cards.
+    /// What a binary built for `built_for` makes of the request, on a machine with these GPUs.
     fn choose(built_for: u32, capabilities: &[u32], device: &str, dtype: &str) -> String {
-        let card = |&capability| Card { name: "card".into(), capability, built_for };
+        let card = |&capability| Gpu { name: "GPU".into(), capability, built_for };
         match DeviceConfig::among(
             &|| Ok(capabilities.iter().map(card).collect()),
             device,
@@ -226,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn the_default_type_follows_the_card() {
+    fn the_default_type_follows_the_gpu() {
         assert_eq!(choose(90, &[90, 90], "auto", "auto"), "cuda:0 bf16");
         assert_eq!(choose(80, &[89], "cuda", "auto"), "cuda:0 bf16");
         assert_eq!(choose(75, &[75], "auto", "auto"), "cuda:0 f16");
@@ -236,7 +234,7 @@ mod tests {
     }
 
     #[test]
-    fn lists_of_cards_are_read_as_people_write_them() {
+    fn lists_of_gpus_are_read_as_people_write_them() {
         for device in ["cuda:2,0", "CUDA:2, 0", "cuda:2,cuda:0"] {
             assert_eq!(choose(90, &[90; 3], device, "auto"), "cuda:2 bf16, cuda:0 bf16");
         }
@@ -245,7 +243,7 @@ mod tests {
     #[test]
     fn a_refusal_says_what_to_do() {
         let cases = [
-            (choose(90, &[90], "cuda:1", "auto"), "shows 1 card(s)"),
+            (choose(90, &[90], "cuda:1", "auto"), "shows 1 GPU(s)"),
             (choose(90, &[80], "auto", "auto"), "CUDA_COMPUTE_CAP=80"),
             (choose(90, &[100], "cuda", "auto"), "CUDA_COMPUTE_CAP=100"),
             (choose(75, &[75], "cuda", "bf16"), "--dtype f16"),

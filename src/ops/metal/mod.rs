@@ -107,7 +107,7 @@ impl Kernels for Metal {
             let slots = spans.key_slots.narrow(0, *first_key, span.key_count())?;
 
             let end = span.position + span.rows.len();
-            let step = if attention.reach.is_some() { MASKED_STEP } else { end };
+            let step = if attention.sliding_window.is_some() { MASKED_STEP } else { end };
             for start in (span.position..end).step_by(step) {
                 outputs.push(self.attend_part(
                     inputs,

@@ -72,7 +72,7 @@ fn attention_matches_the_plain_form_at_every_alignment() -> Result<()> {
         .chain([40])
         .flat_map(|prefix| [1, 2, 24, 32, 33, 70].map(|rows| (prefix, rows)));
     for (prefix, rows) in lengths.chain([(3, MASKED_STEP + 1)]) {
-        for (size, causal, reach) in [
+        for (size, causal, sliding_window) in [
             (32, true, None),
             (128, true, None),
             (32, true, Some(30)),
@@ -80,7 +80,7 @@ fn attention_matches_the_plain_form_at_every_alignment() -> Result<()> {
             (32, false, Some(4)),
         ] {
             let (heads, total) = (Heads { query: 2, key_value: 1, size }, prefix + rows);
-            let attention = Attention { heads, scale: 0.3, soft_cap: None, causal, reach };
+            let attention = Attention { heads, scale: 0.3, soft_cap: None, causal, sliding_window };
             let (steps, mut store) =
                 (HeadSteps { heads, norms: None, rotation: None }, KeyValues::default());
             let slots = plain.slots(&Vec::from_iter(0..total as u32))?;
@@ -102,7 +102,7 @@ fn attention_matches_the_plain_form_at_every_alignment() -> Result<()> {
 #[test]
 fn the_backend_passes_the_start_up_check() {
     let mut backend = Plain::reference().with_kernels(Box::new(Metal(replay)));
-    let checks = self_check::vet(&mut backend);
+    let checks = self_check::check_all(&mut backend);
     assert!(checks.iter().all(|check| check.fault.is_none()), "{checks:?}");
     assert_eq!(Vec::from_iter(backend.in_use), [Kernel::Norm, Kernel::Attention]);
 }

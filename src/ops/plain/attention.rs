@@ -142,15 +142,16 @@ impl Relative {
         first_key: usize,
     ) -> Result<Tensor> {
         let (heads, query_count, key_count) = (queries.dim(0)?, queries.dim(1)?, keys.dim(1)?);
-        let reach = self.buckets.elem_count() / 2;
+        let max_distance = self.buckets.elem_count() / 2;
         // In f32, which holds positions exactly and can be clamped on every device.
         let positions = |first: usize, count: usize| {
             Tensor::arange(first as f32, (first + count) as f32, queries.device())
         };
-        let places = positions(first_query + reach, query_count)?
+        let places = positions(first_query + max_distance, query_count)?
             .unsqueeze(1)?
             .broadcast_sub(&positions(first_key, key_count)?)?;
-        let places = places.clamp(0f32, 2.0 * reach as f32)?.to_dtype(DType::U32)?.flatten_all()?;
+        let places =
+            places.clamp(0f32, 2.0 * max_distance as f32)?.to_dtype(DType::U32)?.flatten_all()?;
         let buckets = self
             .buckets
             .index_select(&places, 0)?

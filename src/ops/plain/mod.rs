@@ -2,8 +2,8 @@
 //! Where a GPU has a kernel that suits the input and passed its check, that runs instead.
 
 mod attention;
+mod backward;
 mod kernels;
-mod reverse;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -219,7 +219,7 @@ impl Load for Plain {
 }
 
 impl Ops for Plain {
-    type Rows = Tensor;
+    type Activations = Tensor;
     type KeyValues = KeyValues;
     type Slots = Slots;
     type Spans = Spans;

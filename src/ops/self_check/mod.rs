@@ -1,6 +1,6 @@
 //! At start-up, each kernel is compared with the plain form, run in f32 on the CPU.
 //!
-//! Drivers, cards and processors differ in ways that no test of ours has seen. A kernel that is
+//! Drivers, GPUs and processors differ in ways that no test of ours has seen. A kernel that is
 //! wrong on this machine must cost speed, not correctness.
 
 mod probes;
@@ -115,7 +115,7 @@ pub(super) fn check(ops: &impl Ops, dtype: DType, kernel: Kernel, path: Path) ->
 
 /// Checks every operation, and sets aside each kernel that fails. The plain form that takes its
 /// place is then checked in turn.
-pub(super) fn vet(backend: &mut Plain) -> Vec<Check> {
+pub(super) fn check_all(backend: &mut Plain) -> Vec<Check> {
     let together = Kernel::ALL.map(|kernel| check_as_it_stands(backend, kernel));
     if together.iter().all(|check| check.fault.is_none()) {
         return together.into();

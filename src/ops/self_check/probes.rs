@@ -73,7 +73,7 @@ impl<O: Ops> Probe<'_, O> {
         )
     }
 
-    fn rows(&mut self, count: usize, width: usize) -> Result<O::Rows> {
+    fn rows(&mut self, count: usize, width: usize) -> Result<O::Activations> {
         self.ops.embed(&self.matrix(count, width, false)?, &Vec::from_iter(0..count as u32), 1.0)
     }
 
@@ -82,7 +82,7 @@ impl<O: Ops> Probe<'_, O> {
         self.ops.load_norm(kind, 0.25, self.weight(&[width])?, bias)
     }
 
-    fn keep(&mut self, rows: &O::Rows) -> Result<()> {
+    fn keep(&mut self, rows: &O::Activations) -> Result<()> {
         self.results.push(self.ops.to_host(rows)?);
         Ok(())
     }
@@ -137,7 +137,11 @@ impl<O: Ops> Probe<'_, O> {
     }
 
     /// Queries, and the store of their keys and values.
-    fn split(&mut self, steps: HeadSteps<'_, O>, slots: &[u32]) -> Result<(O::Rows, O::KeyValues)> {
+    fn split(
+        &mut self,
+        steps: HeadSteps<'_, O>,
+        slots: &[u32],
+    ) -> Result<(O::Activations, O::KeyValues)> {
         let (joined, mut store) =
             (self.rows(slots.len(), steps.heads.joined_width())?, Default::default());
         Ok((self.ops.split_heads(joined, steps, &self.ops.slots(slots)?, &mut store)?, store))
@@ -191,12 +195,12 @@ impl<O: Ops> Probe<'_, O> {
             self.attend(&branches, causal(Heads { query: 2, key_value: 1, size }), None)?;
         }
         let usual = causal(Heads { query: 6, key_value: 2, size: 32 });
-        self.attend(&branches, Attention { reach: Some(9), ..usual }, None)?;
+        self.attend(&branches, Attention { sliding_window: Some(9), ..usual }, None)?;
         self.attend(&branches, Attention { soft_cap: Some(2.0), ..usual }, None)?;
         let encoder =
             Attention { causal: false, ..causal(Heads { query: 2, key_value: 2, size: 32 }) };
         self.attend(&apart, encoder, None)?;
-        self.attend(&apart, Attention { reach: Some(9), ..encoder }, None)
+        self.attend(&apart, Attention { sliding_window: Some(9), ..encoder }, None)
     }
 
     fn relative_attention(&mut self) -> Result<()> {

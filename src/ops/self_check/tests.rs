@@ -35,7 +35,7 @@ impl Kernels for Planted {
 
     fn attend(&self, inputs: AttentionInputs<'_>) -> Result<Option<Tensor>> {
         let mut one_too_far = *inputs.attention;
-        one_too_far.reach = one_too_far.reach.map(|reach| reach + 1);
+        one_too_far.sliding_window = one_too_far.sliding_window.map(|window| window + 1);
         let inputs = AttentionInputs { attention: &one_too_far, ..inputs };
         (self.0 == Kernel::Attention).then(|| inputs.attend()).transpose()
     }
@@ -53,7 +53,7 @@ fn failures(checks: &[Check]) -> Vec<(&str, &str)> {
 fn a_faulty_kernel_alone_is_set_aside_and_the_plain_form_takes_over() {
     for faulty in [Kernel::Gather, Kernel::Norm, Kernel::Activation, Kernel::Attention] {
         let mut backend = Plain::reference().with_kernels(Box::new(Planted(faulty)));
-        let checks = vet(&mut backend);
+        let checks = check_all(&mut backend);
         assert_eq!(failures(&checks), [(faulty.name(), "fused")]);
         assert!(
             Kernel::ALL
@@ -84,7 +84,7 @@ fn a_device_is_ruled_out_only_if_its_plain_form_is_wrong_or_dead() {
 
 #[test]
 fn sound_16_bit_arithmetic_passes_with_room_to_spare() {
-    for check in vet(&mut Plain::new(Device::Cpu, DType::F16)) {
+    for check in check_all(&mut Plain::new(Device::Cpu, DType::F16)) {
         assert!(check.error.is_some_and(|error| error < check.tolerance / 2.0), "{check:?}");
     }
 }

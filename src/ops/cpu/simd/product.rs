@@ -146,7 +146,7 @@ unsafe fn strip<V: Vector, P: PanelRow, const HEIGHT: usize, const WIDTH: usize>
     // SAFETY: the product has more than `HEIGHT` rows, and `kept` has `depth` lines for each
     // panel. The rest is the caller's promise.
     unsafe {
-        let keep = |at: usize, k: usize, own: V| own.store(place.add(at * depth + k).cast());
+        let keep = |at: usize, k: usize, weight: V| weight.store(place.add(at * depth + k).cast());
         let done = tile::<V, P, HEIGHT, WIDTH>(product, &mut strip, 0, keep);
         let panels = std::array::from_fn(|at| &kept[at * depth..][..depth]);
         let mut widened = Strip { first, panels, fetchers: strip.fetchers };
@@ -204,8 +204,8 @@ unsafe fn tile<V: Vector, P, const ROWS: usize, const WIDTH: usize>(
         let output = product.output.as_mut_ptr().add(first * output_stride + strip.first * LANES);
         let mut weights = [V::splat(0.0); WIDTH];
         if let Start::From(lines) = start {
-            for (own, line) in weights.iter_mut().zip(&lines[strip.first..][..WIDTH]) {
-                *own = line.widened();
+            for (weight, line) in weights.iter_mut().zip(&lines[strip.first..][..WIDTH]) {
+                *weight = line.widened();
             }
         }
         let mut sums = [weights; ROWS];
@@ -222,14 +222,14 @@ unsafe fn tile<V: Vector, P, const ROWS: usize, const WIDTH: usize>(
             let mut fetcher = *waiting;
             for k in index * turn..depth.min((index + 1) * turn) {
                 fetcher.advance();
-                for (at, own) in weights.iter_mut().enumerate() {
-                    *own = panels[at].get_unchecked(k).widened();
-                    keep(at, k, *own);
+                for (at, weight) in weights.iter_mut().enumerate() {
+                    *weight = panels[at].get_unchecked(k).widened();
+                    keep(at, k, *weight);
                 }
                 for (r, row) in sums.iter_mut().enumerate() {
                     let number = V::splat(*left.add(r * row_step + k * step));
-                    for (sum, &own) in row.iter_mut().zip(&weights) {
-                        *sum = sum.add_product(number, own);
+                    for (sum, &weight) in row.iter_mut().zip(&weights) {
+                        *sum = sum.add_product(number, weight);
                     }
                 }
             }

@@ -1,13 +1,13 @@
-//! Places where a prompt can be cut without changing its tokens, so that the lines which prompts
-//! share are tokenised once.
+//! A cache of tokens, so that the lines which prompts share are tokenised once. A prompt is cut into
+//! segments, at boundaries where that cannot change its tokens.
 //!
-//! A seam lies between an ASCII letter and the mark that ends its line. A token cannot cross one if
+//! A boundary lies between an ASCII letter and the mark that ends its line. No token crosses it if
 //!
 //! 1. the normaliser treats its two sides apart,
 //! 2. no added token holds both characters, or ends in the letter, and
 //! 3. the pre-tokeniser always splits there, or else no BPE merge joins the two.
 //!
-//! Each is checked against the tokenizer's own settings. One that is not understood has no seams.
+//! Each is checked against the tokenizer's own settings. One that is not understood is never cut.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{PoisonError, RwLock};
@@ -15,27 +15,27 @@ use std::sync::{PoisonError, RwLock};
 use serde_json::{Value, json};
 use tokenizers::{Model, ModelWrapper, NormalizedString, Normalizer, Tokenizer};
 
-/// What may follow a seam's letter: the line's end, or one of the others and then the line's end.
+/// What may follow a boundary's letter: the line's end, or one of the others and then the line's end.
 const MARKS: &[u8] = b"\n>.:?";
 /// Patterns that end a piece with each run of letters, and never look behind: Llama 3's and Qwen's.
 const WORD_PATTERNS: [&str; 2] = [
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 ];
-/// Remembered text beyond this many bytes is forgotten. Prompts that share lines come together.
-const MOST_REMEMBERED: usize = 4 << 20;
+/// The cache is emptied beyond this many bytes of text. Prompts that share lines come together.
+const MAX_CACHED_BYTES: usize = 4 << 20;
 
 /// A letter, and the mark after it.
 type Pair = [u8; 2];
 
-/// A tokenizer's seams, and the tokens of the stretches between them that it has met.
-pub(super) struct Seams {
+/// A tokenizer's boundaries, and the tokens of the segments between them that it has met.
+pub(super) struct SegmentCache {
     pairs: HashSet<Pair>,
-    memory: RwLock<Memory>,
+    segments: RwLock<Segments>,
 }
 
 #[derive(Default)]
-struct Memory {
+struct Segments {
     tokens: HashMap<Box<str>, Vec<u32>>,
     bytes: usize,
 }
@@ -49,7 +49,7 @@ fn steps<'a>(settings: &'a Value, key: &str) -> Vec<&'a Value> {
     }
 }
 
-/// Whether a step acts on each side of a seam alone. A prefix does, since a stretch is tokenised
+/// Whether a step acts on each side of a boundary alone. A prefix does, since a segment is tokenised
 /// behind its letter.
 fn is_local(step: &Value) -> bool {
     match step["type"].as_str() {
@@ -129,56 +129,57 @@ fn provable_pairs(tokenizer: &Tokenizer) -> Option<HashSet<Pair>> {
     Some(pairs)
 }
 
-impl Seams {
+impl SegmentCache {
     pub fn of(tokenizer: &Tokenizer) -> Self {
-        Self { pairs: provable_pairs(tokenizer).unwrap_or_default(), memory: RwLock::default() }
+        Self { pairs: provable_pairs(tokenizer).unwrap_or_default(), segments: RwLock::default() }
     }
 
-    /// The byte after each seam's letter.
-    fn within(&self, text: &str) -> Vec<usize> {
-        let is_seam = |&at: &usize| at > 0 && self.pairs.contains(&text.as_bytes()[at - 1..=at]);
+    /// The byte after each boundary's letter.
+    fn boundaries(&self, text: &str) -> Vec<usize> {
+        let is_boundary =
+            |&at: &usize| at > 0 && self.pairs.contains(&text.as_bytes()[at - 1..=at]);
         text.match_indices('\n')
-            .filter_map(|(end, _)| [end, end.saturating_sub(1)].into_iter().find(is_seam))
+            .filter_map(|(end, _)| [end, end.saturating_sub(1)].into_iter().find(is_boundary))
             .collect()
     }
 
-    /// What `encode` gives for `text`. It is called only for stretches that are new.
+    /// What `encode` gives for `text`. It is called only for segments that are new.
     pub fn encode<E>(
         &self,
         text: &str,
         encode: impl Fn(&str) -> Result<Vec<u32>, E>,
     ) -> Result<Vec<u32>, E> {
-        let seams = self.within(text);
-        let Some(&first) = seams.first() else { return encode(text) };
+        let boundaries = self.boundaries(text);
+        let Some(&first) = boundaries.first() else { return encode(text) };
         let mut tokens = Vec::with_capacity(text.len() / 4);
-        self.recall(&text[..first], &encode, |own| tokens.extend(own))?;
-        for (&start, &end) in seams.iter().zip(seams[1..].iter().chain([&text.len()])) {
+        self.cached(&text[..first], &encode, |ids| tokens.extend(ids))?;
+        for (&start, &end) in boundaries.iter().zip(boundaries[1..].iter().chain([&text.len()])) {
             // The letter goes in front, and takes whatever is added to the start of a text.
-            let lead = self.recall(&text[start - 1..start], &encode, <[u32]>::len)?;
-            self.recall(&text[start - 1..end], &encode, |own| tokens.extend(&own[lead..]))?;
+            let lead = self.cached(&text[start - 1..start], &encode, <[u32]>::len)?;
+            self.cached(&text[start - 1..end], &encode, |ids| tokens.extend(&ids[lead..]))?;
         }
         Ok(tokens)
     }
 
-    fn recall<T, E>(
+    fn cached<T, E>(
         &self,
-        stretch: &str,
+        segment: &str,
         encode: impl Fn(&str) -> Result<Vec<u32>, E>,
         read: impl FnOnce(&[u32]) -> T,
     ) -> Result<T, E> {
         if let Some(tokens) =
-            self.memory.read().unwrap_or_else(PoisonError::into_inner).tokens.get(stretch)
+            self.segments.read().unwrap_or_else(PoisonError::into_inner).tokens.get(segment)
         {
             return Ok(read(tokens));
         }
-        let tokens = encode(stretch)?;
+        let tokens = encode(segment)?;
         let result = read(&tokens);
-        let mut memory = self.memory.write().unwrap_or_else(PoisonError::into_inner);
-        if memory.bytes > MOST_REMEMBERED {
-            *memory = Memory::default();
+        let mut segments = self.segments.write().unwrap_or_else(PoisonError::into_inner);
+        if segments.bytes > MAX_CACHED_BYTES {
+            *segments = Segments::default();
         }
-        memory.bytes += stretch.len();
-        memory.tokens.insert(stretch.into(), tokens);
+        segments.bytes += segment.len();
+        segments.tokens.insert(segment.into(), tokens);
         Ok(result)
     }
 }
@@ -198,7 +199,7 @@ mod tests {
         "語", "<k>", "<s", "b.\n", "A>\n",
     ];
 
-    /// A BPE tokenizer that merges `b.`, and whatever else could go wrong beside a seam.
+    /// A BPE tokenizer that merges `b.`, and whatever else could go wrong beside a boundary.
     fn tokenizer(normaliser: Value, splitter: Value) -> Tokenizer {
         let singles =
             "▁ĠĊ".chars().chain(BITS.concat().chars().collect::<Vec<_>>()).map(String::from);
@@ -259,7 +260,7 @@ mod tests {
     }
 
     #[test]
-    fn cutting_at_seams_never_changes_the_tokens() {
+    fn cutting_at_boundaries_never_changes_the_tokens() {
         let config = Config {
             cases: 600,
             rng_seed: RngSeed::Fixed(5),
@@ -267,11 +268,11 @@ mod tests {
             ..Config::default()
         };
         for tokenizer in families() {
-            let seams = Seams::of(&tokenizer);
-            assert_eq!(seams.within("<A>\n<k>\na\n<s\n"), [2, 9]);
+            let cache = SegmentCache::of(&tokenizer);
+            assert_eq!(cache.boundaries("<A>\n<k>\na\n<s\n"), [2, 9]);
             proptest!(config.clone(), |(bits in prop::collection::vec(prop::sample::select(&BITS[..]), 0..24))| {
                 let text = bits.concat();
-                let cut = seams.encode(&text, |stretch| whole(&tokenizer, stretch)).unwrap();
+                let cut = cache.encode(&text, |segment| whole(&tokenizer, segment)).unwrap();
                 prop_assert_eq!(cut, whole(&tokenizer, &text).unwrap());
             });
         }
@@ -280,23 +281,23 @@ mod tests {
     #[test]
     fn a_shared_line_is_tokenised_once() {
         let (tokenizer, read) = (&families()[0], Cell::new(0));
-        let (seams, line) = (Seams::of(tokenizer), "ab ".repeat(100) + "a.\n");
+        let (cache, line) = (SegmentCache::of(tokenizer), "ab ".repeat(100) + "a.\n");
         for ending in ["a", "b", "s"] {
-            let counted = |stretch: &str| {
-                whole(tokenizer, stretch).inspect(|_| read.set(read.get() + stretch.len()))
+            let counted = |segment: &str| {
+                whole(tokenizer, segment).inspect(|_| read.set(read.get() + segment.len()))
             };
-            seams.encode(&format!("{line}{ending}"), counted).unwrap();
+            cache.encode(&format!("{line}{ending}"), counted).unwrap();
         }
         assert!(read.get() < line.len() + 20, "{}", read.get());
     }
 
     #[test]
-    fn settings_that_are_not_understood_give_no_seams() {
+    fn settings_that_are_not_understood_give_no_boundaries() {
         let pairs = json!({"type": "Split", "pattern": {"Regex": "(?s).."}, "behavior": "Isolated", "invert": false});
         for unknown in
             [tokenizer(json!({"type": "Lowercase"}), Value::Null), tokenizer(Value::Null, pairs)]
         {
-            assert!(Seams::of(&unknown).within("a.\nA>\n").is_empty());
+            assert!(SegmentCache::of(&unknown).boundaries("a.\nA>\n").is_empty());
         }
     }
 }

@@ -6,22 +6,26 @@
 
 use rayon::prelude::*;
 
+use super::activations::Activations;
 use super::attention::{Call, QUERIES_PER_TASK, Task};
+use super::backward::as_panels;
 use super::key_values::{Head, KeyValues};
-use super::reverse::as_panels;
-use super::rows::Rows;
 use super::{Cpu, Rotation, math};
-use crate::ops::{Attended, Attention, HeadSteps, Heads, Result, Reverse, slot_count};
+use crate::ops::{Attended, Attention, Backward, HeadSteps, Heads, Result, slot_count};
 
 /// What one query head adds to the gradients.
 struct Share {
     /// By row.
-    queries: Rows,
+    queries: Activations,
     /// The keys' and the values', by slot.
-    stored: [Rows; 2],
+    stored: [Activations; 2],
 }
 
-pub(super) fn run(cpu: &Cpu, gradient: &Rows, attended: &Attended<'_, Cpu>) -> Result<Rows> {
+pub(super) fn run(
+    cpu: &Cpu,
+    gradient: &Activations,
+    attended: &Attended<'_, Cpu>,
+) -> Result<Activations> {
     let Attended { joined, ref steps, slots, spans, attention } = *attended;
     let heads = steps.heads;
     let mut prepared = cpu.copy(joined)?;
@@ -57,15 +61,15 @@ pub(super) fn run(cpu: &Cpu, gradient: &Rows, attended: &Attended<'_, Cpu>) -> R
             for (head, share) in shares.iter().enumerate() {
                 of_queries[head * heads.size..][..heads.size]
                     .copy_from_slice(share.queries.row(index));
-                for (sums, own) in of_stored.chunks_exact_mut(heads.key_width()).zip(&share.stored)
+                for (sums, by_slot) in
+                    of_stored.chunks_exact_mut(heads.key_width()).zip(&share.stored)
                 {
                     let sums = &mut sums[head / heads.group() * heads.size..];
-                    sums.iter_mut()
-                        .zip(own.row(slots[index] as usize))
-                        .for_each(|(sum, own)| *sum += own);
+                    let terms = by_slot.row(slots[index] as usize);
+                    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
                 }
             }
-            undo_steps(row, joined.row(index), index, steps);
+            steps_backward(row, joined.row(index), index, steps);
         },
     );
     Ok(output)
@@ -73,16 +77,16 @@ pub(super) fn run(cpu: &Cpu, gradient: &Rows, attended: &Attended<'_, Cpu>) -> R
 
 /// Takes the gradient of row `index` back through the rotation and the norms.
 #[inline(always)]
-fn undo_steps(gradient: &mut [f32], joined: &[f32], index: usize, steps: &HeadSteps<'_, Cpu>) {
+fn steps_backward(gradient: &mut [f32], joined: &[f32], index: usize, steps: &HeadSteps<'_, Cpu>) {
     let HeadSteps { heads, norms, rotation } = *steps;
     let each = gradient.chunks_exact_mut(heads.size).zip(joined.chunks_exact(heads.size));
     for (head, (gradient, given)) in each.take(heads.query + heads.key_value).enumerate() {
         if let Some(Rotation { cos, sin, pairs }) = rotation {
-            let own = index * pairs..(index + 1) * pairs;
-            math::rotate_back(gradient, &cos[own.clone()], &sin[own]);
+            let at = index * pairs;
+            math::rotate_backward(gradient, &cos[at..][..*pairs], &sin[at..][..*pairs]);
         }
         if let Some(norms) = norms {
-            norms[usize::from(head >= heads.query)].back(gradient, given);
+            norms[usize::from(head >= heads.query)].backward(gradient, given);
         }
     }
 }
@@ -92,18 +96,18 @@ impl Share {
         &mut self,
         call: &Call<'_>,
         task: &Task<'_>,
-        gradient: &Rows,
+        gradient: &Activations,
         head: usize,
         [stored, swapped]: [&Head; 2],
     ) {
         let (cpu, attention) = (call.cpu, call.attention);
         let (count, size) = (task.queries.len(), attention.heads.size);
         let [queries, incoming] = [call.queries, gradient].map(|all| {
-            let mut own = cpu.pool.rows(count, size);
-            for (row, index) in own.iter_mut().zip(task.first_row..) {
+            let mut of_head = cpu.pool.rows(count, size);
+            for (row, index) in of_head.iter_mut().zip(task.first_row..) {
                 row.copy_from_slice(&all.row(index)[head * size..][..size]);
             }
-            own
+            of_head
         });
         let [mut weights, mut of_scores] =
             [(); 2].map(|()| cpu.pool.rows(count, task.score_width()));
@@ -133,7 +137,7 @@ impl Share {
                         let (scores, stride) = raw.place();
                         let capped = &mut scores[query * stride..][seen];
                         math::soft_cap(capped, attention.scale, *cap);
-                        math::soft_cap_back(row, capped, *cap);
+                        math::soft_cap_backward(row, capped, *cap);
                     }
                 }
             },

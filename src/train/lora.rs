@@ -9,7 +9,7 @@ use super::parameters::Site;
 use crate::ops::{Part, Result, Weight};
 
 #[derive(Clone)]
-pub(super) struct Joint {
+pub(super) struct FusedLora {
     /// Each site, its rows in the product, and its first row in the stacked `down`.
     members: Vec<(Site, Part, usize)>,
     pub outputs: usize,
@@ -17,7 +17,11 @@ pub(super) struct Joint {
     rank: usize,
 }
 
-impl Joint {
+fn copy_scaled(to: &mut [f32], from: &[f32], scale: f32) {
+    to.iter_mut().zip(from).for_each(|(to, x)| *to = x * scale);
+}
+
+impl FusedLora {
     /// `None` if no part of `weight` is adapted.
     pub fn of(weight: &Weight, sites: &[Site]) -> Option<Self> {
         let (mut members, mut rank) = (Vec::new(), 0);
@@ -27,64 +31,45 @@ impl Joint {
                 rank += site.rank;
             }
         }
-        (rank > 0).then(|| Self {
-            members,
-            outputs: weight.shape()[0],
-            inputs: weight.shape()[1],
-            rank,
-        })
+        let (outputs, inputs) = (*weight.shape().first()?, *weight.shape().get(1)?);
+        (rank > 0).then_some(Self { members, outputs, inputs, rank })
     }
 
-    /// For each row of each member's `up`: where it starts in the parameters and in the joint
-    /// matrix, its length, and the scale that the joint matrix has multiplied in.
+    /// For each row of each member's `up`: where it starts in the parameters and in the fused
+    /// matrix, its length, and the scale that the fused matrix has multiplied in.
     fn up_rows(&self) -> impl Iterator<Item = (usize, usize, usize, f32)> {
         self.members.iter().flat_map(move |(site, part, first)| {
             let scale = (site.alpha / site.rank as f64) as f32;
             (0..site.projection.outputs).map(move |row| {
-                let own = part.order.as_ref().map_or(row, |order| order[row] as usize);
-                (
-                    site.up.start + own * site.rank,
-                    (part.first_row + row) * self.rank + first,
-                    site.rank,
-                    scale,
-                )
+                let stored = part.order.as_ref().map_or(row, |order| order[row] as usize);
+                let fused = (part.first_row + row) * self.rank + first;
+                (site.up.start + stored * site.rank, fused, site.rank, scale)
             })
         })
     }
 
-    /// The joint `down` and `up`.
+    /// The fused `down` and `up`.
     pub fn matrices(&self, parameters: &[f32]) -> Result<[Weight; 2]> {
         let downs = self.members.iter().map(|(site, ..)| &parameters[site.down.clone()]);
         let mut up = vec![0.0; self.outputs * self.rank];
         for (from, to, len, scale) in self.up_rows() {
-            up[to..][..len]
-                .iter_mut()
-                .zip(&parameters[from..])
-                .for_each(|(to, own)| *to = own * scale);
+            copy_scaled(&mut up[to..][..len], &parameters[from..], scale);
         }
-        let down = Tensor::from_vec(
-            downs.collect::<Vec<_>>().concat(),
-            (self.rank, self.inputs),
-            &Device::Cpu,
-        )?;
+        let down = downs.collect::<Vec<_>>().concat();
+        let down = Tensor::from_vec(down, (self.rank, self.inputs), &Device::Cpu)?;
         Ok([down.into(), Tensor::from_vec(up, (self.outputs, self.rank), &Device::Cpu)?.into()])
     }
 
-    /// Hands the joint gradients, `[inputs, rank]` and `[outputs, rank]`, to the members.
+    /// Hands the fused gradients, `[inputs, rank]` and `[outputs, rank]`, to the members.
     pub fn distribute(&self, [of_down, of_up]: [&[f32]; 2], gradient: &mut [f32]) {
         for (site, _, first) in &self.members {
-            for (row, own) in gradient[site.down.clone()].chunks_exact_mut(self.inputs).enumerate()
-            {
-                own.iter_mut()
-                    .zip(of_down[first + row..].iter().step_by(self.rank))
-                    .for_each(|(to, x)| *to = *x);
+            for (row, to) in gradient[site.down.clone()].chunks_exact_mut(self.inputs).enumerate() {
+                let column = of_down[first + row..].iter().step_by(self.rank);
+                to.iter_mut().zip(column).for_each(|(to, x)| *to = *x);
             }
         }
         for (to, from, len, scale) in self.up_rows() {
-            gradient[to..][..len]
-                .iter_mut()
-                .zip(&of_up[from..])
-                .for_each(|(to, x)| *to = x * scale);
+            copy_scaled(&mut gradient[to..][..len], &of_up[from..], scale);
         }
     }
 }

@@ -1,6 +1,6 @@
-//! A backend that adds an adapter to another's products, and records the way back.
+//! A backend that adds an adapter to another's products, and records a tape for the backward pass.
 //!
-//! Rows are tracked from [`Taped::track`] on. Each operation on tracked rows adds a step to the
+//! Rows are tracked from [`Autograd::track`] on. Each operation on tracked rows adds a step to the
 //! tape, which holds what that step's gradient needs. An operation with no backward form refuses
 //! tracked rows, so a gradient is never lost in silence.
 
@@ -10,16 +10,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use candle_core::bail;
 
 use super::dropout::{self, Masks};
-use super::joint::Joint;
+use super::lora::FusedLora;
 use super::parameters::Site;
 use crate::ops::{
-    Activation, Attended, Attention, HeadSteps, Heads, Load, LogitScale, NormKind, Ops,
-    RelativeWeights, Result, Reverse, Span, Weight,
+    Activation, Attended, Attention, Backward, HeadSteps, Heads, Load, LogitScale, NormKind, Ops,
+    RelativeWeights, Result, Span, Weight,
 };
 
 /// Rows, and the step of the tape that made them, if they are tracked.
 pub(super) struct Node<B: Ops> {
-    pub rows: Arc<B::Rows>,
+    pub rows: Arc<B::Activations>,
     step: Option<usize>,
 }
 
@@ -29,20 +29,24 @@ impl<B: Ops> Clone for Node<B> {
     }
 }
 
-fn untracked<B: Ops>(rows: B::Rows) -> Node<B> {
+fn untracked<B: Ops>(rows: B::Activations) -> Node<B> {
     Node { rows: Arc::new(rows), step: None }
 }
 
-/// For each joint, the sums so far of the gradients of its `down` and its `up`.
-pub(super) type JointGradients<B> = Vec<[Option<<B as Ops>::Rows>; 2]>;
+/// For each fused adapter, the sums so far of the gradients of its `down` and its `up`.
+pub(super) type LoraGradients<B> = Vec<[Option<<B as Ops>::Activations>; 2]>;
 
 /// Given its output's gradient, a step gives one for each of its inputs.
-type Back<B> = dyn FnOnce(&B, <B as Ops>::Rows, &mut JointGradients<B>) -> Result<Vec<<B as Ops>::Rows>>
+type BackwardFn<B> = dyn FnOnce(
+        &B,
+        <B as Ops>::Activations,
+        &mut LoraGradients<B>,
+    ) -> Result<Vec<<B as Ops>::Activations>>
     + Send;
 
 struct Step<B: Ops> {
     inputs: Vec<Option<usize>>,
-    back: Box<Back<B>>,
+    backward: Box<BackwardFn<B>>,
 }
 
 /// The steps from one tracked input to one output.
@@ -50,21 +54,23 @@ pub(super) struct Tape<B: Ops>(Vec<Step<B>>);
 
 impl<B: Ops> Tape<B> {
     /// The gradient of the tracked input, from that of the last step's output.
-    pub fn back(
+    pub fn backward(
         self,
         ops: &B,
-        of_output: B::Rows,
-        joints: &mut JointGradients<B>,
-    ) -> Result<B::Rows> {
+        of_output: B::Activations,
+        loras: &mut LoraGradients<B>,
+    ) -> Result<B::Activations> {
         let mut gradients: Vec<_> = self.0.iter().map(|_| None).collect();
         gradients[self.0.len() - 1] = Some(of_output);
         for (index, step) in self.0.into_iter().enumerate().skip(1).rev() {
             let Some(gradient) = gradients[index].take() else { continue };
-            for (input, own) in step.inputs.into_iter().zip((step.back)(ops, gradient, joints)?) {
+            for (input, of_input) in
+                step.inputs.into_iter().zip((step.backward)(ops, gradient, loras)?)
+            {
                 let Some(input) = input else { continue };
                 gradients[input] = Some(match gradients[input].take() {
-                    Some(sum) => ops.add(sum, &own)?,
-                    None => own,
+                    Some(sum) => ops.add(sum, &of_input)?,
+                    None => of_input,
                 });
             }
         }
@@ -74,7 +80,7 @@ impl<B: Ops> Tape<B> {
 
 pub(super) struct Matrix<B: Ops> {
     pub frozen: B::Matrix,
-    joint: Option<usize>,
+    lora: Option<usize>,
 }
 
 /// What [`Ops::split_heads`] was given, which only attention's step can use.
@@ -103,26 +109,26 @@ impl<B: Ops> Split<B> {
     }
 }
 
-struct State<B: Reverse> {
-    joints: Vec<Joint>,
-    /// Each joint's `down` and `up`.
+struct State<B: Backward> {
+    loras: Vec<FusedLora>,
+    /// Each fused adapter's `down` and `up`.
     adapters: Vec<Arc<[B::Matrix; 2]>>,
     masks: HashMap<usize, Arc<Masks<B>>>,
-    /// While dropout is on: what decides its masks, and the number of rows.
-    draw: Option<(u64, usize)>,
+    /// While dropout is on: the seed of its masks, and the number of rows.
+    seed: Option<(u64, usize)>,
     tape: Vec<Step<B>>,
 }
 
-pub(super) struct Taped<B: Reverse> {
+pub(super) struct Autograd<B: Backward> {
     pub inner: B,
     sites: Vec<Site>,
     state: Mutex<State<B>>,
 }
 
-impl<B: Reverse + 'static> Taped<B> {
+impl<B: Backward + 'static> Autograd<B> {
     pub fn new(inner: B, sites: Vec<Site>) -> Self {
-        let (joints, adapters, tape) = (Vec::new(), Vec::new(), Vec::new());
-        let state = State { joints, adapters, masks: HashMap::new(), draw: None, tape };
+        let (loras, adapters, tape) = (Vec::new(), Vec::new(), Vec::new());
+        let state = State { loras, adapters, masks: HashMap::new(), seed: None, tape };
         Self { inner, sites, state: Mutex::new(state) }
     }
 
@@ -131,46 +137,44 @@ impl<B: Reverse + 'static> Taped<B> {
     }
 
     /// The adapted products of the model that was loaded.
-    pub fn joints(&self) -> Vec<Joint> {
-        self.state().joints.clone()
+    pub fn loras(&self) -> Vec<FusedLora> {
+        self.state().loras.clone()
     }
 
-    pub fn draw_masks(&self, share: f64, seed: u64) -> Result<()> {
-        let State { joints, masks, .. } = &mut *self.state();
-        for Joint { inputs, .. } in &*joints {
+    pub fn make_masks(&self, share: f64, seed: u64) -> Result<()> {
+        let State { loras, masks, .. } = &mut *self.state();
+        for FusedLora { inputs, .. } in &*loras {
             if !masks.contains_key(inputs) {
-                masks.extend(
-                    Masks::new(&self.inner, *inputs, share, seed)?
-                        .map(|own| (*inputs, Arc::new(own))),
-                );
+                let made = Masks::new(&self.inner, *inputs, share, seed)?;
+                masks.extend(made.map(|made| (*inputs, Arc::new(made))));
             }
         }
         Ok(())
     }
 
-    pub fn set_dropout(&self, draw: Option<u64>, rows: usize) {
-        self.state().draw = draw.map(|draw| (draw, rows));
+    pub fn set_dropout(&self, seed: Option<u64>, rows: usize) {
+        self.state().seed = seed.map(|seed| (seed, rows));
     }
 
     pub fn set_weights(&self, parameters: &[f32]) -> Result<()> {
-        let State { joints, adapters, .. } = &mut *self.state();
-        let load = |joint: &Joint| {
+        let State { loras, adapters, .. } = &mut *self.state();
+        let load = |lora: &FusedLora| {
             let [down, up] =
-                joint.matrices(parameters)?.map(|own| self.inner.load_matrix(own, None));
+                lora.matrices(parameters)?.map(|half| self.inner.load_matrix(half, None));
             Ok(Arc::new([down?, up?]))
         };
-        *adapters = joints.iter().map(load).collect::<Result<_>>()?;
+        *adapters = loras.iter().map(load).collect::<Result<_>>()?;
         Ok(())
     }
 
-    /// Runs `work` on `x`, tracked. Gives its output, no longer tracked, and the way back.
+    /// Runs `work` on `x`, tracked. Gives its output, no longer tracked, and the tape.
     pub fn track(
         &self,
         x: &Node<B>,
         work: impl FnOnce(Node<B>) -> Result<Node<B>>,
     ) -> Result<(Node<B>, Tape<B>)> {
         self.state().tape =
-            vec![Step { inputs: Vec::new(), back: Box::new(|_, _, _| Ok(Vec::new())) }];
+            vec![Step { inputs: Vec::new(), backward: Box::new(|_, _, _| Ok(Vec::new())) }];
         let output = work(Node { step: Some(0), ..x.clone() });
         let (tape, output) = (std::mem::take(&mut self.state().tape), output?);
         if output.step != Some(tape.len() - 1) {
@@ -180,73 +184,75 @@ impl<B: Reverse + 'static> Taped<B> {
     }
 
     /// `rows`, made from `inputs`. They are tracked if any of those is.
-    fn made(
+    fn record(
         &self,
-        rows: B::Rows,
+        rows: B::Activations,
         inputs: &[Option<usize>],
-        back: impl FnOnce(&B, B::Rows, &mut JointGradients<B>) -> Result<Vec<B::Rows>> + Send + 'static,
+        backward: impl FnOnce(&B, B::Activations, &mut LoraGradients<B>) -> Result<Vec<B::Activations>>
+        + Send
+        + 'static,
     ) -> Node<B> {
         let step = inputs.iter().any(Option::is_some).then(|| {
             let tape = &mut self.state().tape;
-            tape.push(Step { inputs: inputs.to_vec(), back: Box::new(back) });
+            tape.push(Step { inputs: inputs.to_vec(), backward: Box::new(backward) });
             tape.len() - 1
         });
         Node { rows: Arc::new(rows), step }
     }
 
     /// The rows, for an operation that overwrites them.
-    fn owned(&self, x: Node<B>) -> Result<B::Rows> {
+    fn owned(&self, x: Node<B>) -> Result<B::Activations> {
         Arc::try_unwrap(x.rows).or_else(|shared| self.inner.copy(&shared))
     }
 
-    fn adapted(&self, x: &Node<B>, matrix: Arc<Matrix<B>>, joint: usize) -> Result<Node<B>> {
+    fn adapted(&self, x: &Node<B>, matrix: Arc<Matrix<B>>, lora: usize) -> Result<Node<B>> {
         let (ops, state) = (&self.inner, self.state());
-        let adapter = Arc::clone(&state.adapters[joint]);
-        let masks = state.masks.get(&state.joints[joint].inputs).cloned();
-        let dropout = masks.zip(state.draw.map(|(draw, rows)| dropout::pick(draw, joint, rows)));
+        let adapter = Arc::clone(&state.adapters[lora]);
+        let masks = state.masks.get(&state.loras[lora].inputs).cloned();
+        let dropout = masks.zip(state.seed.map(|(seed, rows)| dropout::pick(seed, lora, rows)));
         drop(state);
 
-        let thinned = match &dropout {
+        let dropped = match &dropout {
             Some((masks, picks)) => Arc::new(masks.apply(ops, &x.rows, picks)?),
             None => Arc::clone(&x.rows),
         };
-        let narrow = ops.linear(&thinned, &adapter[0])?;
+        let narrow = ops.linear(&dropped, &adapter[0])?;
         let output =
             ops.add(ops.linear(&x.rows, &matrix.frozen)?, &ops.linear(&narrow, &adapter[1])?)?;
-        Ok(self.made(output, &[x.step], move |ops, gradient, joints| {
-            let of_narrow = ops.linear_back(&gradient, &adapter[1])?;
-            let [of_down, of_up] = &mut joints[joint];
-            *of_down = Some(ops.add_outer(of_down.take(), &thinned, &of_narrow)?);
+        Ok(self.record(output, &[x.step], move |ops, gradient, loras| {
+            let of_narrow = ops.linear_backward(&gradient, &adapter[1])?;
+            let [of_down, of_up] = &mut loras[lora];
+            *of_down = Some(ops.add_outer(of_down.take(), &dropped, &of_narrow)?);
             *of_up = Some(ops.add_outer(of_up.take(), &gradient, &narrow)?);
-            let mut of_x = ops.linear_back(&of_narrow, &adapter[0])?;
+            let mut of_x = ops.linear_backward(&of_narrow, &adapter[0])?;
             if let Some((masks, picks)) = dropout {
                 of_x = masks.apply(ops, &of_x, &picks)?;
             }
-            Ok(vec![ops.add(of_x, &ops.linear_back(&gradient, &matrix.frozen)?)?])
+            Ok(vec![ops.add(of_x, &ops.linear_backward(&gradient, &matrix.frozen)?)?])
         }))
     }
 }
 
 /// The rows, for an operation that has no backward form.
-fn frozen<B: Ops>(x: &Node<B>) -> Result<&B::Rows> {
+fn frozen<B: Ops>(x: &Node<B>) -> Result<&B::Activations> {
     match x.step {
         Some(_) => bail!("this model has an operation that cannot be trained through"),
         None => Ok(&x.rows),
     }
 }
 
-impl<B: Reverse + 'static> Load for Taped<B> {
+impl<B: Backward + 'static> Load for Autograd<B> {
     type Matrix = Arc<Matrix<B>>;
     type Norm = Arc<B::Norm>;
     type Relative = ();
 
     fn load_matrix(&self, weight: Weight, bias: Option<Weight>) -> Result<Self::Matrix> {
-        let joint = Joint::of(&weight, &self.sites).map(|joint| {
-            let joints = &mut self.state().joints;
-            joints.push(joint);
-            joints.len() - 1
+        let lora = FusedLora::of(&weight, &self.sites).map(|lora| {
+            let loras = &mut self.state().loras;
+            loras.push(lora);
+            loras.len() - 1
         });
-        Ok(Arc::new(Matrix { frozen: self.inner.load_matrix(weight, bias)?, joint }))
+        Ok(Arc::new(Matrix { frozen: self.inner.load_matrix(weight, bias)?, lora }))
     }
 
     fn load_norm(
@@ -264,8 +270,8 @@ impl<B: Reverse + 'static> Load for Taped<B> {
     }
 }
 
-impl<B: Reverse + 'static> Ops for Taped<B> {
-    type Rows = Node<B>;
+impl<B: Backward + 'static> Ops for Autograd<B> {
+    type Activations = Node<B>;
     type KeyValues = KeyValues<B>;
     type Slots = Arc<B::Slots>;
     type Spans = Arc<B::Spans>;
@@ -310,26 +316,26 @@ impl<B: Reverse + 'static> Ops for Taped<B> {
 
     fn linear(&self, x: &Node<B>, matrix: &Self::Matrix) -> Result<Node<B>> {
         let matrix = Arc::clone(matrix);
-        if let Some(joint) = matrix.joint {
-            return self.adapted(x, matrix, joint);
+        if let Some(lora) = matrix.lora {
+            return self.adapted(x, matrix, lora);
         }
         let output = self.inner.linear(&x.rows, &matrix.frozen)?;
-        Ok(self.made(output, &[x.step], move |ops, gradient, _| {
-            Ok(vec![ops.linear_back(&gradient, &matrix.frozen)?])
+        Ok(self.record(output, &[x.step], move |ops, gradient, _| {
+            Ok(vec![ops.linear_backward(&gradient, &matrix.frozen)?])
         }))
     }
 
     fn norm(&self, x: &Node<B>, norm: &Self::Norm) -> Result<Node<B>> {
         let (given, norm) = (Arc::clone(&x.rows), Arc::clone(norm));
-        Ok(self.made(self.inner.norm(&given, &norm)?, &[x.step], move |ops, gradient, _| {
-            Ok(vec![ops.norm_back(gradient, &given, &norm)?])
+        Ok(self.record(self.inner.norm(&given, &norm)?, &[x.step], move |ops, gradient, _| {
+            Ok(vec![ops.norm_backward(gradient, &given, &norm)?])
         }))
     }
 
     fn add(&self, x: Node<B>, y: &Node<B>) -> Result<Node<B>> {
         let inputs = [x.step, y.step];
         let sum = self.inner.add(self.owned(x)?, &y.rows)?;
-        Ok(self.made(sum, &inputs, |ops, gradient, _| Ok(vec![ops.copy(&gradient)?, gradient])))
+        Ok(self.record(sum, &inputs, |ops, gradient, _| Ok(vec![ops.copy(&gradient)?, gradient])))
     }
 
     fn activate(&self, x: Node<B>, activation: Activation) -> Result<Node<B>> {
@@ -339,8 +345,8 @@ impl<B: Reverse + 'static> Ops for Taped<B> {
 
     fn gate(&self, x: &Node<B>, activation: Activation) -> Result<Node<B>> {
         let given = Arc::clone(&x.rows);
-        Ok(self.made(self.inner.gate(&given, activation)?, &[x.step], move |ops, gradient, _| {
-            Ok(vec![ops.gate_back(&gradient, &given, activation)?])
+        Ok(self.record(self.inner.gate(&given, activation)?, &[x.step], move |ops, gradient, _| {
+            Ok(vec![ops.gate_backward(&gradient, &given, activation)?])
         }))
     }
 
@@ -379,7 +385,7 @@ impl<B: Reverse + 'static> Ops for Taped<B> {
         };
         let output = self.inner.attend(&queries.rows, &store.store, spans, attention, None)?;
         let (spans, attention) = (Arc::clone(spans), *attention);
-        Ok(self.made(output, &[queries.step], move |ops, gradient, _| {
+        Ok(self.record(output, &[queries.step], move |ops, gradient, _| {
             let attended = Attended {
                 joined: &*split.joined.rows,
                 steps: split.steps(attention.heads),
@@ -387,7 +393,7 @@ impl<B: Reverse + 'static> Ops for Taped<B> {
                 spans: &*spans,
                 attention: &attention,
             };
-            Ok(vec![ops.attention_back(&gradient, attended)?])
+            Ok(vec![ops.attention_backward(&gradient, attended)?])
         }))
     }
 

@@ -6,14 +6,14 @@ use candle_core::{DType, Tensor, Var};
 
 use super::attention::{QUERY_STEP, attend_span, by_head};
 use super::{Matrix, Norm, Plain, ROW_STEP, gate, log_probs_of, prepare_heads, scaled};
-use crate::ops::{Activation, Attended, LogitScale, Ops, Result, Reverse, Span};
+use crate::ops::{Activation, Attended, Backward, LogitScale, Ops, Result, Span};
 
 fn wide(x: &Tensor) -> Result<Tensor> {
     x.to_dtype(DType::F32)
 }
 
 /// The gradients of `inputs`, in f32, given that of what `operation` makes of them.
-fn through<const N: usize>(
+fn input_gradients<const N: usize>(
     gradient: &Tensor,
     inputs: [&Tensor; N],
     operation: impl FnOnce(&[Var]) -> Result<Tensor>,
@@ -21,14 +21,14 @@ fn through<const N: usize>(
     let variables = inputs.iter().map(|input| Var::from_tensor(&wide(input)?));
     let variables: Vec<Var> = variables.collect::<Result<_>>()?;
     let found = (operation(&variables)? * wide(gradient)?)?.sum_all()?.backward()?;
-    let own = |variable: &Var| match found.get(variable) {
+    let gradient_of = |variable: &Var| match found.get(variable) {
         Some(gradient) => gradient.detach().contiguous(),
         None => candle_core::bail!("an operation has no backward pass"),
     };
-    variables.iter().map(own).collect()
+    variables.iter().map(gradient_of).collect()
 }
 
-impl Reverse for Plain {
+impl Backward for Plain {
     fn copy(&self, x: &Tensor) -> Result<Tensor> {
         Ok(x.clone())
     }
@@ -42,19 +42,28 @@ impl Reverse for Plain {
         sum.into_iter().try_fold(product, |product, sum| sum + product)
     }
 
-    fn linear_back(&self, gradient: &Tensor, matrix: &Matrix) -> Result<Tensor> {
+    fn linear_backward(&self, gradient: &Tensor, matrix: &Matrix) -> Result<Tensor> {
         gradient.matmul(&matrix.weight)
     }
 
-    fn norm_back(&self, gradient: Tensor, x: &Tensor, norm: &Norm) -> Result<Tensor> {
-        through(&gradient, [x], |x| norm.apply(&x[0]))?[0].to_dtype(self.dtype)
+    fn norm_backward(&self, gradient: Tensor, x: &Tensor, norm: &Norm) -> Result<Tensor> {
+        input_gradients(&gradient, [x], |x| norm.apply(&x[0]))?[0].to_dtype(self.dtype)
     }
 
-    fn gate_back(&self, gradient: &Tensor, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        through(gradient, [x], |x| gate(&x[0], activation))?[0].to_dtype(self.dtype)
+    fn gate_backward(
+        &self,
+        gradient: &Tensor,
+        x: &Tensor,
+        activation: Activation,
+    ) -> Result<Tensor> {
+        input_gradients(gradient, [x], |x| gate(&x[0], activation))?[0].to_dtype(self.dtype)
     }
 
-    fn attention_back(&self, gradient: &Tensor, attended: Attended<'_, Self>) -> Result<Tensor> {
+    fn attention_backward(
+        &self,
+        gradient: &Tensor,
+        attended: Attended<'_, Self>,
+    ) -> Result<Tensor> {
         let Attended { joined, steps, slots, spans, attention } = attended;
         let [queries, keys, values] = prepare_heads(&wide(joined)?, &steps)?;
         let blank = Tensor::zeros((slots.count, keys.dim(1)?), DType::F32, &self.device)?;
@@ -68,13 +77,14 @@ impl Reverse for Plain {
             let (keys, values) = (keys?, values?);
             for offset in (0..span.rows.len()).step_by(QUERY_STEP) {
                 let count = QUERY_STEP.min(span.rows.len() - offset);
-                let own = |x: &Tensor| x.narrow(0, span.rows.start + offset, count);
+                let rows = |x: &Tensor| x.narrow(0, span.rows.start + offset, count);
                 let piece =
                     Span { rows: 0..count, position: span.position + offset, ..span.clone() };
-                let found = through(&own(gradient)?, [&own(&queries)?, &keys, &values], |x| {
-                    let heads = |x: &Var| by_head(x, attention.heads.key_value);
-                    attend_span(&x[0], &[heads(&x[1])?, heads(&x[2])?], &piece, attention, None)
-                })?;
+                let found =
+                    input_gradients(&rows(gradient)?, [&rows(&queries)?, &keys, &values], |x| {
+                        let heads = |x: &Var| by_head(x, attention.heads.key_value);
+                        attend_span(&x[0], &[heads(&x[1])?, heads(&x[2])?], &piece, attention, None)
+                    })?;
                 of_queries.push(found[0].clone());
                 for (sum, found) in of_stored.iter_mut().zip(&found[1..]) {
                     *sum = sum.index_add(&path, found, 0)?;
@@ -83,8 +93,9 @@ impl Reverse for Plain {
         }
         let [of_keys, of_values] = of_stored.map(|sum| sum.index_select(&slots.of_rows, 0));
         let of_prepared = Tensor::cat(&[Tensor::cat(&of_queries, 0)?, of_keys?, of_values?], 1)?;
-        through(&of_prepared, [joined], |x| Tensor::cat(&prepare_heads(&x[0], &steps)?, 1))?[0]
-            .to_dtype(self.dtype)
+        input_gradients(&of_prepared, [joined], |x| Tensor::cat(&prepare_heads(&x[0], &steps)?, 1))?
+            [0]
+        .to_dtype(self.dtype)
     }
 
     fn log_probs_with_gradients(
@@ -98,12 +109,13 @@ impl Reverse for Plain {
         for targets in targets.chunks(ROW_STEP) {
             let rows = x.narrow(0, log_probs.len(), targets.len())?;
             let ones = Tensor::ones((targets.len(), 1), DType::F32, &self.device)?;
-            let of_products = through(&ones, [&self.wide_products(&rows, output)?], |products| {
-                let own = log_probs_of(&scaled(&products[0], scale)?, targets)?;
-                log_probs.extend(self.to_host(&own)?);
-                Ok(own)
-            })?;
-            let of_rows = self.linear_back(&of_products[0].to_dtype(self.dtype)?, output)?;
+            let of_products =
+                input_gradients(&ones, [&self.wide_products(&rows, output)?], |products| {
+                    let picked = log_probs_of(&scaled(&products[0], scale)?, targets)?;
+                    log_probs.extend(self.to_host(&picked)?);
+                    Ok(picked)
+                })?;
+            let of_rows = self.linear_backward(&of_products[0].to_dtype(self.dtype)?, output)?;
             gradients.extend(self.to_host(&of_rows)?);
         }
         Ok([log_probs, gradients])

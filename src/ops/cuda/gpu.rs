@@ -1,4 +1,4 @@
-//! Finding and opening cards, and their memory.
+//! Finding and opening GPUs, and their memory.
 #![expect(unsafe_code, reason = "calls to the driver")]
 
 use candle_core::cuda::WrapErr as _;
@@ -10,30 +10,30 @@ use candle_core::cuda::cudarc::driver::{CudaContext, result};
 use candle_core::{CudaDevice, Device};
 
 use crate::ops::Result;
-use crate::ops::device::Card;
+use crate::ops::device::Gpu;
 
-/// The cards that the driver shows. No context is made, so this is quick and takes no memory.
-pub(in crate::ops) fn list() -> Result<Vec<Card>> {
+/// The GPUs that the driver shows. No context is made, so this is quick and takes no memory.
+pub(in crate::ops) fn list() -> Result<Vec<Gpu>> {
     let built_for = env!("DIKAST_COMPUTE_CAPABILITY").parse()?;
-    let card = |index| {
+    let gpu = |index| {
         let device = result::device::get(index)?;
         // SAFETY: `device` came from `get`.
         let attribute = |name| unsafe { result::device::get_attribute(device, name) };
         let major = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        Ok(Card {
+        Ok(Gpu {
             name: result::device::get_name(device)?,
             capability: (major * 10 + minor) as u32,
             built_for,
         })
     };
     (0..CudaContext::device_count().w()?)
-        .map(card)
+        .map(gpu)
         .collect::<std::result::Result<_, result::DriverError>>()
         .w()
 }
 
-/// The pool that tensors come from, on cards that have one.
+/// The pool that tensors come from, on GPUs that have one.
 fn pool(context: &CudaContext) -> Result<Option<CUmemoryPool>> {
     // SAFETY: the device is that of a live context.
     let pool = || unsafe { result::device::get_mem_pool(context.cu_device()) }.w();

@@ -40,16 +40,23 @@ impl Pool {
     }
 
     /// Rows whose contents are left over from earlier work.
-    pub fn rows(&self, len: usize, width: usize) -> Rows {
+    pub fn rows(&self, len: usize, width: usize) -> Activations {
         // An odd number of lines keeps the rows of a tile out of each other's cache sets.
         let lines = width.div_ceil(LANES) | 1;
         let buffer = self.take(len * lines);
-        Rows { buffer, len, width, stride: lines * LANES, in_task: false, pool: self.clone() }
+        Activations {
+            buffer,
+            len,
+            width,
+            stride: lines * LANES,
+            in_task: false,
+            pool: self.clone(),
+        }
     }
 }
 
 /// A matrix whose rows start on cache lines and are padded to whole lines.
-pub(crate) struct Rows {
+pub(crate) struct Activations {
     buffer: Vec<Line>,
     pub(super) len: usize,
     pub(super) width: usize,
@@ -59,7 +66,7 @@ pub(crate) struct Rows {
     pool: Pool,
 }
 
-impl Rows {
+impl Activations {
     /// As many rows as these, of another width, with leftover contents.
     pub(super) fn like(&self, width: usize) -> Self {
         let mut rows = self.pool.rows(self.len, width);
@@ -111,7 +118,7 @@ impl Rows {
     }
 }
 
-impl Drop for Rows {
+impl Drop for Activations {
     fn drop(&mut self) {
         self.pool.give_back(std::mem::take(&mut self.buffer));
     }

@@ -3,17 +3,17 @@
 
 use rayon::prelude::*;
 
+use super::activations::Activations;
 use super::matrix::Matrix;
-use super::rows::Rows;
 use super::simd::{DEPTH, LANES, Line, Product, Start};
 use super::{BLOCK_ROWS, Cpu, Norm, math, pieces};
-use crate::ops::{Activation, Attended, LogitScale, Ops, Result, Reverse};
+use crate::ops::{Activation, Attended, Backward, LogitScale, Ops, Result};
 
 /// Rows whose logits over the whole vocabulary are held at a time.
 const LOGIT_ROWS: usize = 2 * BLOCK_ROWS;
 
 /// The rows as panels, one for each 16 of their columns.
-pub(super) fn as_panels(x: &Rows) -> Vec<Vec<Line>> {
+pub(super) fn as_panels(x: &Activations) -> Vec<Vec<Line>> {
     let line = |row: usize, column: usize| {
         let (mut line, numbers) =
             (Line::default(), &x.row(row)[column..x.width.min(column + LANES)]);
@@ -25,7 +25,7 @@ pub(super) fn as_panels(x: &Rows) -> Vec<Vec<Line>> {
 }
 
 impl Cpu {
-    pub(super) fn zeros(&self, len: usize, width: usize) -> Rows {
+    pub(super) fn zeros(&self, len: usize, width: usize) -> Activations {
         let mut rows = self.pool.rows(len, width);
         rows.data_mut().fill(0.0);
         rows
@@ -57,14 +57,14 @@ impl Cpu {
     }
 }
 
-impl Reverse for Cpu {
-    fn copy(&self, x: &Rows) -> Result<Rows> {
+impl Backward for Cpu {
+    fn copy(&self, x: &Activations) -> Result<Activations> {
         let mut copy = x.like(x.width);
         self.each_row(&mut copy, |index, row| row.copy_from_slice(x.row(index)));
         Ok(copy)
     }
 
-    fn multiply(&self, mut x: Rows, y: &Rows) -> Result<Rows> {
+    fn multiply(&self, mut x: Activations, y: &Activations) -> Result<Activations> {
         self.each_row(
             &mut x,
             #[inline(always)]
@@ -73,7 +73,12 @@ impl Reverse for Cpu {
         Ok(x)
     }
 
-    fn add_outer(&self, sum: Option<Rows>, wide: &Rows, narrow: &Rows) -> Result<Rows> {
+    fn add_outer(
+        &self,
+        sum: Option<Activations>,
+        wide: &Activations,
+        narrow: &Activations,
+    ) -> Result<Activations> {
         let mut sum = sum.unwrap_or_else(|| self.zeros(wide.width, narrow.width));
         let (panels, stride) = (as_panels(narrow), sum.stride);
         let places = sum.data_mut().par_chunks_mut(BLOCK_ROWS * stride);
@@ -84,20 +89,30 @@ impl Reverse for Cpu {
         Ok(sum)
     }
 
-    fn linear_back(&self, gradient: &Rows, matrix: &Matrix) -> Result<Rows> {
+    fn linear_backward(&self, gradient: &Activations, matrix: &Matrix) -> Result<Activations> {
         self.linear(gradient, matrix.transposed())
     }
 
-    fn norm_back(&self, mut gradient: Rows, x: &Rows, norm: &Norm) -> Result<Rows> {
+    fn norm_backward(
+        &self,
+        mut gradient: Activations,
+        x: &Activations,
+        norm: &Norm,
+    ) -> Result<Activations> {
         self.each_row(
             &mut gradient,
             #[inline(always)]
-            |index, row| norm.back(row, x.row(index)),
+            |index, row| norm.backward(row, x.row(index)),
         );
         Ok(gradient)
     }
 
-    fn gate_back(&self, gradient: &Rows, x: &Rows, activation: Activation) -> Result<Rows> {
+    fn gate_backward(
+        &self,
+        gradient: &Activations,
+        x: &Activations,
+        activation: Activation,
+    ) -> Result<Activations> {
         let mut output = x.like(x.width);
         self.each_row(
             &mut output,
@@ -107,7 +122,7 @@ impl Reverse for Cpu {
                 let (of_gates, of_values) = row.split_at_mut(gradient.width);
                 of_gates.copy_from_slice(gates);
                 of_values.copy_from_slice(gates);
-                math::slope(of_gates, activation);
+                math::derivative(of_gates, activation);
                 math::activate(of_values, activation);
                 let given = gradient.row(index).iter().zip(values);
                 for ((of_gate, of_value), (gradient, value)) in
@@ -121,13 +136,17 @@ impl Reverse for Cpu {
         Ok(output)
     }
 
-    fn attention_back(&self, gradient: &Rows, attended: Attended<'_, Self>) -> Result<Rows> {
-        super::attention_back::run(self, gradient, &attended)
+    fn attention_backward(
+        &self,
+        gradient: &Activations,
+        attended: Attended<'_, Self>,
+    ) -> Result<Activations> {
+        super::attention_backward::run(self, gradient, &attended)
     }
 
     fn log_probs_with_gradients(
         &self,
-        x: &Rows,
+        x: &Activations,
         output: &Matrix,
         scale: LogitScale,
         targets: &[u32],
@@ -150,7 +169,7 @@ impl Reverse for Cpu {
                     },
                 )
             }));
-            gradients.extend(self.to_host(&self.linear_back(&logits, output)?)?);
+            gradients.extend(self.to_host(&self.linear_backward(&logits, output)?)?);
         }
         Ok([log_probs, gradients])
     }
@@ -165,7 +184,7 @@ fn log_prob_leaving_gradient(row: &mut [f32], target: usize, scale: LogitScale) 
     row.iter_mut().for_each(|weight| *weight *= -scale.scale / sum);
     row[target] += scale.scale;
     if let Some((capped, cap)) = capped {
-        math::soft_cap_back(row, &capped, cap);
+        math::soft_cap_backward(row, &capped, cap);
     }
     logit - max - sum.ln()
 }
