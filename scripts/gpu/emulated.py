@@ -64,7 +64,7 @@ def main() -> int:
             check_generation(f16),
             check_fallback(bf16),
             check_refusal(bf16, "", "nvidia-smi"),
-            check_refusal(f16, "90", "1 card"),
+            check_refusal(f16, "90", "1 GPU"),
             check_refusal(bf16, "75", "CUDA_COMPUTE_CAP=75"),
         ]
     )

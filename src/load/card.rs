@@ -80,19 +80,13 @@ impl Card {
             Error::input(path, line, cause.message())
         };
         // The version comes first: a newer card's unknown keys are not the user's mistake.
-        let version = source
-            .parse::<toml::Table>()
-            .map_err(located)?
-            .get("format_version")
-            .and_then(toml::Value::as_integer);
+        let table = source.parse::<toml::Table>().map_err(located)?;
+        let version = table.get("format_version").and_then(toml::Value::as_integer);
         if let Some(version) = version.filter(|&version| version > FORMAT_VERSION.into()) {
-            return Err(Error::input(
-                path,
-                None,
-                format!(
-                    "this card has format {version}, and this release reads up to {FORMAT_VERSION}"
-                ),
-            ));
+            let cause = format!(
+                "this card has format {version}, and this release reads up to {FORMAT_VERSION}"
+            );
+            return Err(Error::input(path, None, cause));
         }
         let card: Self = toml::from_str(source).map_err(located)?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
@@ -100,10 +94,9 @@ impl Card {
     }
 
     pub fn built_in() -> Result<Vec<Self>> {
-        CARDS
-            .iter()
-            .map(|(name, source)| Self::parse(Path::new(&format!("{name}.toml")), source))
-            .collect()
+        let parse =
+            |(name, source): &(&str, &str)| Self::parse(Path::new(&format!("{name}.toml")), source);
+        CARDS.iter().map(parse).collect()
     }
 
     /// A user's card, with the files that it names read in.

@@ -45,12 +45,9 @@ impl Chat {
         named_tokens: Map<String, Value>,
         in_parts: bool,
     ) -> Result<Self, String> {
-        Ok(Self {
-            template: Template::new(source)
-                .map_err(|cause| format!("its chat template cannot be read: {cause}"))?,
-            named_tokens,
-            in_parts,
-        })
+        let template = Template::new(source)
+            .map_err(|cause| format!("its chat template cannot be read: {cause}"))?;
+        Ok(Self { template, named_tokens, in_parts })
     }
 
     /// Instructions travel in the user's turn, since not every template has a system role.

@@ -53,6 +53,10 @@ fn noted_commit(folder: &Path) -> Option<String> {
     Some(std::fs::read_to_string(folder.join(REVISION_FILE)).ok()?.trim().to_owned())
 }
 
+fn with_commit(snapshot: PathBuf) -> (PathBuf, Option<String>) {
+    (snapshot.clone(), commit_of(&snapshot))
+}
+
 /// The built-in card that `model` names, by its own name or its Hub id, and any `@revision`.
 fn built_in_card(model: &str) -> Result<Option<(Card, &str)>> {
     let (name, revision) = model.split_at(model.find('@').unwrap_or(model.len()));
@@ -84,11 +88,9 @@ impl Sources {
 
         let path = Path::new(model);
         let (card, repository) = if path.is_dir() {
-            let card_file = path.join(CARD_FILE);
-            return local(
-                path.to_owned(),
-                if card_file.is_file() { Card::read(&card_file)? } else { Card::default() },
-            );
+            let file = path.join(CARD_FILE);
+            let card = if file.is_file() { Card::read(&file)? } else { Card::default() };
+            return local(path.to_owned(), card);
         } else if path.extension().is_some_and(|extension| extension == "toml") {
             let card = Card::read(path)?;
             let beside = Path::new(".").join(path).with_file_name(&card.repository);
@@ -106,13 +108,8 @@ impl Sources {
         let id = HubId::parse(&repository).ok_or_else(|| {
             refuse(format!("`{repository}` is not a folder, a Hub id (owner/name) or a card's name; `dikast models list` shows the cards"))
         })?;
-        let (folder, commit) = match self.on_this_machine(&id) {
-            Some(found) => found,
-            None => self
-                .download(&id)
-                .map(|folder| (folder.clone(), commit_of(&folder)))
-                .map_err(refuse)?,
-        };
+        let download = || self.download(&id).map(with_commit).map_err(refuse);
+        let (folder, commit) = self.on_this_machine(&id).map_or_else(download, Ok)?;
         Ok(Located { folder, card, id: Some(id), commit })
     }
 
@@ -120,12 +117,9 @@ impl Sources {
     fn on_this_machine(&self, id: &HubId) -> Option<(PathBuf, Option<String>)> {
         let pulled = self.models_dir.as_ref().map(|root| root.join(&id.owner).join(&id.name));
         let pulled = pulled.map(|folder| (folder.clone(), noted_commit(&folder)));
-        let pulled = pulled.filter(|(_, commit)| {
-            id.revision
-                .as_ref()
-                .is_none_or(|wanted| wanted == "main" || Some(wanted) == commit.as_ref())
-        });
-        let cached = id.snapshot().map(|folder| (folder.clone(), commit_of(&folder)));
+        let wanted = id.revision.as_ref().filter(|&revision| revision != "main");
+        let pulled = pulled.filter(|(_, commit)| wanted.is_none() || wanted == commit.as_ref());
+        let cached = id.snapshot().map(with_commit);
         pulled.into_iter().chain(cached).find(|(folder, _)| missing_file(folder).is_none())
     }
 
@@ -136,10 +130,8 @@ impl Sources {
 
     fn download(&self, id: &HubId) -> Result<PathBuf, String> {
         if self.offline || offline_by_environment() {
-            let file = id
-                .snapshot()
-                .and_then(|folder| missing_file(&folder))
-                .unwrap_or_else(|| REQUIRED[0].to_owned());
+            let missing = id.snapshot().and_then(|folder| missing_file(&folder));
+            let file = missing.as_deref().unwrap_or(REQUIRED[0]);
             return Err(format!(
                 "{file} is not on this machine, and downloads are off (--offline or HF_HUB_OFFLINE). Fetch the model with \
                  `dikast models pull` and pass --models-dir"
@@ -161,10 +153,9 @@ impl Sources {
         require(&mut hub, REQUIRED[1])?;
         for entry in weights::ENTRIES {
             if hub.fetch(entry)?.is_some() {
-                weights::files(&folder)?
-                    .iter()
-                    .filter(|&file| file != entry)
-                    .try_for_each(|file| require(&mut hub, file).map(drop))?;
+                for file in weights::files(&folder)?.iter().filter(|&file| file != entry) {
+                    require(&mut hub, file)?;
+                }
                 return Ok(folder);
             }
         }
@@ -230,14 +221,12 @@ impl Sources {
         let parent = root.join(&id.owner);
         std::fs::create_dir_all(&parent).map_err(Error::io(&parent))?;
         if target.exists() {
-            return match missing_file(&target).is_none() && noted_commit(&target) == commit {
-                true => Ok((target, card)),
-                false => Err(Error::input(
-                    &target,
-                    None,
-                    "holds other files or another revision; remove it, or pull into another folder",
-                )),
-            };
+            if missing_file(&target).is_none() && noted_commit(&target) == commit {
+                return Ok((target, card));
+            }
+            let cause =
+                "holds other files or another revision; remove it, or pull into another folder";
+            return Err(Error::input(&target, None, cause));
         }
 
         // Built beside the target and renamed, so that a folder is never there in part.
@@ -247,11 +236,8 @@ impl Sources {
         let weight_files = weights::files(&folder)
             .map_err(|cause| Error::Model { model: model.to_owned(), cause })?;
         let indices = weights::ENTRIES.into_iter().filter(|entry| entry.ends_with(".json"));
-        let names = REQUIRED
-            .into_iter()
-            .chain(OPTIONAL)
-            .chain(indices)
-            .chain(weight_files.iter().map(String::as_str));
+        let names = REQUIRED.into_iter().chain(OPTIONAL).chain(indices);
+        let names = names.chain(weight_files.iter().map(String::as_str));
         for name in names.filter(|name| folder.join(name).is_file()) {
             std::fs::copy(folder.join(name), copy.join(name))
                 .map_err(Error::io(&target.join(name)))?;

@@ -130,11 +130,8 @@ impl TextSide {
         let named: Map<_, _> =
             chat::named_tokens(&older).chain(chat::named_tokens(config)).collect();
 
-        let mut stop_tokens: Vec<u32> = named
-            .get("eos_token")
-            .and_then(|token| tokenizer.id_of(token.as_str()?))
-            .into_iter()
-            .collect();
+        let eos = named.get("eos_token").and_then(|token| tokenizer.id_of(token.as_str()?));
+        let mut stop_tokens = Vec::from_iter(eos);
         for file in ["config.json", "generation_config.json"] {
             let ids = read_settings(folder, file)?.remove("eos_token_id").unwrap_or_default();
             let ids = ids.as_array().map_or(std::slice::from_ref(&ids), Vec::as_slice);
@@ -191,25 +188,14 @@ fn open_plain(model: &str, sources: &Sources, cache: Option<&Cache>) -> Result<O
         card.chat_template.clone().or(chat_source(&folder, &tokenizer_config).map_err(refuse)?);
     let has_vision = spec.architecture.vision.is_some();
     let pixels = has_vision.then(|| read_pixel_scaling(&folder)).transpose().map_err(refuse)?;
-    let (text, weights) = rayon::join(
-        || {
-            TextSide::read(
-                &folder,
-                &tokenizer_json,
-                &tokenizer_config,
-                chat_source.as_deref(),
-                has_vision,
-            )
-        },
-        || checkpoint.hash(cache),
-    );
+    let template = chat_source.as_deref();
+    let text = || TextSide::read(&folder, &tokenizer_json, &tokenizer_config, template, has_vision);
+    let (text, weights) = rayon::join(text, || checkpoint.hash(cache));
     let (text, weights) = (text.map_err(refuse)?, weights?);
 
     // A decoder's tokenizer often states the length that it was tuned on, not a limit.
-    let stated = tokenizer_config
-        .get("model_max_length")
-        .and_then(Value::as_u64)
-        .filter(|_| !spec.architecture.is_decoder());
+    let stated = tokenizer_config.get("model_max_length").and_then(Value::as_u64);
+    let stated = stated.filter(|_| !spec.architecture.is_decoder());
     let limits = stated.map(|limit| limit as usize).into_iter().chain(card.context_limit);
     let settings =
         serde_json::json!([card.role, card.label, card.reference_model, card.prompt]).to_string();

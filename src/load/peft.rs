@@ -126,11 +126,8 @@ pub(crate) fn read(folder: &Path) -> Result<(Adapter, Key), String> {
         }
         hash = hash.bytes(&full).words(numbers.iter().map(|number| number.to_bits()));
         let name = full.strip_prefix(PREFIX).unwrap_or(&full);
-        match HALVES
-            .iter()
-            .enumerate()
-            .find_map(|(half, end)| Some((half, name.strip_suffix(end)?)))
-        {
+        let as_half = |half: usize| Some((half, name.strip_suffix(HALVES[half])?));
+        match as_half(0).or(as_half(1)) {
             Some((half, module)) => halves.entry(module.into()).or_default()[half] = Some(tensor),
             None if name.contains(".lora_") => {
                 return Err(format!("its tensor `{full}` is of a kind that is not supported"));
@@ -138,15 +135,12 @@ pub(crate) fn read(folder: &Path) -> Result<(Adapter, Key), String> {
             None => drop(adapter.replaced.insert(name.replace(".base_layer.", "."), tensor)),
         }
     }
-    for (module, pair) in halves {
+    for (module, [down, up]) in halves {
         let fit = |down: &Tensor, up: &Tensor| matches!((down.dims(), up.dims()), ([rank, _], [_, same]) if rank == same && *rank > 0);
-        let (down, up) = match pair {
-            [Some(down), Some(up)] if fit(&down, &up) => (down, up),
-            _ => {
-                return Err(format!(
-                    "its two matrices for `{module}` are not both there, or do not fit each other"
-                ));
-            }
+        let Some((down, up)) = down.zip(up).filter(|(down, up)| fit(down, up)) else {
+            return Err(format!(
+                "its two matrices for `{module}` are not both there, or do not fit each other"
+            ));
         };
         let alpha = config.alpha(&module, down.dims()[0])?;
         hash = hash.bytes(alpha.to_le_bytes());
@@ -204,14 +198,10 @@ pub(crate) fn config(
 /// The contents of an adapter's first [`WEIGHT_FILES`].
 pub(crate) fn weights(adapter: &Adapter) -> Result<Vec<u8>, safetensors::SafeTensorError> {
     let halves = adapter.layers.iter().flat_map(|(module, layer)| {
-        HALVES
-            .iter()
-            .zip([&layer.down, &layer.up])
-            .map(move |(end, half)| (format!("{PREFIX}{module}{end}"), half))
+        let [down, up] = HALVES.map(|end| format!("{PREFIX}{module}{end}"));
+        [(down, &layer.down), (up, &layer.up)]
     });
     let whole = adapter.replaced.iter().map(|(name, tensor)| (format!("{PREFIX}{name}"), tensor));
-    safetensors::serialize(
-        halves.chain(whole),
-        Some(HashMap::from([("format".into(), "pt".into())])),
-    )
+    let metadata = HashMap::from([("format".into(), "pt".into())]);
+    safetensors::serialize(halves.chain(whole), Some(metadata))
 }

@@ -39,16 +39,11 @@ struct GenerationConfig {
 
 fn prompting(generation: GenerationConfig) -> WhisperTokens {
     let no_timestamps = generation.no_timestamps_token_id;
+    let transcribe = generation.task_to_id.get("transcribe").copied();
     WhisperTokens {
         start: generation.decoder_start_token_id,
         languages: generation.lang_to_id.into_values().collect(),
-        task: generation
-            .task_to_id
-            .get("transcribe")
-            .copied()
-            .into_iter()
-            .chain([no_timestamps])
-            .collect(),
+        task: transcribe.into_iter().chain([no_timestamps]).collect(),
         end: generation.eos_token_id,
         // No setting names it, but it has this place in every Whisper vocabulary.
         no_speech: no_timestamps.saturating_sub(1),

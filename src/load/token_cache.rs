@@ -101,11 +101,9 @@ fn provable_pairs(tokenizer: &Tokenizer) -> Option<HashSet<Pair>> {
     // Once the words are apart, later steps see the same pieces either way.
     let splitting = splitter.iter().position(|step| splits_words(step));
     let before = &splitter[..splitting.unwrap_or(splitter.len())];
-    steps(&normaliser, "normalizers")
-        .iter()
-        .chain(before)
-        .all(|step| is_local(step))
-        .then_some(())?;
+    if !steps(&normaliser, "normalizers").iter().chain(before).all(|step| is_local(step)) {
+        return None;
+    }
 
     let letters = (b'A'..=b'z').filter(u8::is_ascii_alphabetic);
     let mut pairs: HashSet<Pair> =
@@ -117,11 +115,9 @@ fn provable_pairs(tokenizer: &Tokenizer) -> Option<HashSet<Pair>> {
         }
         let bytes = spelling.get().as_bytes();
         bytes.windows(2).for_each(|pair| _ = pairs.remove(pair));
-        bytes
-            .last()
-            .into_iter()
-            .flat_map(|&last| MARKS.iter().map(move |&mark| [last, mark]))
-            .for_each(|pair| _ = pairs.remove(&pair));
+        if let Some(&last) = bytes.last() {
+            MARKS.iter().for_each(|&mark| _ = pairs.remove(&[last, mark]));
+        }
     }
     if splitting.is_none() {
         keep_unmerged(&mut pairs, tokenizer.get_model());

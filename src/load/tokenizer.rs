@@ -63,13 +63,8 @@ impl Tokenizer {
         controls
             .keys()
             .for_each(|spelling| first_bytes[usize::from(spelling.as_bytes()[0])] = true);
-        Ok(Self {
-            first_bytes,
-            segments: OnceLock::new(),
-            lengths: controls.keys().map(String::len).collect(),
-            controls,
-            inner,
-        })
+        let lengths = controls.keys().map(String::len).collect();
+        Ok(Self { inner, controls, first_bytes, lengths, segments: OnceLock::new() })
     }
 
     /// `text`, made safe to place in a prompt.
@@ -102,10 +97,8 @@ impl Tokenizer {
         text_index: u32,
         offsets: OffsetType,
     ) -> tokenizers::Result<Encoding> {
-        let mut pieces = self
-            .inner
-            .get_added_vocabulary()
-            .extract_and_normalize(self.inner.get_normalizer(), prompt);
+        let added = self.inner.get_added_vocabulary();
+        let mut pieces = added.extract_and_normalize(self.inner.get_normalizer(), prompt);
         let quoted = prompt.contains(BREAK);
         if quoted {
             pieces.normalize(|piece| {
@@ -138,12 +131,8 @@ impl Tokenizer {
             }
             for (at, c) in source.char_indices() {
                 let offsets = (token.offsets.0 + at, token.offsets.0 + at + c.len_utf8());
-                tokens.extend(
-                    model
-                        .tokenize(&c.to_string())?
-                        .into_iter()
-                        .map(|part| Token { offsets, ..part }),
-                );
+                let parts = model.tokenize(&c.to_string())?;
+                tokens.extend(parts.into_iter().map(|part| Token { offsets, ..part }));
             }
         }
         Ok(tokens)
@@ -183,10 +172,8 @@ impl Tokenizer {
         let settings = TruncationParams { max_length: room, ..TruncationParams::default() };
         let (mut first, mut second) =
             truncate_encodings(first, Some(second), &settings).map_err(reason)?;
-        [Some(&mut first), second.as_mut()]
-            .into_iter()
-            .flatten()
-            .for_each(|text| text.set_overflowing(Vec::new()));
+        first.set_overflowing(Vec::new());
+        second.iter_mut().for_each(|second| second.set_overflowing(Vec::new()));
         let joined = self.inner.post_process(first, second, true).map_err(reason)?;
         Ok(Pair {
             tokens: joined.get_ids().to_vec(),
@@ -197,13 +184,8 @@ impl Tokenizer {
 
     /// The byte at which each token of `text` starts.
     pub fn token_starts(&self, text: &str) -> Result<Vec<usize>> {
-        Ok(self
-            .encoding(text, 0, OffsetType::Byte)
-            .map_err(reason)?
-            .get_offsets()
-            .iter()
-            .map(|offsets| offsets.0)
-            .collect())
+        let encoding = self.encoding(text, 0, OffsetType::Byte).map_err(reason)?;
+        Ok(encoding.get_offsets().iter().map(|offsets| offsets.0).collect())
     }
 
     /// The tokens of `text` when it follows `prompt`, whose tokens are `prompt_tokens`. `None`
@@ -214,10 +196,8 @@ impl Tokenizer {
         prompt_tokens: &[u32],
         text: &str,
     ) -> Result<Option<Vec<u32>>> {
-        Ok(self
-            .encode(&format!("{prompt}{text}"))?
-            .strip_prefix(prompt_tokens)
-            .map(<[u32]>::to_vec))
+        let both = self.encode(&format!("{prompt}{text}"))?;
+        Ok(both.strip_prefix(prompt_tokens).map(<[u32]>::to_vec))
     }
 
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
@@ -238,9 +218,8 @@ impl Tokenizer {
 
     /// Whether `other` means the same by every id that both have.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        self.inner
-            .get_vocab(false)
-            .iter()
-            .all(|(token, &id)| other.inner.id_to_token(id).is_none_or(|theirs| theirs == *token))
+        let agrees =
+            |(token, id): (String, u32)| other.spelling_of(id).is_none_or(|theirs| theirs == token);
+        self.inner.get_vocab(false).into_iter().all(agrees)
     }
 }

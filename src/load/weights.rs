@@ -193,12 +193,9 @@ impl Checkpoint {
     pub fn hash(&self, cache: Option<&Cache>) -> Result<Key> {
         let hashes: Vec<Key> =
             self.shards.par_iter().map(|shard| shard.hash(cache)).collect::<Result<_>>()?;
-        Ok(match hashes.as_slice() {
-            [only] => *only,
-            all => all
-                .iter()
-                .fold(KeyBuilder::default(), |key, hash| key.bytes(hash.as_bytes()))
-                .finish(),
-        })
+        if let [only] = hashes[..] {
+            return Ok(only);
+        }
+        Ok(hashes.iter().map(Key::as_bytes).fold(KeyBuilder::default(), KeyBuilder::bytes).finish())
     }
 }

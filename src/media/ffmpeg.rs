@@ -20,14 +20,8 @@ fn command(program: &str, path: &Path) -> Command {
     let mut input = OsString::from("file:");
     input.push(path);
     let mut command = Command::new(program);
-    command.args([
-        "-loglevel",
-        "error",
-        "-protocol_whitelist",
-        "file",
-        "-format_whitelist",
-        FORMATS,
-    ]);
+    command.args(["-loglevel", "error"]);
+    command.args(["-protocol_whitelist", "file", "-format_whitelist", FORMATS]);
     command.arg("-i").arg(input).stdin(Stdio::null());
     command
 }
@@ -67,11 +61,8 @@ struct Timed {
 
 impl Timed {
     fn seconds(&self) -> Option<f64> {
-        self.duration
-            .as_ref()?
-            .parse()
-            .ok()
-            .filter(|&seconds: &f64| seconds > 0.0 && seconds.is_finite())
+        let seconds: f64 = self.duration.as_ref()?.parse().ok()?;
+        (seconds > 0.0 && seconds.is_finite()).then_some(seconds)
     }
 }
 
@@ -122,12 +113,8 @@ impl Decoder {
         let start = || {
             let log = tempfile::tempfile()?;
             let mut command = command("ffmpeg", path);
-            command
-                .args(output_options)
-                .arg("pipe:1")
-                .stdout(Stdio::piped())
-                .stderr(log.try_clone()?);
-            let mut process = command.spawn()?;
+            command.args(output_options).arg("pipe:1");
+            let mut process = command.stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()?;
             let output = process.stdout.take().ok_or(std::io::ErrorKind::BrokenPipe)?;
             Ok(Self { process, output: BufReader::new(output), log })
         };

@@ -82,10 +82,8 @@ impl Frames {
         );
         let options =
             ["-map", "0:V:0", "-vf", &filter, "-frames:v", &count.to_string(), "-pix_fmt", "rgb24"];
-        let decoder = Decoder::start(
-            &media.path,
-            &[&options[..], &["-c:v", "ppm", "-f", "image2pipe"]].concat(),
-        )?;
+        let options = [&options[..], &["-c:v", "ppm", "-f", "image2pipe"]].concat();
+        let decoder = Decoder::start(&media.path, &options)?;
         let seconds_apart = Some((seconds / count as f64) as f32);
         Ok(Self { origin: Origin::Video { decoder, given: 0 }, count, seconds_apart })
     }

@@ -19,11 +19,8 @@ impl Sound {
             return Err("it has no sound".into());
         }
         let options = ["-map", "0:a:0", "-ac", "1", "-ar", &SAMPLE_RATE.to_string(), "-f", "s16le"];
-        Ok(Self {
-            decoder: Decoder::start(&media.path, &options)?,
-            given: 0,
-            seconds: media.seconds,
-        })
+        let decoder = Decoder::start(&media.path, &options)?;
+        Ok(Self { decoder, given: 0, seconds: media.seconds })
     }
 
     /// Adds to `samples` until they are `wanted` many, or the sound has ended.

@@ -90,12 +90,8 @@ impl ModelSpec {
             let place = name.strip_prefix(&body)?.strip_suffix(".weight")?;
             let &[outputs, inputs] = weight.shape() else { return None };
             let module = format!("{modules}{place}");
-            place.starts_with("layers.").then(|| Projection {
-                weight: name.clone(),
-                module,
-                outputs,
-                inputs,
-            })
+            let weight = name.clone();
+            place.starts_with("layers.").then_some(Projection { weight, module, outputs, inputs })
         };
         Ok(self.tensors.iter().filter_map(projection).collect())
     }
@@ -112,6 +108,7 @@ impl ModelSpec {
                 self.head,
                 HeadKind::LanguageModel | HeadKind::Absent | HeadKind::Classifier
             );
+
             if name == REWARD_HEAD && self.architecture.is_decoder() && plain_head {
                 self.take_head(tensor)?;
             } else {

@@ -6,17 +6,10 @@ use std::collections::BTreeMap;
 use candle_core::{DType, Device, Tensor};
 
 use super::config::refusal;
-use crate::ops::{Heads, Load, NormKind, RelativeWeights, Result, Weight};
+use crate::ops::{Affine, Heads, Load, NormKind, RelativeWeights, Result, Weight};
 
 /// A checkpoint's tensors by name.
 pub(crate) type Tensors = BTreeMap<String, Weight>;
-
-/// The weight and bias of a linear layer or a norm, not yet loaded.
-#[derive(Clone)]
-pub(super) struct Affine {
-    pub weight: Weight,
-    pub bias: Option<Weight>,
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct NormSpec {
@@ -98,16 +91,15 @@ impl<'a, L: Load> Builder<'a, L> {
         let found = self.tensors.get(&full).or_else(|| self.tensors.get(&older));
         let weight =
             found.ok_or_else(|| refusal(format!("the checkpoint has no tensor `{full}`")))?;
-        if weight.shape() != shape {
+        let (found, dtype) = (weight.shape(), weight.dtype());
+        if found != shape {
             return Err(refusal(format!(
-                "tensor `{full}` has shape {:?}, but config.json implies {shape:?}",
-                weight.shape()
+                "tensor `{full}` has shape {found:?}, but config.json implies {shape:?}"
             )));
         }
-        if !matches!(weight.dtype(), DType::F32 | DType::BF16 | DType::F16 | DType::F64) {
+        if !matches!(dtype, DType::F32 | DType::BF16 | DType::F16 | DType::F64) {
             return Err(refusal(format!(
-                "tensor `{full}` is {:?}; supported are f32, bf16 and f16",
-                weight.dtype()
+                "tensor `{full}` is {dtype:?}; supported are f32, bf16 and f16"
             )));
         }
         Ok(weight.clone().named(full))
@@ -122,8 +114,7 @@ impl<'a, L: Load> Builder<'a, L> {
 
     /// `shape` is `[outputs, inputs]`.
     pub fn linear(&self, name: &str, shape: [usize; 2], biased: bool) -> Result<L::Matrix> {
-        let Affine { weight, bias } = self.weights(name, &shape, biased)?;
-        self.load.load_matrix(weight, bias)
+        self.load.load_matrix(self.weights(name, &shape, biased)?)
     }
 
     /// Linear layers that read the same input. With one name, they are stored as one.
@@ -149,14 +140,14 @@ impl<'a, L: Load> Builder<'a, L> {
         };
         let biased = parts.iter().any(|part| part.bias.is_some());
         let biases = biased.then(|| parts.iter().map(bias).collect()).transpose()?;
-        let weights = parts.into_iter().map(|part| part.weight).collect();
-        self.load.load_matrix(Weight::joined(weights), biases.map(Weight::joined))
+        let weight = Weight::joined(parts.into_iter().map(|part| part.weight).collect());
+        self.load.load_matrix(Affine { weight, bias: biases.map(Weight::joined) })
     }
 
     /// A convolution, as a product with each flattened patch of its input.
     pub fn convolution(&self, name: &str, shape: &[usize], biased: bool) -> Result<L::Matrix> {
         let Affine { weight, bias } = self.weights(name, shape, biased)?;
-        self.load.load_matrix(weight.flattened(), bias)
+        self.load.load_matrix(Affine { weight: weight.flattened(), bias })
     }
 
     pub fn norm(&self, name: &str, size: usize, spec: NormSpec) -> Result<L::Norm> {
@@ -164,7 +155,7 @@ impl<'a, L: Load> Builder<'a, L> {
         if spec.unit_offset {
             weight = Weight::new(vec![size], DType::F32, move || weight.read_f32()? + 1.0);
         }
-        self.load.load_norm(spec.kind, spec.epsilon, weight, bias)
+        self.load.load_norm(spec.kind, spec.epsilon, Affine { weight, bias })
     }
 }
 
@@ -183,8 +174,8 @@ impl<'a> ByteCounter<'a> {
         self.bytes.get()
     }
 
-    fn count(&self, weights: [Option<Weight>; 2]) -> Result<()> {
-        for weight in weights.iter().flatten() {
+    fn count(&self, first: Weight, second: Option<Weight>) -> Result<()> {
+        for weight in [first].into_iter().chain(second) {
             let count: usize = weight.shape().iter().product();
             self.bytes.update(|bytes| bytes + (count * (self.size)(weight.dtype())) as u64);
         }
@@ -197,15 +188,15 @@ impl Load for ByteCounter<'_> {
     type Norm = ();
     type Relative = ();
 
-    fn load_matrix(&self, weight: Weight, bias: Option<Weight>) -> Result<()> {
-        self.count([Some(weight), bias])
+    fn load_matrix(&self, weights: Affine) -> Result<()> {
+        self.count(weights.weight, weights.bias)
     }
 
-    fn load_norm(&self, _: NormKind, _: f32, weight: Weight, bias: Option<Weight>) -> Result<()> {
-        self.count([Some(weight), bias])
+    fn load_norm(&self, _: NormKind, _: f32, weights: Affine) -> Result<()> {
+        self.load_matrix(weights)
     }
 
     fn load_relative(&self, weights: RelativeWeights, _: Heads) -> Result<()> {
-        self.count([Some(weights.keys), Some(weights.queries)])
+        self.count(weights.keys, Some(weights.queries))
     }
 }

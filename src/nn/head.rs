@@ -192,11 +192,11 @@ impl<L: Load> Head<L> {
         Ok(Self::Armo {
             objectives: vec![
                 linear(root, "regression_layer", [count, width])?,
-                Step::Linear(root.load.load_matrix(transform, None)?),
+                Step::Linear(root.load.load_matrix(transform.unbiased())?),
             ],
             gate: numbered(&root.at("gating.layers"), [count, width], relu)?,
             temperature: config.optional("gating_temperature")?.unwrap_or(10.0),
-            scale: root.load.load_matrix(scale, None)?,
+            scale: root.load.load_matrix(scale.unbiased())?,
         })
     }
 

@@ -1,9 +1,9 @@
 //! One transformer layer: how it is described, loaded and run. Text models, vision towers and
 //! Whisper are all made of it.
 
-use super::builder::{Affine, Builder, NormSpec};
+use super::builder::{Builder, NormSpec};
 use super::relative::RelativeSpec;
-use crate::ops::{Activation, Attention, HeadSteps, Load, Ops, Result};
+use crate::ops::{Activation, Affine, Attention, HeadSteps, Load, Ops, Result};
 
 /// The usual names of the norms over each query and key head.
 pub(super) const QK_NORMS: Option<[&str; 2]> = Some(["self_attn.q_norm", "self_attn.k_norm"]);

@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, Tensor};
 
-use super::builder::{Affine, Builder};
+use super::builder::Builder;
 use crate::ops::cpu::Cpu;
 use crate::ops::{Heads, Load, NormKind, Ops, RelativeWeights, Result, Weight};
 
@@ -49,16 +49,15 @@ impl RelativeSpec {
         let table = encoder.tensor("rel_embeddings.weight", &[count, width])?;
         let norm = self.normed.then(|| encoder.weights("LayerNorm", &[width], true)).transpose()?;
         let [keys, queries] = self.projections.map(|name| -> Result<Weight> {
-            let Affine { weight, bias } =
-                layer.weights(name, &[heads.query_width(), width], true)?;
+            let projection = layer.weights(name, &[heads.query_width(), width], true)?;
             let (table, norm, shape) = (table.clone(), norm.clone(), [count, heads.query_width()]);
             Ok(Weight::new(shape.into(), DType::F32, move || {
                 let cpu = Cpu::default();
                 let mut x = cpu.rows_from(&table.read_f32()?.flatten_all()?.to_vec1()?, width);
-                if let Some(Affine { weight, bias }) = norm.clone() {
-                    x = cpu.norm(&x, &cpu.load_norm(NormKind::Layer, epsilon, weight, bias)?)?;
+                if let Some(norm) = norm.clone() {
+                    x = cpu.norm(&x, &cpu.load_norm(NormKind::Layer, epsilon, norm)?)?;
                 }
-                let x = cpu.linear(&x, &cpu.load_matrix(weight.clone(), bias.clone())?)?;
+                let x = cpu.linear(&x, &cpu.load_matrix(projection.clone())?)?;
                 Tensor::from_vec(cpu.to_host(&x)?, &shape, &Device::Cpu)
             }))
         });

@@ -123,11 +123,9 @@ impl Rotary {
         let stretch = given.factor.unwrap_or(context as f32 / original as f32);
 
         let sections = given.mrope_section.unwrap_or([plain.len(), 0, 0]);
-        if sections.iter().fold(0, |sum: usize, &pairs| sum.saturating_add(pairs)) != plain.len() {
-            return Err(refusal(format!(
-                "config.json: `mrope_section` must add up to {}",
-                plain.len()
-            )));
+        let pairs = plain.len();
+        if sections.into_iter().fold(0, usize::saturating_add) != pairs {
+            return Err(refusal(format!("config.json: `mrope_section` must add up to {pairs}")));
         }
         let mut rotary = Self {
             axes: (0..3).flat_map(|axis| vec![axis; sections[axis]]).collect(),
@@ -175,11 +173,7 @@ impl Rotary {
                 let divided = |factors: Option<Vec<f32>>, key: &str| -> Result<Vec<f32>> {
                     let factors =
                         required(factors.filter(|factors| factors.len() == plain.len()), key)?;
-                    Ok(plain
-                        .iter()
-                        .zip(factors)
-                        .map(|(frequency, factor)| frequency / factor)
-                        .collect())
+                    Ok(plain.iter().zip(factors).map(|(plain, factor)| plain / factor).collect())
                 };
                 rotary.frequencies = divided(given.short_factor, "short_factor")?;
                 rotary.long = Some((original, divided(given.long_factor, "long_factor")?));
@@ -205,11 +199,8 @@ impl Rotary {
         positions: &[[usize; 3]],
         long: bool,
     ) -> Result<O::Rotation> {
-        let frequencies = self
-            .long
-            .as_ref()
-            .filter(|_| long)
-            .map_or(&self.frequencies, |(_, frequencies)| frequencies);
+        let long = self.long.as_ref().filter(|_| long);
+        let frequencies = long.map_or(&self.frequencies, |(_, frequencies)| frequencies);
         let pairs = frequencies.len();
         let (sin, cos) = (0..positions.len() * pairs)
             .into_par_iter()

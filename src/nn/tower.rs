@@ -157,11 +157,8 @@ impl<O: Ops> Tower<O> {
             (ops.slots(&order.slots)?, ops.spans(&order.windows)?, ops.spans(&[order.whole()])?);
         let rotation =
             self.positions.is_none().then(|| order.rotation(ops, vision.heads.size)).transpose()?;
-        let places: Vec<u32> = order
-            .patches
-            .iter()
-            .map(|[row, column]| (row * grid[0] * vision.merge + column) as u32)
-            .collect();
+        let place = |[row, column]: &[usize; 2]| (row * grid[0] * vision.merge + column) as u32;
+        let places: Vec<u32> = order.patches.iter().map(place).collect();
 
         let (mut store, mut embeddings) = (O::KeyValues::default(), Vec::new());
         for step in input.frames.chunks(vision.frames_per_step) {
@@ -177,18 +174,15 @@ impl<O: Ops> Tower<O> {
                 x = layer.finish(ops, &x, queries, &store, spans)?;
             }
             let patches = ops.to_host(&ops.norm(&x, &self.norm)?)?;
-            let mut tokens = ops.linear(
-                &ops.to_device(&patches, patches.len() / order.tokens.len())?,
-                &self.projections[0],
-            )?;
+            let merged = ops.to_device(&patches, patches.len() / order.tokens.len())?;
+            let mut tokens = ops.linear(&merged, &self.projections[0])?;
             for projection in &self.projections[1..] {
                 tokens = ops.linear(&ops.activate(tokens, Activation::Gelu)?, projection)?;
             }
             let (tokens, first) = (ops.to_host(&tokens)?, embeddings.len());
             embeddings.resize(first + order.tokens.len(), Vec::new());
-            for (&token, vector) in
-                order.tokens.iter().zip(tokens.chunks(tokens.len() / order.tokens.len()))
-            {
+            let vectors = tokens.chunks(tokens.len() / order.tokens.len());
+            for (&token, vector) in order.tokens.iter().zip(vectors) {
                 embeddings[first + token] = vector.to_vec();
             }
         }

@@ -105,17 +105,13 @@ impl WhisperSpec {
         let encoder_layer = |place| self.layer("encoder", norm)?.load(place);
         let decoder_layer = |place: &Builder<'_, L>| {
             let (spec, cross) = (self.layer("decoder", norm)?, place.at("encoder_attn"));
-            let names = ["q_proj", "k_proj", "v_proj"];
+            let qkv =
+                cross.parts(&["q_proj", "k_proj", "v_proj"], &[width; 3], width, &spec.qkv_bias);
             Ok(DecoderLayer {
                 layer: spec.load(place)?,
                 cross_norm: place.norm("encoder_attn_layer_norm", width, norm)?,
                 cross_q_proj: cross.linear("q_proj", [width; 2], true)?,
-                cross_qkv_proj: cross.fused(cross.parts(
-                    &names,
-                    &[width; 3],
-                    width,
-                    &spec.qkv_bias,
-                )?)?,
+                cross_qkv_proj: cross.fused(qkv?)?,
                 cross_o_proj: cross.linear("out_proj", [width; 2], true)?,
             })
         };
@@ -209,11 +205,8 @@ impl<O: Ops> Whisper<O> {
             ops.split_heads(ops.linear(&audio, cross_qkv_proj)?, steps, &slots, &mut cross)?;
             Ok([cross, text])
         });
-        Ok(DecoderState {
-            stores: stores.collect::<Result<_>>()?,
-            audio: ops.spans(&span(1, 0, count))?,
-            position: 0,
-        })
+        let stores = stores.collect::<Result<_>>()?;
+        Ok(DecoderState { stores, audio: ops.spans(&span(1, 0, count))?, position: 0 })
     }
 
     /// Feeds `token` to the decoder, and gives the logits of the next.

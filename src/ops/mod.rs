@@ -23,7 +23,7 @@ mod tests;
 pub(crate) use backward::{Attended, Backward};
 pub(crate) use candle_core::Result;
 pub(crate) use layout::{KeyRun, SLOT_ALIGNMENT, Span, append_span, free_slot, slot_count};
-pub(crate) use weight::{Part, Weight};
+pub(crate) use weight::{Affine, Part, Weight};
 
 /// The form of a normalisation layer.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -150,14 +150,8 @@ pub(crate) trait Load {
     type Norm: Send + Sync;
     type Relative: Send + Sync;
 
-    fn load_matrix(&self, weight: Weight, bias: Option<Weight>) -> Result<Self::Matrix>;
-    fn load_norm(
-        &self,
-        kind: NormKind,
-        epsilon: f32,
-        weight: Weight,
-        bias: Option<Weight>,
-    ) -> Result<Self::Norm>;
+    fn load_matrix(&self, weights: Affine) -> Result<Self::Matrix>;
+    fn load_norm(&self, kind: NormKind, epsilon: f32, weights: Affine) -> Result<Self::Norm>;
     fn load_relative(&self, weights: RelativeWeights, heads: Heads) -> Result<Self::Relative>;
 }
 

@@ -25,14 +25,18 @@ impl Inputs {
         tensor.to_dtype(dtype).unwrap().into()
     }
 
+    fn matrix<O: Ops>(&mut self, ops: &O, shape: [usize; 2], dtype: DType) -> Result<O::Matrix> {
+        ops.load_matrix(self.weight(&shape, dtype).unbiased())
+    }
+
     fn rows<O: Ops>(&mut self, ops: &O, count: usize, width: usize) -> Result<O::Activations> {
-        let table = ops.load_matrix(self.weight(&[count, width], DType::F32), None)?;
+        let table = self.matrix(ops, [count, width], DType::F32)?;
         ops.embed(&table, &(0..count as u32).collect::<Vec<_>>(), 0.75)
     }
 
     fn norm<O: Ops>(&mut self, ops: &O, kind: NormKind, width: usize) -> Result<O::Norm> {
         let bias = (kind == NormKind::Layer).then(|| self.weight(&[width], DType::F32));
-        ops.load_norm(kind, 1e-5, self.weight(&[width], DType::BF16), bias)
+        ops.load_norm(kind, 1e-5, Affine { weight: self.weight(&[width], DType::BF16), bias })
     }
 }
 
@@ -68,16 +72,15 @@ struct Mlp {
 
 impl Case for Mlp {
     fn run<O: Backward>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
-        let up_width = self.inner * if self.gated { 2 } else { 1 };
-        let up = ops.load_matrix(
-            inputs.weight(&[up_width, self.width], self.dtype),
-            Some(inputs.weight(&[up_width], self.dtype)),
-        )?;
-        let down = ops.load_matrix(inputs.weight(&[self.width, self.inner], self.dtype), None)?;
-        let norm = inputs.norm(ops, self.kind, self.width)?;
-        let (x, y) =
-            (inputs.rows(ops, self.rows, self.width)?, inputs.rows(ops, self.rows, self.width)?);
-        let output = ops.by_blocks([&x, &y], self.width, |[x, y]| {
+        let Self { rows, width, inner, dtype, kind, .. } = *self;
+        let up_width = inner * if self.gated { 2 } else { 1 };
+        let weight = inputs.weight(&[up_width, width], dtype);
+        let up =
+            ops.load_matrix(Affine { weight, bias: Some(inputs.weight(&[up_width], dtype)) })?;
+        let down = inputs.matrix(ops, [width, inner], dtype)?;
+        let norm = inputs.norm(ops, kind, width)?;
+        let (x, y) = (inputs.rows(ops, rows, width)?, inputs.rows(ops, rows, width)?);
+        let output = ops.by_blocks([&x, &y], width, |[x, y]| {
             let (sum, normed) = ops.add_norm(x, &y, &norm)?;
             let inner = ops.linear(&normed, &up)?;
             let inner = if self.gated {
@@ -96,7 +99,7 @@ struct MlpBackward(Mlp);
 impl Case for MlpBackward {
     fn run<O: Backward>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
         let Mlp { rows, width, inner, dtype, kind, activation, .. } = self.0;
-        let up = ops.load_matrix(inputs.weight(&[2 * inner, width], dtype), None)?;
+        let up = inputs.matrix(ops, [2 * inner, width], dtype)?;
         let norm = inputs.norm(ops, kind, width)?;
         let (x, gates) = (inputs.rows(ops, rows, width)?, inputs.rows(ops, rows, 2 * inner)?);
         let of_gates = ops.gate_backward(&inputs.rows(ops, rows, inner)?, &gates, activation)?;
@@ -133,10 +136,8 @@ impl Case for Tree {
     fn run<O: Backward>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
         let (heads, (spans, slots)) = (self.attention.heads, self.layout());
         let joined = inputs.rows(ops, slots.len(), heads.joined_width())?;
-        let norms = [
-            inputs.norm(ops, NormKind::Rms, heads.size)?,
-            inputs.norm(ops, NormKind::Rms, heads.size)?,
-        ];
+        let mut norm = || inputs.norm(ops, NormKind::Rms, heads.size);
+        let norms = [norm()?, norm()?];
         let pairs = self.rotary_pairs.min(heads.size / 2);
         let (sin, cos) =
             inputs.numbers(slots.len() * pairs).iter().map(|angle| angle.sin_cos()).unzip();
@@ -176,7 +177,7 @@ struct Output {
 impl Case for Output {
     fn run<O: Backward>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
         let x = inputs.rows(ops, self.rows, 19)?;
-        let output = ops.load_matrix(inputs.weight(&[self.vocabulary, 19], DType::BF16), None)?;
+        let output = inputs.matrix(ops, [self.vocabulary, 19], DType::BF16)?;
         let targets: Vec<u32> =
             (0..self.rows).map(|_| inputs.0.random_range(0..self.vocabulary as u32)).collect();
         let last = ops.gather(&x, &[self.rows as u32 - 1, 0])?;

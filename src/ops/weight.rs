@@ -16,6 +16,13 @@ pub(crate) struct Weight {
     parts: Vec<Part>,
 }
 
+/// The weight and bias of a linear layer or a norm.
+#[derive(Clone)]
+pub(crate) struct Affine {
+    pub weight: Weight,
+    pub bias: Option<Weight>,
+}
+
 /// A named tensor among those that a weight was made of. Adapters find their place by it.
 #[derive(Clone)]
 pub(crate) struct Part {
@@ -37,6 +44,10 @@ impl Weight {
 
     pub fn named(self, name: String) -> Self {
         Self { parts: vec![Part { name, first_row: 0, order: None }], ..self }
+    }
+
+    pub fn unbiased(self) -> Affine {
+        Affine { weight: self, bias: None }
     }
 
     pub fn parts(&self) -> &[Part] {

@@ -13,8 +13,8 @@ use super::dropout::{self, Masks};
 use super::lora::FusedLora;
 use super::parameters::Site;
 use crate::ops::{
-    Activation, Attended, Attention, Backward, HeadSteps, Heads, Load, LogitScale, NormKind, Ops,
-    RelativeWeights, Result, Span, Weight,
+    Activation, Affine, Attended, Attention, Backward, HeadSteps, Heads, Load, LogitScale,
+    NormKind, Ops, RelativeWeights, Result, Span,
 };
 
 /// Rows, and the step of the tape that made them, if they are tracked.
@@ -34,15 +34,13 @@ fn untracked<B: Ops>(rows: B::Activations) -> Node<B> {
 }
 
 /// For each fused adapter, the sums so far of the gradients of its `down` and its `up`.
-pub(super) type LoraGradients<B> = Vec<[Option<<B as Ops>::Activations>; 2]>;
+pub(super) type LoraGradients<B> = Vec<[Option<Gradient<B>>; 2]>;
+
+type Gradient<B> = <B as Ops>::Activations;
 
 /// Given its output's gradient, a step gives one for each of its inputs.
-type BackwardFn<B> = dyn FnOnce(
-        &B,
-        <B as Ops>::Activations,
-        &mut LoraGradients<B>,
-    ) -> Result<Vec<<B as Ops>::Activations>>
-    + Send;
+type BackwardFn<B> =
+    dyn FnOnce(&B, Gradient<B>, &mut LoraGradients<B>) -> Result<Vec<Gradient<B>>> + Send;
 
 struct Step<B: Ops> {
     inputs: Vec<Option<usize>>,
@@ -160,7 +158,7 @@ impl<B: Backward + 'static> Autograd<B> {
         let State { loras, adapters, .. } = &mut *self.state();
         let load = |lora: &FusedLora| {
             let [down, up] =
-                lora.matrices(parameters)?.map(|half| self.inner.load_matrix(half, None));
+                lora.matrices(parameters)?.map(|half| self.inner.load_matrix(half.unbiased()));
             Ok(Arc::new([down?, up?]))
         };
         *adapters = loras.iter().map(load).collect::<Result<_>>()?;
@@ -246,23 +244,17 @@ impl<B: Backward + 'static> Load for Autograd<B> {
     type Norm = Arc<B::Norm>;
     type Relative = ();
 
-    fn load_matrix(&self, weight: Weight, bias: Option<Weight>) -> Result<Self::Matrix> {
-        let lora = FusedLora::of(&weight, &self.sites).map(|lora| {
+    fn load_matrix(&self, weights: Affine) -> Result<Self::Matrix> {
+        let lora = FusedLora::of(&weights.weight, &self.sites).map(|lora| {
             let loras = &mut self.state().loras;
             loras.push(lora);
             loras.len() - 1
         });
-        Ok(Arc::new(Matrix { frozen: self.inner.load_matrix(weight, bias)?, lora }))
+        Ok(Arc::new(Matrix { frozen: self.inner.load_matrix(weights)?, lora }))
     }
 
-    fn load_norm(
-        &self,
-        kind: NormKind,
-        epsilon: f32,
-        weight: Weight,
-        bias: Option<Weight>,
-    ) -> Result<Self::Norm> {
-        self.inner.load_norm(kind, epsilon, weight, bias).map(Arc::new)
+    fn load_norm(&self, kind: NormKind, epsilon: f32, weights: Affine) -> Result<Self::Norm> {
+        self.inner.load_norm(kind, epsilon, weights).map(Arc::new)
     }
 
     fn load_relative(&self, _: RelativeWeights, _: Heads) -> Result<()> {

@@ -170,9 +170,8 @@ impl<B: Backward + 'static> Network<B> {
             for index in batch {
                 let read: Vec<Output> =
                     outputs.by_ref().take(examples[index].requests.len()).flatten().collect();
-                let (loss, slopes) = examples[index]
-                    .target
-                    .loss(&Vec::from_iter(read.iter().map(|output| output.value)));
+                let values = Vec::from_iter(read.iter().map(|output| output.value));
+                let (loss, slopes) = examples[index].target.loss(&values);
                 losses.push((index, loss));
                 let Some((_, sums)) = &mut training else { continue };
                 for (output, slope) in read.iter().zip(slopes) {
@@ -265,12 +264,9 @@ impl<B: Backward + 'static> Network<B> {
                 log_probs.into_iter().map(|value| output(value.into(), Vec::new())).collect()
             }
             Readout::LogProbs(first) => {
-                let [log_probs, slopes] = ops.log_probs_with_gradients(
-                    states,
-                    lm_head,
-                    scale,
-                    &request.tokens[*first..],
-                )?;
+                let targets = &request.tokens[*first..];
+                let [log_probs, slopes] =
+                    ops.log_probs_with_gradients(states, lm_head, scale, targets)?;
                 let each = log_probs.into_iter().zip(slopes.chunks_exact(width));
                 each.map(|(value, slopes)| output(value.into(), slopes.to_vec())).collect()
             }

@@ -42,5 +42,5 @@ fn a_card_named_twice_is_refused() {
     sandbox.write("rows.jsonl", r#"{"text": "A river."}"#);
     let arguments = ["score", "fluency", "rows.jsonl", "--device", "cuda:0,0", "--model"];
     Output::of(sandbox.command("").args(arguments).arg(fixture_model("llama")))
-        .refused("card 0 twice");
+        .refused("GPU 0 twice");
 }

@@ -69,21 +69,18 @@ impl Pattern {
 /// Fills in `defaults`, and refuses the options that no decoder implements.
 pub(super) fn decoder_config(mut config: Config, defaults: Value) -> Result<Config> {
     config.fill(defaults);
-    config.fill(json!({"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4}));
-    config.flatten();
-    config.only("is_causal", true)?;
-    check_options(config)
+    complete(config, json!({"hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4}), true)
 }
 
 /// Fills in `defaults`, and refuses the options that no encoder implements.
-pub(super) fn encoder_config(mut config: Config, defaults: Value) -> Result<Config> {
-    config.fill(defaults);
-    config.flatten();
-    config.only("is_decoder", false)?;
-    check_options(config)
+pub(super) fn encoder_config(config: Config, defaults: Value) -> Result<Config> {
+    complete(config, defaults, false)
 }
 
-fn check_options(config: Config) -> Result<Config> {
+fn complete(mut config: Config, defaults: Value, causal: bool) -> Result<Config> {
+    config.fill(defaults);
+    config.flatten();
+    config.only(if causal { "is_causal" } else { "is_decoder" }, causal)?;
     if config.0.get("quantization_config").is_some_and(|value| !value.is_null()) {
         return Err(refusal(
             "quantised checkpoints are not supported; use the f32, bf16 or f16 weights",

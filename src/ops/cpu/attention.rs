@@ -53,13 +53,8 @@ impl<'a> Task<'a> {
                 let keys = attention.visible(queries.start, key_count).start
                     ..attention.visible(queries.end - 1, key_count).end;
                 let origin = (keys.start / LANES).saturating_sub(1) * LANES;
-                tasks.push(Self {
-                    span,
-                    first_row: span.rows.start + offset,
-                    queries,
-                    keys,
-                    origin,
-                });
+                let first_row = span.rows.start + offset;
+                tasks.push(Self { span, first_row, queries, keys, origin });
             }
         }
         tasks

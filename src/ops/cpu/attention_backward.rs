@@ -10,7 +10,7 @@ use super::activations::Activations;
 use super::attention::{Call, QUERIES_PER_TASK, Task};
 use super::backward::as_panels;
 use super::key_values::{Head, KeyValues};
-use super::{Cpu, Rotation, math};
+use super::{Cpu, math};
 use crate::ops::{Attended, Attention, Backward, HeadSteps, Heads, Result, slot_count};
 
 /// What one query head adds to the gradients.
@@ -81,9 +81,8 @@ fn steps_backward(gradient: &mut [f32], joined: &[f32], index: usize, steps: &He
     let HeadSteps { heads, norms, rotation } = *steps;
     let each = gradient.chunks_exact_mut(heads.size).zip(joined.chunks_exact(heads.size));
     for (head, (gradient, given)) in each.take(heads.query + heads.key_value).enumerate() {
-        if let Some(Rotation { cos, sin, pairs }) = rotation {
-            let at = index * pairs;
-            math::rotate_backward(gradient, &cos[at..][..*pairs], &sin[at..][..*pairs]);
+        if let Some(rotation) = rotation {
+            math::rotate::<true>(gradient, rotation.of_row(index));
         }
         if let Some(norms) = norms {
             norms[usize::from(head >= heads.query)].backward(gradient, given);

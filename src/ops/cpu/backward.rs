@@ -158,15 +158,10 @@ impl Backward for Cpu {
             let stride = logits.stride;
             let each = logits.data_mut().par_chunks_mut(stride).zip(targets);
             log_probs.par_extend(each.map(|(row, &target)| {
+                let (row, target) = (&mut row[..output.outputs], target as usize);
                 self.isa.vectorised(
                     #[inline(always)]
-                    || {
-                        log_prob_leaving_gradient(
-                            &mut row[..output.outputs],
-                            target as usize,
-                            scale,
-                        )
-                    },
+                    || log_prob_leaving_gradient(row, target, scale),
                 )
             }));
             gradients.extend(self.to_host(&self.linear_backward(&logits, output)?)?);

@@ -237,21 +237,13 @@ impl Norm {
     }
 }
 
-/// Rotates the pairs `(i, i + cos.len())` of one head.
+/// Rotates the pairs `(i, i + cos.len())` of one head. A gradient rotates the other way.
 #[inline(always)]
-pub(super) fn rotate(head: &mut [f32], cos: &[f32], sin: &[f32]) {
+pub(super) fn rotate<const BACKWARD: bool>(head: &mut [f32], [cos, sin]: [&[f32]; 2]) {
     let (first, second) = head.split_at_mut(cos.len());
     for (((a, b), &cos), &sin) in first.iter_mut().zip(second).zip(cos).zip(sin) {
+        let sin = if BACKWARD { -sin } else { sin };
         (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
-    }
-}
-
-/// Undoes [`rotate`], which is also what becomes of its gradient.
-#[inline(always)]
-pub(super) fn rotate_backward(head: &mut [f32], cos: &[f32], sin: &[f32]) {
-    let (first, second) = head.split_at_mut(cos.len());
-    for (((a, b), &cos), &sin) in first.iter_mut().zip(second).zip(cos).zip(sin) {
-        (*a, *b) = (*a * cos + *b * sin, *b * cos - *a * sin);
     }
 }
 

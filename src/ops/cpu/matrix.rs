@@ -46,15 +46,14 @@ fn pack<T: WithDType, L: Default + Clone + Send>(
     };
     let numbers = &storage.as_slice::<T>()?[layout.start_offset()..][..outputs * inputs];
     let mut packed = vec![L::default(); outputs.div_ceil(LANES) * inputs];
-    packed.par_chunks_mut(inputs).zip(numbers.par_chunks(LANES * inputs)).for_each(
-        |(panel, rows)| {
-            for (lane, row) in rows.chunks_exact(inputs).enumerate() {
-                for (line, &number) in panel.iter_mut().zip(row) {
-                    lanes(line)[lane] = number;
-                }
+    let panels = packed.par_chunks_mut(inputs).zip(numbers.par_chunks(LANES * inputs));
+    panels.for_each(|(panel, rows)| {
+        for (lane, row) in rows.chunks_exact(inputs).enumerate() {
+            for (line, &number) in panel.iter_mut().zip(row) {
+                lanes(line)[lane] = number;
             }
-        },
-    );
+        }
+    });
     Ok(packed)
 }
 
@@ -115,18 +114,15 @@ impl Matrix {
     /// Reads back row `index` of the weight, times `scale`.
     pub(super) fn unpack_row(&self, index: usize, scale: f32, row: &mut [f32]) {
         let (panel, lane) = (index / LANES * self.inputs.., index % LANES);
+        let row = row.iter_mut();
         match &self.panels {
-            Panels::F32(lines) => {
-                row.iter_mut().zip(&lines[panel]).for_each(|(x, line)| *x = line.0[lane] * scale)
+            Panels::F32(lines) => row.zip(&lines[panel]).for_each(|(x, l)| *x = l.0[lane] * scale),
+            Panels::Bf16(lines) => {
+                row.zip(&lines[panel]).for_each(|(x, l)| *x = widen_bf16(l[lane]) * scale)
             }
-            Panels::Bf16(lines) => row
-                .iter_mut()
-                .zip(&lines[panel])
-                .for_each(|(x, line)| *x = widen_bf16(line[lane]) * scale),
-            Panels::F16(lines) => row
-                .iter_mut()
-                .zip(&lines[panel])
-                .for_each(|(x, line)| *x = line[lane].to_f32_const() * scale),
+            Panels::F16(lines) => {
+                row.zip(&lines[panel]).for_each(|(x, l)| *x = l[lane].to_f32_const() * scale)
+            }
         }
     }
 

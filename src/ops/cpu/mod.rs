@@ -22,8 +22,8 @@ use self::matrix::Matrix;
 use self::relative::Relative;
 pub(crate) use self::simd::Isa;
 use super::{
-    Activation, Attention, HeadSteps, Heads, Load, LogitScale, NormKind, Ops, RelativeWeights,
-    Result, Span, Weight,
+    Activation, Affine, Attention, HeadSteps, Heads, Load, LogitScale, NormKind, Ops,
+    RelativeWeights, Result, Span,
 };
 
 /// Rows that one task takes through a layer: enough to pay for reading the weights, few enough
@@ -48,6 +48,15 @@ pub(crate) struct Rotation {
     cos: Vec<f32>,
     sin: Vec<f32>,
     pairs: usize,
+}
+
+impl Rotation {
+    /// The cosines and sines of one row.
+    #[inline(always)]
+    fn of_row(&self, index: usize) -> [&[f32]; 2] {
+        let pairs = index * self.pairs..(index + 1) * self.pairs;
+        [&self.cos[pairs.clone()], &self.sin[pairs]]
+    }
 }
 
 impl Default for Cpu {
@@ -112,20 +121,13 @@ impl Cpu {
                 joined,
                 #[inline(always)]
                 |index, row| {
-                    for (head, numbers) in row
-                        .chunks_exact_mut(heads.size)
-                        .take(heads.query + heads.key_value)
-                        .enumerate()
-                    {
+                    let each = row.chunks_exact_mut(heads.size).take(heads.query + heads.key_value);
+                    for (head, numbers) in each.enumerate() {
                         if let Some(norms) = norms {
                             norms[usize::from(head >= heads.query)].apply(numbers);
                         }
-                        if let Some(Rotation { cos, sin, pairs }) = rotation {
-                            math::rotate(
-                                numbers,
-                                &cos[index * pairs..][..*pairs],
-                                &sin[index * pairs..][..*pairs],
-                            );
+                        if let Some(rotation) = rotation {
+                            math::rotate::<false>(numbers, rotation.of_row(index));
                         }
                     }
                 },
@@ -139,18 +141,13 @@ impl Load for Cpu {
     type Norm = Norm;
     type Relative = Relative;
 
-    fn load_matrix(&self, weight: Weight, bias: Option<Weight>) -> Result<Matrix> {
+    fn load_matrix(&self, Affine { weight, bias }: Affine) -> Result<Matrix> {
         let bias = bias.map(|bias| bias.read_f32()?.to_vec1()).transpose()?;
         Matrix::pack(&weight.read()?, &bias.unwrap_or_default())
     }
 
-    fn load_norm(
-        &self,
-        kind: NormKind,
-        epsilon: f32,
-        weight: Weight,
-        bias: Option<Weight>,
-    ) -> Result<Norm> {
+    fn load_norm(&self, kind: NormKind, epsilon: f32, weights: Affine) -> Result<Norm> {
+        let Affine { weight, bias } = weights;
         let weight: Vec<f32> = weight.read_f32()?.to_vec1()?;
         let bias =
             bias.map_or_else(|| Ok(vec![0.0; weight.len()]), |bias| bias.read_f32()?.to_vec1())?;
@@ -235,11 +232,8 @@ impl Ops for Cpu {
 
     fn linear(&self, x: &Activations, matrix: &Matrix) -> Result<Activations> {
         if x.width != matrix.inputs {
-            candle_core::bail!(
-                "rows of {} cannot meet a matrix with {} inputs",
-                x.width,
-                matrix.inputs
-            );
+            let (width, inputs) = (x.width, matrix.inputs);
+            candle_core::bail!("rows of {width} cannot meet a matrix with {inputs} inputs");
         }
         let mut output = x.like(matrix.outputs);
         if !x.in_task && x.len > FEW_ROWS {
@@ -264,10 +258,9 @@ impl Ops for Cpu {
             })
             .collect();
         for (column, share) in shares {
-            output
-                .iter_mut()
-                .zip(share.iter())
-                .for_each(|(to, from)| to[column..][..from.len()].copy_from_slice(from));
+            for (to, from) in output.iter_mut().zip(share.iter()) {
+                to[column..][..from.len()].copy_from_slice(from);
+            }
         }
         Ok(output)
     }

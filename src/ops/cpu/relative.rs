@@ -25,14 +25,9 @@ impl Relative {
         let by_head = |all: Tensor| all.chunk(heads.query, 1);
         let keys = by_head(weights.keys.read_f32()?)?;
         let queries = by_head(weights.queries.read_f32()?)?;
-        Ok(Self {
-            keys: keys.iter().map(|head| Matrix::pack(head, &[])).collect::<Result<_>>()?,
-            queries: queries
-                .iter()
-                .map(|head| head.flatten_all()?.to_vec1())
-                .collect::<Result<_>>()?,
-            buckets: weights.buckets,
-        })
+        let keys = keys.iter().map(|head| Matrix::pack(head, &[])).collect::<Result<_>>()?;
+        let queries = queries.iter().map(|head| head.flatten_all()?.to_vec1());
+        Ok(Self { keys, queries: queries.collect::<Result<_>>()?, buckets: weights.buckets })
     }
 
     pub(super) fn add_terms(
@@ -51,14 +46,9 @@ impl Relative {
             .collect();
 
         let lowest = band[band.len() - 1] / LANES * LANES;
-        let mut by_query = cpu.pool.rows(queries.len, band[0] + 1 - lowest);
-        self.keys[head].multiply(
-            cpu.isa,
-            queries,
-            0..queries.len,
-            lowest..band[0] + 1,
-            by_query.place(),
-        );
+        let (rows, columns) = (0..queries.len, lowest..band[0] + 1);
+        let mut by_query = cpu.pool.rows(rows.len(), columns.len());
+        self.keys[head].multiply(cpu.isa, queries, rows, columns, by_query.place());
 
         let mut by_key = cpu.pool.rows(band[0] + 1 - lowest, LANES);
         let each = |(position, panels)| (position..).step_by(LANES).zip(panels);

@@ -19,14 +19,9 @@ fn tiles(spans: &Spans, group: usize) -> Result<Vec<Tile>> {
             (count(span.rows.start)?, count(span.rows.len())?, count(span.position)?);
         let (first_key, key_count) = (count(*first_key)?, count(span.key_count())?);
         let starts = (0..count(span.rows.len() * group)?).step_by(TILE_QUERIES as usize);
-        tiles.extend(starts.map(|first_query| Tile {
-            first_row,
-            rows,
-            position,
-            first_key,
-            key_count,
-            first_query,
-        }));
+        let tile =
+            |first_query| Tile { first_row, rows, position, first_key, key_count, first_query };
+        tiles.extend(starts.map(tile));
     }
     // Long tiles go first, so that the launch does not end waiting for one.
     tiles.sort_by_key(|tile| Reverse(tile.position + tile.first_query / group as u32));

@@ -120,10 +120,8 @@ impl Backend {
         let Some(plain) = &self.plain else {
             return format!("cpu-{}", Cpu::default().isa().name());
         };
-        let device = self
-            .card
-            .as_ref()
-            .map_or(self.id.to_string(), |card| format!("cuda-sm{}", card.capability));
+        let generation = self.card.as_ref().map(|card| format!("cuda-sm{}", card.capability));
+        let device = generation.unwrap_or(self.id.to_string());
         if plain.in_use.is_empty() {
             return format!("{device}-plain");
         }

@@ -208,16 +208,10 @@ mod tests {
     /// What a binary built for `built_for` makes of the request, on a machine with these GPUs.
     fn choose(built_for: u32, capabilities: &[u32], device: &str, dtype: &str) -> String {
         let card = |&capability| Gpu { name: "GPU".into(), capability, built_for };
-        match DeviceConfig::among(
-            &|| Ok(capabilities.iter().map(card).collect()),
-            device,
-            dtype,
-            false,
-        ) {
-            Ok(chosen) => Vec::from_iter(
-                chosen.iter().map(|one| format!("{} {}", one.id, one.dtype.as_str())),
-            )
-            .join(", "),
+        let show = |one: &DeviceConfig| format!("{} {}", one.id, one.dtype.as_str());
+        let present = || Ok(capabilities.iter().map(card).collect());
+        match DeviceConfig::among(&present, device, dtype, false) {
+            Ok(chosen) => Vec::from_iter(chosen.iter().map(show)).join(", "),
             Err(Error::Usage(cause)) => cause,
             Err(other) => panic!("{other}"),
         }

@@ -109,12 +109,8 @@ impl Kernels for Metal {
             let end = span.position + span.rows.len();
             let step = if attention.sliding_window.is_some() { MASKED_STEP } else { end };
             for start in (span.position..end).step_by(step) {
-                outputs.push(self.attend_part(
-                    inputs,
-                    span,
-                    &slots,
-                    start..end.min(start + step),
-                )?);
+                let positions = start..end.min(start + step);
+                outputs.push(self.attend_part(inputs, span, &slots, positions)?);
             }
         }
         Tensor::cat(&outputs, 0).map(Some)

@@ -16,8 +16,8 @@ pub(crate) use self::attention::{AttentionInputs, KeyValues, Relative, Spans};
 use self::kernels::NoKernels;
 pub(crate) use self::kernels::{Kernel, Kernels};
 use super::{
-    Activation, Attention, HeadSteps, Heads, Load, LogitScale, NormKind, Ops, RelativeWeights,
-    Result, Span, Weight,
+    Activation, Affine, Attention, HeadSteps, Heads, Load, LogitScale, NormKind, Ops,
+    RelativeWeights, Result, Span, Weight,
 };
 
 /// Rows whose logits are held at a time.
@@ -197,18 +197,13 @@ impl Load for Plain {
     type Norm = Norm;
     type Relative = Relative;
 
-    fn load_matrix(&self, weight: Weight, bias: Option<Weight>) -> Result<Matrix> {
+    fn load_matrix(&self, Affine { weight, bias }: Affine) -> Result<Matrix> {
         let place = |weight: Weight| self.place(&weight.read()?);
         Ok(Matrix { weight: place(weight)?, bias: bias.map(place).transpose()? })
     }
 
-    fn load_norm(
-        &self,
-        kind: NormKind,
-        epsilon: f32,
-        weight: Weight,
-        bias: Option<Weight>,
-    ) -> Result<Norm> {
+    fn load_norm(&self, kind: NormKind, epsilon: f32, weights: Affine) -> Result<Norm> {
+        let Affine { weight, bias } = weights;
         let (weight, bias) = (self.wide(weight)?, bias.map(|bias| self.wide(bias)).transpose()?);
         Ok(Norm { kind, epsilon, weight, bias })
     }

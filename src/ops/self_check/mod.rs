@@ -49,13 +49,8 @@ pub(crate) struct Check {
 impl Check {
     /// Stands for all the kernels, when the driver refuses their image.
     pub fn not_loaded(cause: &candle_core::Error) -> Self {
-        Self {
-            operation: "all",
-            path: Path::Fused,
-            error: None,
-            tolerance: 0.0,
-            fault: Some(describe(cause)),
-        }
+        let fault = Some(describe(cause));
+        Self { operation: "all", path: Path::Fused, error: None, tolerance: 0.0, fault }
     }
 
     /// What went wrong, if anything did.

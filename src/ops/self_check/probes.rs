@@ -7,8 +7,8 @@ use rand::{RngExt as _, SeedableRng as _};
 
 use super::Kernel;
 use crate::ops::{
-    Activation, Attention, HeadSteps, Heads, KeyRun, LogitScale, NormKind, Ops, RelativeWeights,
-    Result, Span, Weight, append_span,
+    Activation, Affine, Attention, HeadSteps, Heads, KeyRun, LogitScale, NormKind, Ops,
+    RelativeWeights, Result, Span, Weight, append_span,
 };
 
 /// Each has an attention kernel of its own on a GPU.
@@ -67,10 +67,9 @@ impl<O: Ops> Probe<'_, O> {
     }
 
     fn matrix(&mut self, rows: usize, width: usize, biased: bool) -> Result<O::Matrix> {
-        self.ops.load_matrix(
-            self.weight(&[rows, width])?,
-            biased.then(|| self.weight(&[rows])).transpose()?,
-        )
+        let weight = self.weight(&[rows, width])?;
+        let bias = biased.then(|| self.weight(&[rows])).transpose()?;
+        self.ops.load_matrix(Affine { weight, bias })
     }
 
     fn rows(&mut self, count: usize, width: usize) -> Result<O::Activations> {
@@ -79,7 +78,7 @@ impl<O: Ops> Probe<'_, O> {
 
     fn norm(&mut self, kind: NormKind, width: usize) -> Result<O::Norm> {
         let bias = (kind == NormKind::Layer).then(|| self.weight(&[width])).transpose()?;
-        self.ops.load_norm(kind, 0.25, self.weight(&[width])?, bias)
+        self.ops.load_norm(kind, 0.25, Affine { weight: self.weight(&[width])?, bias })
     }
 
     fn keep(&mut self, rows: &O::Activations) -> Result<()> {
@@ -109,12 +108,8 @@ impl<O: Ops> Probe<'_, O> {
 
     fn norms(&mut self) -> Result<()> {
         // Narrow rows have a mean that matters.
-        for (kind, width) in [
-            (NormKind::Rms, WIDTH),
-            (NormKind::Layer, WIDTH),
-            (NormKind::Rms, 8),
-            (NormKind::Layer, 8),
-        ] {
+        let kinds = |width| [(NormKind::Rms, width), (NormKind::Layer, width)];
+        for (kind, width) in [WIDTH, 8].into_iter().flat_map(kinds) {
             let (x, y, norm) =
                 (self.rows(3, width)?, self.rows(3, width)?, self.norm(kind, width)?);
             self.keep(&self.ops.norm(&x, &norm)?)?;
