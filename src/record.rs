@@ -84,7 +84,7 @@ impl Index {
     /// The system that `flag` names.
     pub fn named_system(&self, flag: &str, name: &str) -> Result<usize> {
         self.system(name.trim()).ok_or_else(|| {
-            let known = listed(self.systems.iter().map(String::as_str));
+            let known = listed(self.systems.iter());
             Error::Usage(format!("{flag}: there is no system `{name}`; the systems are {known}"))
         })
     }

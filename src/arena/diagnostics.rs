@@ -73,14 +73,11 @@ impl JudgeDiagnostics {
         let stats = |language| stats(arena, detailed, probes, style, language);
         let overall = stats(None);
         let codes = arena.set.index.languages();
-        let languages = match codes.len() {
-            1 => codes
-                .iter()
-                .filter(|&&code| code != UNKNOWN_LANGUAGE)
-                .map(|&code| (code.to_owned(), overall.clone()))
-                .collect(),
-            _ => codes.iter().map(|&code| (code.to_owned(), stats(Some(code)))).collect(),
-        };
+        let languages = codes.iter().filter_map(|&code| match codes.len() {
+            1 => (code != UNKNOWN_LANGUAGE).then(|| (code.to_owned(), overall.clone())),
+            _ => Some((code.to_owned(), stats(Some(code)))),
+        });
+        let languages = languages.collect();
         Self { name: arena.settings.judge.clone(), kind: arena.judge, overall, languages }
     }
 
@@ -156,24 +153,18 @@ fn stats(
         |probe| Some((probe, Rate::of(probed().filter(|r| r.probe == probe).map(|r| r.score))?));
     let unequal = verdicts.iter().filter(|verdict| style.longest(verdict) != 0.5);
 
-    let decided: Vec<_> = arena
-        .labels
-        .iter()
-        .filter(|label| in_scope(label.query) && label.winner != Winner::Tie)
-        .collect();
+    let is_decided = |label: &&Verdict| in_scope(label.query) && label.winner != Winner::Tie;
+    let decided: Vec<_> = arena.labels.iter().filter(is_decided).collect();
     let judge =
         Consensus::of(if decided.is_empty() { &[] } else { &verdicts }, &FitOptions::default());
     let compared: Vec<_> =
         decided.into_iter().filter_map(|label| Some((label, judge.score(label)?))).collect();
 
+    let flipped = |[first, second]: &[f64; 2]| f64::from((first - 0.5) * (second - 0.5) < 0.0);
     let mut stats = JudgeStats {
         near_chance: false,
         ties: Rate::of(verdicts.iter().map(|verdict| f64::from(verdict.winner == Winner::Tie))),
-        order_flips: Rate::of(
-            both_orders
-                .iter()
-                .map(|[first, second]| f64::from((first - 0.5) * (second - 0.5) < 0.0)),
-        ),
+        order_flips: Rate::of(both_orders.iter().map(flipped)),
         first_wins,
         longer_wins: Rate::of(
             unequal.map(|verdict| agreement(verdict.score(), style.longest(verdict))),

@@ -7,6 +7,7 @@ use super::judge::JudgeKind;
 use super::run::{self, manifest::ArenaManifest};
 use super::settings::{GROUNDING, LONGEST, Settings};
 use crate::error::{Error, Result};
+use crate::features::Feature;
 use crate::features::scorers::Role;
 use crate::input::{ReadContext, read_answers, read_verdicts};
 use crate::job::{Context, ModelSet};
@@ -32,7 +33,7 @@ fn read_aligned(
             let cause = left_out.map_or("no row has a winner".into(), |cause| {
                 format!("no verdict matches the answers: {cause}")
             });
-            return Err(Error::input(path, None, cause));
+            return Err(Error::file(path, cause));
         }
         warnings.extend(left_out.map(|cause| format!("In {}, {cause}.", path.display())));
         let all = all.get_or_insert_default();
@@ -176,11 +177,8 @@ impl Arena {
                     .into(),
             ));
         }
-        let for_features = self
-            .features
-            .iter()
-            .filter(|f| f.has_input(&self.set, self.reference_system))
-            .filter_map(|f| f.role());
+        let has_input = |feature: &&Feature| feature.has_input(&self.set, self.reference_system);
+        let for_features = self.features.iter().filter(has_input).filter_map(|f| f.role());
         let needed: Vec<_> = for_features.chain(self.judge.roles().iter().copied()).collect();
         for (role, task) in [
             (Role::Nli, Task::Nli),

@@ -37,10 +37,8 @@ pub(super) fn notes(arena: &Arena, scorers: &Scorers, has_forest: bool) -> Vec<S
     let mut notes = Vec::new();
     if arena.judge == JudgeKind::Grounding {
         notes.push("The grounding judge detects off-topic and invented text, but agrees with people's preferences only at chance.".into());
-        let shared = [Feature::FocusedSupport, Feature::AnswerRelevance]
-            .iter()
-            .any(|f| arena.features.contains(f));
-        if shared && has_forest {
+        let inputs = [Feature::FocusedSupport, Feature::AnswerRelevance];
+        if has_forest && inputs.iter().any(|input| arena.features.contains(input)) {
             notes.push(
                 "Its inputs are also features of the forest, which flatters the forest's tau."
                     .into(),
@@ -89,7 +87,7 @@ fn about_answers(arena: &Arena, features: &Features) -> impl Iterator<Item = Str
         asked.named.contains(feature) && column.iter().all(Option::is_none)
     });
     let empty: Vec<_> = empty.map(|(feature, _)| feature.name()).collect();
-    let empty = listed(empty.iter().map(String::as_str));
+    let empty = listed(empty.iter());
     [
         (!short.is_empty()).then(|| {
             format!(
@@ -105,14 +103,14 @@ fn about_answers(arena: &Arena, features: &Features) -> impl Iterator<Item = Str
 }
 
 fn about_judging(leaderboard: &Leaderboard, judged: &Judged) -> impl Iterator<Item = String> {
-    let distinct = |incidents: &[FailureCount], of: fn(&FailureCount) -> &str| {
-        listed(incidents.iter().map(of).collect::<BTreeSet<_>>())
+    let distinct = |counts: &[FailureCount], of: fn(&FailureCount) -> &str| {
+        listed(counts.iter().map(of).collect::<BTreeSet<_>>())
     };
     let (failures, cuts, unscored) =
         (&leaderboard.failures, &leaderboard.cuts, leaderboard.boards.unscored);
     let reasons = match failures.as_slice() {
         [] => "rows without a winner".into(),
-        _ => distinct(failures, |incident| incident.reason.as_deref().unwrap_or_default()),
+        _ => distinct(failures, |count| count.reason.as_deref().unwrap_or_default()),
     };
     let identical = judged
         .detailed
@@ -143,11 +141,8 @@ fn about_forest(leaderboard: &Leaderboard) -> Vec<String> {
     match &leaderboard.surrogate {
         Some(forest) if standings().any(|standing| standing.source == Source::Predicted) => {
             warnings.extend_from_slice(&forest.warnings);
-            let outside = boards
-                .overall
-                .systems
-                .iter()
-                .filter(|standing| !standing.outside_training_range.is_empty());
+            let systems = boards.overall.systems.iter();
+            let outside = systems.filter(|standing| !standing.outside_training_range.is_empty());
             warnings.extend(range_warning(outside.map(|standing| standing.system.as_str())));
         }
         None if !boards.unranked.is_empty() => {

@@ -9,8 +9,7 @@ use super::benchmark::{Benchmark, TIES, is_translation};
 use super::languages::is_foreign;
 use super::sources::{Source, TRANSLATION, language_in_name};
 use crate::error::{Error, Result};
-use crate::input::lookalikes;
-use crate::input::{Row, language_code};
+use crate::input::{Row, language_code, lookalikes};
 use crate::record::{RowKey, UNKNOWN_LANGUAGE};
 use crate::stats::random::stable_hash;
 

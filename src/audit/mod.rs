@@ -339,10 +339,7 @@ impl Audit {
         let weak = |what: &str, languages: &[String]| match languages.len() {
             0 => None,
             all if all == best.languages.len() => Some(format!(". It is no better than {what}")),
-            _ => Some(format!(
-                ". It is no better than {what} in {}",
-                listed(languages.iter().map(String::as_str))
-            )),
+            _ => Some(format!(". It is no better than {what} in {}", listed(languages.iter()))),
         };
         sentence.extend(weak("guessing", &best.no_better_than_chance));
         sentence.extend(weak("picking the longest response", &best.no_better_than_longest));

@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::benchmark::Benchmark;
 use super::languages::{ENGLISH, PROFILES};
-use crate::error::listed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::input::{data_files, is_known_language, language_code, stem};
 
 const MULTILINGUAL: &str = "CohereLabsCommunity/multilingual-reward-bench";
@@ -64,7 +63,7 @@ impl Sources {
                 _ => {
                     let cause = "there is no such file or folder, and it is none of m-rewardbench, \
                                  rewardbench and rewardbench-2";
-                    return Err(Error::input(path, None, cause));
+                    return Err(Error::file(path, cause));
                 }
             };
             if sources.benchmark.replace(benchmark).is_some() {

@@ -69,9 +69,8 @@ impl Cache {
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
-        std::fs::create_dir_all(folder).map_err(|cause| {
-            Error::input(folder, None, format!("cannot hold the cache: {cause}"))
-        })?;
+        std::fs::create_dir_all(folder)
+            .map_err(|cause| Error::file(folder, format!("cannot hold the cache: {cause}")))?;
         let path = folder.join(FILE_NAME);
         // Switching a new file to a write-ahead log does not wait for other processes by itself.
         let lock = std::fs::File::create(folder.join("open.lock")).map_err(Error::io(folder))?;
@@ -95,7 +94,7 @@ impl Cache {
             let cause = format!(
                 "this cache has format {version}, and this release reads up to {FORMAT_VERSION}; upgrade, or pass another --cache"
             );
-            return Err(Error::input(&cache.path, None, cause));
+            return Err(Error::file(&cache.path, cause));
         };
         cache.with(|connection| {
             connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;

@@ -68,9 +68,8 @@ pub(super) fn read(
         if let Some(system) =
             systems.iter().find(|&name| articles.iter().all(|a| a.system != *name))
         {
-            return Err(Error::input(
+            return Err(Error::file(
                 path,
-                None,
                 format!("it has none of the topics of system `{system}`"),
             ));
         }
@@ -240,9 +239,8 @@ fn weigh(articles: &mut [Article], path: &Path, reading: &ReadContext) -> Result
                 }
             }
             if !claims.is_empty() && claims.iter().all(|claim| claim.weight == 0.0) {
-                return Err(Error::input(
+                return Err(Error::file(
                     path,
-                    None,
                     format!("topic `{topic}`: the claims' weights add up to 0"),
                 ));
             }

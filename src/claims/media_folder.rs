@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::verifier::{Channel, Medium};
 use super::{naming, usage};
-use crate::error::listed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::input::{files_below, is_text_file, read_whole, source_id};
 use crate::media::{Media, is_media_file};
 use crate::outcome::Outcome;
@@ -59,11 +58,10 @@ impl MediaFolder {
     /// source will go unscored.
     pub(super) fn open(&mut self, needed: &BTreeSet<String>) -> Result<Vec<String>> {
         if !needed.is_empty() && !needed.iter().any(|id| self.has_file(id)) {
-            let ids = listed(needed.iter().map(String::as_str));
+            let ids = listed(needed.iter());
             return match &self.folder {
-                Some(folder) => Err(Error::input(
+                Some(folder) => Err(Error::file(
                     folder,
-                    None,
                     format!(
                         "it holds no video, image, audio or text file named after any of the sources {ids}"
                     ),
@@ -84,7 +82,7 @@ impl MediaFolder {
                         "{} has the same name, so the source `{id}` is ambiguous",
                         twin.display()
                     );
-                    return Err(Error::input(path, None, cause));
+                    return Err(Error::file(path, cause));
                 }
             }
             let source = self.opened.entry(id.clone()).or_default();

@@ -18,6 +18,7 @@ pub(crate) mod settings;
 pub(crate) mod verifier;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -30,8 +31,7 @@ use self::recorded::Recorded;
 use self::results::Results;
 use self::scorecard::Scorecard;
 use self::settings::{Against, Metric, Settings};
-use crate::error::listed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::input::{ReadContext, read_labels};
 use crate::job::{Context, Failures, Finished, Job, Setup};
 use crate::record::article::{Article, EvidenceRef, Label};
@@ -253,7 +253,7 @@ fn needed_files(
 }
 
 /// A warning that lists `names`, if there are any.
-fn naming<'a>(what: &str, names: impl IntoIterator<Item = &'a String>) -> Option<String> {
+fn naming(what: &str, names: impl IntoIterator<Item: Ord + Display>) -> Option<String> {
     let names = BTreeSet::from_iter(names);
     (!names.is_empty()).then(|| format!("{what}: {}.", listed(names)))
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::input::InputArgs;
+use super::job_args::BootstrapArgs;
 use super::output;
 use super::runtime::context_without_models;
 use crate::error::Result;
@@ -25,12 +26,8 @@ pub(super) struct Args {
     /// The field of HUMAN that holds the score
     #[arg(long, value_name = "NAME", default_value = "score")]
     human_column: String,
-    /// Resamples of the topics for the intervals; 0 gives none
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(..=100_000))]
-    bootstrap: u32,
-    /// The seed for resampling
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+    #[command(flatten)]
+    resampling: BootstrapArgs,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -43,7 +40,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let metric = Scores::read(&args.metric, &args.column, &reading)?;
     let human = Scores::read(&args.human, &args.human_column, &reading)?;
     context_without_models().finish_reading(&reading)?;
-    let agreement = Agreement::new(&metric, &human, args.bootstrap as usize, args.seed)?;
-    output::result(&agreement, &agreement.warnings, args.json, terminal::agreement)?;
-    Ok(())
+    let BootstrapArgs { bootstrap, seed } = args.resampling;
+    let agreement = Agreement::new(&metric, &human, bootstrap, seed)?;
+    output::result(&agreement, &agreement.warnings, args.json, terminal::agreement)
 }

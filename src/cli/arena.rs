@@ -4,10 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use super::input::AnswerArgs;
+use super::job_args::ShardArgs;
 use super::judge_args::JudgeArgs;
+use super::output;
 use super::rank::{FitArgs, share};
 use super::runtime::{RuntimeArgs, adapted};
-use super::{ShardArgs, output};
 use crate::arena::Arena;
 use crate::arena::plan::plan;
 use crate::arena::schedule::Pairing;

@@ -3,19 +3,18 @@
 use std::path::PathBuf;
 
 use super::input::InputArgs;
+use super::job_args::{BootstrapArgs, OutputArgs};
 use super::judge_args::JudgeArgs;
 use super::rank::share;
 use super::runtime::{RuntimeArgs, adapted};
-use super::{ShardArgs, output};
 use crate::audit::GradingOptions;
 use crate::audit::benchmark::Benchmark;
 use crate::audit::grading::Unparsed;
 use crate::audit::job::{AuditJob, Files, NONE, ScoringOptions, Settings};
 use crate::audit::preferences::Kind;
 use crate::error::{Error, Result};
-use crate::job::{self, ShardMode};
+use crate::job::ShardMode;
 use crate::score::Implicit;
-use crate::store::Output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -49,26 +48,14 @@ pub(super) struct Args {
     /// What a missing verdict earns [default: the benchmark's rule, or skip]
     #[arg(long)]
     unparsed: Option<Unparsed>,
-    /// Resamples for the intervals; 0 gives none
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(..=100_000))]
-    bootstrap: u32,
-    /// The seed for resampling, and for a judge that samples
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
-    /// Write the results, each row's scores, the report and the benchmark's own result files here
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Replace other results in that folder
-    #[arg(long, requires = "out")]
-    overwrite: bool,
+    #[command(flatten)]
+    resampling: BootstrapArgs,
+    #[command(flatten)]
+    pub output: OutputArgs,
     /// Exit with 1 if more than this share of a model's rows or verdicts is missing
     #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
     max_unscored: f64,
-    #[command(flatten)]
-    pub shard: ShardArgs,
-    /// Print one JSON document
-    #[arg(long)]
-    json: bool,
+
     /// How to read a language model [default: generative, unless it has a reference or a reward card]
     #[arg(long, help_heading = "Models")]
     kind: Option<Kind>,
@@ -103,19 +90,9 @@ pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
         }
     }
     let adapter = |at: usize| args.adapter.get(at).map(String::as_str).filter(|&name| name != NONE);
-    let Args {
-        preferences,
-        scores,
-        other_translation,
-        kind,
-        label,
-        implicit,
-        upstream_limits,
-        unparsed,
-        seed,
-        ..
-    } = args;
-    let judge = args.prompt.options(seed)?;
+    let Args { preferences, scores, other_translation, kind, label, implicit, unparsed, .. } = args;
+    let BootstrapArgs { bootstrap, seed } = args.resampling;
+    let (judge, upstream_limits) = (args.prompt.options(seed)?, args.upstream_limits);
     let settings = Settings {
         files: Files { preferences, scores, other_translation },
         models: args
@@ -129,10 +106,8 @@ pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
         languages: args.languages,
         hints: args.input.options(),
         benchmark: args.benchmark,
-        method: GradingOptions { unparsed, bootstrap: args.bootstrap as usize, seed },
+        method: GradingOptions { unparsed, bootstrap, seed },
         max_unscored: args.max_unscored,
     };
-    let out = args.out.map(|path| Output { path, overwrite: args.overwrite });
-    let finished = job::run::<AuditJob>(settings, out.as_ref(), mode, &args.runtime.context()?)?;
-    output::report(finished, args.json)
+    args.output.run::<AuditJob>(settings, mode, &args.runtime)
 }

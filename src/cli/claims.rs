@@ -6,19 +6,18 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 
 use super::input::AnswerArgs;
+use super::job_args::{BootstrapArgs, OutputArgs};
 use super::rank::share;
 use super::runtime::{RuntimeArgs, adapted};
-use super::{ShardArgs, output};
 use crate::claims::ClaimsJob;
 use crate::claims::settings::{
     Against, Files, Metric, ModelNames, Reading, RougeWords, Scope, Settings, Unlabelled,
 };
 use crate::error::{Error, Result};
 use crate::input::{language_code, read_whole};
-use crate::job::{self, ShardMode};
+use crate::job::ShardMode;
 use crate::media::Sampling;
 use crate::score::Pooling;
-use crate::store::Output;
 
 const VERIFYING: &str = "Verifying";
 const BASELINES: &str = "Baselines";
@@ -73,26 +72,13 @@ pub(super) struct Args {
     /// The language of articles that state none, for splitting sentences
     #[arg(long, value_name = "CODE")]
     language: Option<String>,
-    /// Resamples of the topics for the intervals; 0 gives none
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(..=100_000))]
-    bootstrap: u32,
-    /// The seed for resampling
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
-    /// Write the results, each claim's verdict and evidence, and the report here
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Replace other results in that folder
-    #[arg(long, requires = "out")]
-    overwrite: bool,
+    #[command(flatten)]
+    resampling: BootstrapArgs,
+    #[command(flatten)]
+    pub output: OutputArgs,
     /// Exit with 1 if more than this share of the items of a system's score goes unscored
     #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
     max_unscored: f64,
-    #[command(flatten)]
-    pub shard: ShardArgs,
-    /// Print one JSON document
-    #[arg(long)]
-    json: bool,
 
     /// An NLI, chat or vision-language model [default: mDeBERTa]
     #[arg(long, value_name = "M", help_heading = VERIFYING)]
@@ -240,11 +226,9 @@ pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
         rouge_words: args.rouge_words,
         bertscore_layer: args.bertscore_layer.map(NonZeroUsize::get),
         pooling: args.pooling,
-        bootstrap: args.bootstrap as usize,
-        seed: args.seed,
+        bootstrap: args.resampling.bootstrap,
+        seed: args.resampling.seed,
         max_unscored: args.max_unscored,
     };
-    let out = args.out.map(|path| Output { path, overwrite: args.overwrite });
-    let finished = job::run::<ClaimsJob>(settings, out.as_ref(), mode, &args.runtime.context()?)?;
-    output::report(finished, args.json)
+    args.output.run::<ClaimsJob>(settings, mode, &args.runtime)
 }

@@ -58,11 +58,8 @@ pub(super) fn extended(root: &Command, mut line: Vec<OsString>) -> Result<Vec<Os
 
     let text = read_whole(file)?;
     let refuse = |(offset, cause): Fault| {
-        Error::input(
-            file,
-            Some(1 + text[..text.floor_char_boundary(offset)].matches('\n').count()),
-            cause,
-        )
+        let line = 1 + text[..text.floor_char_boundary(offset)].matches('\n').count();
+        Error::input(file, Some(line), cause)
     };
     let table = DeTable::parse(&text).map_err(|error| {
         refuse((error.span().map_or(0, |span| span.start), error.message().into()))
@@ -209,10 +206,8 @@ fn check(arg: &Arg, value: &str) -> Result<(), String> {
         _ if value.is_empty() => "it is empty".into(),
         _ => {
             let known = arg.get_possible_values();
-            format!(
-                "expected one of: {}",
-                Vec::from_iter(known.iter().map(|value| value.get_name())).join(", ")
-            )
+            let names = Vec::from_iter(known.iter().map(|value| value.get_name()));
+            format!("expected one of: {}", names.join(", "))
         }
     };
     Err(format!("`{value}` is not valid: {cause}"))

@@ -94,17 +94,12 @@ impl Report {
             ("hub", cfg!(feature = "hub")),
             ("languages", cfg!(feature = "languages")),
         ];
+        let default = DeviceConfig::parse("auto", "auto").ok();
         let mut report = Self {
             version: env!("CARGO_PKG_VERSION"),
-            features: features
-                .iter()
-                .filter(|(_, built_in)| *built_in)
-                .map(|&(name, _)| name)
-                .collect(),
+            features: features.into_iter().filter_map(|(name, has)| has.then_some(name)).collect(),
             threads: rayon::current_num_threads(),
-            default_device: DeviceConfig::parse("auto", "auto")
-                .ok()
-                .map(|chosen| chosen[0].id.to_string()),
+            default_device: default.map(|chosen| chosen[0].id.to_string()),
             devices: Vec::new(),
             unavailable: Vec::new(),
             passed: true,
@@ -113,11 +108,8 @@ impl Report {
             Some(device) => report.devices = examine(device, &args.dtype)?,
             None => report.survey(&args.dtype)?,
         }
-        report.passed &= report
-            .devices
-            .iter()
-            .flat_map(|device| &device.checks)
-            .all(|check| check.fault.is_none());
+        let mut checks = report.devices.iter().flat_map(|device| &device.checks);
+        report.passed &= checks.all(|check| check.fault.is_none());
         Ok(report)
     }
 
@@ -149,20 +141,16 @@ impl Report {
     fn text(&self) -> String {
         let features =
             if self.features.is_empty() { "none".into() } else { self.features.join(", ") };
+        let default = self.default_device.as_deref().unwrap_or("none that can be used");
         let mut lines = vec![
             format!("dikast {} with {} threads; features: {features}", self.version, self.threads),
-            format!(
-                "Default device: {}",
-                self.default_device.as_deref().unwrap_or("none that can be used")
-            ),
+            format!("Default device: {default}"),
         ];
         lines.extend(self.devices.iter().map(Device::text));
         lines.push(String::new());
-        lines.extend(
-            self.unavailable
-                .iter()
-                .map(|Unavailable { device, reason }| format!("No {device}: {reason}")),
-        );
+        for Unavailable { device, reason } in &self.unavailable {
+            lines.push(format!("No {device}: {reason}"));
+        }
         lines.push(if self.passed { "All checks passed." } else { "Some checks FAILED." }.into());
         lines.join("\n")
     }

@@ -51,9 +51,8 @@ pub(super) fn run(args: &Args, mut given: Flags) -> Result<()> {
     all.retain(|name, _| !OF_A_TASK.contains(&name.as_str()));
     all.extend(given);
 
-    let unknown = |cause: &str| {
-        Error::input(&args.run, None, format!("the shards' command cannot be run: {cause}"))
-    };
+    let unknown =
+        |cause: &str| Error::file(&args.run, format!("the shards' command cannot be run: {cause}"));
     let root = definition();
     let command =
         root.find_subcommand(&original.command).ok_or_else(|| unknown(&original.command))?;

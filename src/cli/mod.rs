@@ -13,6 +13,7 @@ mod doctor;
 mod flags;
 mod generate;
 mod input;
+mod job_args;
 mod judge_args;
 mod merge;
 mod models;
@@ -35,10 +36,11 @@ use std::sync::{Arc, LazyLock};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::job_args::ShardArgs;
 use crate::cancel::Cancellation;
 use crate::error::{Error, Result};
 use crate::job::ShardMode;
-use crate::store::shard::{CommandLine, Shard};
+use crate::store::shard::CommandLine;
 
 /// Requested by Ctrl-C and SIGTERM.
 static CANCELLATION: LazyLock<Arc<Cancellation>> = LazyLock::new(Arc::default);
@@ -97,13 +99,6 @@ enum Command {
     Completions(completions::Args),
 }
 
-#[derive(clap::Args)]
-struct ShardArgs {
-    /// Run the models on one part of the queries, for `dikast merge`; `slurm` is this task of a job array
-    #[arg(long, value_name = "I/N|slurm", requires = "out")]
-    shard: Option<Shard>,
-}
-
 impl Command {
     fn run(self, line: CommandLine) -> Result<ExitCode> {
         let mode = |args: &ShardArgs| {
@@ -111,8 +106,8 @@ impl Command {
         };
         match self {
             Self::Arena(args) => arena::run(&mode(&args.shard), *args)?,
-            Self::Audit(args) => audit::run(&mode(&args.shard), *args)?,
-            Self::Claims(args) => claims::run(&mode(&args.shard), *args)?,
+            Self::Audit(args) => audit::run(&mode(&args.output.shard), *args)?,
+            Self::Claims(args) => claims::run(&mode(&args.output.shard), *args)?,
             Self::Rank(args) => rank::run(args)?,
             Self::Surrogate(args) => surrogate::run(args)?,
             Self::Agree(args) => agree::run(args)?,

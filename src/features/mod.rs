@@ -135,11 +135,8 @@ impl std::str::FromStr for Selection {
                 ("text", _) => selection.text = true,
                 (_, Ok(feature)) => selection.named.extend([feature]),
                 _ => {
-                    let known = Feature::value_variants()
-                        .iter()
-                        .map(|feature| feature.name())
-                        .collect::<Vec<_>>()
-                        .join(", ");
+                    let known = Feature::value_variants().iter().map(|feature| feature.name());
+                    let known = Vec::from_iter(known).join(", ");
                     return Err(format!(
                         "unknown feature `{name}`; use all, text, none, or some of: {known}"
                     ));

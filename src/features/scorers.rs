@@ -115,32 +115,20 @@ impl<'a> Scorers<'a> {
 
     /// The reranker's mean logit for the distinct passages that each answer cites.
     pub fn cited_relevance(&self, answers: &[&Answer]) -> Result<Vec<Measured<f64>>> {
-        let groups: Vec<Vec<_>> = answers
-            .iter()
-            .map(|answer| {
-                prose(answer)
-                    .ranking()
-                    .into_iter()
-                    .map(|p| (&*answer.question, answer.passages[p].text.as_str()))
-                    .collect()
-            })
-            .collect();
-        self.mean_relevance(&groups)
+        let groups = answers.iter().map(|&answer| {
+            let cited = prose(answer).ranking().into_iter();
+            cited.map(|at| (&*answer.question, answer.passages[at].text.as_str())).collect()
+        });
+        self.mean_relevance(&Vec::from_iter(groups))
     }
 
     /// The reranker's logit for each answer itself.
     pub fn answer_relevance(&self, answers: &[&Answer]) -> Result<Vec<Measured<f64>>> {
         let texts: Vec<_> = answers.iter().map(|answer| prose(answer).text).collect();
-        let groups: Vec<_> = (answers.iter().zip(&texts))
-            .map(|(answer, text)| {
-                if text.trim().is_empty() {
-                    vec![]
-                } else {
-                    vec![(&*answer.question, text.as_str())]
-                }
-            })
-            .collect();
-        self.mean_relevance(&groups)
+        let groups = answers.iter().zip(&texts).map(|(answer, text)| {
+            Vec::from_iter((!text.trim().is_empty()).then_some((&*answer.question, text.as_str())))
+        });
+        self.mean_relevance(&Vec::from_iter(groups))
     }
 
     /// MIRAGE-Bench's support: the mean NLI probabilities over each sentence of the reasoning and
@@ -170,15 +158,10 @@ impl<'a> Scorers<'a> {
     pub fn sentence_support(&self, answers: &[&Answer]) -> Result<Vec<Measured<Vec<f64>>>> {
         let set = self.set;
         let claims: Vec<_> = answers.par_iter().map(|answer| claims(set, answer)).collect();
-        let groups: Vec<Vec<_>> = claims
-            .iter()
-            .map(|claims| {
-                claims
-                    .iter()
-                    .filter_map(|(s, e)| Some((e.as_ref()?.premise.as_str(), s.text.as_str())))
-                    .collect()
-            })
-            .collect();
+        let groups = Vec::from_iter(claims.iter().map(|claims| {
+            let backed = claims.iter().filter_map(|(s, evidence)| Some((evidence.as_ref()?, s)));
+            backed.map(|(evidence, sentence)| (&*evidence.premise, &*sentence.text)).collect()
+        }));
         let support = |(measured, claims): (Measured<Vec<[f64; 3]>>, &Vec<Claim>)| {
             Some(measured?.map(|inferences| {
                 let mut entailments = inferences.iter().map(|inference| inference[0]);
@@ -212,22 +195,16 @@ impl<'a> Scorers<'a> {
         options: &RatingOptions,
         against_reference: bool,
     ) -> Result<Vec<Measured<f64>>> {
-        let references: Vec<_> = answers
-            .iter()
-            .map(|answer| reference_for(self.set, answer, self.reference_system))
-            .collect();
+        let reference = |answer: &&Answer| reference_for(self.set, answer, self.reference_system);
+        let references = Vec::from_iter(answers.iter().map(reference));
         let finals: Vec<_> =
             answers.iter().map(|answer| super::text::final_answer(answer)).collect();
         let input = |index: usize| {
             let Answer { question, text, passages, .. } = answers[index];
             Some(if against_reference {
-                let reference = Some(references[index].as_deref()?);
-                RatingInput {
-                    query: question,
-                    answer: finals[index].as_deref()?,
-                    reference,
-                    passages: &[],
-                }
+                let (answer, reference) =
+                    (finals[index].as_deref()?, references[index].as_deref()?);
+                RatingInput { query: question, answer, reference: Some(reference), passages: &[] }
             } else {
                 RatingInput { query: question, answer: text, reference: None, passages }
             })

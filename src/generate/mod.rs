@@ -154,7 +154,7 @@ fn answer(
         .warnings
         .extend((cut > 0).then(|| format!("{cut} prompts were cut to the limit on tokens.")));
     counts.warnings.extend(reasons.iter().map(|(reason, ids)| {
-        let (count, ids) = (ids.len(), listed(ids.iter().map(String::as_str)));
+        let (count, ids) = (ids.len(), listed(ids.iter()));
         format!("{count} queries have no answer, because {reason}: {ids}.")
     }));
     Ok(outcomes.iter().map(|outcome| outcome.value().cloned()).collect())

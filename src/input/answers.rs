@@ -30,7 +30,7 @@ pub(crate) fn read_answers(
     let set = read_files(&folder::expanded(paths)?, language, reading)?;
     if let ([], Some(path)) = (set.answers.as_slice(), paths.first()) {
         reading.blame_conditions()?;
-        return Err(Error::input(path, None, "no row holds an answer"));
+        return Err(Error::file(path, "no row holds an answer"));
     }
     Ok(set)
 }

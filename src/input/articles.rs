@@ -167,7 +167,7 @@ pub(crate) fn read_references(
 ) -> Result<BTreeMap<String, Article>> {
     let Contents::Keyed(topics) = read_contents(path, reading)? else {
         let cause = "expected one JSON object with each topic's `article` under the topic's id";
-        return Err(Error::input(path, None, cause));
+        return Err(Error::file(path, cause));
     };
     let read = |(topic, row): (String, Row)| {
         let article = reference(&row).map_err(in_topic(&topic))?;

@@ -50,7 +50,7 @@ pub(crate) fn data_files(path: &Path) -> Result<Vec<PathBuf>> {
     });
     if files.is_empty() {
         let cause = format!("the folder holds no file that ends in .{}", EXTENSIONS.join(", ."));
-        return Err(Error::input(path, None, cause));
+        return Err(Error::file(path, cause));
     }
     Ok(files)
 }
@@ -58,7 +58,7 @@ pub(crate) fn data_files(path: &Path) -> Result<Vec<PathBuf>> {
 /// Every file that is not hidden, at any depth below `folder`, sorted.
 pub(crate) fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    collect(folder, &mut files).map_err(|error| Error::input(folder, None, error))?;
+    collect(folder, &mut files).map_err(|error| Error::file(folder, error))?;
     files.sort();
     Ok(files)
 }

@@ -20,7 +20,7 @@ pub(super) struct JoinedFiles {
     pub has_passages: bool,
 }
 
-fn twice(row: &Row, what: &str, id: &str, (path, line): &Place) -> crate::Error {
+fn twice(row: &Row, what: &str, id: &str, (path, line): &Place) -> crate::error::Error {
     let path = path.display();
     row.error(format!("the {what} `{id}` appears twice; the other is in {path}, line {line}"))
 }

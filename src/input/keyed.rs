@@ -73,7 +73,7 @@ fn topics(path: &Arc<Path>, text: &str) -> Result<Vec<(String, Row)>> {
         let line = line_of(rest);
         return Err(Error::input(path, Some(line), "there is more text after the last topic"));
     } else if topics.is_empty() {
-        return Err(Error::input(path, None, "the file has no topics"));
+        return Err(Error::file(path, "the file has no topics"));
     }
     Ok(topics)
 }

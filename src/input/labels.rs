@@ -56,7 +56,7 @@ pub(crate) fn read_labels(
         }
     }
     if reader.labels.is_empty() {
-        return Err(Error::input(path, None, "no label matches a topic and system of this run"));
+        return Err(Error::file(path, "no label matches a topic and system of this run"));
     }
     Ok((reader.labels, reader.unmatched))
 }

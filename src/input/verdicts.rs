@@ -149,7 +149,7 @@ pub(crate) fn read_verdicts(
     }
     if let (0, Some(path)) = (tally.systems.count(), paths.first()) {
         reading.blame_conditions()?;
-        return Err(Error::input(path, None, "no row compares two systems"));
+        return Err(Error::file(path, "no row compares two systems"));
     }
     tally.finish()
 }

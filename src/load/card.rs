@@ -69,7 +69,7 @@ pub(crate) struct PromptSettings {
 
 /// A text file as people save it: without its byte-order mark, and with Unix line ends.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).map_err(|cause| Error::input(path, None, cause))?;
+    let text = std::fs::read_to_string(path).map_err(|cause| Error::file(path, cause))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
@@ -86,7 +86,7 @@ impl Card {
             let cause = format!(
                 "this card has format {version}, and this release reads up to {FORMAT_VERSION}"
             );
-            return Err(Error::input(path, None, cause));
+            return Err(Error::file(path, cause));
         }
         let card: Self = toml::from_str(source).map_err(located)?;
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();

@@ -226,7 +226,7 @@ impl Sources {
             }
             let cause =
                 "holds other files or another revision; remove it, or pull into another folder";
-            return Err(Error::input(&target, None, cause));
+            return Err(Error::file(&target, cause));
         }
 
         // Built beside the target and renamed, so that a folder is never there in part.

@@ -6,8 +6,7 @@ use std::path::Path;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::error::listed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::input::{ReadContext, for_each_row};
 use crate::stats::concordance::Concordance;
 use crate::stats::random::Random;
@@ -127,7 +126,7 @@ impl Agreement {
         unmatched.sort();
         unmatched.dedup();
         let left_out = (!unmatched.is_empty()).then(|| {
-            let names = listed(unmatched.iter().map(String::as_str));
+            let names = listed(unmatched.iter());
             format!("Left out, for lack of a score in one of the files: {names}.")
         });
         let [tau_per_topic, tau_within_system, tau_pooled] = values;

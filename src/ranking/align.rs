@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::error::listed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::record::{Index, Query, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
 
 /// Verdicts that refer to the answers' `Index`.
@@ -24,7 +23,7 @@ pub(crate) fn align(
     let systems: Vec<_> = set.index.systems.iter().map(|name| index.system(name)).collect();
     let queries = set.index.queries.iter().map(|query| find_query(query, index));
     let queries: Vec<_> =
-        queries.collect::<Result<_, _>>().map_err(|cause| Error::input(path, None, cause))?;
+        queries.collect::<Result<_, _>>().map_err(|cause| Error::file(path, cause))?;
     let moved = |v: &Verdict| {
         Some(Verdict { query: queries[v.query]?, a: systems[v.a]?, b: systems[v.b]?, ..*v })
     };

@@ -6,8 +6,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::ratings::{FitOptions, Rating, Ratings, Source};
-use crate::error::Result;
-use crate::error::listed;
+use crate::error::{Result, listed};
 use crate::input::lookalikes;
 use crate::record::{Index, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
 use crate::stats::summary::Interval;
@@ -105,7 +104,7 @@ impl Board {
     pub fn conclusion(&self) -> String {
         let Some(best) = self.systems.first() else { return "No system could be rated.".into() };
         let (name, groups) = (&best.system, self.groups().count());
-        let rivals = listed(best.inseparable_from.iter().map(String::as_str));
+        let rivals = listed(best.inseparable_from.iter());
         let basis = if best.source == Source::Predicted { " by prediction" } else { "" };
         if groups > 1 {
             format!(
@@ -172,7 +171,7 @@ impl RatingsByLanguage {
         let unranked: Vec<_> =
             index.systems.iter().filter(|name| overall.standing(name).is_none()).cloned().collect();
         if !unranked.is_empty() {
-            let names = listed(unranked.iter().map(String::as_str));
+            let names = listed(unranked.iter());
             overall.warnings.push(format!(
                 "These systems have no verdict that counts, and are not ranked: {names}."
             ));

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::listed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::record::{Index, Verdict, Winner};
 use crate::stats::bootstrap::{Estimate, Resampling, Sample, estimate};
 use crate::stats::bradley_terry::{Count, Design};
@@ -338,7 +337,7 @@ impl<'a> RatedSystems<'a> {
             let groups: Vec<_> = (0..=last).map(|group| format!("({})", members(group))).collect();
             warnings.push(format!(
                 "These groups of systems never meet, so they are not ranked against each other: {}.",
-                listed(groups.iter().map(String::as_str))
+                listed(groups.iter())
             ));
         }
         if !one_sided.is_empty() {

@@ -33,10 +33,10 @@ mod tests;
 
 pub(crate) use self::answer::{AnswerInput, AnswerOptions};
 pub(crate) use self::choice::ChoiceInput;
-pub(crate) use self::judge::{BothOrders, JudgeInput, JudgeOptions};
-pub(crate) use self::prompt::Prompt;
 pub(crate) use self::helper::HelperPrompt;
+pub(crate) use self::judge::{BothOrders, JudgeInput, JudgeOptions};
 pub(crate) use self::model::{Model, ModelKind, Task, Written};
+pub(crate) use self::prompt::Prompt;
 pub(crate) use self::rating::{RatingInput, RatingOptions};
 pub(crate) use self::rerank::RerankOptions;
 pub(crate) use self::reward::{Clip, Implicit, RewardInput, RewardOptions};

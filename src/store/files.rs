@@ -62,9 +62,9 @@ pub(crate) fn hash_of(file: &Path) -> io::Result<String> {
 }
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = fs::read(path).map_err(|error| Error::input(path, None, error))?;
+    let bytes = fs::read(path).map_err(|error| Error::file(path, error))?;
     serde_json::from_slice(&bytes)
-        .map_err(|error| Error::input(path, None, format!("cannot be read: {error}")))
+        .map_err(|error| Error::file(path, format!("cannot be read: {error}")))
 }
 
 /// The fields of several JSON objects, as one. A later field replaces an earlier one.

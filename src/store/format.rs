@@ -34,7 +34,7 @@ impl Format {
 
     /// Reads a `document` of this or any earlier version, which came from `path`.
     pub fn parse<T: DeserializeOwned>(&self, mut document: Value, path: &Path) -> Result<T> {
-        let refuse = |cause: String| Error::input(path, None, cause);
+        let refuse = |cause: String| Error::file(path, cause);
         if document["format"] != self.name {
             return Err(refuse(format!("this is not a {} file", self.name)));
         }

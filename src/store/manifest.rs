@@ -115,7 +115,7 @@ impl<K: RunKind> Manifest<K> {
         let path = folder.join(K::DATA_FILES[0]);
         let Ok(results) = K::FORMAT.read::<Value>(&path) else {
             let cause = format!("this is not a run folder: it has no {MANIFEST}");
-            return Err(Error::input(folder, None, cause));
+            return Err(Error::file(folder, cause));
         };
         let absent =
             json!({"complete": true, "dikast_version": "0.1.0", "created": 0, "inputs": []});
@@ -129,7 +129,7 @@ impl<K: RunKind> Manifest<K> {
         let cause = "the run was stopped while saving; run its command again";
         Some(Self::read(folder)?)
             .filter(|manifest| manifest.complete)
-            .ok_or_else(|| Error::input(folder, None, cause))
+            .ok_or_else(|| Error::file(folder, cause))
     }
 
     /// Refuses a data file that is not as it was saved. One that is gone is left to its reader,
@@ -144,7 +144,7 @@ impl<K: RunKind> Manifest<K> {
         let cause = format!(
             "{name} has changed since the run was saved; restore it, or make the run again with --overwrite"
         );
-        Err(Error::input(folder, None, cause))
+        Err(Error::file(folder, cause))
     }
 
     /// The usual rule: results may be replaced by a run with the same settings, precision and

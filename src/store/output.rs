@@ -25,7 +25,7 @@ impl Output {
     /// there that it continues, if there is one. Nothing is written.
     pub fn check<K: RunKind>(&self, manifest: &Manifest<K>) -> Result<Option<Manifest<K>>> {
         let folder = &self.path;
-        let refuse = |cause: &str| Err(Error::input(folder, None, cause));
+        let refuse = |cause: &str| Err(Error::file(folder, cause));
         if folder.exists() && !folder.is_dir() {
             return refuse("this is a file, and --out needs a folder");
         } else if K::IS_MODEL && folder.join("config.json").exists() {
@@ -71,16 +71,12 @@ impl Output {
     pub fn check_as_file(&self) -> Result<()> {
         let Self { path, overwrite } = self;
         if path.is_dir() || (path.exists() && !overwrite) {
-            return Err(Error::input(
-                path,
-                None,
-                "it exists; choose another file, or pass --overwrite",
-            ));
+            return Err(Error::file(path, "it exists; choose another file, or pass --overwrite"));
         }
         let folder =
             path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
         let tried = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-        tried.map(drop).map_err(|cause| Error::input(path, None, cause))
+        tried.map(drop).map_err(|cause| Error::file(path, cause))
     }
 
     /// Makes the folder, keeps other runs out of it, recovers from a killed save, and tries a write.
@@ -96,7 +92,7 @@ impl Output {
             tempfile::tempfile_in(&self.path).map(|_| OutputDir { path: self.path.clone(), _lock })
         };
         lock().map_err(|error| {
-            Error::input(&self.path, None, format!("the results cannot be saved here: {error}"))
+            Error::file(&self.path, format!("the results cannot be saved here: {error}"))
         })
     }
 }

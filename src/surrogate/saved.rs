@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Evaluation;
 use super::table::{Table, feature_values, rows_by_system};
-use crate::error::listed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::input::ReadContext;
 use crate::stats::calibration::Forecast;
 use crate::stats::forest::{Forest, Settings};
@@ -56,9 +55,8 @@ impl Surrogate {
         if occupied
             && !read_json::<serde_json::Value>(path).is_ok_and(|file| file["format"] == FORMAT.name)
         {
-            return Err(Error::input(
+            return Err(Error::file(
                 path,
-                None,
                 "this exists and is not a saved forest; choose another name",
             ));
         }
@@ -77,7 +75,7 @@ impl Surrogate {
         {
             return Ok(saved);
         }
-        Err(Error::input(path, None, "the file is damaged: its trees do not fit its features"))
+        Err(Error::file(path, "the file is damaged: its trees do not fit its features"))
     }
 
     /// A strength for features in the order of the training table's.
@@ -92,11 +90,10 @@ impl Surrogate {
         let rows = rows_by_system(path, reading)?;
         let absent =
             self.table.features.iter().filter(|name| !rows.values().any(|row| row.has(name)));
-        let absent = listed(absent.map(String::as_str));
+        let absent = listed(absent);
         if !absent.is_empty() {
-            return Err(Error::input(
+            return Err(Error::file(
                 path,
-                None,
                 format!("the forest also needs these columns: {absent}"),
             ));
         }

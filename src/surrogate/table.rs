@@ -84,7 +84,7 @@ impl Table {
             let cause = format!(
                 "a forest needs at least {MIN_SYSTEMS} systems and a feature column besides `system` and `target`"
             );
-            return Err(Error::input(path, None, cause));
+            return Err(Error::file(path, cause));
         }
         let parse = |(system, row): (String, Row)| {
             let target = row.field("target")?.ok_or_else(|| row.missing("target"))?;

@@ -106,9 +106,8 @@ pub(super) fn read(
         Ok((weights, optimiser, header.history))
     };
     let unusable = |cause| {
-        Error::input(
+        Error::file(
             &path,
-            None,
             format!("the checkpoint cannot be used: {cause}. Remove it to train from the start"),
         )
     };

@@ -141,7 +141,7 @@ impl Comparisons {
                 });
             }
             if all.pairs.len() == before {
-                return Err(Error::input(path, None, "no verdict matches the answers"));
+                return Err(Error::file(path, "no verdict matches the answers"));
             }
         }
         Ok(all)

@@ -58,7 +58,7 @@ fn place_of(row: &Row) -> String {
 fn check_rejects(rejects: &Failures, usable: usize, allowed: f64) -> Result<Vec<String>> {
     let total = usable + rejects.unscored;
     let named = rejects.reasons.iter().map(|(reason, places)| {
-        let (count, names) = (places.len(), listed(places.iter().map(String::as_str)));
+        let (count, names) = (places.len(), listed(places.iter()));
         format!("{count} of {total} rows cannot be learnt from, because {reason}: {names}.")
     });
     let mut lines: Vec<String> = named.collect();

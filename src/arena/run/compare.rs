@@ -5,8 +5,7 @@ use serde::Serialize;
 use super::{Run, verdict_set, verdicts};
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::style::Style;
-use crate::error::listed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::ranking::board::{Standing, in_language};
 use crate::ranking::ratings::{Ratings, Source};
 use crate::record::{AnswerSet, Index, Verdict};
@@ -184,7 +183,7 @@ impl Run {
             Some(code) => boards.languages.get(code).ok_or_else(|| {
                 Error::Usage(format!(
                     "the run has no board for `{code}`; it has: {}",
-                    listed(boards.languages.keys().map(String::as_str))
+                    listed(boards.languages.keys())
                 ))
             })?,
         };

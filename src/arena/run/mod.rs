@@ -61,7 +61,7 @@ pub(crate) struct Run {
 
 /// Where to read a file that every run has.
 fn required(folder: &Path, name: &str) -> Result<PathBuf> {
-    locate(folder, name).ok_or_else(|| Error::input(folder, None, format!("{name} is missing")))
+    locate(folder, name).ok_or_else(|| Error::file(folder, format!("{name} is missing")))
 }
 
 pub(super) fn leaderboard(folder: &Path) -> Result<Leaderboard> {
@@ -106,7 +106,7 @@ impl Run {
             } else {
                 return write_whole(path, bytes(report));
             };
-        Err(Error::input(path, None, cause))
+        Err(Error::file(path, cause))
     }
 }
 

@@ -119,9 +119,8 @@ pub(crate) fn verify(folder: &Path, asked: &Asked, context: &Context) -> Result<
         None if inputs_stand => run.rescore(run.read_inputs()?, asked, context, &mut found)?,
         None if asked.sample == 0 || !found.changed.is_empty() => {}
         None => {
-            return Err(Error::input(
+            return Err(Error::file(
                 folder,
-                None,
                 "the run kept no text and its input is gone, so nothing can be scored again; --sample 0 checks the rest",
             ));
         }
@@ -151,9 +150,8 @@ impl Run {
     }
 
     fn settings(&self) -> Result<Settings> {
-        serde_json::from_value(self.manifest.settings.clone()).map_err(|cause| {
-            Error::input(&self.folder, None, format!("the manifest is damaged: {cause}"))
-        })
+        serde_json::from_value(self.manifest.settings.clone())
+            .map_err(|cause| Error::file(&self.folder, format!("the manifest is damaged: {cause}")))
     }
 
     fn read_inputs(&self) -> Result<AnswerSet> {

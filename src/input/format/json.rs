@@ -42,7 +42,7 @@ pub(super) fn read_document(path: &Arc<Path>, text: impl BufRead, visit: Visit<'
     let next_mark = |text: &mut Metered<_>| {
         let mut byte = [b' '];
         while byte[0].is_ascii_whitespace() {
-            if text.read(&mut byte).map_err(|error| Error::input(path, None, error))? == 0 {
+            if text.read(&mut byte).map_err(|error| Error::file(path, error))? == 0 {
                 return Ok(None);
             }
         }
@@ -67,9 +67,7 @@ pub(super) fn read_document(path: &Arc<Path>, text: impl BufRead, visit: Visit<'
     }
     match (is_array, mark.is_some(), next_mark(&mut text)?) {
         (true, true, None) | (false, false, _) => Ok(()),
-        (true, false, _) => {
-            Err(Error::input(path, None, "the array never closes; is the file cut off?"))
-        }
+        (true, false, _) => Err(Error::file(path, "the array never closes; is the file cut off?")),
         _ => Err(Error::input(path, Some(text.line), "there is more text after the last row")),
     }
 }

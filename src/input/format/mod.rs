@@ -77,7 +77,7 @@ pub(super) fn open(path: &Path) -> Result<Source> {
         }
     };
     let path = if piped { Path::new(STANDARD_INPUT) } else { path };
-    Ok(Source { body: body().map_err(|error| Error::input(path, None, error))?, path: path.into() })
+    Ok(Source { body: body().map_err(|error| Error::file(path, error))?, path: path.into() })
 }
 
 fn whole(reader: impl Read) -> io::Result<Vec<u8>> {
@@ -96,9 +96,9 @@ pub(crate) fn read_whole(path: &Path) -> Result<String> {
 impl Source {
     pub fn text(self) -> Result<String> {
         let Body::Text(reader) = self.body else {
-            return Err(Error::input(&self.path, None, "this is not a text file"));
+            return Err(Error::file(&self.path, "this is not a text file"));
         };
-        let bytes = whole(reader).map_err(|error| Error::input(&self.path, None, error))?;
+        let bytes = whole(reader).map_err(|error| Error::file(&self.path, error))?;
         String::from_utf8(bytes).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
             Error::input(&self.path, Some(1 + line_ends(valid)), NOT_UTF8)
@@ -117,7 +117,7 @@ impl Source {
             Body::Workbook(bytes) => workbook::read(path, &bytes, reading, visit)?,
             Body::Text(text) => {
                 let (head, text) =
-                    peek(text, HEAD_BYTES).map_err(|error| Error::input(path, None, error))?;
+                    peek(text, HEAD_BYTES).map_err(|error| Error::file(path, error))?;
                 let text = BufReader::with_capacity(1 << 16, text);
                 match Format::of(path, &head) {
                     Format::JsonLines => json::read_lines(path, text, visit)?,
@@ -126,7 +126,7 @@ impl Source {
                 }
             }
         }
-        if is_empty { Err(Error::input(path, None, "the file has no rows")) } else { Ok(()) }
+        if is_empty { Err(Error::file(path, "the file has no rows")) } else { Ok(()) }
     }
 }
 

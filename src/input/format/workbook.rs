@@ -17,7 +17,7 @@ pub(super) fn read(
     reading: &ReadContext,
     visit: Visit<'_>,
 ) -> Result<()> {
-    let fault = |cause: String| Error::input(path, None, cause);
+    let fault = |cause: String| Error::file(path, cause);
     let mut book = calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(|_| {
         fault("this is a damaged or protected workbook, or an archive that must be unpacked".into())
     })?;

@@ -8,12 +8,11 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::Cpu;
 use super::activations::Activations;
 use super::key_values::{Head, KeyValues};
-use super::math;
 use super::relative::Relative;
 use super::simd::{DEPTH, LANES, Product, Start};
+use super::{Cpu, math};
 use crate::ops::{Attention, Span};
 
 /// Queries, counting each head of a group, that meet the keys together. More would push their

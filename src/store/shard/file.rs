@@ -11,8 +11,7 @@ use super::Shard;
 use super::fingerprint::Fingerprint;
 use crate::cache::Cache;
 use crate::cache::journal::{Batch, Journal, read_frame};
-use crate::error::listed;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, listed};
 use crate::store::files::{json_lines, write_whole};
 use crate::store::{Format, FormatTag, Manifest, Output, RunKind};
 
@@ -66,7 +65,7 @@ fn open(path: &Path) -> Result<(Header, BufReader<File>)> {
     let mut line = Vec::new();
     file.read_until(b'\n', &mut line).map_err(Error::io(path))?;
     let damaged =
-        |_| Error::input(path, None, "the file is damaged; run its shard again with --overwrite");
+        |_| Error::file(path, "the file is damaged; run its shard again with --overwrite");
     let header = serde_json::from_slice(&line).map_err(damaged)?;
     Ok((FORMAT.parse(header, path)?, file))
 }
@@ -139,14 +138,14 @@ impl<'a> ShardFile<'a> {
                 (manifest.dikast_version.clone(), command_line.clone());
             let header =
                 Header { tag: FORMAT.tag(), dikast_version, shard, command_line, fingerprint };
-            fs::create_dir_all(run.join(FOLDER)).map_err(|cause| Error::input(run, None, cause))?;
+            fs::create_dir_all(run.join(FOLDER)).map_err(|cause| Error::file(run, cause))?;
             write_whole(&path, json_lines([header]))?;
         }
 
         let mut file = File::options().write(true).open(&path).map_err(Error::io(&path))?;
         // Where locks do not work, two writers leave damaged frames, which the merge refuses.
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            return Err(Error::input(&path, None, "another dikast is running this shard"));
+            return Err(Error::file(&path, "another dikast is running this shard"));
         }
         let mut written = HashSet::new();
         let (end, _) = replay(&path, &mut open(&path)?.1, |batch| {
@@ -174,7 +173,7 @@ pub(crate) struct Shards {
 
 impl Shards {
     pub fn gather(run: &Path) -> Result<Self> {
-        let refuse = |cause: String| Err(Error::input(run, None, cause));
+        let refuse = |cause: String| Err(Error::file(run, cause));
         let shards = Shard::all_in(run);
         let (Some(&first), Some(&last)) = (shards.first(), shards.last()) else {
             return refuse(
@@ -192,9 +191,8 @@ impl Shards {
             let path = shard.path_in(run);
             let (header, mut file) = open(&path)?;
             if header.shard != shard {
-                return Err(Error::input(
+                return Err(Error::file(
                     &path,
-                    None,
                     format!("this is a copy of shard {}", header.shard),
                 ));
             } else if let Some((key, ours, theirs)) =
