@@ -55,8 +55,9 @@ def high_water_mark(process: int | str) -> int:
 
 
 def built(*cargo_arguments: str) -> Path:
-    """Builds one target in release mode, and gives its executable."""
-    command = ["cargo", "build", "--release", "--message-format=json", *cargo_arguments]
+    """Builds one target, and gives its executable. Only a bench target optimises candle-transformers fully."""
+    profile = "bench" if "--bench" in cargo_arguments else "release"
+    command = ["cargo", "build", "--profile", profile, "--message-format=json", *cargo_arguments]
     messages = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
     targets = [json.loads(line) for line in messages.splitlines()]
     return next(
