@@ -54,7 +54,7 @@ pub(crate) struct JudgeStats {
     pub longer_wins: Option<Rate>,
     /// The log-odds that twice the length earns, between answers of the same two systems.
     pub length_slope: Option<Interval>,
-    /// How often the original beat its spoilt copy; chance is a half.
+    /// How often the original beat its degraded copy; chance is a half.
     pub probes: BTreeMap<Probe, Rate>,
     pub all_probes: Option<Rate>,
     /// With human labels that are not ties, a tie by the judge counting half.

@@ -6,7 +6,9 @@ use serde::Serialize;
 
 use super::Arena;
 use super::judge::{Judge, VerdictDetail};
-use super::schedule::{Entrants, Pair, Pairing, STEERING_ROUNDS, draw_queries, rings, spend};
+use super::schedule::{
+    Pair, Pairing, STEERING_ROUNDS, SystemsByQuery, candidate_pairs, draw_queries, spend,
+};
 use crate::error::Result;
 use crate::features::failures::{JUDGE_STAGE, StageFailures};
 use crate::job::Failures;
@@ -153,13 +155,13 @@ fn schedule(arena: &Arena, recorded: &HashMap<Pair, Vec<Verdict>>) -> (Vec<Pair>
             .collect(),
         None => set.answers.iter().map(|answer| (answer.query, answer.system)).collect(),
     };
-    let mut entrants = Entrants::new();
+    let mut answering = SystemsByQuery::new();
     for &(query, system) in present.iter().filter(|(_, system)| !arena.predicted.contains(system)) {
-        entrants.entry(query).or_default().push(system);
+        answering.entry(query).or_default().push(system);
     }
-    let queries = draw_queries(&set.index, &entrants, arena.settings.judge_queries, seed);
+    let queries = draw_queries(&set.index, &answering, arena.settings.judge_queries, seed);
     let possible = |pair: &Pair| {
-        entrants
+        answering
             .get(&pair.query)
             .is_some_and(|systems| pair.systems.iter().all(|s| systems.contains(s)))
             && (arena.recorded.is_none() || recorded.contains_key(pair))
@@ -173,7 +175,8 @@ fn schedule(arena: &Arena, recorded: &HashMap<Pair, Vec<Verdict>>) -> (Vec<Pair>
         .collect();
     // Human labels are of use only beside the judge's verdict on the same pair.
     let labelled = arena.labels.iter().map(Pair::of);
-    let candidates = labelled.chain(rings(&set.index, &entrants, &queries, arena.pairing(), seed));
+    let candidates =
+        labelled.chain(candidate_pairs(&set.index, &answering, &queries, arena.pairing(), seed));
     (kept, candidates.filter(|pair| possible(pair) && seen.insert(*pair)).collect())
 }
 

@@ -12,7 +12,7 @@ use crate::text::answer::prose;
 use crate::text::perturb::{change_facts, cut_short, pad};
 use crate::text::words::words;
 
-/// A shorter answer is not plainly worse for being cut or padded, so it only meets a stranger.
+/// A shorter answer is not plainly worse for being cut or padded, so it gets only the off-topic probe.
 const FEWEST_WORDS: usize = 5;
 /// Answers that are looked through for each one that is probed.
 const CANDIDATES: usize = 20;
@@ -37,12 +37,12 @@ impl Probe {
 pub(super) struct ProbeResult {
     pub probe: Probe,
     pub query: usize,
-    /// 1 if the judge preferred the original, 0 if the spoilt copy, a half for neither.
+    /// 1 if the judge preferred the original, 0 if the degraded copy, a half for neither.
     pub score: f64,
 }
 
 /// Probes `count` answers of each language. They come from the better half of `ratings`, since
-/// spoiling an answer that is already wrong may not make it worse.
+/// degrading an answer that is already wrong may not make it worse.
 pub(super) fn probe(
     set: &AnswerSet,
     judge: &Judge,
@@ -76,17 +76,15 @@ pub(super) fn probe(
         let originals = &originals[..count.min(originals.len())];
         for (index, &original) in originals.iter().enumerate() {
             let others = originals.iter().cycle().skip(index).take(originals.len());
-            let stranger = others
+            let unrelated = others
                 .copied()
                 .find(|other| other.question != original.question && other.text != original.text);
-            cases.extend(
-                probes.iter().filter_map(|&probe| {
-                    Some((probe, original, spoil(probe, original, stranger)?))
-                }),
-            );
+            cases.extend(probes.iter().filter_map(|&probe| {
+                Some((probe, original, degrade(probe, original, unrelated)?))
+            }));
         }
     }
-    let pairs: Vec<_> = cases.iter().map(|(_, original, spoilt)| [*original, spoilt]).collect();
+    let pairs: Vec<_> = cases.iter().map(|(_, original, degraded)| [*original, degraded]).collect();
     let verdicts = judge.compare(&pairs)?;
     let results = cases.iter().zip(&verdicts).filter_map(|(&(probe, original, _), verdict)| {
         Some(ProbeResult {
@@ -98,9 +96,9 @@ pub(super) fn probe(
     Ok(results.collect())
 }
 
-fn spoil(probe: Probe, original: &Answer, stranger: Option<&Answer>) -> Option<Answer> {
+fn degrade(probe: Probe, original: &Answer, unrelated: Option<&Answer>) -> Option<Answer> {
     let text = match probe {
-        Probe::OffTopic => stranger?.text.clone(),
+        Probe::OffTopic => unrelated?.text.clone(),
         Probe::ChangedFacts => change_facts(&original.text, &original.passages)?,
         Probe::CutShort => cut_short(original.text.trim()),
         Probe::Padded => pad(original.text.trim()),

@@ -1,8 +1,8 @@
 //! Which pairs to judge.
 //!
-//! For each query the systems are seated in a ring, in an order drawn by lot. A sparse schedule
-//! pairs each with the two on either side. A new system takes a seat without moving the others, so
-//! every pair that it adds is one of its own.
+//! For each query, a hash of their names puts the systems in a cyclic order. A sparse schedule pairs
+//! each with the two before it and the two after it. A new system does not change the order of the
+//! others, so it adds only pairs that it is in, and earlier verdicts are reused.
 
 use std::collections::BTreeMap;
 
@@ -47,17 +47,17 @@ impl Pair {
 }
 
 /// The systems that can be judged on each query.
-pub(super) type Entrants = BTreeMap<usize, Vec<usize>>;
+pub(super) type SystemsByQuery = BTreeMap<usize, Vec<usize>>;
 
-/// The queries of `entrants` in random order, at most `per_language` of each language.
+/// The queries of `answering` in random order, at most `per_language` of each language.
 pub(super) fn draw_queries(
     index: &Index,
-    entrants: &Entrants,
+    answering: &SystemsByQuery,
     per_language: Option<usize>,
     seed: u64,
 ) -> Vec<usize> {
     let mut queries: Vec<_> =
-        entrants.iter().filter(|(_, systems)| systems.len() > 1).map(|(&q, _)| q).collect();
+        answering.iter().filter(|(_, systems)| systems.len() > 1).map(|(&q, _)| q).collect();
     queries.sort_by_cached_key(|&q| {
         stable_hash(seed, &["query", &index.queries[q].id, &index.queries[q].language])
     });
@@ -72,9 +72,9 @@ pub(super) fn draw_queries(
 
 /// Neighbours on every query come first, then those two apart, and so on. More queries teach more
 /// than more pairs, so any first part of this list is a good schedule too.
-pub(super) fn rings(
+pub(super) fn candidate_pairs(
     index: &Index,
-    entrants: &Entrants,
+    answering: &SystemsByQuery,
     queries: &[usize],
     pairing: Pairing,
     seed: u64,
@@ -82,24 +82,24 @@ pub(super) fn rings(
     let mut by_distance: BTreeMap<usize, Vec<Pair>> = BTreeMap::new();
     for &query in queries {
         let key = &index.queries[query];
-        let mut ring = entrants[&query].clone();
-        ring.sort_by_cached_key(|&system| {
+        let mut cycle = answering[&query].clone();
+        cycle.sort_by_cached_key(|&system| {
             stable_hash(seed, &["seat", &key.id, &key.language, &index.systems[system]])
         });
-        let size = ring.len();
+        let size = cycle.len();
         let reach = if pairing == Pairing::Sparse { SPARSE_REACH.min(size / 2) } else { size / 2 };
         for distance in 1..=reach {
             // Halfway round, each pair would come up from both its ends.
-            let seats = if 2 * distance == size { distance } else { size };
-            let pairs =
-                (0..seats).map(|seat| Pair::new(query, ring[seat], ring[(seat + distance) % size]));
+            let starts = if 2 * distance == size { distance } else { size };
+            let pairs = (0..starts)
+                .map(|start| Pair::new(query, cycle[start], cycle[(start + distance) % size]));
             by_distance.entry(distance).or_default().extend(pairs);
         }
     }
     by_distance.into_values().flatten().collect()
 }
 
-/// Judges `budget` of `candidates`, which are in the order of [`rings`], in three steps. `judge`
+/// Judges `budget` of `candidates`, which are in the order of [`candidate_pairs`], in three steps. `judge`
 /// gives the ratings from every verdict so far, and those decide the next step.
 pub(super) fn spend(
     candidates: Vec<Pair>,

@@ -130,7 +130,7 @@ impl Grader {
         }
     }
 
-    /// Both are columns of one sheet.
+    /// Both are graded on one preference set.
     pub fn contrast(&self, ours: &[Graded<'_>], theirs: &[Graded<'_>]) -> Option<Contrast> {
         let scored = |row: &&Graded<'_>| row.credit.is_some();
         let theirs: HashMap<usize, &Graded<'_>> =

@@ -1,4 +1,4 @@
-//! From findings to credit, and from credit to a benchmark's scores.
+//! From predictions to credit, and from credit to a benchmark's scores.
 
 use std::collections::BTreeMap;
 

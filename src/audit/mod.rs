@@ -216,7 +216,7 @@ impl Grader {
 }
 
 impl Audit {
-    /// `other` holds the same models' findings on another translation of the rows.
+    /// `other` holds the same models' predictions on another translation of the rows.
     pub fn new(set: &PreferenceSet, other: Option<&PreferenceSet>, method: GradingOptions) -> Self {
         let grader = Grader::new(set, method);
         let longest = grader.grade(set, &set.longest);
@@ -284,7 +284,7 @@ impl Audit {
         for ModelAudit { model, figures, reasons, other_translation, .. } in &self.models {
             let (graded, categories) = (figures.rows, figures.scores.categories.len());
             let notes = [
-                (graded < rows, format!("has findings for only {graded} of the {rows} rows")),
+                (graded < rows, format!("has predictions for only {graded} of the {rows} rows")),
                 (
                     (1..expected).contains(&categories),
                     format!(

@@ -239,7 +239,7 @@ impl PreferenceSet {
                 );
                 Ok(())
             };
-            for_each_row(&source.path, reading, |row| match row.unzipped()? {
+            for_each_row(&source.path, reading, |row| match row.score_file_rows()? {
                 Some(rows) => {
                     (1..).zip(&rows).try_for_each(|(position, row)| add(row, Some(position)))
                 }

@@ -20,7 +20,7 @@ const ARRAYS: [(&str, &str); 7] = [
 
 impl Row {
     /// The rows of one of RewardBench's score files, if this object is such a file.
-    pub fn unzipped(&self) -> Result<Option<Vec<Self>>> {
+    pub fn score_file_rows(&self) -> Result<Option<Vec<Self>>> {
         let Some(subsets) = self.get("subset").and_then(Value::as_array) else { return Ok(None) };
         let mut rows = vec![Map::new(); subsets.len()];
         for (array, field) in ARRAYS {

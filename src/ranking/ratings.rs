@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, listed};
 use crate::record::{Index, Verdict, Winner};
-use crate::stats::bootstrap::{Estimate, Resampling, Sample, estimate};
+use crate::stats::bootstrap::{BootstrapFit, Resampling, Sample, estimate};
 use crate::stats::bradley_terry::{Count, Design};
 use crate::stats::correction::{Correction, Label};
 use crate::stats::graph::is_layered;
@@ -135,12 +135,12 @@ impl Ratings {
         covariates: &[Covariate],
         method: &FitOptions,
     ) -> Result<Self> {
-        let field = RatedSystems::of(index, verdicts, method)?;
-        let games: Vec<_> = field.games(verdicts).map(|(_, game)| game).collect();
+        let rated = RatedSystems::of(index, verdicts, method)?;
+        let games: Vec<_> = rated.games(verdicts).map(|(_, game)| game).collect();
         let values =
-            |covariate: &Covariate| field.games(verdicts).map(|(v, _)| covariate(v)).collect();
+            |covariate: &Covariate| rated.games(verdicts).map(|(v, _)| covariate(v)).collect();
         let covariates: Vec<Vec<f64>> = covariates.iter().map(values).collect();
-        let tournament = Tournament::new(field.systems.len(), &games, &covariates, method.position);
+        let tournament = Tournament::new(rated.systems.len(), &games, &covariates, method.position);
         let design = &tournament.design;
         if method.position && is_layered(design.systems, &design.pairs) {
             return Err(Error::Usage(
@@ -153,7 +153,7 @@ impl Ratings {
         let tally = |weights: &[u16]| tournament.tally(weights);
         let sample = Sample { units: tournament.queries, informative: tournament.queries };
         let estimate = estimate(design, sample, tally, method.resampling());
-        let mut ratings = field.ratings(design, &games, estimate, &one_sided)?;
+        let mut ratings = rated.ratings(design, &games, estimate, &one_sided)?;
         ratings.first_position = ratings.coefficients.pop_if(|_| method.position);
         Ok(ratings)
     }
@@ -167,17 +167,17 @@ impl Ratings {
         method: &FitOptions,
     ) -> Result<(Self, f64)> {
         let method = method.always_finite();
-        let field = RatedSystems::of(index, labels, &method)?;
+        let rated = RatedSystems::of(index, labels, &method)?;
         let judge = Consensus::of(verdicts, &method);
         let label = |(verdict, game)| Label { game, judged: judge.score(verdict) };
-        let labels: Vec<_> = field.games(labels).map(label).collect();
-        let verdicts: Vec<_> = field.games(verdicts).map(|(_, game)| game).collect();
-        let correction = Correction::new(field.systems.len(), &labels, &verdicts);
+        let labels: Vec<_> = rated.games(labels).map(label).collect();
+        let verdicts: Vec<_> = rated.games(verdicts).map(|(_, game)| game).collect();
+        let correction = Correction::new(rated.systems.len(), &labels, &verdicts);
         let games: Vec<_> = labels.iter().map(|label| label.game).collect();
         let tally = |weights: &[u16]| correction.tally(weights);
         let sample = Sample { units: correction.queries, informative: count_queries(&games) };
         let estimate = estimate(&correction.design, sample, tally, method.resampling());
-        Ok((field.ratings(&correction.design, &games, estimate, &[])?, correction.reliance))
+        Ok((rated.ratings(&correction.design, &games, estimate, &[])?, correction.reliance))
     }
 
     pub fn of(&self, system: usize) -> Option<&Rating> {
@@ -273,10 +273,10 @@ impl<'a> RatedSystems<'a> {
         &self,
         design: &Design,
         games: &[Game],
-        estimate: Option<Estimate>,
+        estimate: Option<BootstrapFit>,
         one_sided: &[usize],
     ) -> Result<Ratings> {
-        let Some(Estimate { values, mut draws, failed_rounds }) = estimate else {
+        let Some(BootstrapFit { values, mut draws, failed_rounds }) = estimate else {
             let cause = match one_sided {
                 [] => "some term predicts the verdicts perfectly".to_owned(),
                 _ => format!(

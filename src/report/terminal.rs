@@ -151,12 +151,13 @@ pub(crate) fn comparison(comparison: &Comparison) -> String {
             .nth(EXCERPT)
             .map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
     };
-    for duel in &comparison.examples {
-        let winner = if duel.p_a > 0.5 { a } else { b };
-        let [query, ours, theirs] = [&duel.query, &duel.answer_a, &duel.answer_b].map(excerpt);
+    for verdict in &comparison.examples {
+        let winner = if verdict.p_a > 0.5 { a } else { b };
+        let [query, ours, theirs] =
+            [&verdict.query, &verdict.answer_a, &verdict.answer_b].map(excerpt);
         parts.push(format!(
             "{winner} wins query {} (p_a {:.2}): {query}\n  {a}: {ours}\n  {b}: {theirs}",
-            duel.query_id, duel.p_a
+            verdict.query_id, verdict.p_a
         ));
     }
     if let Some(gate) = &comparison.gate {

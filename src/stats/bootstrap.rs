@@ -26,7 +26,7 @@ pub(crate) struct Sample {
     pub informative: usize,
 }
 
-pub(crate) struct Estimate {
+pub(crate) struct BootstrapFit {
     pub values: Vec<f64>,
     /// For each parameter, its value in every round. Empty where no interval can be given.
     pub draws: Vec<Vec<f64>>,
@@ -41,7 +41,7 @@ pub(crate) fn estimate(
     sample: Sample,
     tally: impl Fn(&[u16]) -> Vec<Count> + Sync,
     resampling: Resampling,
-) -> Option<Estimate> {
+) -> Option<BootstrapFit> {
     let (queries, precision) = (sample.units, resampling.prior);
     let zeros = vec![0.0; design.parameters()];
     let prior = Prior { precision, means: &zeros };
@@ -68,5 +68,5 @@ pub(crate) fn estimate(
         fits.iter().map(|fit| value + widening * (fit[index] - value)).collect()
     };
     let draws = values.iter().enumerate().map(draws_of).collect();
-    Some(Estimate { values, draws, failed_rounds })
+    Some(BootstrapFit { values, draws, failed_rounds })
 }

@@ -58,7 +58,7 @@ pub(crate) struct Comparison {
     pub trusted: bool,
     pub gate: Option<Gate>,
     /// A's clearest wins, and then B's.
-    pub examples: Vec<Duel>,
+    pub examples: Vec<DirectVerdict>,
     pub warnings: Vec<String>,
 }
 
@@ -70,7 +70,7 @@ pub(crate) struct Gate {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Duel {
+pub(crate) struct DirectVerdict {
     pub query_id: String,
     pub language: String,
     pub p_a: f64,
@@ -153,7 +153,7 @@ impl Run {
                 standing.system
             ));
         }
-        let duels = duels(&verdicts, [a, b]);
+        let direct = direct(&verdicts, [a, b]);
         Ok(Comparison {
             model_a: standings[0].system.clone(),
             model_b: standings[1].system.clone(),
@@ -166,12 +166,12 @@ impl Run {
                 Interval { high: Some(high), .. } if high < 0.0 => Finding::Worse,
                 _ => Finding::CannotBeSeparated,
             },
-            verdicts: duels.len(),
-            win_rate: mean(duels.iter().map(|&(_, score)| score)),
+            verdicts: direct.len(),
+            win_rate: mean(direct.iter().map(|&(_, score)| score)),
             judge_near_chance,
             trusted,
             gate: None,
-            examples: examples(&duels, question.examples, [a, b], &index, answers.as_ref()),
+            examples: examples(&direct, question.examples, [a, b], &index, answers.as_ref()),
             warnings,
         })
     }
@@ -220,32 +220,32 @@ fn unpaired_difference([a, b]: [&Standing; 2]) -> Interval {
 }
 
 /// The query and A's score of each verdict between the two, A's best first.
-fn duels(verdicts: &[Verdict], [a, b]: [usize; 2]) -> Vec<(usize, f64)> {
-    let duel = |v: &Verdict| match (v.a, v.b) {
+fn direct(verdicts: &[Verdict], [a, b]: [usize; 2]) -> Vec<(usize, f64)> {
+    let verdict = |v: &Verdict| match (v.a, v.b) {
         sides if sides == (a, b) => Some((v.query, v.score())),
         sides if sides == (b, a) => Some((v.query, 1.0 - v.score())),
         _ => None,
     };
-    let mut duels: Vec<_> = verdicts.iter().filter_map(duel).collect();
-    duels.sort_by(|x, y| y.1.total_cmp(&x.1));
-    duels
+    let mut direct: Vec<_> = verdicts.iter().filter_map(verdict).collect();
+    direct.sort_by(|x, y| y.1.total_cmp(&x.1));
+    direct
 }
 
 fn examples(
-    duels: &[(usize, f64)],
+    direct: &[(usize, f64)],
     count: usize,
     systems: [usize; 2],
     index: &Index,
     answers: Option<&AnswerSet>,
-) -> Vec<Duel> {
-    let mut distinct = duels.to_vec();
+) -> Vec<DirectVerdict> {
+    let mut distinct = direct.to_vec();
     distinct.dedup();
     let wins = distinct.iter().filter(|(_, score)| *score > 0.5).take(count);
     let losses = distinct.iter().rev().filter(|(_, score)| *score < 0.5).take(count);
     let example = |&(query, p_a): &(usize, f64)| {
         let [a, b] = systems
             .map(|system| answers.and_then(|set| Some(&set.answers[set.find(query, system)?])));
-        Duel {
+        DirectVerdict {
             query_id: index.queries[query].id.clone(),
             language: index.queries[query].language.clone(),
             p_a,

@@ -9,8 +9,8 @@ use crate::record::{Query, Winner};
 use crate::stats::summary::{kendall_tau, mean};
 
 fn everyone(index: &Index, systems: usize, pairing: Pairing, seed: u64) -> Vec<Pair> {
-    let entrants = (0..index.queries.len()).map(|query| (query, (0..systems).collect())).collect();
-    rings(index, &entrants, &draw_queries(index, &entrants, None, seed), pairing, seed)
+    let answering = (0..index.queries.len()).map(|query| (query, (0..systems).collect())).collect();
+    candidate_pairs(index, &answering, &draw_queries(index, &answering, None, seed), pairing, seed)
 }
 
 fn index(systems: Vec<String>, queries: usize) -> Index {
@@ -19,7 +19,7 @@ fn index(systems: Vec<String>, queries: usize) -> Index {
 }
 
 #[test]
-fn rings_hold_each_pair_once_and_a_newcomer_adds_only_its_own() {
+fn schedules_hold_each_pair_once_and_a_newcomer_adds_only_its_own() {
     let index = index((0..13).map(|n| format!("s{n:02}")).collect(), 7);
     for size in 2..13 {
         let all = everyone(&index, size, Pairing::All, 0);
@@ -89,7 +89,7 @@ fn a_third_of_the_pairs_recovers_the_full_board() {
         let gains: Vec<_> = adaptive.iter().zip(&even).map(|(a, b)| a - b).collect();
         let error = (variance(&gains).unwrap() / gains.len() as f64).sqrt();
         let [even, adaptive] = [even, adaptive].map(|taus| mean(taus).unwrap());
-        println!("1/{share} of the pairs: rings {even:.4}, adaptive {adaptive:.4} (± {error:.4})");
+        println!("1/{share} of the pairs: fixed {even:.4}, adaptive {adaptive:.4} (± {error:.4})");
         assert!(adaptive > even);
     }
 }

@@ -1,4 +1,4 @@
-//! The page of a study of claims: each article, with its claims marked and their evidence.
+//! The page of a claims run: each article, with its claims marked and their evidence.
 
 use std::collections::BTreeMap;
 

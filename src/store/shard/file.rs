@@ -102,18 +102,18 @@ impl<'a> ShardFile<'a> {
         cache: &'a Cache,
     ) -> Result<Self> {
         let (path, fingerprint) = (shard.path_in(run), Fingerprint::new(manifest)?);
-        for stranger in Shard::all_in(run).into_iter().filter(|other| other.count != shard.count) {
+        for other in Shard::all_in(run).into_iter().filter(|other| other.count != shard.count) {
             if !overwrite {
-                let count = stranger.count;
+                let count = other.count;
                 return Err(Error::file(
                     run,
                     format!(
-                        "this is shard {shard}, and the folder holds shard {stranger}. To run one task of an array again, pass --shard I/{count}; to start afresh, pass --overwrite"
+                        "this is shard {shard}, and the folder holds shard {other}. To run one task of an array again, pass --shard I/{count}; to start afresh, pass --overwrite"
                     ),
                 ));
             }
             // Another shard may have been quicker; the merge names any that remain.
-            drop(fs::remove_file(stranger.path_in(run)));
+            drop(fs::remove_file(other.path_in(run)));
         }
         let mut is_ours = false;
         // With `overwrite`, a damaged file is as good as none.
