@@ -52,12 +52,12 @@ struct Unavailable {
     reason: String,
 }
 
-fn examine(device: &str, dtype: &str) -> Result<Vec<Device>> {
+fn diagnose(device: &str, dtype: &str) -> Result<Vec<Device>> {
     let one = |device: DeviceConfig| {
-        let backend = device.examine()?;
+        let backend = device.diagnose()?;
         Ok(Device {
             device: device.id.to_string(),
-            name: backend.card().map(|card| card.name.clone()),
+            name: backend.gpu().map(|gpu| gpu.name.clone()),
             dtype: device.dtype.as_str(),
             backend: backend.name(),
             free_memory: backend.free_memory(),
@@ -105,7 +105,7 @@ impl Report {
             passed: true,
         };
         match &args.device {
-            Some(device) => report.devices = examine(device, &args.dtype)?,
+            Some(device) => report.devices = diagnose(device, &args.dtype)?,
             None => report.survey(&args.dtype)?,
         }
         let mut checks = report.devices.iter().flat_map(|device| &device.checks);
@@ -115,10 +115,10 @@ impl Report {
 
     fn survey(&mut self, dtype: &str) -> Result<()> {
         self.devices =
-            examine("cpu", if ["bf16", "f16"].contains(&dtype) { "auto" } else { dtype })?;
+            diagnose("cpu", if ["bf16", "f16"].contains(&dtype) { "auto" } else { dtype })?;
         let mut present = Vec::new();
-        match device::cards() {
-            Ok(cards) => present.extend((0..cards.len()).map(|index| format!("cuda:{index}"))),
+        match device::gpus() {
+            Ok(gpus) => present.extend((0..gpus.len()).map(|index| format!("cuda:{index}"))),
             Err(reason) => self.unavailable.push(Unavailable { device: "cuda".into(), reason }),
         }
         match device::metal_absence() {
@@ -126,7 +126,7 @@ impl Report {
             Some(reason) => self.unavailable.push(Unavailable { device: "metal".into(), reason }),
         }
         for device in present {
-            match examine(&device, dtype) {
+            match diagnose(&device, dtype) {
                 Ok(examined) => self.devices.extend(examined),
                 // A GPU that is there but cannot be used is a fault; one that is absent is not.
                 Err(cause) => {

@@ -21,12 +21,14 @@ use rayon::prelude::*;
 use self::plan::Budget;
 pub(crate) use self::plan::{BatchRules, PrefixTree};
 use self::replicas::{Event, Replicas, Start};
-pub(crate) use self::request::{Generation, Readout, Reply, ReplyResult, Request, Shown};
+pub(crate) use self::request::{
+    Generation, HashedVisionInput, Readout, Reply, ReplyResult, Request,
+};
 pub(crate) use self::runner::dot;
 use self::runner::{Loader, Step};
 use self::session::lock;
 pub(crate) use self::session::{NUMERICS_VERSION, Session, Work};
-pub(crate) use self::speech::{Dictation, Ear};
+pub(crate) use self::speech::{Transcript, WhisperEngine};
 use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
 use crate::nn::{Architecture, ModelSpec};
@@ -54,8 +56,9 @@ fn budget(architecture: &Architecture, session: &Session, spare_bytes: u64) -> B
     let fitting = |numbers_per_token: usize| {
         1 << (spare_bytes as usize / 2 / (numbers_per_token * number)).max(256).ilog2()
     };
-    let activations =
-        4 * architecture.width + 3 * heads.joined_width() + 4 * architecture.inner_width;
+    let activations = 4 * architecture.hidden_size
+        + 3 * heads.joined_width()
+        + 4 * architecture.intermediate_size;
     let most: usize = fitting(activations).min(32_768);
     let (enough, sequences) = if session.on_gpu() {
         (16_384, 256)

@@ -62,7 +62,7 @@ impl BatchRules {
 
     /// Requests of different kinds never share a batch.
     pub fn kind(self, request: &Request) -> (bool, bool, Option<&[u8; 32]>) {
-        let frames = request.shown.as_ref().map(|shown| shown.key.as_bytes());
+        let frames = request.vision_input.as_ref().map(|vision_input| vision_input.key.as_bytes());
         (request.generation().is_some(), self.is_long(request.tokens.len()), frames)
     }
 
@@ -97,7 +97,7 @@ impl BatchRules {
                     None => group.tokens < budget.enough.max(shared * REPEAT_SHARE),
                 };
                 // Frames may fill a batch by themselves, and would then be read again for each prompt.
-                let shares_frames = request.shown.is_some()
+                let shares_frames = request.vision_input.is_some()
                     && tokens <= shared + shared / 8
                     && group.requests.len() < budget.sequences;
                 if room && (tokens <= budget.most || shares_frames) {
@@ -126,7 +126,10 @@ impl PrefixTree {
     pub fn new(requests: &[Request], rules: BatchRules) -> Self {
         let mut batch = Batch {
             long: rules.is_long(requests[0].tokens.len()),
-            vision_input: requests[0].shown.as_ref().map(|shown| Arc::clone(&shown.input)),
+            vision_input: requests[0]
+                .vision_input
+                .as_ref()
+                .map(|vision_input| Arc::clone(&vision_input.input)),
             ..Batch::default()
         };
         let (mut reads, mut paths) = (Vec::new(), Vec::<Vec<KeyRun>>::new());

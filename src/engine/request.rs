@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::cache::{Key, KeyBuilder};
-use crate::nn::Sight;
+use crate::nn::VisionInput;
 
 /// Tokens, and what to read from the model's pass over them.
 #[derive(Debug, Clone, PartialEq)]
@@ -11,22 +11,22 @@ pub(crate) struct Request {
     pub tokens: Vec<u32>,
     /// Where the second text of a pair begins, for models that have token types.
     pub second_text: Option<usize>,
-    pub shown: Option<Shown>,
+    pub vision_input: Option<HashedVisionInput>,
     pub readout: Readout,
 }
 
 /// Frames that several prompts share, with their hash. The prompts must be alike up to the last
 /// image token.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Shown {
-    pub(super) input: Arc<Sight>,
+pub(crate) struct HashedVisionInput {
+    pub(super) input: Arc<VisionInput>,
     pub(super) key: Key,
 }
 
-impl Shown {
+impl HashedVisionInput {
     /// Stored caches depend on these fields and their order.
-    pub fn new(input: Sight) -> Self {
-        let Sight { frames, size, scaling, seconds_per_frame, token, .. } = &input;
+    pub fn new(input: VisionInput) -> Self {
+        let VisionInput { frames, size, scaling, seconds_per_frame, token, .. } = &input;
         let numbers = scaling.mean.iter().chain(&scaling.deviation).chain([seconds_per_frame]);
         let key = KeyBuilder::default()
             .words([size[0] as u32, size[1] as u32, *token])
@@ -69,7 +69,7 @@ pub(crate) type ReplyResult = Result<Reply, String>;
 
 impl Request {
     pub fn new(tokens: Vec<u32>, readout: Readout) -> Self {
-        Self { tokens, second_text: None, shown: None, readout }
+        Self { tokens, second_text: None, vision_input: None, readout }
     }
 
     /// The positions whose final states the readout needs.
@@ -98,7 +98,10 @@ impl Request {
             .clone()
             .words(self.tokens.iter().copied())
             .words(self.second_text.map(|at| at as u32));
-        let key = self.shown.iter().fold(key, |key, shown| key.bytes(shown.key.as_bytes()));
+        let key = self
+            .vision_input
+            .iter()
+            .fold(key, |key, vision_input| key.bytes(vision_input.key.as_bytes()));
         let positions =
             |positions: &[usize]| positions.iter().map(|&at| at as u32).collect::<Vec<_>>();
         match &self.readout {

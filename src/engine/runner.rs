@@ -116,7 +116,7 @@ impl<O: Ops> Network<O> {
         reads: &[Vec<u32>],
         states: &O::Activations,
     ) -> Result<Vec<Vec<f32>>> {
-        let Transformer { width, logit_scale, .. } = self.transformer;
+        let Transformer { hidden_size, logit_scale, .. } = self.transformer;
         let (ops, lm_head) = (&self.ops, self.transformer.lm_head());
         let with_rows = || requests.iter().zip(reads);
         // Only log-probabilities need the whole vocabulary, and they stay on the device.
@@ -139,7 +139,7 @@ impl<O: Ops> Network<O> {
         let rows = sorted_set(others.flat_map(|(_, rows)| rows.iter().copied()));
         let host_states =
             if rows.is_empty() { Vec::new() } else { ops.to_host(&ops.gather(states, &rows)?)? };
-        let state = |row: &u32| &host_states[place(&rows, row) * width..][..width];
+        let state = |row: &u32| &host_states[place(&rows, row) * hidden_size..][..hidden_size];
 
         let labels = sorted_set(requests.iter().flat_map(|request| match &request.readout {
             Readout::Logits(tokens) => tokens.clone(),
@@ -152,7 +152,7 @@ impl<O: Ops> Network<O> {
         };
         let (head, host) = (&self.head, &self.host);
         let logit = |state: &[f32], label: &u32| {
-            let weights = &label_weights[place(&labels, label) * width..][..width];
+            let weights = &label_weights[place(&labels, label) * hidden_size..][..hidden_size];
             logit_scale.apply(dot(state, weights) as f32)
         };
 

@@ -15,7 +15,7 @@ use crate::ops::{self, Backward, Ops, describe};
 
 /// The text of one window. The cache holds it as JSON.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Dictation {
+pub(crate) struct Transcript {
     pub tokens: Vec<u32>,
     /// The model ended the text itself.
     pub finished: bool,
@@ -24,40 +24,40 @@ pub(crate) struct Dictation {
     pub mean_log_prob: f64,
 }
 
-type Decode = Box<dyn Fn(&[f32]) -> ops::Result<Dictation> + Send>;
+type Decode = Box<dyn Fn(&[f32]) -> ops::Result<Transcript> + Send>;
 
 /// A Whisper model in a session. Its weights load when the cache first misses.
-pub(crate) struct Ear {
+pub(crate) struct WhisperEngine {
     name: String,
     session: Arc<Session>,
     spec: WhisperSpec,
-    prompting: WhisperTokens,
+    special_tokens: WhisperTokens,
     identity: KeyBuilder,
     loaded: Mutex<Option<Decode>>,
 }
 
-impl WithOps for &Ear {
+impl WithOps for &WhisperEngine {
     type Output = ops::Result<Decode>;
 
     fn call<O: Backward + 'static>(self, ops: O) -> Self::Output {
-        let (whisper, prompting, context) =
-            (self.spec.load(&ops)?, self.prompting.clone(), self.spec.context);
+        let (whisper, special_tokens, context) =
+            (self.spec.load(&ops)?, self.special_tokens.clone(), self.spec.context);
         Ok(Box::new(move |spectrogram| {
-            decode_greedily(&ops, &whisper, &prompting, context, spectrogram)
+            decode_greedily(&ops, &whisper, &special_tokens, context, spectrogram)
         }))
     }
 }
 
-impl Ear {
+impl WhisperEngine {
     pub fn new(
         name: &str,
         session: Arc<Session>,
         spec: WhisperSpec,
-        prompting: WhisperTokens,
+        special_tokens: WhisperTokens,
         content: Key,
     ) -> Self {
         let (name, identity) = (name.to_owned(), session.identity(content));
-        Self { name, session, spec, prompting, identity, loaded: Mutex::new(None) }
+        Self { name, session, spec, special_tokens, identity, loaded: Mutex::new(None) }
     }
 
     pub fn spec(&self) -> &WhisperSpec {
@@ -73,11 +73,11 @@ impl Ear {
     }
 
     /// `spectrogram` is made from `samples`, and only if the cache lacks them.
-    pub fn listen(
+    pub fn transcribe_window(
         &self,
         samples: &[f32],
         spectrogram: impl FnOnce() -> ops::Result<Vec<f32>>,
-    ) -> Result<Dictation> {
+    ) -> Result<Transcript> {
         let session = &self.session;
         session.cancellation.check()?;
         let key =
@@ -118,38 +118,38 @@ fn log_prob(logits: &[f32], token: u32) -> f64 {
 fn decode_greedily<O: Ops>(
     ops: &O,
     whisper: &Whisper<O>,
-    prompting: &WhisperTokens,
+    special_tokens: &WhisperTokens,
     context: usize,
     spectrogram: &[f32],
-) -> ops::Result<Dictation> {
+) -> ops::Result<Transcript> {
     let mut state = whisper.encode(ops, spectrogram)?;
     let mut decode = |token| {
         let logits = whisper.decode(ops, &mut state, token)?;
         let is_finite = logits.iter().all(|logit| logit.is_finite());
         is_finite.then_some(logits).ok_or_else(|| candle_core::Error::msg(NOT_FINITE))
     };
-    let mut logits = decode(prompting.start)?;
-    let no_speech = log_prob(&logits, prompting.no_speech).exp();
-    let language = argmax(&logits, prompting.languages.iter().copied());
-    let prompt = [language.as_slice(), &prompting.task].concat();
+    let mut logits = decode(special_tokens.start)?;
+    let no_speech = log_prob(&logits, special_tokens.no_speech).exp();
+    let language = argmax(&logits, special_tokens.languages.iter().copied());
+    let prompt = [language.as_slice(), &special_tokens.task].concat();
     for &token in &prompt {
         logits = decode(token)?;
     }
 
     let (mut tokens, mut total, mut finished) = (Vec::new(), 0.0, false);
     while 1 + prompt.len() + tokens.len() < context {
-        let first = if tokens.is_empty() { prompting.begin_suppress.as_slice() } else { &[] };
-        for &token in prompting.suppress.iter().chain(first) {
+        let first = if tokens.is_empty() { special_tokens.begin_suppress.as_slice() } else { &[] };
+        for &token in special_tokens.suppress.iter().chain(first) {
             logits.get_mut(token as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
         }
-        let token = argmax(&logits, 0..=prompting.end).unwrap_or(prompting.end);
+        let token = argmax(&logits, 0..=special_tokens.end).unwrap_or(special_tokens.end);
         total += log_prob(&logits, token);
-        finished = token == prompting.end;
+        finished = token == special_tokens.end;
         if finished {
             break;
         }
         tokens.push(token);
         logits = decode(token)?;
     }
-    Ok(Dictation { mean_log_prob: total / (tokens.len() + 1) as f64, tokens, finished, no_speech })
+    Ok(Transcript { mean_log_prob: total / (tokens.len() + 1) as f64, tokens, finished, no_speech })
 }

@@ -18,7 +18,7 @@ pub(crate) struct OpenedWhisper {
     pub info: ModelInfo,
     pub spec: WhisperSpec,
     pub tokenizer: Tokenizer,
-    pub prompting: WhisperTokens,
+    pub special_tokens: WhisperTokens,
     /// A hash of the weights and the settings.
     pub content: Key,
 }
@@ -37,7 +37,7 @@ struct GenerationConfig {
     begin_suppress_tokens: Option<Vec<u32>>,
 }
 
-fn prompting(generation: GenerationConfig) -> WhisperTokens {
+fn special_tokens(generation: GenerationConfig) -> WhisperTokens {
     let no_timestamps = generation.no_timestamps_token_id;
     let transcribe = generation.task_to_id.get("transcribe").copied();
     WhisperTokens {
@@ -62,8 +62,8 @@ pub(crate) fn open_whisper(
     let (checkpoint, tensors) = Checkpoint::open(&folder).map_err(refuse)?;
     let spec = WhisperSpec::new(read_json(&folder, "config.json").map_err(refuse)?, tensors)
         .map_err(|cause| refuse(describe(&cause)))?;
-    let prompting = prompting(read_json(&folder, GENERATION).map_err(refuse)?);
-    if !prompting.fits(spec.vocabulary) {
+    let special_tokens = special_tokens(read_json(&folder, GENERATION).map_err(refuse)?);
+    if !special_tokens.fits(spec.vocabulary) {
         return Err(refuse(format!("{GENERATION} names a token that the weights lack")));
     }
     let file = |name| read_file(&folder, name).map_err(refuse);
@@ -85,6 +85,6 @@ pub(crate) fn open_whisper(
         tokenizer: Tokenizer::parse(&tokenizer, "").map_err(refuse)?,
         content: KeyBuilder::default().bytes(weights.as_bytes()).bytes(config.as_bytes()).finish(),
         spec,
-        prompting,
+        special_tokens,
     })
 }

@@ -112,7 +112,7 @@ impl Opened {
         let (hash, rewards) = if folder.join(FittedHead::FILE).is_file() {
             let head = FittedHead::read(folder)?;
             if head.model_weights != self.info.weights
-                || head.weights.len() != self.spec.architecture.width
+                || head.weights.len() != self.spec.architecture.hidden_size
             {
                 return Err(format!(
                     "the head was fitted on other weights, those of {} at the time",

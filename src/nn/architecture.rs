@@ -18,8 +18,8 @@ pub(crate) struct Architecture {
     /// The form of the norms outside the layers.
     pub(super) norm: NormSpec,
     pub heads: Heads,
-    pub width: usize,
-    pub inner_width: usize,
+    pub hidden_size: usize,
+    pub intermediate_size: usize,
     pub vocabulary: usize,
     /// The most tokens in one sequence.
     pub context: usize,

@@ -143,18 +143,18 @@ impl<L: Load> Head<L> {
         let head = match kind {
             HeadKind::LanguageModel | HeadKind::Absent => return Ok(None),
             HeadKind::Classifier => Self::classifier(root, architecture).map(Self::Chain),
-            HeadKind::ValueHead => Self::value(root, architecture.width).map(Self::Chain),
+            HeadKind::ValueHead => Self::value(root, architecture.hidden_size).map(Self::Chain),
             HeadKind::Armo => Self::armo(root, architecture),
-            HeadKind::Urm => Self::urm(root, architecture.width),
+            HeadKind::Urm => Self::urm(root, architecture.hidden_size),
         };
         head.map(Some)
             .map_err(|cause| refusal(format!("its scoring head is missing or damaged: {cause}")))
     }
 
     fn classifier(root: &Builder<'_, L>, architecture: &Architecture) -> Result<Vec<Step<L>>> {
-        let (width, labels) = (architecture.width, architecture.labels.len());
+        let (hidden_size, labels) = (architecture.hidden_size, architecture.labels.len());
         let Some(read) = architecture.body.classifier else {
-            return Ok(vec![Step::Linear(root.linear("score", [labels, width], false)?)]);
+            return Ok(vec![Step::Linear(root.linear("score", [labels, hidden_size], false)?)]);
         };
         let spec = read(&architecture.config)?;
         let place = if spec.dense_in_body {
@@ -163,25 +163,33 @@ impl<L: Load> Head<L> {
             root
         };
         let mut steps = vec![
-            Step::Linear(place.linear(spec.dense, [width, width], !spec.dense_unbiased)?),
+            Step::Linear(place.linear(
+                spec.dense,
+                [hidden_size, hidden_size],
+                !spec.dense_unbiased,
+            )?),
             spec.activation.map_or(Step::Map(f32::tanh), Step::Activate),
         ];
         if let Some(name) = spec.norm {
-            steps.push(Step::Norm(root.norm(name, width, architecture.norm)?));
+            steps.push(Step::Norm(root.norm(name, hidden_size, architecture.norm)?));
         }
-        steps.push(Step::Linear(root.linear(spec.output, [labels, width], true)?));
+        steps.push(Step::Linear(root.linear(spec.output, [labels, hidden_size], true)?));
         Ok(steps)
     }
 
-    fn value(root: &Builder<'_, L>, width: usize) -> Result<Vec<Step<L>>> {
+    fn value(root: &Builder<'_, L>, hidden_size: usize) -> Result<Vec<Step<L>>> {
         if let Ok(place) = root.holding("v_head.summary.weight") {
-            return Ok(vec![linear(&place, "v_head.summary", [1, width])?]);
+            return Ok(vec![linear(&place, "v_head.summary", [1, hidden_size])?]);
         }
-        numbered(&root.holding("v_head.summary.0.weight")?.at("v_head.summary"), [1, width], relu)
+        numbered(
+            &root.holding("v_head.summary.0.weight")?.at("v_head.summary"),
+            [1, hidden_size],
+            relu,
+        )
     }
 
     fn armo(root: &Builder<'_, L>, architecture: &Architecture) -> Result<Self> {
-        let Architecture { ref config, width, .. } = *architecture;
+        let Architecture { ref config, hidden_size, .. } = *architecture;
         let count = config.optional_count("num_objectives")?.unwrap_or(19);
         // Stored to multiply from the right, unlike a linear layer's weight.
         let transform = root.tensor("reward_transform_matrix", &[count, count])?;
@@ -191,20 +199,22 @@ impl<L: Load> Head<L> {
         let scale = Weight::new(vec![1, 1], scale.dtype(), move || scale.read()?.unsqueeze(0));
         Ok(Self::Armo {
             objectives: vec![
-                linear(root, "regression_layer", [count, width])?,
+                linear(root, "regression_layer", [count, hidden_size])?,
                 Step::Linear(root.load.load_matrix(transform.unbiased())?),
             ],
-            gate: numbered(&root.at("gating.layers"), [count, width], relu)?,
+            gate: numbered(&root.at("gating.layers"), [count, hidden_size], relu)?,
             temperature: config.optional("gating_temperature")?.unwrap_or(10.0),
             scale: root.load.load_matrix(scale.unbiased())?,
         })
     }
 
-    fn urm(root: &Builder<'_, L>, width: usize) -> Result<Self> {
+    fn urm(root: &Builder<'_, L>, hidden_size: usize) -> Result<Self> {
         const ATTRIBUTES: usize = 5;
         Ok(Self::Urm {
-            means_and_spreads: vec![linear(root, "score", [2 * ATTRIBUTES, width])?],
-            weights: numbered(&root.at("weights.fc"), [ATTRIBUTES, width], || Step::Map(selu))?,
+            means_and_spreads: vec![linear(root, "score", [2 * ATTRIBUTES, hidden_size])?],
+            weights: numbered(&root.at("weights.fc"), [ATTRIBUTES, hidden_size], || {
+                Step::Map(selu)
+            })?,
         })
     }
 }

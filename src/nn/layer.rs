@@ -11,8 +11,8 @@ pub(super) const QK_NORMS: Option<[&str; 2]> = Some(["self_attn.q_norm", "self_a
 /// A layer's sizes, options and tensor names.
 #[derive(Clone, Copy)]
 pub(super) struct LayerSpec {
-    pub width: usize,
-    pub inner_width: usize,
+    pub hidden_size: usize,
+    pub intermediate_size: usize,
     pub attention: Attention,
     /// An index into the model's rotary frequencies.
     pub rotary: Option<usize>,
@@ -72,15 +72,15 @@ impl Norms<&'static str> {
 impl LayerSpec {
     /// With Llama's wiring and names, and no biases.
     pub fn new(
-        width: usize,
-        inner_width: usize,
+        hidden_size: usize,
+        intermediate_size: usize,
         attention: Attention,
         norm: NormSpec,
         activation: Activation,
     ) -> Self {
         Self {
-            width,
-            inner_width,
+            hidden_size,
+            intermediate_size,
             attention,
             rotary: None,
             interleaved: false,
@@ -106,25 +106,34 @@ impl LayerSpec {
 
     /// Training seeds each product's dropout by the order in which the matrices load.
     pub fn load<L: Load>(&self, place: &Builder<'_, L>) -> Result<Layer<L>> {
-        let Self { width, inner_width, attention: Attention { heads, .. }, .. } = *self;
+        let Self { hidden_size, intermediate_size, attention: Attention { heads, .. }, .. } = *self;
         let outputs = [heads.query_width(), heads.key_width(), heads.key_width()];
-        let mut qkv = place.parts(self.qkv_proj, &outputs, width, &self.qkv_bias)?;
+        let mut qkv = place.parts(self.qkv_proj, &outputs, hidden_size, &self.qkv_bias)?;
         if self.interleaved {
             qkv[..2].iter_mut().for_each(|part| *part = split_pairs(part.clone(), heads.size));
         }
         let norm = |name: &str, size| place.norm(name, size, self.norm);
         let qk_norms = |[q, k]: [&str; 2]| Result::Ok([norm(q, heads.size)?, norm(k, heads.size)?]);
-        let relative = |spec: RelativeSpec| spec.load(place, width, heads, self.norm.epsilon);
-        let up = vec![inner_width; if self.gated { 2 } else { 1 }];
+        let relative = |spec: RelativeSpec| spec.load(place, hidden_size, heads, self.norm.epsilon);
+        let up = vec![intermediate_size; if self.gated { 2 } else { 1 }];
         Ok(Layer {
             spec: *self,
             qkv_proj: place.fused(qkv)?,
             qk_norms: self.qk_norms.map(qk_norms).transpose()?,
-            norms: self.norms.load(|name| norm(name, width))?,
+            norms: self.norms.load(|name| norm(name, hidden_size))?,
             relative: self.relative.map(relative).transpose()?,
-            o_proj: place.linear(self.o_proj, [width, heads.query_width()], self.o_bias)?,
-            up_proj: place.fused(place.parts(self.up_proj, &up, width, &[self.mlp_bias; 2])?)?,
-            down_proj: place.linear(self.down_proj, [width, inner_width], self.mlp_bias)?,
+            o_proj: place.linear(self.o_proj, [hidden_size, heads.query_width()], self.o_bias)?,
+            up_proj: place.fused(place.parts(
+                self.up_proj,
+                &up,
+                hidden_size,
+                &[self.mlp_bias; 2],
+            )?)?,
+            down_proj: place.linear(
+                self.down_proj,
+                [hidden_size, intermediate_size],
+                self.mlp_bias,
+            )?,
         })
     }
 }
@@ -192,7 +201,7 @@ impl<O: Ops> Layer<O> {
         let attended =
             ops.attend(&queries, store, spans, &self.spec.attention, self.relative.as_ref())?;
         drop(queries);
-        ops.by_blocks([x, &attended], self.spec.width, |[x, attended]| {
+        ops.by_blocks([x, &attended], self.spec.hidden_size, |[x, attended]| {
             self.after_attention(ops, x, ops.linear(&attended, &self.o_proj)?)
         })
     }

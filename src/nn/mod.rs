@@ -28,5 +28,5 @@ pub(crate) use self::model::ModelSpec;
 use self::relative::RelativeSpec;
 use self::rotary::{Rotary, RotaryOptions};
 pub(crate) use self::transformer::{Batch, KvCache, Layout, Transformer};
-pub(crate) use self::vision::{PixelScaling, Sight, Vision, VisionKind};
+pub(crate) use self::vision::{PixelScaling, Vision, VisionInput, VisionKind};
 pub(crate) use self::whisper::{Whisper, WhisperSpec, WhisperTokens};

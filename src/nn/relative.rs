@@ -41,19 +41,21 @@ impl RelativeSpec {
     pub fn load<L: Load>(
         self,
         layer: &Builder<'_, L>,
-        width: usize,
+        hidden_size: usize,
         heads: Heads,
         epsilon: f32,
     ) -> Result<L::Relative> {
         let (encoder, count) = (layer.holding("rel_embeddings.weight")?, 2 * self.span());
-        let table = encoder.tensor("rel_embeddings.weight", &[count, width])?;
-        let norm = self.normed.then(|| encoder.weights("LayerNorm", &[width], true)).transpose()?;
+        let table = encoder.tensor("rel_embeddings.weight", &[count, hidden_size])?;
+        let norm =
+            self.normed.then(|| encoder.weights("LayerNorm", &[hidden_size], true)).transpose()?;
         let [keys, queries] = self.projections.map(|name| -> Result<Weight> {
-            let projection = layer.weights(name, &[heads.query_width(), width], true)?;
+            let projection = layer.weights(name, &[heads.query_width(), hidden_size], true)?;
             let (table, norm, shape) = (table.clone(), norm.clone(), [count, heads.query_width()]);
             Ok(Weight::new(shape.into(), DType::F32, move || {
                 let cpu = Cpu::default();
-                let mut x = cpu.rows_from(&table.read_f32()?.flatten_all()?.to_vec1()?, width);
+                let mut x =
+                    cpu.rows_from(&table.read_f32()?.flatten_all()?.to_vec1()?, hidden_size);
                 if let Some(norm) = norm.clone() {
                     x = cpu.norm(&x, &cpu.load_norm(NormKind::Layer, epsilon, norm)?)?;
                 }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::builder::{Builder, NormSpec};
 use super::layer::{Layer, LayerSpec, Norms};
-use super::vision::{Sight, Vision, VisionKind};
+use super::vision::{Vision, VisionInput, VisionKind};
 use crate::ops::{Activation, Attention, Load, Ops, Result, Span, append_span};
 
 const CHANNELS: usize = 3;
@@ -22,10 +22,12 @@ pub(super) struct Tower<L: Load> {
 
 impl<L: Load> Tower<L> {
     pub fn load(root: &Builder<'_, L>, vision: &Vision, text_width: usize) -> Result<Self> {
-        let &Vision { width, inner_width, patch, heads, activation, epsilon, .. } = vision;
-        let (merged, attention) = (width * vision.merge.pow(2), Attention::unmasked(heads));
+        let &Vision { hidden_size, intermediate_size, patch, heads, activation, epsilon, .. } =
+            vision;
+        let (merged, attention) = (hidden_size * vision.merge.pow(2), Attention::unmasked(heads));
         let layer = |norm| {
-            LayerSpec::new(width, inner_width, attention, norm, activation).biased(true, true)
+            LayerSpec::new(hidden_size, intermediate_size, attention, norm, activation)
+                .biased(true, true)
         };
         let layers = |body: &Builder<'_, L>, name, spec: LayerSpec| -> Result<Vec<_>> {
             body.list(name, vision.depth)?.iter().map(|place| spec.load(place)).collect()
@@ -38,13 +40,13 @@ impl<L: Load> Tower<L> {
                 o_proj: "attn.proj",
                 ..layer(NormSpec::rms(epsilon))
             };
-            let kernel = [width, CHANNELS, vision.frames_per_step, patch, patch];
+            let kernel = [hidden_size, CHANNELS, vision.frames_per_step, patch, patch];
             return Ok(Self {
                 vision: vision.clone(),
                 patches: body.convolution("patch_embed.proj", &kernel, false)?,
                 positions: None,
                 layers: layers(&body, "blocks", spec)?,
-                norm: body.norm("merger.ln_q", width, spec.norm)?,
+                norm: body.norm("merger.ln_q", hidden_size, spec.norm)?,
                 projections: vec![
                     body.linear("merger.mlp.0", [merged, merged], true)?,
                     body.linear("merger.mlp.2", [text_width, merged], true)?,
@@ -62,13 +64,14 @@ impl<L: Load> Tower<L> {
             ..layer(NormSpec::layer(epsilon, true))
         };
         let connector = root.holding("modality_projection.proj.weight")?.at("modality_projection");
-        let (kernel, table) = ([width, CHANNELS, patch, patch], [(side / patch).pow(2), width]);
+        let (kernel, table) =
+            ([hidden_size, CHANNELS, patch, patch], [(side / patch).pow(2), hidden_size]);
         Ok(Self {
             vision: vision.clone(),
             patches: body.convolution("embeddings.patch_embedding", &kernel, true)?,
             positions: Some(body.linear("embeddings.position_embedding", table, false)?),
             layers: layers(&body, "encoder.layers", spec)?,
-            norm: body.norm("post_layernorm", width, spec.norm)?,
+            norm: body.norm("post_layernorm", hidden_size, spec.norm)?,
             projections: vec![connector.linear("proj", [text_width, merged], false)?],
         })
     }
@@ -123,7 +126,7 @@ impl Order {
 
 /// A row for each patch of one step, as the convolution reads it. A step that lacks frames repeats
 /// its last.
-fn pixels(vision: &Vision, input: &Sight, step: &[Vec<u8>], order: &Order) -> Vec<f32> {
+fn pixels(vision: &Vision, input: &VisionInput, step: &[Vec<u8>], order: &Order) -> Vec<f32> {
     let (patch, area) = (vision.patch, vision.patch * vision.patch);
     let mut numbers = vec![0.0; order.patches.len() * CHANNELS * vision.frames_per_step * area];
     let rows = numbers.par_chunks_mut(CHANNELS * vision.frames_per_step * area);
@@ -145,7 +148,7 @@ fn pixels(vision: &Vision, input: &Sight, step: &[Vec<u8>], order: &Order) -> Ve
 impl<O: Ops> Tower<O> {
     /// A vector for each image token of each step, in reading order. Steps run one at a time, so a long
     /// video needs no more working memory than a short one.
-    pub fn forward(&self, ops: &O, input: &Sight) -> Result<Vec<Vec<f32>>> {
+    pub fn forward(&self, ops: &O, input: &VisionInput) -> Result<Vec<Vec<f32>>> {
         let vision = &self.vision;
         let grid = vision.grid(input.size);
         let (window, full_layers) = match &vision.kind {

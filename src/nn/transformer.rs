@@ -7,7 +7,7 @@ use super::builder::Builder;
 use super::layer::Layer;
 use super::rotary::Rotary;
 use super::tower::Tower;
-use super::vision::Sight;
+use super::vision::VisionInput;
 use crate::ops::{Load, LogitScale, Ops, Result, Span};
 
 /// Tokens packed with no padding: one row each, however many prompts share it.
@@ -26,7 +26,7 @@ pub(crate) struct Batch {
     /// Whether the sequences exceed [`Architecture::long_above`].
     pub long: bool,
     /// The frames in the prompts. They lie in a prefix that all of the batch shares.
-    pub vision_input: Option<Arc<Sight>>,
+    pub vision_input: Option<Arc<VisionInput>>,
 }
 
 /// The keys and values of a pass. The caller holds them, so a model has no state.
@@ -60,7 +60,7 @@ struct Embedding<L: Load> {
 }
 
 pub(crate) struct Transformer<L: Load> {
-    pub width: usize,
+    pub hidden_size: usize,
     pub logit_scale: LogitScale,
     embedding: Embedding<L>,
     rotaries: Vec<Rotary>,
@@ -77,10 +77,10 @@ impl<L: Load> Transformer<L> {
         architecture: &Architecture,
         with_lm_head: bool,
     ) -> Result<Self> {
-        let Architecture { width, vocabulary, context, body: ref spec, .. } = *architecture;
+        let Architecture { hidden_size, vocabulary, context, body: ref spec, .. } = *architecture;
         let body = root.holding(&format!("{}.weight", spec.tokens))?;
-        let table = |name, rows| body.linear(name, [rows, width], false);
-        let norm = |name| body.norm(name, width, architecture.norm);
+        let table = |name, rows| body.linear(name, [rows, hidden_size], false);
+        let norm = |name| body.norm(name, hidden_size, architecture.norm);
         let positions = |(name, first)| Result::Ok((table(name, first + context)?, first));
         let token_types = |(name, rows)| Result::Ok((table(name, rows)?, rows));
         // The largest tensors come first, while their unpacked copies have the memory to themselves.
@@ -93,13 +93,15 @@ impl<L: Load> Transformer<L> {
         };
         let untied = with_lm_head && !architecture.config.flag("tie_word_embeddings")?;
         let lm_head = untied
-            .then(|| root.holding("lm_head.weight")?.linear("lm_head", [vocabulary, width], false))
+            .then(|| {
+                root.holding("lm_head.weight")?.linear("lm_head", [vocabulary, hidden_size], false)
+            })
             .transpose()?;
         let layers = body.list(spec.layers, architecture.layers.len())?;
         let layers = layers.iter().zip(&architecture.layers).map(|(place, spec)| spec.load(place));
-        let tower = |vision| Tower::load(root, vision, width);
+        let tower = |vision| Tower::load(root, vision, hidden_size);
         Ok(Self {
-            width,
+            hidden_size,
             logit_scale: architecture.logit_scale,
             embedding,
             lm_head,
@@ -218,7 +220,7 @@ impl<O: Ops> Transformer<O> {
         x: O::Activations,
         batch: &Batch,
         tower: &Tower<O>,
-        input: &Sight,
+        input: &VisionInput,
     ) -> Result<O::Activations> {
         let is_image_token = |&row: &usize| {
             batch.tokens[row] == input.token
@@ -235,9 +237,9 @@ impl<O: Ops> Transformer<O> {
             candle_core::bail!("the prompts have room for {room} image tokens, not {given}");
         }
         for (row, embedding) in rows.into_iter().zip(embeddings) {
-            numbers[row * self.width..][..self.width].copy_from_slice(&embedding);
+            numbers[row * self.hidden_size..][..self.hidden_size].copy_from_slice(&embedding);
         }
-        ops.to_device(&numbers, self.width)
+        ops.to_device(&numbers, self.hidden_size)
     }
 
     /// A language model's output layer: a row for each token.

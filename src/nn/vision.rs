@@ -30,8 +30,8 @@ pub(crate) struct Vision {
     pub(super) patch: usize,
     /// Patches along an image token's side.
     pub(super) merge: usize,
-    pub(super) width: usize,
-    pub(super) inner_width: usize,
+    pub(super) hidden_size: usize,
+    pub(super) intermediate_size: usize,
     pub(super) depth: usize,
     pub(super) heads: Heads,
     pub(super) activation: Activation,
@@ -47,7 +47,7 @@ impl Vision {
         merge: usize,
         [depth_key, heads_key]: [&str; 2],
     ) -> Result<Self> {
-        let (width, heads) = (tower.count("hidden_size")?, tower.count(heads_key)?);
+        let (hidden_size, heads) = (tower.count("hidden_size")?, tower.count(heads_key)?);
         let vision = Self {
             kind,
             image_token: outer.get("image_token_id")?,
@@ -55,10 +55,10 @@ impl Vision {
             frames_per_step: tower.optional_count("temporal_patch_size")?.unwrap_or(1),
             patch: tower.count("patch_size")?,
             merge,
-            width,
-            inner_width: tower.count("intermediate_size")?,
+            hidden_size,
+            intermediate_size: tower.count("intermediate_size")?,
             depth: tower.count(depth_key)?,
-            heads: Heads { query: heads, key_value: heads, size: width / heads },
+            heads: Heads { query: heads, key_value: heads, size: hidden_size / heads },
             activation: tower.activation("hidden_act")?,
             epsilon: tower.optional("layer_norm_eps")?.unwrap_or(1e-6),
         };
@@ -68,7 +68,7 @@ impl Vision {
             }
             VisionKind::Qwen { .. } => vision.heads.size.is_multiple_of(4),
         };
-        if !fits || !width.is_multiple_of(heads) {
+        if !fits || !hidden_size.is_multiple_of(heads) {
             return Err(refusal("config.json: the sizes in `vision_config` do not divide evenly"));
         }
         Ok(vision)
@@ -106,7 +106,7 @@ impl Vision {
 
 /// Frames in a prompt. Each of their image tokens is written as `token`.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Sight {
+pub(crate) struct VisionInput {
     /// Rows of RGB pixels.
     pub frames: Vec<Vec<u8>>,
     pub size: [usize; 2],
@@ -126,7 +126,7 @@ pub(crate) struct PixelScaling {
     pub deviation: [f32; 3],
 }
 
-impl Sight {
+impl VisionInput {
     /// Qwen2.5-VL's three rotary positions: an image token has its time, row and column, and the
     /// text that follows counts on from the greatest of them.
     pub(super) fn mrope_position(&self, vision: &Vision, position: usize) -> [usize; 3] {

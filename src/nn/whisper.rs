@@ -42,7 +42,7 @@ pub(crate) struct WhisperSpec {
     /// The most tokens that the decoder takes.
     pub context: usize,
     pub vocabulary: usize,
-    width: usize,
+    hidden_size: usize,
     config: Config,
     tensors: Tensors,
 }
@@ -65,7 +65,7 @@ impl WhisperSpec {
             frames: 2 * config.count("max_source_positions")?,
             context: config.count("max_target_positions")?,
             vocabulary: config.count("vocab_size")?,
-            width: config.count("d_model")?,
+            hidden_size: config.count("d_model")?,
             config,
             tensors,
         };
@@ -75,13 +75,14 @@ impl WhisperSpec {
 
     /// `side` is `encoder` or `decoder`.
     fn layer(&self, side: &str, norm: NormSpec) -> Result<LayerSpec> {
-        let (width, count) = (self.width, self.config.count(&format!("{side}_attention_heads"))?);
-        if !width.is_multiple_of(count) {
+        let (hidden_size, count) =
+            (self.hidden_size, self.config.count(&format!("{side}_attention_heads"))?);
+        if !hidden_size.is_multiple_of(count) {
             return Err(refusal(format!(
-                "config.json: {count} heads cannot share a width of {width}"
+                "config.json: {count} heads cannot share a width of {hidden_size}"
             )));
         }
-        let heads = Heads { query: count, key_value: count, size: width / count };
+        let heads = Heads { query: count, key_value: count, size: hidden_size / count };
         let attention = Attention { causal: side == "decoder", ..Attention::unmasked(heads) };
         let ffn_dim = self.config.count(&format!("{side}_ffn_dim"))?;
         Ok(LayerSpec {
@@ -91,12 +92,13 @@ impl WhisperSpec {
             up_proj: &["fc1"],
             gated: false,
             down_proj: "fc2",
-            ..LayerSpec::new(width, ffn_dim, attention, norm, Activation::Gelu).biased(true, true)
+            ..LayerSpec::new(hidden_size, ffn_dim, attention, norm, Activation::Gelu)
+                .biased(true, true)
         })
     }
 
     pub fn load<L: Load>(&self, load: &L) -> Result<Whisper<L>> {
-        let (width, root) = (self.width, Builder::new(load, &self.tensors));
+        let (hidden_size, root) = (self.hidden_size, Builder::new(load, &self.tensors));
         let (encoder, decoder) =
             (root.holding("conv1.weight")?, root.holding("embed_tokens.weight")?);
         let norm = NormSpec::layer(1e-5, true);
@@ -105,30 +107,42 @@ impl WhisperSpec {
         let encoder_layer = |place| self.layer("encoder", norm)?.load(place);
         let decoder_layer = |place: &Builder<'_, L>| {
             let (spec, cross) = (self.layer("decoder", norm)?, place.at("encoder_attn"));
-            let qkv =
-                cross.parts(&["q_proj", "k_proj", "v_proj"], &[width; 3], width, &spec.qkv_bias);
+            let qkv = cross.parts(
+                &["q_proj", "k_proj", "v_proj"],
+                &[hidden_size; 3],
+                hidden_size,
+                &spec.qkv_bias,
+            );
             Ok(DecoderLayer {
                 layer: spec.load(place)?,
-                cross_norm: place.norm("encoder_attn_layer_norm", width, norm)?,
-                cross_q_proj: cross.linear("q_proj", [width; 2], true)?,
+                cross_norm: place.norm("encoder_attn_layer_norm", hidden_size, norm)?,
+                cross_q_proj: cross.linear("q_proj", [hidden_size; 2], true)?,
                 cross_qkv_proj: cross.fused(qkv?)?,
-                cross_o_proj: cross.linear("out_proj", [width; 2], true)?,
+                cross_o_proj: cross.linear("out_proj", [hidden_size; 2], true)?,
             })
         };
         Ok(Whisper {
-            width,
+            hidden_size,
             mel_bands: self.mel_bands,
             convolutions: [
-                encoder.convolution("conv1", &[width, self.mel_bands, TAPS], true)?,
-                encoder.convolution("conv2", &[width, width, TAPS], true)?,
+                encoder.convolution("conv1", &[hidden_size, self.mel_bands, TAPS], true)?,
+                encoder.convolution("conv2", &[hidden_size, hidden_size, TAPS], true)?,
             ],
-            audio_positions: encoder.linear("embed_positions", [self.frames / 2, width], false)?,
+            audio_positions: encoder.linear(
+                "embed_positions",
+                [self.frames / 2, hidden_size],
+                false,
+            )?,
             encoder: encoder_layers.iter().map(encoder_layer).collect::<Result<_>>()?,
-            encoder_norm: encoder.norm("layer_norm", width, norm)?,
-            tokens: decoder.linear("embed_tokens", [self.vocabulary, width], false)?,
-            text_positions: decoder.linear("embed_positions", [self.context, width], false)?,
+            encoder_norm: encoder.norm("layer_norm", hidden_size, norm)?,
+            tokens: decoder.linear("embed_tokens", [self.vocabulary, hidden_size], false)?,
+            text_positions: decoder.linear(
+                "embed_positions",
+                [self.context, hidden_size],
+                false,
+            )?,
             decoder: decoder_layers.iter().map(decoder_layer).collect::<Result<_>>()?,
-            decoder_norm: decoder.norm("layer_norm", width, norm)?,
+            decoder_norm: decoder.norm("layer_norm", hidden_size, norm)?,
         })
     }
 }
@@ -144,7 +158,7 @@ struct DecoderLayer<L: Load> {
 }
 
 pub(crate) struct Whisper<L: Load> {
-    width: usize,
+    hidden_size: usize,
     mel_bands: usize,
     convolutions: [L::Matrix; 2],
     audio_positions: L::Matrix,
@@ -186,7 +200,11 @@ impl<O: Ops> Whisper<O> {
             let rows = ops.to_device(&with_neighbours(x, channels, index + 1), TAPS * channels)?;
             ops.activate(ops.linear(&rows, &self.convolutions[index])?, Activation::Gelu)
         };
-        let x = convolve(&ops.to_host(&convolve(spectrogram, self.mel_bands, 0)?)?, self.width, 1)?;
+        let x = convolve(
+            &ops.to_host(&convolve(spectrogram, self.mel_bands, 0)?)?,
+            self.hidden_size,
+            1,
+        )?;
         let count = spectrogram.len() / self.mel_bands / 2;
         let positions: Vec<u32> = (0..count as u32).collect();
         let (slots, spans) = (ops.slots(&positions)?, ops.spans(&span(count, 0, count))?);

@@ -88,8 +88,8 @@ impl Model {
     }
 
     fn rows(&self, reply: &Reply) -> Vec<Vec<f64>> {
-        let width = self.engine.spec().architecture.width;
-        reply.numbers().chunks(width).map(|row| widened(row).collect()).collect()
+        let hidden_size = self.engine.spec().architecture.hidden_size;
+        reply.numbers().chunks(hidden_size).map(|row| widened(row).collect()).collect()
     }
 
     fn special(&self) -> Result<SpecialTokens> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::engine::{Dictation, Ear, Session};
+use crate::engine::{Session, Transcript, WhisperEngine};
 use crate::error::Result;
 use crate::load::{ModelInfo, OpenedWhisper, Tokenizer};
 use crate::media::spectrogram::{HOP, log_mel, pause_before_end};
@@ -17,15 +17,19 @@ const UNSURE_BELOW: f64 = -1.0;
 const SILENT_BELOW: f32 = 1e-3;
 
 pub(crate) struct Transcriber {
-    engine: Ear,
+    engine: WhisperEngine,
     tokenizer: Tokenizer,
     info: ModelInfo,
 }
 
 impl Transcriber {
     pub(super) fn new(opened: OpenedWhisper, session: Arc<Session>) -> Self {
-        let OpenedWhisper { info, spec, tokenizer, prompting, content } = opened;
-        Self { engine: Ear::new(&info.name, session, spec, prompting, content), tokenizer, info }
+        let OpenedWhisper { info, spec, tokenizer, special_tokens, content } = opened;
+        Self {
+            engine: WhisperEngine::new(&info.name, session, spec, special_tokens, content),
+            tokenizer,
+            info,
+        }
     }
 
     pub fn info(&self) -> &ModelInfo {
@@ -89,8 +93,8 @@ impl Transcriber {
         })
     }
 
-    pub(super) fn transcribe_window(&self, samples: &[f32]) -> Result<Dictation> {
+    pub(super) fn transcribe_window(&self, samples: &[f32]) -> Result<Transcript> {
         let spec = self.engine.spec();
-        self.engine.listen(samples, || log_mel(samples, spec.frames, spec.mel_bands))
+        self.engine.transcribe_window(samples, || log_mel(samples, spec.frames, spec.mel_bands))
     }
 }

@@ -46,9 +46,9 @@ impl Model {
         // The tuned CPU kernels hold a transposed copy for the backward pass.
         let copies = if self.engine.session.on_gpu() { 1 } else { 2 };
         let weights = copies * spec.bytes(&|stored| device.weight_size(stored)).map_err(failed)?;
-        let saved_per_layer = 6 * architecture.width
+        let saved_per_layer = 6 * architecture.hidden_size
             + 2 * architecture.heads.joined_width()
-            + 3 * architecture.inner_width;
+            + 3 * architecture.intermediate_size;
         let saved_per_token = saved_per_layer * spec.depth * device.dtype.size_in_bytes();
         let spare = backend.free_memory().unwrap_or(0).saturating_sub(weights) as usize;
         let recompute_above = options.recompute_above.min(spare / 2 / saved_per_token);

@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::model::{ItemResult, Job, Model, uncut};
 use super::prompt::PromptSpec;
-use crate::engine::{Readout, Reply, Request, Shown};
+use crate::engine::{HashedVisionInput, Readout, Reply, Request};
 use crate::error::Result;
 use crate::media::{Frames, Media, Sampling};
-use crate::nn::{PixelScaling, Sight, Vision, VisionKind};
+use crate::nn::{PixelScaling, Vision, VisionInput, VisionKind};
 use crate::outcome::Outcome;
 
 const VERIFY: PromptSpec = PromptSpec {
@@ -48,7 +48,7 @@ pub(super) struct VisionPrompt<'a> {
     framed: String,
     token: u32,
     tokens_per_part: usize,
-    shown: Option<Shown>,
+    vision_input: Option<HashedVisionInput>,
 }
 
 impl<'a> VisionPrompt<'a> {
@@ -73,15 +73,22 @@ impl<'a> VisionPrompt<'a> {
             }
             VisionKind::Qwen { .. } => marker.clone(),
         };
-        let mut prefix = Self { model, parts, marker, framed, token, tokens_per_part, shown: None };
+        let mut prefix =
+            Self { model, parts, marker, framed, token, tokens_per_part, vision_input: None };
         let sample = prefix.tokens("question")?;
         let is_image_token = |&candidate: &u32| candidate == token;
         let (first, last) =
             (sample.iter().position(is_image_token), sample.iter().rposition(is_image_token));
         let positions = first.unwrap_or(0)..last.map_or(0, |last| last + 1);
         let seconds_per_frame = seconds_per_frame.unwrap_or(0.0);
-        prefix.shown =
-            Some(Shown::new(Sight { frames, size, scaling, seconds_per_frame, token, positions }));
+        prefix.vision_input = Some(HashedVisionInput::new(VisionInput {
+            frames,
+            size,
+            scaling,
+            seconds_per_frame,
+            token,
+            positions,
+        }));
         Ok(prefix)
     }
 
@@ -103,7 +110,7 @@ impl<'a> VisionPrompt<'a> {
     pub fn request(&self, question: &str, readout: Readout) -> ItemResult<Request> {
         let too_long = "the frames and the text do not fit within the limit on tokens";
         let request = self.model.whole_request(self.tokens(question)?, &readout, too_long)?;
-        Ok(Request { shown: self.shown.clone(), ..request })
+        Ok(Request { vision_input: self.vision_input.clone(), ..request })
     }
 }
 

@@ -75,14 +75,14 @@ impl Parameters {
             let (down, up) = (append(&layer.down)?, append(&layer.up)?);
             sites.push(Site { projection, rank: layer.rank(), alpha: layer.alpha, down, up });
         }
-        let width = spec.architecture.width;
+        let hidden_size = spec.architecture.hidden_size;
         let head = match (adapter.replaced.get(REWARD_HEAD), spec.reward_head()) {
             _ if !rewards => 0..0,
             (Some(head), _) => append(head)?,
             (None, Some(head)) => append(&head.read_f32()?)?,
-            (None, None) => append(&Tensor::new(vec![0f32; width], &Device::Cpu)?)?,
+            (None, None) => append(&Tensor::new(vec![0f32; hidden_size], &Device::Cpu)?)?,
         };
-        if rewards && head.len() != width {
+        if rewards && head.len() != hidden_size {
             bail!("its head has several outputs, and a reward is one number");
         }
         Ok(Self { sites, head, numbers })

@@ -175,8 +175,8 @@ impl<B: Backward + 'static> Network<B> {
                 losses.push((index, loss));
                 let Some((_, sums)) = &mut training else { continue };
                 for (output, slope) in read.iter().zip(slopes) {
-                    let of_state =
-                        &mut trees[output.tree].gradient[output.row * self.transformer.width..];
+                    let of_state = &mut trees[output.tree].gradient
+                        [output.row * self.transformer.hidden_size..];
                     add_scaled(of_state, slope, &output.slopes);
                     add_scaled(&mut sums.on_host[parameters.head.clone()], slope, &output.state);
                 }
@@ -242,7 +242,7 @@ impl<B: Backward + 'static> Network<B> {
                     .map(|(output, &row)| Output { tree: trees.len(), row: row as usize, ..output })
                     .collect();
             }
-            let gradient = vec![0.0; seed.map_or(0, |_| rows * self.transformer.width)];
+            let gradient = vec![0.0; seed.map_or(0, |_| rows * self.transformer.hidden_size)];
             trees.push(ForwardPass { layout, seed, rows, saved, gradient });
         }
         Ok((trees, outputs))
@@ -255,7 +255,7 @@ impl<B: Backward + 'static> Network<B> {
         states: &B::Activations,
         is_training: bool,
     ) -> Result<Outputs> {
-        let Transformer { width, logit_scale: scale, .. } = self.transformer;
+        let Transformer { hidden_size, logit_scale: scale, .. } = self.transformer;
         let (ops, lm_head) = (&self.ops.inner, &self.transformer.lm_head().frozen);
         let output = |value, slopes| Output { value, tree: 0, row: 0, slopes, state: Vec::new() };
         Ok(match &request.readout {
@@ -267,7 +267,7 @@ impl<B: Backward + 'static> Network<B> {
                 let targets = &request.tokens[*first..];
                 let [log_probs, slopes] =
                     ops.log_probs_with_gradients(states, lm_head, scale, targets)?;
-                let each = log_probs.into_iter().zip(slopes.chunks_exact(width));
+                let each = log_probs.into_iter().zip(slopes.chunks_exact(hidden_size));
                 each.map(|(value, slopes)| output(value.into(), slopes.to_vec())).collect()
             }
             Readout::Head(_) => {
@@ -285,14 +285,15 @@ impl<B: Backward + 'static> Network<B> {
                         scale.scale * scale.soft_cap.map_or(1.0, |cap| 1.0 - (logit / cap).powi(2));
                     output(logit.into(), weights.iter().map(|weight| weight * slope).collect())
                 };
-                weights.chunks_exact(width).map(logit).collect()
+                weights.chunks_exact(hidden_size).map(logit).collect()
             }
             other => candle_core::bail!("{other:?} cannot be trained"),
         })
     }
 
     fn backward(&self, tree: ForwardPass<B>, loras: &mut LoraGradients<B>) -> Result<()> {
-        let mut gradient = self.ops.inner.to_device(&tree.gradient, self.transformer.width)?;
+        let mut gradient =
+            self.ops.inner.to_device(&tree.gradient, self.transformer.hidden_size)?;
         self.ops.set_dropout(tree.seed, tree.rows);
         for (index, saved) in tree.saved.into_iter().enumerate().rev() {
             let tape = match saved {

@@ -101,19 +101,25 @@ pub(super) fn layer(
     norm: NormSpec,
     activation: &str,
 ) -> Result<LayerSpec> {
-    let (width, query) = (config.count("hidden_size")?, config.count("num_attention_heads")?);
+    let (hidden_size, query) = (config.count("hidden_size")?, config.count("num_attention_heads")?);
     let decoder_only = |key| if causal { config.optional_count(key) } else { Ok(None) };
     let key_value = decoder_only("num_key_value_heads")?.unwrap_or(query);
-    let size = decoder_only("head_dim")?.unwrap_or(width / query);
-    if size == 0 || size > width.max(1024) || !query.is_multiple_of(key_value) {
+    let size = decoder_only("head_dim")?.unwrap_or(hidden_size / query);
+    if size == 0 || size > hidden_size.max(1024) || !query.is_multiple_of(key_value) {
         return Err(refusal(format!(
             "config.json: {query} query heads of size {size} cannot share {key_value} key heads"
         )));
     }
     let (heads, scale) = (Heads { query, key_value, size }, score_scale(size as f64));
     let attention = Attention { heads, scale, soft_cap: None, causal, sliding_window: None };
-    let inner_width = config.count("intermediate_size")?;
-    Ok(LayerSpec::new(width, inner_width, attention, norm, config.activation(activation)?))
+    let intermediate_size = config.count("intermediate_size")?;
+    Ok(LayerSpec::new(
+        hidden_size,
+        intermediate_size,
+        attention,
+        norm,
+        config.activation(activation)?,
+    ))
 }
 
 pub(super) fn score_scale(base: f64) -> f32 {
@@ -150,8 +156,8 @@ pub(super) fn assemble(
         },
         norm: layer.norm,
         heads: layer.attention.heads,
-        width: layer.width,
-        inner_width: layer.inner_width,
+        hidden_size: layer.hidden_size,
+        intermediate_size: layer.intermediate_size,
         logit_scale: LogitScale::NONE,
         vision: None,
         config,

@@ -23,12 +23,12 @@ fn words(config: &Config, key: &str) -> Result<Vec<String>> {
 }
 
 fn check_options(config: &Config) -> Result<()> {
-    let width = config.count("hidden_size")?;
+    let hidden_size = config.count("hidden_size")?;
     config.only("relative_attention", true)?;
     config.only("conv_kernel_size", 0)?;
-    config.only("embedding_size", width)?;
-    config.only("pooler_hidden_size", width)?;
-    config.only("attention_head_size", width / config.count("num_attention_heads")?)?;
+    config.only("embedding_size", hidden_size)?;
+    config.only("pooler_hidden_size", hidden_size)?;
+    config.only("attention_head_size", hidden_size / config.count("num_attention_heads")?)?;
     if words(config, "pos_att_type")? != ["c2p", "p2c"] {
         return Err(refusal(
             "config.json: `pos_att_type` must be c2p and p2c together; nothing else is supported",

@@ -28,7 +28,8 @@ fn complete(mut config: Config, defaults: Value) -> Result<(Config, LayerSpec)> 
 }
 
 fn gemma(config: Config, layer: LayerSpec, pattern: Pattern) -> Result<Architecture> {
-    let body = BodySpec { embedding_scale: Some((layer.width as f32).sqrt()), ..llama::body() };
+    let body =
+        BodySpec { embedding_scale: Some((layer.hidden_size as f32).sqrt()), ..llama::body() };
     let soft_cap = config.optional("final_logit_softcapping")?;
     let logit_scale = LogitScale { scale: 1.0, soft_cap };
     Ok(Architecture { logit_scale, ..assemble(config, body, layer, pattern)? })

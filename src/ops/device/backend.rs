@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use candle_core::Device;
 
-use super::{DeviceConfig, DeviceId, Gpu, cards};
+use super::{DeviceConfig, DeviceId, Gpu, gpus};
 use crate::error::{Error, Result};
 use crate::ops::cpu::Cpu;
 use crate::ops::plain::{Kernel, Kernels, Plain};
@@ -15,7 +15,7 @@ use crate::ops::{Backward, describe};
 #[derive(Clone)]
 pub(crate) struct Backend {
     id: DeviceId,
-    card: Option<Gpu>,
+    gpu: Option<Gpu>,
     /// Absent for the tuned CPU kernels.
     plain: Option<Plain>,
     checks: Vec<Check>,
@@ -59,7 +59,7 @@ fn kernels(plain: &Plain) -> candle_core::Result<Option<Box<dyn Kernels>>> {
 impl DeviceConfig {
     /// The backend, unless not even its plain operations can be trusted.
     pub fn open(self) -> Result<Backend> {
-        let backend = self.examine()?;
+        let backend = self.diagnose()?;
         if !backend.checks.iter().any(Check::rules_out_device) {
             return Ok(backend);
         }
@@ -73,7 +73,7 @@ impl DeviceConfig {
     }
 
     /// The backend, however its checks went.
-    pub fn examine(self) -> Result<Backend> {
+    pub fn diagnose(self) -> Result<Backend> {
         let mut opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, backend)) = opened.iter().find(|(device, _)| *device == self) {
             return Ok(backend.clone());
@@ -85,7 +85,7 @@ impl DeviceConfig {
 
     fn open_and_check(self) -> Result<Backend> {
         let Self { id, dtype, .. } = self;
-        let card = id.find(&cards)?;
+        let gpu = id.find(&gpus)?;
         let device = id.open().map_err(|cause| {
             Error::Usage(format!("device {id} cannot be opened: {}", describe(&cause)))
         })?;
@@ -97,11 +97,11 @@ impl DeviceConfig {
                 .collect();
             // The tuned kernels have layouts of their own, and so stand or fall together.
             let falls_back = self.plain || checks.iter().any(|check| check.fault.is_some());
-            return Ok(Backend { id, card, plain: falls_back.then_some(plain), checks });
+            return Ok(Backend { id, gpu, plain: falls_back.then_some(plain), checks });
         }
 
         let mut checks = Vec::new();
-        if !self.plain && card.as_ref().is_none_or(Gpu::is_ampere_or_later) {
+        if !self.plain && gpu.as_ref().is_none_or(Gpu::is_ampere_or_later) {
             match kernels(&plain) {
                 Ok(Some(kernels)) => plain = plain.with_kernels(kernels),
                 Ok(None) => {}
@@ -109,7 +109,7 @@ impl DeviceConfig {
             }
         }
         checks.extend(self_check::check_all(&mut plain));
-        Ok(Backend { id, card, plain: Some(plain), checks })
+        Ok(Backend { id, gpu, plain: Some(plain), checks })
     }
 }
 
@@ -120,7 +120,7 @@ impl Backend {
         let Some(plain) = &self.plain else {
             return format!("cpu-{}", Cpu::default().isa().name());
         };
-        let generation = self.card.as_ref().map(|card| format!("cuda-sm{}", card.capability));
+        let generation = self.gpu.as_ref().map(|gpu| format!("cuda-sm{}", gpu.capability));
         let device = generation.unwrap_or(self.id.to_string());
         if plain.in_use.is_empty() {
             return format!("{device}-plain");
@@ -132,8 +132,8 @@ impl Backend {
         })
     }
 
-    pub fn card(&self) -> Option<&Gpu> {
-        self.card.as_ref()
+    pub fn gpu(&self) -> Option<&Gpu> {
+        self.gpu.as_ref()
     }
 
     pub fn checks(&self) -> &[Check] {

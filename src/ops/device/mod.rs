@@ -66,7 +66,7 @@ fn not_built_in(feature: &str, needs: &str) -> String {
 }
 
 /// The NVIDIA GPUs, or why there are none.
-pub(crate) fn cards() -> Result<Vec<Gpu>, String> {
+pub(crate) fn gpus() -> Result<Vec<Gpu>, String> {
     #[cfg(feature = "cuda")]
     return super::cuda::gpu::list().map_err(|cause| {
         let cause = super::describe(&cause);
@@ -79,7 +79,7 @@ pub(crate) fn cards() -> Result<Vec<Gpu>, String> {
 /// A warning, if `auto` takes the CPU although this binary was built for NVIDIA GPUs.
 pub(crate) fn fallback_warning(device: &str) -> Option<String> {
     let wanted = cfg!(feature = "cuda") && device.trim().eq_ignore_ascii_case("auto");
-    wanted.then(cards)?.err().map(|cause| format!("running on the CPU, because {cause}"))
+    wanted.then(gpus)?.err().map(|cause| format!("running on the CPU, because {cause}"))
 }
 
 /// Why there is no Apple GPU, if there is none.
@@ -95,22 +95,22 @@ pub(crate) fn metal_absence() -> Option<String> {
 
 impl DeviceId {
     /// Refuses a device that cannot be used. Gives the NVIDIA GPU, if it is one.
-    fn find(self, cards: &dyn Fn() -> Result<Vec<Gpu>, String>) -> Result<Option<Gpu>> {
+    fn find(self, gpus: &dyn Fn() -> Result<Vec<Gpu>, String>) -> Result<Option<Gpu>> {
         let refuse = |cause| Error::Usage(format!("device {self} cannot be used: {cause}"));
         match self {
             Self::Cpu => Ok(None),
             Self::Metal => metal_absence().map_or(Ok(None), |cause| Err(refuse(cause))),
             Self::Cuda(index) => {
-                let cards = cards().map_err(refuse)?;
-                match cards.get(index) {
-                    Some(card) if card.runs_this_build() => Ok(Some(card.clone())),
+                let gpus = gpus().map_err(refuse)?;
+                match gpus.get(index) {
+                    Some(gpu) if gpu.runs_this_build() => Ok(Some(gpu.clone())),
                     Some(Gpu { name, capability, built_for }) => Err(refuse(format!(
                         "this binary was built for compute capability {built_for}, and the {name} has {capability}; \
                         run `CUDA_COMPUTE_CAP={capability} cargo build --release --features cuda`"
                     ))),
                     None => Err(refuse(format!(
                         "the driver shows {} GPU(s), numbered from 0; check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
-                        cards.len()
+                        gpus.len()
                     ))),
                 }
             }
@@ -118,14 +118,14 @@ impl DeviceId {
     }
 }
 
-fn device_ids(device: &str, cards: &dyn Fn() -> Result<Vec<Gpu>, String>) -> Result<Vec<DeviceId>> {
+fn device_ids(device: &str, gpus: &dyn Fn() -> Result<Vec<Gpu>, String>) -> Result<Vec<DeviceId>> {
     let unknown = || {
         Error::Usage(format!(
             "unknown device `{device}`; use auto, cpu, cuda, cuda:N, cuda:N,M,... or metal"
         ))
     };
     match device.trim().to_lowercase().as_str() {
-        "auto" if cards().is_ok_and(|cards| !cards.is_empty()) => Ok(vec![DeviceId::Cuda(0)]),
+        "auto" if gpus().is_ok_and(|gpus| !gpus.is_empty()) => Ok(vec![DeviceId::Cuda(0)]),
         "auto" if metal_absence().is_none() => Ok(vec![DeviceId::Metal]),
         "auto" | "cpu" => Ok(vec![DeviceId::Cpu]),
         "metal" => Ok(vec![DeviceId::Metal]),
@@ -157,17 +157,17 @@ impl DeviceConfig {
                 )));
             }
         };
-        Self::among(&cards, device, dtype, plain)
+        Self::among(&gpus, device, dtype, plain)
     }
 
     fn among(
-        cards: &dyn Fn() -> Result<Vec<Gpu>, String>,
+        gpus: &dyn Fn() -> Result<Vec<Gpu>, String>,
         device: &str,
         dtype: &str,
         plain: bool,
     ) -> Result<Vec<Self>> {
         let config = |id: DeviceId| {
-            let older = id.find(cards)?.filter(|card| !card.is_ampere_or_later());
+            let older = id.find(gpus)?.filter(|gpu| !gpu.is_ampere_or_later());
             let dtype = match (dtype, id, older) {
                 ("f32", _, _) | ("auto", DeviceId::Cpu, _) => DType::F32,
                 ("bf16" | "f16", DeviceId::Cpu, _) => {
@@ -191,7 +191,7 @@ impl DeviceConfig {
             };
             Ok(Self { id, dtype, plain })
         };
-        device_ids(device, cards)?.into_iter().map(config).collect()
+        device_ids(device, gpus)?.into_iter().map(config).collect()
     }
 
     /// Bytes that a weight stored as `stored` takes once it is loaded.
@@ -207,9 +207,9 @@ mod tests {
 
     /// What a binary built for `built_for` makes of the request, on a machine with these GPUs.
     fn choose(built_for: u32, capabilities: &[u32], device: &str, dtype: &str) -> String {
-        let card = |&capability| Gpu { name: "GPU".into(), capability, built_for };
+        let gpu = |&capability| Gpu { name: "GPU".into(), capability, built_for };
         let show = |one: &DeviceConfig| format!("{} {}", one.id, one.dtype.as_str());
-        let present = || Ok(capabilities.iter().map(card).collect());
+        let present = || Ok(capabilities.iter().map(gpu).collect());
         match DeviceConfig::among(&present, device, dtype, false) {
             Ok(chosen) => Vec::from_iter(chosen.iter().map(show)).join(", "),
             Err(Error::Usage(cause)) => cause,
