@@ -159,8 +159,12 @@ impl Arena {
         Ok(())
     }
 
-    pub(super) fn open_models(&mut self, runtime: &Runtime) -> Result<ModelSet<Role>> {
-        let (settings, mut models) = (&self.settings, ModelSet::new());
+    pub(super) fn open_models(
+        &mut self,
+        runtime: &Runtime,
+        models: &mut ModelSet<Role>,
+    ) -> Result<()> {
+        let settings = &self.settings;
         if self.judge == JudgeKind::Pairwise {
             let model = models.insert(Role::Judge, runtime.open(&settings.judge)?);
             self.judge = match model.kind() {
@@ -190,6 +194,6 @@ impl Arena {
                 models.insert(role, runtime.open(name)?).check(task)?;
             }
         }
-        Ok(models)
+        Ok(())
     }
 }

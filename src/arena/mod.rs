@@ -33,7 +33,7 @@ use crate::error::{Error, Result};
 use crate::features::failures::StageFailures;
 use crate::features::scorers::{Role, Scorers};
 use crate::features::{Feature, Features};
-use crate::job::{Context, Finished, Job, ModelSet, Setup};
+use crate::job::{Context, Finished, Job, Setup};
 use crate::ranking::align::Aligned;
 use crate::ranking::board::{Board, RatingsByLanguage};
 use crate::ranking::ratings::{FitOptions, Ratings};
@@ -105,20 +105,17 @@ impl Job for Arena {
         Ok((arena, manifest))
     }
 
-    fn open(
-        mut arena: Self,
-        manifest: &mut ArenaManifest,
-        context: &Context,
-    ) -> Result<(Self, ModelSet<Role>)> {
+    fn open(mut arena: Self, setup: &mut Setup<Self>) -> Result<Self> {
+        let Setup { context, manifest, models, .. } = setup;
         let (set, Settings { preset, judge, .. }) = (&arena.set, &arena.settings);
         let [answers, systems, queries] =
             [set.answers.len(), set.index.systems.len(), set.index.queries.len()];
         context.note(&format!(
             "{answers} answers from {systems} systems to {queries} queries. Preset {preset}, judge {judge}."
         ));
-        let models = arena.open_models(context.runtime()?)?;
-        manifest.job.templates = manifest.job.current_templates(arena.judge, &models);
-        Ok((arena, models))
+        arena.open_models(context.runtime()?, models)?;
+        manifest.job.templates = manifest.job.current_templates(arena.judge, models);
+        Ok(arena)
     }
 
     fn resume(

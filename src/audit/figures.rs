@@ -168,13 +168,10 @@ impl Grader {
         let same = |[a, b]: [Pick; 2]| a == b && a != Pick::Unparsed;
         // Kappa is between the responses as the original order numbers them.
         let numbered = both.iter().map(|&(cluster, picks, chosen_second)| {
-            (
-                cluster,
-                picks.map(|pick| {
-                    (pick != Pick::Tie).then_some((pick == Pick::Chosen) == chosen_second)
-                }),
-            )
+            let is_numbered_second = |pick| (pick == Pick::Chosen) == chosen_second;
+            (cluster, picks.map(|pick| (pick != Pick::Tie).then_some(is_numbered_second(pick))))
         });
+        let agreements = both.iter().map(|&(cluster, picks, _)| (cluster, f64::from(same(picks))));
         let whole = count(|picks| picks.contains(&Pick::Unparsed)) == 0;
         Some(Orders {
             rows: both.len(),
@@ -182,10 +179,7 @@ impl Grader {
             correct_swapped: count(|[_, swapped]| swapped == Pick::Chosen),
             correct_both: count(|picks| picks == [Pick::Chosen; 2]),
             same_verdict: count(same),
-            agreement: self
-                .resampler
-                .mean(both.iter().map(|&(cluster, picks, _)| (cluster, f64::from(same(picks)))))?
-                .share_interval(),
+            agreement: self.resampler.mean(agreements)?.share_interval(),
             kappa: kappa(&self.resampler, &numbered.collect::<Vec<_>>())
                 .filter(|_| whole)
                 .map(|kappa| kappa.interval()),

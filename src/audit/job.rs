@@ -116,22 +116,17 @@ impl Job for AuditJob {
         Ok((Self { settings, set, other_translation }, Manifest::new(inputs, recorded, run)))
     }
 
-    fn open(
-        job: Self,
-        _: &mut Manifest<AuditRun>,
-        context: &Context,
-    ) -> Result<(Self, ModelSet<usize>)> {
-        let (Settings { models: names, reference_models, scoring, .. }, mut models) =
-            (&job.settings, ModelSet::new());
+    fn open(job: Self, Setup { context, models, .. }: &mut Setup<Self>) -> Result<Self> {
+        let Settings { models: names, reference_models, scoring, .. } = &job.settings;
         for (at, name) in names.iter().enumerate() {
             let reference =
                 reference_models.get(at).map(String::as_str).filter(|&name| name != NONE);
             models.insert(at + 1, context.runtime()?.open_against(name, reference)?);
         }
         if !names.is_empty() {
-            scoring.check_used(&job.audited(&models)?)?;
+            scoring.check_used(&job.audited(models)?)?;
         }
-        Ok((job, models))
+        Ok(job)
     }
 
     fn run_shard(&mut self, shard: Shard, setup: &Setup<Self>) -> Result<()> {
@@ -145,10 +140,8 @@ impl Job for AuditJob {
         Ok(())
     }
 
-    fn run(
-        &mut self,
-        Setup { context, manifest, models, .. }: &Setup<Self>,
-    ) -> Result<Finished<Report>> {
+    fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
+        let Setup { context, manifest, models, .. } = setup;
         for ((role, model), name) in (1..).zip(self.audited(models)?).zip(&self.settings.models) {
             models.keep_loaded(&[role]);
             for set in [&mut self.set].into_iter().chain(&mut self.other_translation) {

@@ -157,10 +157,8 @@ fn nugget_coverage(articles: &[Article], cards: &mut [Scorecard], writer: &Model
     for (article, card) in articles.iter().zip(cards) {
         let terms = article.facts().iter().map(|fact| {
             let nugget = nuggets[&*fact.claim.text].as_ref()?;
-            let verdicts = article
-                .statements
-                .iter()
-                .map(|statement| answered[&(&*statement.text, nugget.as_str())].clone());
+            let texts = article.statements.iter().map(|statement| &*statement.text);
+            let verdicts = texts.map(|text| answered[&(text, nugget.as_str())].clone());
             let any = verdicts.collect::<Fallible<Vec<_>>>()?.contains(&true);
             Ok((fact.claim.weight, any.into()))
         });
@@ -173,11 +171,8 @@ fn sentence_support(articles: &[Article], cards: &mut [Scorecard], writer: &Mode
     let statements = articles.iter().flat_map(|article| &article.statements);
     let uncited =
         statements.filter(|statement| statement.cites.is_empty() && statement.dangling.is_empty());
-    let needs_citation = affirmed(
-        writer,
-        HelperPrompt::NeedsCitation,
-        uncited.map(|statement| ("", &*statement.text)),
-    )?;
+    let uncited = uncited.map(|statement| ("", &*statement.text));
+    let needs_citation = affirmed(writer, HelperPrompt::NeedsCitation, uncited)?;
     for (article, card) in articles.iter().zip(cards) {
         let (mut by_sentence, mut support, mut relevance) = (Vec::new(), Vec::new(), Vec::new());
         for (statement, item) in article.statements.iter().zip(card.items_of(Measure::Citations)) {
@@ -238,10 +233,8 @@ fn contexts(
             }
             sources.push(texts.into_iter().collect::<Fallible<Vec<_>>>().map(|texts| {
                 let text = texts.join("\n");
-                sentences(&text, &article.language)
-                    .into_iter()
-                    .map(|at| text[at].to_owned())
-                    .collect()
+                let ranges = sentences(&text, &article.language).into_iter();
+                ranges.map(|at| text[at].to_owned()).collect()
             }));
         }
         all.push(sources);
@@ -262,11 +255,8 @@ fn context_relevance(
     let relevant = affirmed(writer, HelperPrompt::Relevant, asked)?;
     for ((query, sources), card) in queries.iter().zip(contexts).zip(cards) {
         let terms = sources.iter().map(|sentences| {
-            let verdicts = sentences
-                .as_ref()?
-                .iter()
-                .map(|sentence| relevant[&(query.as_str(), sentence.as_str())].clone());
-            let verdicts = verdicts.collect::<Fallible<Vec<_>>>()?;
+            let verdict = |text: &String| relevant[&(query.as_str(), text.as_str())].clone();
+            let verdicts = sentences.as_ref()?.iter().map(verdict).collect::<Fallible<Vec<_>>>()?;
             Ok((1.0, mean(verdicts.into_iter().map(f64::from)).unwrap_or(0.0)))
         });
         card.average("ragas_context_relevance", terms.collect(), None);

@@ -128,11 +128,10 @@ fn predicted(
             match items.get_mut(place).filter(|_| merge) {
                 Some(first) => {
                     first.claim.weight = first.claim.weight.max(claim.weight);
-                    let known: Vec<_> =
-                        first.checks.iter().map(|checked| checked.0.clone()).collect();
-                    first.checks.extend(
-                        new.checks.into_iter().filter(|checked| !known.contains(&checked.0)),
-                    );
+                    let known = Vec::from_iter(first.checks.iter().map(|(id, _)| id.clone()));
+                    first
+                        .checks
+                        .extend(new.checks.into_iter().filter(|(id, _)| !known.contains(id)));
                 }
                 None => items.push(new),
             }
@@ -224,12 +223,8 @@ pub(crate) fn score(
                 if let Some(reason) = doubt(basis) {
                     *check = Check::failed(reason);
                 } else {
-                    questions.push(Question {
-                        article,
-                        claim: &claim.text,
-                        sentence: *sentence,
-                        basis,
-                    });
+                    let (claim, sentence) = (&claim.text, *sentence);
+                    questions.push(Question { article, claim, sentence, basis });
                     slots.push(check);
                 }
             }

@@ -78,11 +78,8 @@ impl Job for ClaimsJob {
 
     fn read(settings: Settings, context: &Context) -> Result<(Self, Manifest<ClaimsRun>)> {
         let files = &settings.files;
-        let reading = &ReadContext::new(
-            settings.hints.clone(),
-            files.queries.clone(),
-            files.passages.clone(),
-        );
+        let (queries, passages) = (files.queries.clone(), files.passages.clone());
+        let reading = &ReadContext::new(settings.hints.clone(), queries, passages);
         let mut warnings = Vec::new();
         let (mut articles, missing) =
             articles::read(files, &settings.language, reading, &mut warnings)?;
@@ -99,11 +96,8 @@ impl Job for ClaimsJob {
             Ok(all)
         };
         let (labels, calibration_labels) = (read_all(&files.labels)?, read_all(&files.calibrate)?);
-        recorded::widen_collections(
-            &mut articles,
-            labels.as_deref().unwrap_or_default(),
-            &mut warnings,
-        );
+        let recorded = labels.as_deref().unwrap_or_default();
+        recorded::widen_collections(&mut articles, recorded, &mut warnings);
 
         let mut media_folder = MediaFolder::find(files.media.as_deref())?;
         articles::settle_citations(&mut articles, &|id| media_folder.has_file(id), &mut warnings);
@@ -111,11 +105,8 @@ impl Job for ClaimsJob {
         if let Some(labels) = &labels {
             warnings.extend(Recorded::new(labels, settings.unlabelled).check(&settings.scope)?);
         } else {
-            let needed = needed_files(
-                &articles,
-                &settings,
-                calibration_labels.as_deref().unwrap_or_default(),
-            );
+            let labels = calibration_labels.as_deref().unwrap_or_default();
+            let needed = needed_files(&articles, &settings, labels);
             warnings.extend(media_folder.open(&needed)?);
         }
         let labelled = calibration_labels
@@ -137,16 +128,13 @@ impl Job for ClaimsJob {
         Ok((job, manifest))
     }
 
-    fn open(
-        mut job: Self,
-        _: &mut Manifest<ClaimsRun>,
-        context: &Context,
-    ) -> Result<(Self, Models)> {
-        let models =
-            if job.needs_models() { job.open_models(context.runtime()?)? } else { Models::new() };
+    fn open(mut job: Self, Setup { context, models, .. }: &mut Setup<Self>) -> Result<Self> {
+        if job.needs_models() {
+            job.open_models(context.runtime()?, models)?;
+        }
         // A missing file is worth stopping for.
         context.warn(&job.warnings);
-        Ok((job, models))
+        Ok(job)
     }
 
     /// The job keeps only the shard's topics. A threshold is fitted on all, and so by the merge.
@@ -161,18 +149,15 @@ impl Job for ClaimsJob {
         self.score(&setup.models).map(drop)
     }
 
-    fn run(
-        &mut self,
-        Setup { context, manifest, models, .. }: &Setup<Self>,
-    ) -> Result<Finished<Report>> {
+    fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
+        let Setup { context, manifest, models, .. } = setup;
         let (cards, allowed) = (self.score(models)?, self.settings.max_unscored);
         let mut results = Results::new(self, &cards, models);
         results.warnings.extend(context.warnings());
-        let groups = results::failures(&self.articles, &cards).into_iter().map(
-            |([system, score], failures)| {
-                (failures, format!("items of {system}'s {score} went unscored"))
-            },
-        );
+        let groups = results::failures(&self.articles, &cards).into_iter();
+        let groups = groups.map(|([system, score], failures)| {
+            (failures, format!("items of {system}'s {score} went unscored"))
+        });
         let excess = Failures::excess(groups, allowed);
         let (provenance, articles) =
             (manifest.provenance(context.work()), std::mem::take(&mut self.articles));
@@ -193,10 +178,8 @@ impl ClaimsJob {
         if let Some(model) = models.get(Role::Decomposer) {
             warnings.extend(decompose::decompose(articles, model)?);
         }
-        if let Some(transcriber) = &models.transcriber {
-            models.keep_loaded(&[]);
-            media_folder.transcribe(transcriber)?;
-        }
+        models.keep_loaded(&[]);
+        models.transcriber.iter().try_for_each(|model| media_folder.transcribe(model))?;
         models.keep_loaded(&[]);
 
         let mut cards = match (&self.labels, models.verifier(media_folder, settings)) {
@@ -222,11 +205,7 @@ impl ClaimsJob {
 }
 
 /// The sources that will be read and whose text is not in the records.
-fn needed_files(
-    articles: &[Article],
-    settings: &Settings,
-    calibration_labels: &[Label],
-) -> BTreeSet<String> {
+fn needed_files(articles: &[Article], settings: &Settings, labels: &[Label]) -> BTreeSet<String> {
     let scope = &settings.scope;
     let in_collection = |metric| scope.against == Against::Collection && scope.has(metric);
     let mut needed = BTreeSet::new();
@@ -244,7 +223,7 @@ fn needed_files(
             need(article, &article.given);
         }
     }
-    for label in calibration_labels {
+    for label in labels {
         if let EvidenceRef::Sources(ids) = &label.basis {
             need(&articles[label.article], ids);
         }

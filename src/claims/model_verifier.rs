@@ -142,16 +142,9 @@ impl<'a> ModelVerifier<'a> {
             let Question { claim, article, .. } = questions[*at];
             let outcome = outcomes[pairs.partition_point(|&pair| pair < (&**text, claim))].clone();
             outcome.map(|support| {
-                let passage = excerpt(
-                    support.window.as_deref().unwrap_or(text),
-                    claim,
-                    &articles[article].language,
-                );
-                Finding {
-                    probability: support.probability,
-                    channel: *channel,
-                    passage: Some(passage),
-                }
+                let window = support.window.as_deref().unwrap_or(text);
+                let passage = Some(excerpt(window, claim, &articles[article].language));
+                Finding { probability: support.probability, channel: *channel, passage }
             })
         });
         for ((at, ..), finding) in premises.iter().zip(findings.collect::<Vec<_>>()) {
@@ -173,17 +166,13 @@ impl<'a> ModelVerifier<'a> {
         let mut by_file = BTreeMap::<&Path, (&Media, Vec<usize>)>::new();
         for evidence in evidence_list {
             for media in &evidence.pictures {
-                by_file
-                    .entry(&media.path)
-                    .or_insert((media, Vec::new()))
-                    .1
-                    .extend(&evidence.questions);
+                let (_, asked) = by_file.entry(&media.path).or_insert((media, Vec::new()));
+                asked.extend(&evidence.questions);
             }
         }
         for (media, asked) in by_file.into_values() {
-            let claims = Vec::from_iter(
-                asked.iter().map(|&at| questions[at].claim).collect::<BTreeSet<_>>(),
-            );
+            let claims = BTreeSet::from_iter(asked.iter().map(|&at| questions[at].claim));
+            let claims = Vec::from_iter(claims);
             let outcomes = model.verify_frames(media, sampling, &claims)?;
             for at in asked {
                 let outcome =
@@ -217,11 +206,8 @@ impl Verifier for ModelVerifier<'_> {
         let evidence_list: Vec<_> = groups.into_iter().map(evidence).collect();
 
         let mut checks = vec![Check::default(); questions.len()];
-        for evidence in &evidence_list {
-            evidence
-                .questions
-                .iter()
-                .for_each(|&at| checks[at].failure = evidence.failure.map(Into::into));
+        for Evidence { questions, failure, .. } in &evidence_list {
+            questions.iter().for_each(|&at| checks[at].failure = failure.map(Into::into));
         }
         self.read(articles, &evidence_list, questions, &mut checks)?;
         self.look(&evidence_list, questions, &mut checks)?;

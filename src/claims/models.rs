@@ -54,12 +54,12 @@ impl ClaimsJob {
             || models.decomposer.is_some()
     }
 
-    pub(super) fn open_models(&mut self, runtime: &Runtime) -> Result<Models> {
+    pub(super) fn open_models(&mut self, runtime: &Runtime, models: &mut Models) -> Result<()> {
         let Settings { scope, models: names, template, .. } = &self.settings;
         let choose = |named: &Option<String>, defaults: Defaults| {
             named.clone().unwrap_or_else(|| defaults[usize::from(runtime.on_gpu())].into())
         };
-        let mut models = Models::new();
+
         if scope.has(Metric::Bertscore) {
             let name = choose(&names.bertscore, BERTSCORE);
             let Some(layer) = self.settings.bertscore_layer.or_else(|| usual_layer(&name)) else {
@@ -88,15 +88,13 @@ impl ClaimsJob {
             }
         }
         if let Some(name) = &names.decomposer {
-            models
-                .insert(Role::Decomposer, runtime.open(name)?)
-                .write(HelperPrompt::Decompose, &[])?;
+            let decomposer = models.insert(Role::Decomposer, runtime.open(name)?);
+            decomposer.write(HelperPrompt::Decompose, &[])?;
         }
         if scope.has(Metric::Argue) || scope.has(Metric::Ragas) {
             let name = choose(&names.writer, WRITER);
-            models
-                .insert(Role::Writer, runtime.open(&name)?)
-                .affirm(HelperPrompt::Relevant, &[])?;
+            let writer = models.insert(Role::Writer, runtime.open(&name)?);
+            writer.affirm(HelperPrompt::Relevant, &[])?;
             if names.writer.is_none() && !runtime.on_gpu() {
                 self.warnings.push(format!(
                     "{name} is too small to be trusted with the questions of ARGUE and RAGAS; name a larger --writer."
@@ -112,9 +110,9 @@ impl ClaimsJob {
             }
         }
         if let Some(calibration) = &self.calibration {
-            calibration.check(&models, &self.media_folder, &self.settings)?;
+            calibration.check(models, &self.media_folder, &self.settings)?;
         }
-        Ok(models)
+        Ok(())
     }
 }
 
@@ -158,11 +156,9 @@ impl Models {
             setup.push(("--template", verifier_fingerprint(verifier.template)));
         }
         if medium == Medium::Media {
-            setup.extend(
-                self.transcriber
-                    .iter()
-                    .map(|model| ("--speech-model", model.info().weights.clone())),
-            );
+            if let Some(model) = &self.transcriber {
+                setup.push(("--speech-model", model.info().weights.clone()));
+            }
             if let Some((model, sampling)) = verifier.vision {
                 setup.push(("--vision-model", model.info().weights.clone()));
                 setup.push(("--fps", sampling.fps.to_string()));

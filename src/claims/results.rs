@@ -11,7 +11,7 @@ use super::scorecard::Scorecard;
 use super::settings::Against;
 use super::verifier::{Check, Medium};
 use crate::job::Failures;
-use crate::record::article::{Article, Origin};
+use crate::record::article::{Article, Claim, Origin};
 use crate::stats::estimate::Resampler;
 use crate::stats::random::stable_hash;
 use crate::stats::summary::{Interval, TAIL, mean, student_quantile, variance};
@@ -72,9 +72,9 @@ pub(crate) struct Failure {
     pub of: usize,
 }
 
-fn count(origins: impl Iterator<Item = Origin>) -> BTreeMap<Origin, usize> {
+fn origins<'a>(claims: impl Iterator<Item = &'a Claim>) -> BTreeMap<Origin, usize> {
     let mut counts = BTreeMap::new();
-    origins.for_each(|origin| *counts.entry(origin).or_default() += 1);
+    claims.for_each(|claim| *counts.entry(claim.origin).or_default() += 1);
     counts
 }
 
@@ -124,26 +124,18 @@ impl Results {
             let articles = written.iter().map(|(article, _)| *article);
             let statements = articles.clone().flat_map(|article| &article.statements);
             let name = &written[0].0.system;
+            let failed = all_failures.iter().filter(|failure| failure.system == *name);
+            let topics = written
+                .iter()
+                .map(|(article, card)| (article.topic.clone(), scores(&|name| card.score(name))));
             let system = SystemScores {
                 scores: scores(&|name| intervals.get(name).map(|interval| interval.value)),
                 intervals,
-                claims: count(
-                    statements.flat_map(|statement| &statement.claims).map(|claim| claim.origin),
-                ),
-                reference_claims: count(
-                    articles.flat_map(Article::facts).map(|fact| fact.claim.origin),
-                ),
-                unscored: all_failures
-                    .iter()
-                    .filter(|failure| failure.system == *name)
-                    .map(|failure| failure.items)
-                    .sum(),
+                claims: origins(statements.flat_map(|statement| &statement.claims)),
+                reference_claims: origins(articles.flat_map(Article::facts).map(|f| &f.claim)),
+                unscored: failed.map(|failure| failure.items).sum(),
                 missing_topics: job.missing.get(name).cloned().unwrap_or_default(),
-                topics: (written.iter())
-                    .map(|(article, card)| {
-                        (article.topic.clone(), scores(&|name| card.score(name)))
-                    })
-                    .collect(),
+                topics: topics.collect(),
             };
             systems.insert(name.clone(), system);
         }
@@ -167,11 +159,10 @@ impl Results {
             ));
         }
         let unlabelled = checks.iter().filter(|check| check.unlabelled).count();
-        warnings.extend(
-            (unlabelled > 0).then(|| {
-                format!("Checks that have no label and count as unsupported: {unlabelled}.")
-            }),
-        );
+        if unlabelled > 0 {
+            warnings
+                .push(format!("Checks that have no label and count as unsupported: {unlabelled}."));
+        }
         let model = models.get(Role::Verifier).map(|model| model.info().name.clone());
         Self {
             conclusion: conclusion(&systems),

@@ -18,7 +18,7 @@ pub(crate) enum ShardMode {
     Merge(Shards),
 }
 
-/// What the driver holds for a job that is ready to run.
+/// What the driver holds for a job.
 pub(crate) struct Setup<'a, J: Job> {
     pub context: &'a Context,
     pub manifest: Manifest<J::Kind>,
@@ -47,16 +47,16 @@ pub(crate) fn prepare<'a, J: Job>(
     writes: bool,
     context: &'a Context,
 ) -> Result<(J, Setup<'a, J>)> {
-    let (data, mut manifest) = J::read(settings, context)?;
+    let (data, manifest) = J::read(settings, context)?;
     // Checked before any download, and again once the models are known and the folder is locked.
     output.map(|output| output.check(&manifest)).transpose()?;
-    let (mut job, models) = J::open(data, &mut manifest, context)?;
-    (manifest.models, manifest.models_known) = (models.infos(), true);
-    if !manifest.models.is_empty() {
-        manifest.runtime = Some(context.runtime()?.info());
+    let mut setup = Setup { context, manifest, models: ModelSet::new(), folder: None };
+    let mut job = J::open(data, &mut setup)?;
+    (setup.manifest.models, setup.manifest.models_known) = (setup.models.infos(), true);
+    if !setup.manifest.models.is_empty() {
+        setup.manifest.runtime = Some(context.runtime()?.info());
     }
-    let folder = output.filter(|_| writes).map(Output::lock).transpose()?;
-    let setup = Setup { context, manifest, models, folder };
+    setup.folder = output.filter(|_| writes).map(Output::lock).transpose()?;
     if let Some(output) = output
         && let Some(earlier) = output.check(&setup.manifest)?
     {

@@ -36,12 +36,8 @@ pub(crate) trait Job: Sized {
         context: &Context,
     ) -> Result<(Self::Data, Manifest<Self::Kind>)>;
 
-    /// Finds, downloads and checks the models. No weights load yet.
-    fn open(
-        data: Self::Data,
-        manifest: &mut Manifest<Self::Kind>,
-        context: &Context,
-    ) -> Result<(Self, ModelSet<Self::Role>)>;
+    /// Finds, downloads and checks the models, and adds them to `setup`. No weights load yet.
+    fn open(data: Self::Data, setup: &mut Setup<Self>) -> Result<Self>;
 
     /// Takes up the work of the `earlier` run in the output folder.
     fn resume(

@@ -10,7 +10,7 @@ use super::{Files, check_rejects};
 use crate::cache::KeyBuilder;
 use crate::error::{Error, Result};
 use crate::input::ReadOptions;
-use crate::job::{Context, Finished, Job, ModelSet, Setup};
+use crate::job::{Context, Finished, Job, Setup};
 
 use crate::score::{FittedHead, Model, ModelInfo, Runtime, Work};
 use crate::stats::bradley_terry::Prior;
@@ -175,16 +175,12 @@ impl Job for HeadJob {
         Ok((Self { settings, data }, manifest))
     }
 
-    fn open(
-        job: Self,
-        manifest: &mut Manifest<TuneRun>,
-        context: &Context,
-    ) -> Result<(Self, ModelSet<Role>)> {
-        let mut models = ModelSet::new();
+    fn open(job: Self, setup: &mut Setup<Self>) -> Result<Self> {
+        let Setup { context, manifest, models, .. } = setup;
         let model = models.insert(Role::Base, context.runtime()?.open(&job.settings.model)?);
         model.final_states(&[])?;
         manifest.job.fingerprint = job.data.fingerprint(model, &job.settings.hyperparameters);
-        Ok((job, models))
+        Ok(job)
     }
 
     fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {

@@ -14,7 +14,7 @@ use super::{Files, check_rejects};
 use crate::cache::KeyBuilder;
 use crate::error::{Error, Result, listed};
 use crate::input::ReadOptions;
-use crate::job::{Context, Finished, Job, ModelSet, Setup};
+use crate::job::{Context, Finished, Job, Setup};
 use crate::media::Sampling;
 use crate::nn::{Adapter, ModelSpec, Projection};
 use crate::ops::describe;
@@ -178,12 +178,11 @@ impl Job for Training {
 
     fn open(
         (settings, dataset, mut warnings): Self::Data,
-        manifest: &mut Manifest<TuneRun>,
-        context: &Context,
-    ) -> Result<(Self, ModelSet<Role>)> {
+        setup: &mut Setup<Self>,
+    ) -> Result<Self> {
+        let Setup { context, manifest, models, .. } = setup;
         let Settings { model, adapter, hyperparameters: settings, options, .. } = settings;
-        let (runtime, objective, mut models) =
-            (context.runtime()?, dataset.objective(), ModelSet::new());
+        let (runtime, objective) = (context.runtime()?, dataset.objective());
         let model = models.insert(Role::Base, runtime.open(&model)?);
         let rewards = objective == Objective::Reward;
         let parameters =
@@ -232,10 +231,7 @@ impl Job for Training {
         let [examples, held_out] =
             [trained, held_out].map(|part| part.into_iter().map(|entry| entry.example).collect());
         let optimiser = AdamW::new(report.parameters);
-        Ok((
-            Self { report, settings, options, examples, held_out, batches, parameters, optimiser },
-            models,
-        ))
+        Ok(Self { report, settings, options, examples, held_out, batches, parameters, optimiser })
     }
 
     fn resume(
