@@ -156,17 +156,19 @@ mod download {
     }
 
     /// hf-hub keeps whatever arrives, even an error page. A large file's place in the cache is named
-    /// for its SHA-256.
+    /// for its SHA-256. That place may itself link to a store that Python shares between
+    /// repositories, under another hash. So only one link is followed, and that store is left alone.
     fn discard_if_damaged(link: &Path, announced: u64) -> io::Result<()> {
-        let blob = link.canonicalize()?;
+        let blob = link.read_link().map_or(link.to_owned(), |target| link.with_file_name(target));
         let (size, name) =
             (blob.metadata()?.len(), blob.file_name().unwrap_or_default().to_string_lossy());
         let is_hash = name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let cause = if announced == 0 {
+        // A redirect can announce a wrong size, so a checksum that matches overrules it.
+        let cause = if announced == 0 || (is_hash && sha256(&blob)? == name) {
             return Ok(());
         } else if size != announced {
             format!("{size} bytes arrived, and the Hub announced {announced}")
-        } else if is_hash && sha256(&blob)? != name {
+        } else if is_hash {
             "what arrived does not have the Hub's checksum".into()
         } else {
             return Ok(());

@@ -170,6 +170,32 @@ fn a_broken_download_is_named_and_never_kept() {
 }
 
 #[test]
+#[cfg(unix)]
+fn weights_in_the_store_that_python_shares_are_never_deleted() {
+    let (hub, sandbox) = (Hub::start(), Sandbox::offline());
+    let expected = hub.score(&sandbox, "lab/qwen3", &["--no-cache"]).rows();
+    let link =
+        sandbox.path(&format!("hub/models--lab--qwen3/snapshots/{COMMIT}/model.safetensors"));
+    // huggingface_hub keeps a Xet download under its Xet hash, and links the repository's blob to it.
+    let (blob, store) = (link.canonicalize().unwrap(), sandbox.path("hub/blobs/ab"));
+    let shared = store.join("ab".repeat(32));
+    std::fs::create_dir_all(&store).unwrap();
+    std::fs::rename(&blob, &shared).unwrap();
+    std::os::unix::fs::symlink(&shared, &blob).unwrap();
+
+    // As after a new commit, the snapshot has no link to the weights yet.
+    std::fs::remove_file(&link).unwrap();
+    assert_eq!(hub.score(&sandbox, "lab/qwen3", &["--no-cache"]).rows(), expected);
+    assert_eq!(link.canonicalize().unwrap(), shared.canonicalize().unwrap());
+
+    std::fs::remove_file(&link).unwrap();
+    std::fs::write(&shared, "damaged").unwrap();
+    hub.score(&sandbox, "lab/qwen3", &[]).refused("model.safetensors could not be downloaded");
+    assert_eq!(hub.score(&sandbox, "lab/qwen3", &["--no-cache"]).rows(), expected);
+    assert_eq!(std::fs::read(&shared).unwrap(), b"damaged");
+}
+
+#[test]
 fn a_gated_model_takes_the_standard_token_and_says_so() {
     let (hub, sandbox) = (Hub::start(), Sandbox::offline());
     hub.score(&sandbox, "gated/qwen3", &[])
