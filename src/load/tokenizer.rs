@@ -7,6 +7,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
+use std::str::FromStr;
 use std::sync::OnceLock;
 
 use tokenizers::utils::truncation::truncate_encodings;
@@ -47,8 +48,10 @@ impl Tokenizer {
     /// Control tokens are the special ones, and those such as `<think>` that the chat template
     /// uses without their being marked special.
     pub(super) fn parse(json: &[u8], chat_template: &str) -> Result<Self> {
-        let mut inner = tokenizers::Tokenizer::from_bytes(json)
-            .map_err(|cause| format!("tokenizer.json: {cause}"))?;
+        // `from_bytes` is generic, and would compile the whole deserialiser again in this crate.
+        let parsed =
+            str::from_utf8(json).map_err(Into::into).and_then(tokenizers::Tokenizer::from_str);
+        let mut inner = parsed.map_err(|cause| format!("tokenizer.json: {cause}"))?;
         // Some files have these baked in, and would cut silently.
         inner.with_padding(None).with_truncation(None).map_err(reason)?;
         let added = inner.get_added_tokens_decoder().into_iter();

@@ -150,8 +150,11 @@ impl Relative {
         let places = positions(first_query + max_distance, query_count)?
             .unsqueeze(1)?
             .broadcast_sub(&positions(first_key, key_count)?)?;
-        let places =
-            places.clamp(0f32, 2.0 * max_distance as f32)?.to_dtype(DType::U32)?.flatten_all()?;
+        // `clamp` is generic, and would compile Candle's binary operations again in this crate.
+        let [least, most] =
+            [0.0, 2.0 * max_distance as f32].map(|x| Tensor::new(x, places.device()));
+        let places = places.broadcast_maximum(&least?)?.broadcast_minimum(&most?)?;
+        let places = places.to_dtype(DType::U32)?.flatten_all()?;
         let buckets = self
             .buckets
             .index_select(&places, 0)?
