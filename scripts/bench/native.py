@@ -55,7 +55,7 @@ def high_water_mark(process: int | str) -> int:
 
 
 def built(*cargo_arguments: str) -> Path:
-    """Builds one target, and gives its executable. Only a bench target optimises candle-transformers fully."""
+    """Builds one target, and gives its executable. Only a bench target optimises Candle fully."""
     profile = "bench" if "--bench" in cargo_arguments else "release"
     command = ["cargo", "build", "--profile", profile, "--message-format=json", *cargo_arguments]
     messages = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout

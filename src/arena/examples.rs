@@ -70,10 +70,8 @@ pub(super) fn examples(
         chosen.dedup();
         // These were scored with the features, so no model runs.
         for (answer, outcome) in chosen.iter().zip(scorers.sentence_support(&chosen)?) {
-            examples.push(example(
-                answer,
-                outcome.as_ref().and_then(|o| o.value()).map_or(&[], Vec::as_slice),
-            ));
+            let support = outcome.as_ref().and_then(|outcome| outcome.value());
+            examples.push(example(answer, support.map_or(&[], Vec::as_slice)));
         }
     }
     Ok(examples)

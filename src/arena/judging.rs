@@ -167,12 +167,8 @@ fn schedule(arena: &Arena, recorded: &HashMap<Pair, Vec<Verdict>>) -> (Vec<Pair>
             && (arena.recorded.is_none() || recorded.contains_key(pair))
     };
     let mut seen = HashSet::new();
-    let kept = arena
-        .earlier
-        .iter()
-        .map(Pair::of)
-        .filter(|pair| possible(pair) && seen.insert(*pair))
-        .collect();
+    let earlier = arena.earlier.iter().map(Pair::of);
+    let kept = earlier.filter(|pair| possible(pair) && seen.insert(*pair)).collect();
     // Human labels are of use only beside the judge's verdict on the same pair.
     let labelled = arena.labels.iter().map(Pair::of);
     let candidates =

@@ -33,10 +33,8 @@ impl<'a> Style<'a> {
     pub fn new(set: &'a AnswerSet) -> Self {
         let counts =
             set.answers.iter().map(|a| [a.length(), markdown_marks(&Layout::of(&a.text).body)]);
-        Self {
-            set,
-            measures: counts.map(|counts| counts.map(|n| (n as f64 + 1.0).log2())).collect(),
-        }
+        let measures = counts.map(|counts| counts.map(|n| (n as f64 + 1.0).log2())).collect();
+        Self { set, measures }
     }
 
     /// A's measure less B's; 0 where a recorded verdict's answer is not at hand.
@@ -65,12 +63,8 @@ impl<'a> Style<'a> {
     pub fn ratings(&self, verdicts: &[Verdict], method: &FitOptions) -> Result<Ratings> {
         let (length, markdown) =
             (|v: &Verdict| self.lead(v, LENGTH), |v: &Verdict| self.lead(v, MARKDOWN));
-        Ratings::fit(
-            &self.set.index,
-            verdicts,
-            &[&length, &markdown],
-            &method.with_covariates(verdicts.len()),
-        )
+        let method = method.with_covariates(verdicts.len());
+        Ratings::fit(&self.set.index, verdicts, &[&length, &markdown], &method)
     }
 
     pub fn control(&self, verdicts: &[Verdict], method: &FitOptions) -> Result<StyleControl> {

@@ -2,7 +2,9 @@
 //! reading its shared keys where they lie.
 
 use candle_core::{Device, Tensor};
-use candle_transformers::generation::{LogitsProcessor, Sampling};
+use rand::distr::weighted::WeightedIndex;
+use rand::rngs::ChaCha12Rng;
+use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
 use super::plan::PrefixTree;
@@ -22,12 +24,19 @@ pub(super) fn argmax(logits: &[f32], among: impl Iterator<Item = u32>) -> Option
     )
 }
 
+/// Draws as candle-transformers' `LogitsProcessor` does, whose crate is built unoptimised.
+fn sample(logits: &[f32], temperature: f32, random: &mut ChaCha12Rng) -> Result<u32> {
+    let scaled = (Tensor::new(logits, &Device::Cpu)? / f64::from(temperature))?;
+    let chances = candle_nn::ops::softmax_last_dim(&scaled)?.to_vec1::<f32>()?;
+    Ok(random.sample(WeightedIndex::new(chances).map_err(candle_core::Error::wrap)?) as u32)
+}
+
 struct Sequence<'a> {
     settings: &'a Generation,
     /// The prompt, then the new tokens.
     tokens: Vec<u32>,
     prompt_len: usize,
-    sampler: LogitsProcessor,
+    random: ChaCha12Rng,
     keys: Vec<KeyRun>,
     reply: Option<ReplyResult>,
 }
@@ -40,9 +49,14 @@ impl<'a> Sequence<'a> {
             .words(prompt.iter().copied())
             .finish();
         let seed = u64::from_le_bytes(stream.as_bytes().as_chunks().0[0]);
-        let sampling = Sampling::All { temperature: f64::from(settings.temperature) };
-        let (tokens, sampler) = (prompt.to_vec(), LogitsProcessor::from_sampling(seed, sampling));
-        Self { settings, tokens, prompt_len: prompt.len(), sampler, keys: Vec::new(), reply: None }
+        Self {
+            settings,
+            tokens: prompt.to_vec(),
+            prompt_len: prompt.len(),
+            random: ChaCha12Rng::seed_from_u64(seed),
+            keys: Vec::new(),
+            reply: None,
+        }
     }
 
     fn take_next(&mut self, logits: &[f32]) -> Result<()> {
@@ -51,7 +65,7 @@ impl<'a> Sequence<'a> {
             return Ok(());
         }
         let token = if self.settings.temperature > 0.0 {
-            self.sampler.sample(&Tensor::new(logits, &Device::Cpu)?)?
+            sample(logits, self.settings.temperature, &mut self.random)?
         } else {
             argmax(logits, 0..logits.len() as u32).unwrap_or(0)
         };
@@ -144,4 +158,19 @@ fn advance<O: Ops>(
         states = transformer.forward(ops, &next, &mut kv_cache, &mut || {})?;
     }
     Ok(())
+}
+
+#[test]
+fn samples_are_those_of_candles_logits_processor() {
+    use candle_transformers::generation::LogitsProcessor;
+
+    for (seed, temperature) in [(0, 0.3f32), (1, 1.0), (u64::MAX, 5.0)] {
+        let mut theirs = LogitsProcessor::new(seed, Some(temperature.into()), None);
+        let mut random = ChaCha12Rng::seed_from_u64(seed);
+        for step in 0..200 {
+            let logits = Vec::from_iter((0..999).map(|at| 4.0 * ((at * step) as f32).sin()));
+            let expected = theirs.sample(&Tensor::new(&*logits, &Device::Cpu).unwrap()).unwrap();
+            assert_eq!(sample(&logits, temperature, &mut random).unwrap(), expected);
+        }
+    }
 }

@@ -103,18 +103,16 @@ pub(crate) fn run<J: Job<Report: Render>>(
     let Finished { report, mut error, mut closing_note } = job.run(&setup)?;
     if let Some(folder) = &setup.folder {
         let _guard = context.options.cancellation.guard();
-        let pages = report.pages();
+        let (pages, page) = (report.pages(), folder.path.join(REPORT));
         let saved = folder.save(&setup.manifest, |files| {
             job.write(&report, &setup, files)?;
-            pages.iter().try_for_each(|(name, page)| files.write(name, bytes(page)))
+            pages.iter().try_for_each(|(name, text)| files.write(name, bytes(text)))
         });
         match saved {
             // The report is still returned, so that a full disk does not take the results with it.
             Err(cause) => (error, closing_note) = (Some(cause), None),
             Ok(()) if pages.is_empty() => {}
-            Ok(()) => {
-                closing_note = Some(format!("Report: {}", folder.path.join(REPORT).display()))
-            }
+            Ok(()) => closing_note = Some(format!("Report: {}", page.display())),
         }
     }
     Ok(Finished { report: JobReport::Whole(report), error, closing_note })

@@ -3,24 +3,21 @@
 use std::f64::consts::TAU;
 
 use candle_core::{Device, Result, Tensor};
+use candle_transformers::models::whisper::N_FFT;
+pub(crate) use candle_transformers::models::whisper::{HOP_LENGTH, SAMPLE_RATE};
 
-pub(crate) const SAMPLE_RATE: usize = 16_000;
-/// Samples from one frame to the next.
-pub(crate) const HOP: usize = 160;
-/// Samples in a frame.
-const LENGTH: usize = 400;
-const BINS: usize = LENGTH / 2 + 1;
+const BINS: usize = N_FFT / 2 + 1;
 
-/// `[LENGTH, 2 * BINS]`: a Hann window times each bin's cosine, then each bin's sine. With frames
+/// `[N_FFT, 2 * BINS]`: a Hann window times each bin's cosine, then each bin's sine. With frames
 /// this short, one product is as quick as a fast transform.
 fn fourier_basis() -> Result<Tensor> {
-    let turn = |steps: usize| TAU * (steps % LENGTH) as f64 / LENGTH as f64;
+    let turn = |steps: usize| TAU * (steps % N_FFT) as f64 / N_FFT as f64;
     let entry = |index: usize| {
         let (sample, column) = (index / (2 * BINS), index % (2 * BINS));
         let (sin, cos) = turn(sample * (column % BINS)).sin_cos();
         ((0.5 - 0.5 * turn(sample).cos()) * if column < BINS { cos } else { sin }) as f32
     };
-    Tensor::from_iter((0..LENGTH * 2 * BINS).map(entry), &Device::Cpu)?.reshape((LENGTH, 2 * BINS))
+    Tensor::from_iter((0..N_FFT * 2 * BINS).map(entry), &Device::Cpu)?.reshape((N_FFT, 2 * BINS))
 }
 
 /// `[BINS, bands]`: triangles of equal area, evenly spaced on Slaney's mel scale, which is linear
@@ -43,14 +40,14 @@ fn mel_filters(bands: usize) -> Result<Tensor> {
 
 /// `frames` rows of `bands` numbers. Silence fills the frames that `samples` do not reach.
 pub(crate) fn log_mel(samples: &[f32], frames: usize, bands: usize) -> Result<Vec<f32>> {
-    let last = frames * HOP - 1;
+    let last = frames * HOP_LENGTH - 1;
     let sample = |index: usize| {
         // A frame is centred on its time, and the sound is mirrored at both ends.
-        let at = (index / LENGTH * HOP + index % LENGTH).abs_diff(LENGTH / 2);
+        let at = (index / N_FFT * HOP_LENGTH + index % N_FFT).abs_diff(N_FFT / 2);
         samples.get(last.saturating_sub(at.abs_diff(last))).copied().unwrap_or(0.0)
     };
-    let framed = Tensor::from_iter((0..frames * LENGTH).map(sample), &Device::Cpu)?
-        .reshape((frames, LENGTH))?;
+    let framed = Tensor::from_iter((0..frames * N_FFT).map(sample), &Device::Cpu)?
+        .reshape((frames, N_FFT))?;
     let squares = framed.matmul(&fourier_basis()?)?.sqr()?;
     let power = (squares.narrow(1, 0, BINS)? + squares.narrow(1, BINS, BINS)?)?;
     let mel: Vec<f32> = power.matmul(&mel_filters(bands)?)?.flatten_all()?.to_vec1()?;
@@ -66,7 +63,7 @@ pub(crate) fn pause_before_end(samples: &[f32]) -> usize {
     let energy = |&start: &usize| {
         samples[start..start + MOMENT].iter().map(|sample| sample * sample).sum::<f32>()
     };
-    let starts = (samples.len() * 4 / 5..samples.len().saturating_sub(MOMENT)).step_by(HOP);
+    let starts = (samples.len() * 4 / 5..samples.len().saturating_sub(MOMENT)).step_by(HOP_LENGTH);
     let quietest = starts.map(|start| (energy(&start), start)).min_by(|a, b| a.0.total_cmp(&b.0));
     quietest.map_or(samples.len(), |(_, start)| start + MOMENT / 2)
 }

@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 
+use candle_transformers::models::whisper::{LOGPROB_THRESHOLD, NO_SPEECH_THRESHOLD};
+
 use crate::engine::{Session, Transcript, WhisperEngine};
 use crate::error::Result;
 use crate::load::{ModelInfo, OpenedWhisper, Tokenizer};
-use crate::media::spectrogram::{HOP, log_mel, pause_before_end};
+use crate::media::spectrogram::{HOP_LENGTH, log_mel, pause_before_end};
 use crate::media::{Media, Sound};
 use crate::outcome::Outcome;
 
-/// Whisper invents words for silence and noise. Its makers' rule: a window has no speech if the
-/// model thinks so, and is also unsure of what it wrote.
-const NO_SPEECH_ABOVE: f64 = 0.6;
-const UNSURE_BELOW: f64 = -1.0;
 /// A window whose loudest sample is under -60 dB is skipped.
 const SILENT_BELOW: f32 = 1e-3;
 
@@ -48,7 +46,7 @@ impl Transcriber {
             Ok(sound) => sound,
             Err(reason) => return Ok(Outcome::Unscored(reason)),
         };
-        let window = self.engine.spec().frames * HOP;
+        let window = self.engine.spec().frames * HOP_LENGTH;
         let (mut samples, mut texts, mut cut_tokens) = (Vec::new(), Vec::new(), 0);
         loop {
             if let Err(reason) = sound.fill(&mut samples, window + 1) {
@@ -67,7 +65,11 @@ impl Transcriber {
                 continue;
             }
             let transcript = self.transcribe_window(&chunk)?;
-            if transcript.no_speech > NO_SPEECH_ABOVE && transcript.mean_log_prob < UNSURE_BELOW {
+            // Whisper invents words for silence and noise. Its makers' rule: a window has no speech
+            // if the model thinks so, and is also unsure of what it wrote.
+            if transcript.no_speech > NO_SPEECH_THRESHOLD
+                && transcript.mean_log_prob < LOGPROB_THRESHOLD
+            {
                 continue;
             }
             match transcript.finished {

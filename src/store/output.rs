@@ -37,9 +37,9 @@ impl Output {
         if let Some(name) =
             file_names::<K>().find(|name| folder.join(name).canonicalize().is_ok_and(holds_input))
         {
-            return refuse(&format!(
-                "the run would replace its own input, {name}; choose another --out"
-            ));
+            let cause =
+                format!("the run would replace its own input, {name}; choose another --out");
+            return refuse(&cause);
         }
         let others = names_in(folder).into_iter().flatten();
         let mut others = others.filter(|name| K::IS_MODEL && !name.starts_with(".dikast-"));
@@ -53,13 +53,9 @@ impl Output {
                 Some(conflict) => format!("this folder holds {conflict}"),
             },
             Err(Error::Input { cause, .. }) if present == MANIFEST => {
-                format!(
-                    "{MANIFEST} is here, and is not of a run that this one can continue ({cause})"
-                )
+                format!("{MANIFEST}: {cause}")
             }
-            Err(_) => {
-                format!("{present} is here, and is not part of a run that this dikast can read")
-            }
+            Err(_) => format!("{present} is here, and is not part of a run that dikast can read"),
         };
         if self.overwrite {
             return Ok(None);
@@ -112,9 +108,8 @@ impl OutputDir {
     ) -> Result<()> {
         let (files, mut manifest) = (Staging::new(&self.path)?, manifest.clone());
         write(&files)?;
-        for (&name, path) in
-            K::DATA_FILES.iter().filter_map(|name| Some((name, files.written(name)?)))
-        {
+        for &name in K::DATA_FILES {
+            let Some(path) = files.written(name) else { continue };
             manifest.files.insert(name.into(), hash_of(&path).map_err(Error::io(&path))?);
         }
         files.write(MANIFEST, json(&manifest))?;

@@ -111,9 +111,8 @@ pub(crate) fn verify(folder: &Path, asked: &Asked, context: &Context) -> Result<
     run.check_boards(&mut found)?;
     match run.answers()? {
         Some(set) if system_hashes(&set) != run.manifest.job.systems => {
-            found
-                .changed
-                .push(format!("{TEXTS} does not hold the answers that the manifest names"));
+            let fault = format!("{TEXTS} does not hold the answers that the manifest names");
+            found.changed.push(fault);
         }
         Some(set) => run.rescore(set, asked, context, &mut found)?,
         None if inputs_stand => run.rescore(run.read_inputs()?, asked, context, &mut found)?,
@@ -139,9 +138,8 @@ impl Run {
             stand &= match input.hash.as_ref().filter(|_| path.exists()) {
                 Some(hash) => found.check_file(path, hash),
                 None => {
-                    found
-                        .warnings
-                        .push(format!("The input {} is not here to be checked.", input.path));
+                    let path = &input.path;
+                    found.warnings.push(format!("The input {path} is not here to be checked."));
                     false
                 }
             };
@@ -242,11 +240,8 @@ impl Run {
         let scorers = Scorers::new(&set, reference_system, &opened, runtime);
         self.check_features(&self.rows_on(FEATURES, &sample)?, &scorers, found)?;
         if let Some(judge) = Judge::new(kind, &job.judge.options, &scorers)? {
-            let rows: Vec<VerdictRow> = self
-                .rows_on(VERDICTS, &sample)?
-                .iter()
-                .map(|(_, row)| row.parse())
-                .collect::<Result<_>>()?;
+            let rows = self.rows_on(VERDICTS, &sample)?.into_iter().map(|(_, row)| row.parse());
+            let rows: Vec<VerdictRow> = rows.collect::<Result<_>>()?;
             let (rows, pairs): (Vec<_>, Vec<_>) =
                 rows.iter().filter_map(|row| Some((row, answers_of(&set, row)?))).unzip();
             for (row, outcome) in rows.into_iter().zip(judge.compare(&pairs)?) {
@@ -281,12 +276,9 @@ impl Run {
         let set = scorers.set;
         let names = rows.iter().take(1).flat_map(|(_, row)| row.names());
         let selected = names.filter_map(|name| Feature::from_str(name, false).ok()).collect();
-        let features = Features::measure(
-            &selected,
-            scorers,
-            self.leaderboard.judge.kind.roles(),
-            &mut StageFailures::new(&set.index),
-        )?;
+        let (roles, failures) =
+            (self.leaderboard.judge.kind.roles(), &mut StageFailures::new(&set.index));
+        let features = Features::measure(&selected, scorers, roles, failures)?;
         for (query, row) in rows {
             let system = row.name("system")?;
             let answer = set.index.system(&system).and_then(|system| set.find(*query, system));

@@ -65,10 +65,8 @@ fn feature_rows<'a>(
             ("language", &query.language),
             ("system", &set.index.systems[answer.system]),
         ];
-        let values = names
-            .iter()
-            .zip(features.0.values())
-            .map(|(name, column)| (name.clone(), json!(column[index])));
+        let values = features.0.values().map(|column| json!(column[index]));
+        let values = names.iter().cloned().zip(values);
         keys.into_iter().map(|(key, value)| (key.to_owned(), json!(value))).chain(values).collect()
     })
 }
