@@ -19,7 +19,7 @@ fn audit_sandbox() -> Sandbox {
 #[test]
 fn no_command_reads_a_run_whose_files_have_changed() {
     let sandbox = graded_sandbox(3, 8);
-    let arena = format!("{BY_LENGTH} --out run");
+    let arena = format!("{BY_LENGTH} --probes 0 --out run");
     sandbox.json(&arena);
     let since = format!("{BY_LENGTH} --since run --out next");
     let readers = ["compare run s02 s00 --require no-regression", "show run", "report run", &since];
