@@ -77,7 +77,7 @@ impl Engine {
         let refuse = |cause| Error::Model { model: name.to_owned(), cause };
         let device = session.devices[0];
         let needed = spec
-            .bytes(&|stored| device.weight_size(stored))
+            .bytes(&|band, is_projection| device.weight_size(band, is_projection))
             .map_err(|cause| refuse(describe(&cause)))?;
         let free = session.free_memory.unwrap_or(needed + ASSUMED_SPARE);
         let Some(spare) = free.checked_sub(needed) else {

@@ -77,7 +77,7 @@ impl ModelSpec {
 
     /// The linear layers of a decoder's text model.
     pub fn projections(&self) -> Result<Vec<Projection>> {
-        let counter = ByteCounter::new(&|_| 0);
+        let counter = ByteCounter::new(&|_, _| 0);
         let root = Builder::new(&counter, &self.tensors);
         let body = root.holding("embed_tokens.weight")?.prefix;
         let nested = self.architecture.vision.is_some() || body.contains("language_model");
@@ -123,7 +123,7 @@ impl ModelSpec {
                 frozen.read_f32()? + (&layer.up * layer.scale())?.matmul(&layer.down)?
             });
         }
-        self.bytes(&|_| 0).map(drop)
+        self.bytes(&|_, _| 0).map(drop)
     }
 
     fn take_head(&mut self, weights: &Tensor) -> Result<()> {

@@ -159,6 +159,11 @@ impl<'a, L: Load> Builder<'a, L> {
         self.load.load_matrix(self.weights(name, &shape, biased)?)
     }
 
+    /// A [`linear`](Self::linear) layer that is [part of a layer](Load::load_projection).
+    pub fn projection(&self, name: &str, shape: [usize; 2], biased: bool) -> Result<L::Matrix> {
+        self.load.load_projection(self.weights(name, &shape, biased)?)
+    }
+
     /// Linear layers that read the same input. With one name, they are stored as one.
     pub fn parts(
         &self,
@@ -174,7 +179,7 @@ impl<'a, L: Load> Builder<'a, L> {
 
     /// [`parts`](Self::parts) as one product.
     pub fn fused(&self, parts: Vec<Affine>) -> Result<L::Matrix> {
-        self.load.load_matrix(Affine::joined(parts))
+        self.load.load_projection(Affine::joined(parts))
     }
 
     /// A convolution, as a product with each flattened patch of its input.
@@ -197,14 +202,17 @@ impl<'a, L: Load> Builder<'a, L> {
     }
 }
 
+/// The bytes that a device holds for a band of a weight, given whether it is a projection.
+pub(super) type Size<'a> = &'a dyn Fn(&Weight, bool) -> usize;
+
 /// A backend that reads nothing and adds up what it would have held.
 pub(super) struct ByteCounter<'a> {
-    size: &'a dyn Fn(DType) -> usize,
+    size: Size<'a>,
     bytes: Cell<u64>,
 }
 
 impl<'a> ByteCounter<'a> {
-    pub fn new(size: &'a dyn Fn(DType) -> usize) -> Self {
+    pub fn new(size: Size<'a>) -> Self {
         Self { size, bytes: Cell::new(0) }
     }
 
@@ -212,11 +220,10 @@ impl<'a> ByteCounter<'a> {
         self.bytes.get()
     }
 
-    fn count(&self, first: Weight, second: Option<Weight>) -> Result<()> {
-        for weight in [first].into_iter().chain(second) {
-            let count: usize = weight.shape().iter().product();
-            self.bytes.update(|bytes| bytes + (count * (self.size)(weight.dtype())) as u64);
-        }
+    fn count(&self, Affine { weight, bias }: Affine, is_projection: bool) -> Result<()> {
+        let bands = weight.bands().iter().map(|band| (self.size)(band, is_projection));
+        let bytes: usize = bands.chain(bias.map(|bias| (self.size)(&bias, false))).sum();
+        self.bytes.update(|total| total + bytes as u64);
         Ok(())
     }
 }
@@ -229,15 +236,19 @@ impl Load for ByteCounter<'_> {
     type Relative = ();
 
     fn load_matrix(&self, weights: Affine) -> Result<()> {
-        self.count(weights.weight, weights.bias)
+        self.count(weights, false)
+    }
+
+    fn load_projection(&self, weights: Affine) -> Result<()> {
+        self.count(weights, true)
     }
 
     fn load_matrices(&self, weights: Vec<Affine>) -> Result<()> {
-        weights.into_iter().try_for_each(|weights| self.load_matrix(weights))
+        weights.into_iter().try_for_each(|weights| self.load_projection(weights))
     }
 
     fn load_vector(&self, weight: Weight) -> Result<()> {
-        self.count(weight, None)
+        self.load_matrix(weight.unbiased())
     }
 
     fn load_norm(&self, _: NormKind, _: f32, weights: Affine) -> Result<()> {
@@ -245,6 +256,6 @@ impl Load for ByteCounter<'_> {
     }
 
     fn load_relative(&self, weights: RelativeWeights, _: Heads) -> Result<()> {
-        self.count(weights.keys, Some(weights.queries))
+        self.load_vector(weights.keys).and(self.load_vector(weights.queries))
     }
 }

@@ -27,9 +27,9 @@ impl<L: Load> DecoderLayer<L> {
         Ok(Self {
             layer: spec.load(place)?,
             norm: place.norm(norm, size, spec.norm)?,
-            q_proj: cross.linear("q_proj", [size; 2], true)?,
+            q_proj: cross.projection("q_proj", [size; 2], true)?,
             qkv_proj: cross.fused(qkv)?,
-            o_proj: cross.linear("out_proj", [size; 2], true)?,
+            o_proj: cross.projection("out_proj", [size; 2], true)?,
         })
     }
 }

@@ -98,12 +98,12 @@ impl<L: Load> Mixer<L> {
             }
             None => None,
         };
-        let gate = gate.map(|gate| place.load.load_matrix(gate)).transpose()?;
+        let gate = gate.map(|gate| place.load.load_projection(gate)).transpose()?;
         Ok(Self {
             in_proj: place.fused(qkv)?,
             rule: Rule::Attention { norms, terms },
             gate: gate.map(|gate| (gate, Activation::Sigmoid)),
-            out_proj: place.linear(spec.o_proj, [hidden_size, query_width], spec.o_bias)?,
+            out_proj: place.projection(spec.o_proj, [hidden_size, query_width], spec.o_bias)?,
         })
     }
 
@@ -128,8 +128,8 @@ impl<L: Load> Mixer<L> {
         Ok(Self {
             in_proj: place.fused(parts?)?,
             rule: Rule::Delta(rule),
-            gate: Some((place.linear("in_proj_z", [width, hidden_size], false)?, gate)),
-            out_proj: place.linear("out_proj", [hidden_size, width], false)?,
+            gate: Some((place.projection("in_proj_z", [width, hidden_size], false)?, gate)),
+            out_proj: place.projection("out_proj", [hidden_size, width], false)?,
         })
     }
 }

@@ -54,7 +54,7 @@ impl<L: Load> Mlp<L> {
         let outputs = vec![intermediate_size; if gated { 2 } else { 1 }];
         Ok(Self {
             up_proj: place.fused(place.parts(up, &outputs, hidden_size, &[mlp_bias; 2])?)?,
-            down_proj: place.linear(down, [hidden_size, intermediate_size], mlp_bias)?,
+            down_proj: place.projection(down, [hidden_size, intermediate_size], mlp_bias)?,
             gated,
             activation,
         })

@@ -1,9 +1,7 @@
 //! An architecture together with a checkpoint that fits it.
 
-use candle_core::DType;
-
 use super::architecture::Architecture;
-use super::builder::{Builder, ByteCounter, Tensors};
+use super::builder::{Builder, ByteCounter, Size, Tensors};
 use super::head::{Head, HeadKind};
 use super::transformer::Transformer;
 use crate::ops::{Load, Result};
@@ -34,7 +32,7 @@ impl ModelSpec {
         spec.untied_by_checkpoint = spec.has_own_output_layer()?;
         let other_heads = if head == HeadKind::Absent { OTHER_HEADS.as_slice() } else { &[] };
         let spare = [&SPARE, spec.architecture.body.spare, other_heads].concat();
-        Builder::new(&ByteCounter::new(&|_| 0), &spec.tensors).using_all(&spare, |root| {
+        Builder::new(&ByteCounter::new(&|_, _| 0), &spec.tensors).using_all(&spare, |root| {
             spec.transformer_from(root)?;
             Head::load(root, &spec.architecture, head)
         })?;
@@ -46,7 +44,7 @@ impl ModelSpec {
     }
 
     fn has_own_output_layer(&self) -> Result<bool> {
-        let counter = ByteCounter::new(&|_| 0);
+        let counter = ByteCounter::new(&|_, _| 0);
         let root = Builder::new(&counter, &self.tensors);
         let matters = self.head == HeadKind::LanguageModel && self.is_tied()?;
         let Some(place) = root.holding("lm_head.weight").ok().filter(|_| matters) else {
@@ -56,8 +54,8 @@ impl ModelSpec {
         Ok(!place.tensor("lm_head.weight", table.shape())?.equals(&table)?)
     }
 
-    /// The memory that the weights will take, given the size of a number of each stored type.
-    pub fn bytes(&self, size: &dyn Fn(DType) -> usize) -> Result<u64> {
+    /// The memory that the weights will take.
+    pub fn bytes(&self, size: Size<'_>) -> Result<u64> {
         let counter = ByteCounter::new(size);
         self.transformer(&counter)?;
         self.head(&counter)?;

@@ -68,7 +68,7 @@ impl WhisperSpec {
             config,
             tensors,
         };
-        let counter = ByteCounter::new(&|_| 0);
+        let counter = ByteCounter::new(&|_, _| 0);
         Builder::new(&counter, &spec.tensors)
             .using_all(&["proj_out"], |root| spec.load_from(root))?;
         Ok(spec)

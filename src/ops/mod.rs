@@ -15,6 +15,7 @@ mod experts;
 mod layout;
 #[cfg(any(test, feature = "metal"))]
 mod metal;
+mod packing;
 pub(crate) mod plain;
 pub(crate) mod self_check;
 mod weight;
@@ -27,6 +28,7 @@ pub(crate) use candle_core::Result;
 pub(crate) use delta::{Delta, DeltaHeads, Segments, TAPS};
 pub(crate) use experts::{Experts, Routing};
 pub(crate) use layout::{KeyRun, SLOT_ALIGNMENT, Span, append_span, free_slot, slot_count};
+pub(crate) use packing::{Levels, Number, Offset, Packing};
 pub(crate) use weight::{Affine, Part, Weight};
 
 /// The form of a normalisation layer.
@@ -208,6 +210,11 @@ pub(crate) trait Load {
     type Relative: Send + Sync;
 
     fn load_matrix(&self, weights: Affine) -> Result<Self::Matrix>;
+    /// A matrix inside a layer. Unlike a table, a router or a head, it may be multiplied in a
+    /// narrower arithmetic, as may [`load_matrices`](Self::load_matrices).
+    fn load_projection(&self, weights: Affine) -> Result<Self::Matrix> {
+        self.load_matrix(weights)
+    }
     fn load_matrices(&self, weights: Vec<Affine>) -> Result<Self::Matrices>;
     fn load_vector(&self, weight: Weight) -> Result<Self::Vector>;
     fn load_norm(&self, kind: NormKind, epsilon: f32, weights: Affine) -> Result<Self::Norm>;

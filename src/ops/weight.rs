@@ -6,7 +6,7 @@ use std::sync::Arc;
 use candle_core::{DType, Device, Tensor};
 use rayon::prelude::*;
 
-use super::Result;
+use super::{Packing, Result};
 
 /// A weight whose shape is known and whose numbers are read on demand. A model can thus be
 /// checked whole before anything is read, and loaded with one tensor in flight at a time.
@@ -19,6 +19,17 @@ pub(crate) struct Weight {
     /// Whether reading a few rows costs less than reading all.
     seeks: bool,
     parts: Vec<Part>,
+    storage: Storage,
+}
+
+/// What lies behind the numbers that a weight reads as.
+#[derive(Clone)]
+enum Storage {
+    Numbers,
+    /// The bytes of each row, in place of the last dimension.
+    Packed(Packing, Arc<Weight>),
+    /// Weights one below another, of which some are packed, perhaps in different ways.
+    Bands(Vec<Weight>),
 }
 
 /// The weight and bias of a linear layer or a norm.
@@ -74,7 +85,52 @@ impl Weight {
         dtype: DType,
         read: impl Fn(Range<usize>) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {
-        Self { shape, dtype, read: Arc::new(read), seeks: true, parts: Vec::new() }
+        let (read, storage) = (Arc::new(read), Storage::Numbers);
+        Self { shape, dtype, read, seeks: true, parts: Vec::new(), storage }
+    }
+
+    /// A quantised weight with rows of `inputs`. The last dimension of `bytes` holds a row's
+    /// [sections](Packing::sections). It reads as f32, and a device that knows better keeps it packed.
+    pub fn packed(packing: Packing, inputs: usize, bytes: Self) -> Self {
+        let (bytes, mut shape) = (Arc::new(bytes.clone()), bytes.shape);
+        let row_bytes = shape.pop().unwrap_or(1);
+        shape.push(inputs);
+        let source = Arc::clone(&bytes);
+        let read = move |rows: Range<usize>| {
+            let stored = (source.read)(rows)?;
+            let shape = [&stored.dims()[..stored.rank() - 1], &[inputs]].concat();
+            let stored: Vec<u8> = stored.flatten_all()?.to_vec1()?;
+            let mut numbers = vec![0.0; shape.iter().product()];
+            let rows = stored.par_chunks(row_bytes).zip(numbers.par_chunks_mut(inputs));
+            rows.for_each(|(row, numbers)| packing.decode(row, numbers));
+            Tensor::from_vec(numbers, shape, &Device::Cpu)
+        };
+        let (seeks, storage) = (bytes.seeks, Storage::Packed(packing, bytes));
+        Self { seeks, storage, ..Self::by_rows(shape, DType::F32, read) }
+    }
+
+    /// The packing and the bytes that [`packed`](Self::packed) was given.
+    pub fn packing(&self) -> Option<(Packing, &Self)> {
+        if let Storage::Packed(packing, bytes) = &self.storage {
+            Some((*packing, bytes))
+        } else {
+            None
+        }
+    }
+
+    /// Its runs of rows, each of which is either packed in one way or not at all.
+    pub fn bands(&self) -> &[Self] {
+        if let Storage::Bands(bands) = &self.storage { bands } else { std::slice::from_ref(self) }
+    }
+
+    /// The same choice of rows, made among the bytes, so that a packed weight stays packed.
+    fn repacked(&self, choose: impl FnOnce(Self) -> Self) -> Option<Self> {
+        let (packing, bytes) = self.packing()?;
+        Some(Self::packed(packing, *self.shape.last()?, choose(bytes.clone())))
+    }
+
+    pub fn seeks(&self) -> bool {
+        self.seeks
     }
 
     pub fn filled(len: usize, value: f32) -> Self {
@@ -121,6 +177,9 @@ impl Weight {
             named.extend(weight.parts.iter().map(moved));
             shape[0] += weight.shape[0];
         }
+        let bands: Vec<Self> = parts.iter().flat_map(Self::bands).cloned().collect();
+        let packed = bands.iter().any(|band| band.packing().is_some());
+        let storage = if packed { Storage::Bands(bands) } else { Storage::Numbers };
         let alike = parts.iter().all(|part| part.dtype == parts[0].dtype);
         let dtype = if alike { parts[0].dtype } else { DType::F32 };
         let read = move || {
@@ -128,7 +187,7 @@ impl Weight {
                 parts.iter().map(|part| part.read()?.to_dtype(dtype)).collect();
             Tensor::cat(&tensors?, 0)
         };
-        Self { parts: named, ..Self::new(shape, dtype, read) }
+        Self { parts: named, storage, ..Self::new(shape, dtype, read) }
     }
 
     /// Whether both hold the same numbers. It stops at the first piece that differs.
@@ -152,7 +211,14 @@ impl Weight {
 
     /// The same numbers in the same order.
     pub fn reshaped(self, shape: Vec<usize>) -> Self {
-        Self::new(shape.clone(), self.dtype, move || self.read()?.reshape(shape.as_slice()))
+        let of_bytes = |bytes: Self| {
+            let shape = [&shape[..shape.len() - 1], &bytes.shape[bytes.shape.len() - 1..]].concat();
+            bytes.reshaped(shape)
+        };
+        let keeps_rows = shape.last() == self.shape.last();
+        keeps_rows.then(|| self.repacked(of_bytes)).flatten().unwrap_or_else(|| {
+            Self::new(shape.clone(), self.dtype, move || self.read()?.reshape(shape.as_slice()))
+        })
     }
 
     pub fn transposed(self) -> Self {
@@ -162,7 +228,11 @@ impl Weight {
     /// A range of the first dimension.
     pub fn rows(&self, rows: Range<usize>) -> Self {
         let (read, shape) = (Arc::clone(&self.read), [&[rows.len()], &self.shape[1..]].concat());
-        Self::new(shape, self.dtype, move || read(rows.clone()))
+        let first = rows.start;
+        self.repacked(|bytes| bytes.rows(rows)).unwrap_or_else(|| {
+            let read = move |rows: Range<usize>| read(first + rows.start..first + rows.end);
+            Self { seeks: self.seeks, ..Self::by_rows(shape, self.dtype, read) }
+        })
     }
 
     /// One entry of the first dimension.
@@ -180,6 +250,9 @@ impl Weight {
         let moved = |part: &Part| Part { order: Some(rows.clone()), ..part.clone() };
         let (shape, dtype) = ([&[rows.len()], &self.shape[1..]].concat(), self.dtype);
         let parts = self.parts.iter().map(moved).collect();
+        if let Some(packed) = self.repacked(|bytes| bytes.reordered(rows.clone())) {
+            return Self { parts, ..packed };
+        }
         let read = move || {
             let tensor = self.read()?.contiguous()?;
             tensor.index_select(&Tensor::new(rows.as_slice(), tensor.device())?, 0)

@@ -49,7 +49,10 @@ impl Model {
             |cause| Error::Run(format!("model {name} could not be loaded: {}", describe(&cause)));
         // The tuned CPU kernels hold a transposed copy for the backward pass.
         let copies = if self.engine.session.on_gpu() { 1 } else { 2 };
-        let weights = copies * spec.bytes(&|stored| device.weight_size(stored)).map_err(failed)?;
+        let weights = copies
+            * spec
+                .bytes(&|band, is_projection| device.weight_size(band, is_projection))
+                .map_err(failed)?;
         let [projected, inner] = architecture.widths();
         let saved_per_layer = 6 * architecture.hidden_size + 2 * projected + 3 * inner;
         let saved_per_token = saved_per_layer * spec.depth * device.dtype.size_in_bytes();

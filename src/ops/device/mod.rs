@@ -5,6 +5,7 @@ mod backend;
 use candle_core::DType;
 
 pub(crate) use self::backend::{Backend, WithOps, is_out_of_memory};
+use super::Weight;
 use crate::error::{Error, Result};
 
 /// One processor.
@@ -194,10 +195,16 @@ impl DeviceConfig {
         device_ids(device, gpus)?.into_iter().map(config).collect()
     }
 
-    /// Bytes that a weight stored as `stored` takes once it is loaded.
-    pub fn weight_size(self, stored: DType) -> usize {
-        let kept_narrow = self.id == DeviceId::Cpu && !self.plain;
-        if kept_narrow { stored.size_in_bytes().min(4) } else { self.dtype.size_in_bytes() }
+    /// Bytes that one of a weight's [bands](Weight::bands) takes once it is loaded.
+    pub fn weight_size(self, band: &Weight, _is_projection: bool) -> usize {
+        let (count, inputs): (usize, _) = (band.shape().iter().product(), band.shape().last());
+        match (band.packing(), inputs) {
+            (Some((packing, _)), Some(&inputs)) => count / inputs * packing.packed_bytes(inputs),
+            _ if self.id == DeviceId::Cpu && !self.plain => {
+                count * band.dtype().size_in_bytes().min(4)
+            }
+            _ => count * self.dtype.size_in_bytes(),
+        }
     }
 }
 
