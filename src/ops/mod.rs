@@ -17,6 +17,8 @@ mod layout;
 mod metal;
 mod packing;
 pub(crate) mod plain;
+#[cfg(test)]
+mod random_packed;
 pub(crate) mod self_check;
 mod weight;
 
