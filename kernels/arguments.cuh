@@ -36,6 +36,12 @@ constexpr uint32_t RELU = 3;
 constexpr uint32_t SIGMOID = 4;
 constexpr uint32_t CLAMPED_SILU = 5;
 
+// How a scale or an offset is stored. A byte indexes a table of 256 floats.
+constexpr uint32_t NUMBER_F32 = 0;
+constexpr uint32_t NUMBER_F16 = 1;
+constexpr uint32_t NUMBER_BF16 = 2;
+constexpr uint32_t NUMBER_BYTE = 3;
+
 // A thread for each chunk of `out`.
 template <class T> struct GatherRows {
     const T* table;
@@ -202,6 +208,7 @@ template <class T> struct SortRoutes {
 };
 
 // Blocks for each EXPERT_TILE outputs (x), and routes / EXPERT_TILE + experts of those (y).
+// `weight`, `bias` and `starts` may begin at any expert; other experts' routes are left alone.
 template <class T> struct ExpertProduct {
     const T* x;
     const T* weight;  // [experts, outputs, inputs]
@@ -223,4 +230,32 @@ template <class T> struct SumRoutes {
     uint32_t rows;
     uint32_t width;
     uint32_t chosen;
+};
+
+// A thread for each chunk of `out`. src/ops/plain/packed.rs describes the planes.
+template <class T> struct DecodeRows {
+    const uint8_t* plane_8;  // Null where the codes have no such plane, as are the next three.
+    const uint8_t* plane_4;
+    const uint8_t* plane_2;
+    const uint8_t* plane_1;
+    const float* levels;          // One for each code.
+    const uint8_t* scales;        // A number for each group of each row.
+    const uint8_t* offsets;       // Likewise, or null.
+    const uint8_t* block_scales;  // A number for each block of each row, or null.
+    const uint8_t* block_minima;  // Likewise.
+    const float* scale_table;
+    const float* offset_table;
+    const float* block_table;
+    const uint32_t* ids;  // The rows to decode. Null takes those from `first_row` on.
+    T* out;
+    uint32_t first_row;
+    uint32_t rows;
+    uint32_t width;
+    uint32_t group;  // From 1 to `width`, as is `block`. The last of a row may be short.
+    uint32_t block;
+    uint32_t scale_number;
+    uint32_t offset_number;
+    uint32_t block_number;
+    uint32_t offsets_are_zeros;  // Or else minima.
+    float scale;
 };

@@ -71,7 +71,7 @@ template <class T> static __device__ __forceinline__ void expert_product(const E
     }
     const uint32_t first = a.starts[expert] % EXPERT_TILE + (blockIdx.y - expert) * EXPERT_TILE;
     const uint32_t end = a.starts[expert + 1], first_output = blockIdx.x * EXPERT_TILE;
-    if (first >= end) return;
+    if (first < a.starts[expert] || first >= end) return;
 
     const uint32_t column = threadIdx.x % COPIERS * CHUNK;
     const auto line_of = [](uint32_t pass) { return (pass * ROW_THREADS + threadIdx.x) / COPIERS; };

@@ -1,5 +1,6 @@
 // Every entry point. Each is built for both element types, as NAME_bf16 and NAME_f16.
 #include "attention.cuh"
+#include "decode.cuh"
 #include "delta.cuh"
 #include "experts.cuh"
 #include "heads.cuh"
@@ -36,3 +37,4 @@ KERNEL(route_rows, RouteRows, ROW_THREADS, 4, route_rows)
 KERNEL(sort_routes, SortRoutes, ROW_THREADS, 4, sort_routes)
 KERNEL(expert_product, ExpertProduct, ROW_THREADS, 2, expert_product)
 KERNEL(sum_routes, SumRoutes, ROW_THREADS, 4, sum_routes)
+KERNEL(decode_rows, DecodeRows, ROW_THREADS, 4, decode_rows)

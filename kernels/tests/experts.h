@@ -39,10 +39,13 @@ template <class T> void test_experts(uint32_t rows, uint32_t experts, uint32_t c
 
     const auto x = random_values<T>(rows * inputs), weight = random_values<T>(experts * outputs * inputs);
     auto products = unwritten<T>(routes * outputs), sums = unwritten<T>(rows * outputs);
-    launch<T>("expert_product",
-              ExpertProduct<T>{x.data(), weight.data(), bias.data(), sorted.data(), starts.data(), products.data(),
-                               chosen, experts, inputs, outputs},
-              {blocks_for(outputs, EXPERT_TILE), routes / EXPERT_TILE + experts}, ROW_THREADS);
+    // In two launches, as for quantised experts. The second must leave the routes of the first alone.
+    for (const auto& [first, count] : {std::pair{0u, 2u}, {2u, experts - 2}}) {
+        launch<T>("expert_product",
+                  ExpertProduct<T>{x.data(), &weight[first * outputs * inputs], extras ? &bias[first * outputs] : nullptr,
+                                   sorted.data(), &starts[first], products.data(), chosen, count, inputs, outputs},
+                  {blocks_for(outputs, EXPERT_TILE), routes / EXPERT_TILE + count}, ROW_THREADS);
+    }
     launch<T>("sum_routes", SumRoutes<T>{products.data(), weights.data(), sums.data(), rows, outputs, chosen},
               {blocks_for(rows * outputs / CHUNK, ROW_THREADS)}, ROW_THREADS);
     const auto left = widened(x), right = widened(weight);

@@ -1,5 +1,6 @@
 // Runs every kernel on the host shim. scripts/check-gpu-builds builds this under each sanitizer.
 #include "attention.h"
+#include "decode.h"
 #include "delta.h"
 #include "experts.h"
 #include "rows.h"
@@ -29,6 +30,8 @@ int main(int count, char** words) {
     test_delta<f16>();
     test_experts<bf16>();
     test_experts<f16>();
+    test_decode<bf16>();
+    test_decode<f16>();
 
     bool passed = true;
     for (const auto& [name, entry] : shim::entries) {

@@ -133,7 +133,9 @@ impl Opened {
         } else {
             let (adapter, hash) = peft::read(folder)?;
             self.spec.adapt(&adapter).map_err(|cause| describe(&cause))?;
-            self.content = chained(self.content.as_bytes(), hash);
+            // Earlier releases merged adapters, and what they cached differs in its last bits.
+            let unmerged = KeyBuilder::default().bytes(self.content.as_bytes()).bytes("unmerged");
+            self.content = chained(unmerged.finish().as_bytes(), hash);
             let has_head = adapter.replaced.contains_key(REWARD_HEAD);
             if has_head {
                 self.take_pad_token(folder)?;

@@ -1,13 +1,14 @@
-//! Low-rank adapters: where they sit in a checkpoint, and how they are merged into its weights.
+//! Low-rank adapters, and where they sit in a checkpoint.
 
 use std::collections::BTreeMap;
 
-use candle_core::{DType, Tensor};
+use candle_core::Tensor;
 
 use super::architecture::numbered_labels;
 use super::builder::{Builder, ByteCounter};
 use super::config::refusal;
 use super::head::HeadKind;
+use super::lora::LowRank;
 use super::model::ModelSpec;
 use crate::ops::{Result, Weight};
 
@@ -15,26 +16,6 @@ use crate::ops::{Result, Weight};
 pub(crate) const REWARD_HEAD: &str = "score.weight";
 /// Each class, and each version of transformers, wraps the same body in a different few of these.
 const WRAPPERS: [&str; 2] = ["model", "language_model"];
-
-/// Adds `alpha / rank * up · down` to a weight. Both are f32, in host memory.
-#[derive(Clone)]
-pub(crate) struct LowRank {
-    /// `[rank, inputs]`; PEFT's `lora_A`.
-    pub down: Tensor,
-    /// `[outputs, rank]`; PEFT's `lora_B`.
-    pub up: Tensor,
-    pub alpha: f64,
-}
-
-impl LowRank {
-    pub fn rank(&self) -> usize {
-        self.down.dims()[0]
-    }
-
-    pub fn scale(&self) -> f64 {
-        self.alpha / self.rank() as f64
-    }
-}
 
 /// Its names are those of transformers' modules, which a checkpoint's need not be.
 #[derive(Clone, Default)]
@@ -101,7 +82,7 @@ impl ModelSpec {
         self.tensors.get(REWARD_HEAD).filter(|_| self.head == HeadKind::Classifier)
     }
 
-    /// Merges `adapter` in. The sums are made, in f32, as each weight is read.
+    /// Puts `adapter` on top of the weights and of any earlier adapters.
     pub fn adapt(&mut self, adapter: &Adapter) -> Result<()> {
         for (name, tensor) in &adapter.replaced {
             let plain_head = matches!(
@@ -112,16 +93,13 @@ impl ModelSpec {
             if name == REWARD_HEAD && self.architecture.is_decoder() && plain_head {
                 self.take_head(tensor)?;
             } else {
-                *self.changing(name, tensor.dims())? = tensor.clone().into();
+                self.replace(self.changing(name, tensor.dims())?, tensor);
             }
         }
         for (module, layer) in &adapter.layers {
-            let shape = vec![layer.up.dim(0)?, layer.down.dim(1)?];
-            let weight = self.changing(&format!("{module}.weight"), &shape)?;
-            let (frozen, layer) = (weight.clone(), layer.clone());
-            *weight = Weight::new(shape, DType::F32, move || {
-                frozen.read_f32()? + (&layer.up * layer.scale())?.matmul(&layer.down)?
-            });
+            let shape = [layer.up.dim(0)?, layer.down.dim(1)?];
+            let stored = self.changing(&format!("{module}.weight"), &shape)?;
+            self.low_ranks.entry(stored).or_default().push(layer.clone());
         }
         self.bytes(&|_, _| 0).map(drop)
     }
@@ -132,11 +110,17 @@ impl ModelSpec {
             self.architecture.labels = numbered_labels(labels);
         }
         self.head = HeadKind::Classifier;
-        self.tensors.insert(REWARD_HEAD.into(), weights.clone().into());
+        self.replace(REWARD_HEAD.into(), weights);
         Ok(())
     }
 
-    fn changing(&mut self, name: &str, shape: &[usize]) -> Result<&mut Weight> {
+    fn replace(&mut self, stored: String, tensor: &Tensor) {
+        self.low_ranks.remove(&stored);
+        self.tensors.insert(stored, tensor.clone().into());
+    }
+
+    /// The checkpoint's name for a tensor that an adapter changes, if it may.
+    fn changing(&self, name: &str, shape: &[usize]) -> Result<String> {
         let is_table =
             ["embed_tokens.weight", "lm_head.weight"].iter().any(|end| name.ends_with(end));
         if is_table && self.is_tied()? {
@@ -145,11 +129,10 @@ impl ModelSpec {
             )));
         }
         let stored = self.tensor_named(name)?.clone();
-        match self.tensors.get_mut(&stored) {
-            Some(weight) if weight.shape() == shape => Ok(weight),
-            weight => Err(refusal(format!(
-                "it was made for another model: its `{name}` has shape {shape:?}, and the model's {:?}",
-                weight.map(|weight| weight.shape()).unwrap_or_default()
+        match self.tensors[&stored].shape() {
+            found if found == shape => Ok(stored),
+            found => Err(refusal(format!(
+                "it was made for another model: its `{name}` has shape {shape:?}, and the model's {found:?}"
             ))),
         }
     }

@@ -7,7 +7,8 @@ use std::rc::Rc;
 use candle_core::DType;
 
 use super::config::refusal;
-use crate::ops::{Affine, Heads, Load, NormKind, RelativeWeights, Result, Weight};
+use super::lora::{LowRanks, halves};
+use crate::ops::{Adapted, Affine, Heads, Load, NormKind, RelativeWeights, Result, Weight};
 
 /// A checkpoint's tensors by name.
 pub(crate) type Tensors = BTreeMap<String, Weight>;
@@ -35,6 +36,7 @@ impl NormSpec {
 pub(super) struct Builder<'a, L> {
     pub load: &'a L,
     tensors: &'a Tensors,
+    low_ranks: &'a LowRanks,
     /// The tensors that have been asked for, from any place.
     used: Rc<RefCell<BTreeSet<&'a str>>>,
     pub prefix: String,
@@ -42,7 +44,12 @@ pub(super) struct Builder<'a, L> {
 
 impl<'a, L: Load> Builder<'a, L> {
     pub fn new(load: &'a L, tensors: &'a Tensors) -> Self {
-        Self { load, tensors, used: Rc::default(), prefix: String::new() }
+        static NONE: LowRanks = LowRanks::new();
+        Self { load, tensors, low_ranks: &NONE, used: Rc::default(), prefix: String::new() }
+    }
+
+    pub fn adapted(self, low_ranks: &'a LowRanks) -> Self {
+        Self { low_ranks, ..self }
     }
 
     /// Runs `load`, and refuses a checkpoint with a tensor that it did not ask for: leaving one out
@@ -118,7 +125,14 @@ impl<'a, L: Load> Builder<'a, L> {
         self.tensors.get(&format!("{}{name}", self.prefix)).map(Weight::shape)
     }
 
+    /// With any adapters merged in, which suits all but a layer's projections.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Weight> {
+        let frozen = self.frozen(name, shape)?;
+        let low_ranks = self.low_ranks.get(&frozen.parts()[0].name).into_iter().flatten();
+        Ok(low_ranks.fold(frozen, |weight, low_rank| low_rank.merged(weight)))
+    }
+
+    fn frozen(&self, name: &str, shape: &[usize]) -> Result<Weight> {
         let full = format!("{}{name}", self.prefix);
         // The first BERT checkpoints have TensorFlow's names for a norm's parameters.
         let older = full
@@ -160,11 +174,23 @@ impl<'a, L: Load> Builder<'a, L> {
     }
 
     /// A [`linear`](Self::linear) layer that is [part of a layer](Load::load_projection).
-    pub fn projection(&self, name: &str, shape: [usize; 2], biased: bool) -> Result<L::Matrix> {
-        self.load.load_projection(self.weights(name, &shape, biased)?)
+    pub fn projection(
+        &self,
+        name: &str,
+        shape: [usize; 2],
+        biased: bool,
+    ) -> Result<Adapted<L::Matrix>> {
+        self.fused(vec![self.part(name, shape, biased)?])
     }
 
-    /// Linear layers that read the same input. With one name, they are stored as one.
+    /// A projection without its adapters, which [`fused`](Self::fused) or
+    /// [`experts`](Self::experts) then finds by the weight's [parts](Weight::parts).
+    pub fn part(&self, name: &str, shape: [usize; 2], biased: bool) -> Result<Affine> {
+        let Affine { bias, .. } = self.weights(name, &shape, biased)?;
+        Ok(Affine { weight: self.at(name).frozen("weight", &shape)?, bias })
+    }
+
+    /// [Projections](Self::part) that read the same input. With one name, they are stored as one.
     pub fn parts(
         &self,
         names: &[&str],
@@ -174,12 +200,30 @@ impl<'a, L: Load> Builder<'a, L> {
     ) -> Result<Vec<Affine>> {
         let total = [outputs.iter().sum()];
         let each = names.iter().zip(if names.len() == 1 { &total } else { outputs }).zip(biased);
-        each.map(|((name, &rows), &biased)| self.weights(name, &[rows, inputs], biased)).collect()
+        each.map(|((name, &rows), &biased)| self.part(name, [rows, inputs], biased)).collect()
     }
 
     /// [`parts`](Self::parts) as one product.
-    pub fn fused(&self, parts: Vec<Affine>) -> Result<L::Matrix> {
-        self.load.load_projection(Affine::joined(parts))
+    pub fn fused(&self, mut parts: Vec<Affine>) -> Result<Adapted<L::Matrix>> {
+        let weights = if parts.len() == 1 { parts.remove(0) } else { Affine::joined(parts) };
+        let low_rank = self.low_rank(&[&weights.weight], |mut half| self.load.load_matrix(half.remove(0)))?;
+        Ok(Adapted { frozen: self.load.load_projection(weights)?, low_rank })
+    }
+
+    /// A projection for each expert.
+    pub fn experts(&self, each: Vec<Affine>) -> Result<Adapted<L::Matrices>> {
+        let weights = Vec::from_iter(each.iter().map(|expert| &expert.weight));
+        let low_rank = self.low_rank(&weights, |halves| self.load.load_matrices(halves))?;
+        Ok(Adapted { frozen: self.load.load_matrices(each)?, low_rank })
+    }
+
+    fn low_rank<M>(
+        &self,
+        weights: &[&Weight],
+        load: impl Fn(Vec<Affine>) -> Result<M>,
+    ) -> Result<Option<[M; 2]>> {
+        let load = |half: Vec<Weight>| load(half.into_iter().map(Weight::unbiased).collect());
+        halves(weights, self.low_ranks).map(|[down, up]| Ok([load(down)?, load(up)?])).transpose()
     }
 
     /// A convolution, as a product with each flattened patch of its input.

@@ -5,7 +5,7 @@ use super::architecture::Architecture;
 use super::builder::Builder;
 use super::layer::{Layer, LayerSpec, Memory, Norms, Positions};
 use super::transformer::{Batch, Embedding};
-use crate::ops::{Attention, HeadSteps, Load, Ops, Result};
+use crate::ops::{Adapted, Attention, HeadSteps, Load, Ops, Result};
 
 pub(super) struct DecoderLayer<L: Load> {
     /// Self-attention and the MLP.
@@ -13,10 +13,10 @@ pub(super) struct DecoderLayer<L: Load> {
     /// Before the cross-attention, or on the sum after self-attention: either way, it gives the
     /// cross-attention's input.
     norm: L::Norm,
-    q_proj: L::Matrix,
+    q_proj: Adapted<L::Matrix>,
     /// Applied to the encoder's output, for its keys and values.
-    qkv_proj: L::Matrix,
-    o_proj: L::Matrix,
+    qkv_proj: Adapted<L::Matrix>,
+    o_proj: Adapted<L::Matrix>,
 }
 
 impl<L: Load> DecoderLayer<L> {
@@ -46,7 +46,7 @@ impl<O: Ops> DecoderLayer<O> {
         store: &mut O::KeyValues,
     ) -> Result<()> {
         let steps = HeadSteps::none(self.layer.spec.attention.heads);
-        ops.split_heads(ops.linear(encoded, &self.qkv_proj)?, steps, slots, store).map(drop)
+        ops.split_heads(ops.project(encoded, &self.qkv_proj)?, steps, slots, store).map(drop)
     }
 
     pub fn forward(
@@ -63,11 +63,11 @@ impl<O: Ops> DecoderLayer<O> {
         let (sum, normed) = ops.add_norm(branch, x, &self.norm)?;
 
         let cross = Attention::unmasked(layer.spec.attention.heads);
-        let queries = ops.linear(&normed, &self.q_proj)?;
+        let queries = ops.project(&normed, &self.q_proj)?;
         let attended = ops.attend(&queries, source, source_spans, &cross, None)?;
         let x = if matches!(layer.norms, Norms::After { .. }) { normed } else { sum };
         ops.by_blocks([&x, &attended], layer.spec.hidden_size, |[x, attended]| {
-            layer.after_mixer(ops, &x, ops.linear(&attended, &self.o_proj)?)
+            layer.after_mixer(ops, &x, ops.project(&attended, &self.o_proj)?)
         })
     }
 }

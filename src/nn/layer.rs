@@ -5,7 +5,7 @@ use super::builder::{Builder, NormSpec};
 use super::mixer::{DeltaSpec, HeadNorms, Mixer, Rule};
 use super::mlp::{FeedForward, MixtureSpec};
 use super::relative::RelativeSpec;
-use crate::ops::{Activation, Attention, HeadSteps, Heads, Load, Ops, Result, Segments};
+use crate::ops::{Activation, Adapted, Attention, HeadSteps, Heads, Load, Ops, Result, Segments};
 
 /// A layer's sizes, options and tensor names.
 #[derive(Clone, Copy)]
@@ -152,13 +152,13 @@ pub(super) struct Layer<L: Load> {
 
 impl<O: Ops> Layer<O> {
     /// One of the mixer's projections of the layer's input.
-    fn project(&self, ops: &O, x: &O::Activations, matrix: &O::Matrix) -> Result<O::Activations> {
+    fn project(&self, ops: &O, x: &O::Activations, matrix: &Adapted<O::Matrix>) -> Result<O::Activations> {
         match &self.norms {
             Norms::Before { attention: Some(norm), .. }
             | Norms::Around { attention: [norm, _], .. }
-            | Norms::Shared(norm) => ops.linear(&ops.norm(x, norm)?, matrix),
+            | Norms::Shared(norm) => ops.project(&ops.norm(x, norm)?, matrix),
             Norms::Before { attention: None, .. } | Norms::Behind { .. } | Norms::After { .. } => {
-                ops.linear(x, matrix)
+                ops.project(x, matrix)
             }
         }
     }
@@ -210,10 +210,10 @@ impl<O: Ops> Layer<O> {
         mixed: &O::Activations,
     ) -> Result<O::Activations> {
         let Some((gate, activation)) = &self.mixer.gate else {
-            return ops.linear(mixed, &self.mixer.out_proj);
+            return ops.project(mixed, &self.mixer.out_proj);
         };
         let gates = ops.activate(self.project(ops, x, gate)?, *activation)?;
-        ops.linear(&ops.multiply(gates, mixed)?, &self.mixer.out_proj)
+        ops.project(&ops.multiply(gates, mixed)?, &self.mixer.out_proj)
     }
 
     /// The rest of the layer, for the rows `x` and what [`begin`](Self::begin) gave for them.

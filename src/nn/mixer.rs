@@ -2,7 +2,7 @@
 
 use super::builder::Builder;
 use super::layer::LayerSpec;
-use crate::ops::{Activation, Affine, Delta, DeltaHeads, Load, Result, ScoreTerms, TAPS, Weight};
+use crate::ops::{Activation, Adapted, Affine, Delta, DeltaHeads, Load, Result, ScoreTerms, TAPS, Weight};
 
 /// The norms between the projections and attention.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,11 +31,11 @@ pub(super) enum Rule<L: Load> {
 
 pub(super) struct Mixer<L: Load> {
     /// Gives the rows that the rule takes.
-    pub in_proj: L::Matrix,
+    pub in_proj: Adapted<L::Matrix>,
     pub rule: Rule<L>,
     /// Its activation multiplies the rule's output.
-    pub gate: Option<(L::Matrix, Activation)>,
-    pub out_proj: L::Matrix,
+    pub gate: Option<(Adapted<L::Matrix>, Activation)>,
+    pub out_proj: Adapted<L::Matrix>,
 }
 
 impl<L: Load> Mixer<L> {
@@ -98,7 +98,7 @@ impl<L: Load> Mixer<L> {
             }
             None => None,
         };
-        let gate = gate.map(|gate| place.load.load_projection(gate)).transpose()?;
+        let gate = gate.map(|gate| place.fused(vec![gate])).transpose()?;
         Ok(Self {
             in_proj: place.fused(qkv)?,
             rule: Rule::Attention { norms, terms },

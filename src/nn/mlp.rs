@@ -3,7 +3,7 @@
 use super::builder::Builder;
 use super::layer::LayerSpec;
 use super::mixer::evens_first;
-use crate::ops::{Activation, Affine, Experts, Load, Ops, Result, Routing};
+use crate::ops::{Activation, Adapted, Affine, Experts, Load, Ops, Result, Routing};
 
 #[derive(Clone, Copy)]
 pub(super) struct MixtureSpec {
@@ -26,10 +26,10 @@ pub(super) enum MixtureForm {
 }
 
 pub(super) struct Mlp<L: Load> {
-    up_proj: L::Matrix,
+    up_proj: Adapted<L::Matrix>,
     gated: bool,
     activation: Activation,
-    down_proj: L::Matrix,
+    down_proj: Adapted<L::Matrix>,
 }
 
 pub(super) enum FeedForward<L: Load> {
@@ -91,7 +91,7 @@ impl MixtureSpec {
             let place = place.at(index);
             let up =
                 place.parts(&["gate_proj", "up_proj"], &[inner; 2], hidden_size, &[false; 2])?;
-            Ok((Affine::joined(up), place.weights("down_proj", &[hidden_size, inner], false)?))
+            Ok((Affine::joined(up), place.part("down_proj", [hidden_size, inner], false)?))
         };
         (0..count).map(expert).collect::<Result<(Vec<_>, Vec<_>)>>().map(Into::into)
     }
@@ -111,9 +111,9 @@ impl MixtureSpec {
             routing,
             router,
             scales: (self.form == MixtureForm::Gemma4).then(scales).transpose()?,
-            up: place.load.load_matrices(up)?,
+            up: place.experts(up)?,
             activation: spec.activation,
-            down: place.load.load_matrices(down)?,
+            down: place.experts(down)?,
         })
     }
 }
@@ -151,12 +151,12 @@ impl<L: Load> FeedForward<L> {
 
 impl<O: Ops> Mlp<O> {
     fn inner(&self, ops: &O, x: &O::Activations) -> Result<O::Activations> {
-        let up = ops.linear(x, &self.up_proj)?;
+        let up = ops.project(x, &self.up_proj)?;
         if self.gated { ops.gate(&up, self.activation) } else { ops.activate(up, self.activation) }
     }
 
     fn forward(&self, ops: &O, x: &O::Activations) -> Result<O::Activations> {
-        ops.linear(&self.inner(ops, x)?, &self.down_proj)
+        ops.project(&self.inner(ops, x)?, &self.down_proj)
     }
 }
 
@@ -174,7 +174,7 @@ impl<O: Ops> FeedForward<O> {
             Self::SharedExpert { experts, shared, gate } => {
                 let gates = ops.activate(ops.linear(x, gate)?, Activation::Sigmoid)?;
                 let inner = ops.multiply(gates, &shared.inner(ops, x)?)?;
-                ops.add(ops.linear(&inner, &shared.down_proj)?, &ops.experts(x, x, experts)?)
+                ops.add(ops.project(&inner, &shared.down_proj)?, &ops.experts(x, x, experts)?)
             }
             Self::Beside { experts, mlp, norms: [router, before, after, after_mlp] } => {
                 let dense = ops.norm(&mlp.forward(ops, x)?, after_mlp)?;

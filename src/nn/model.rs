@@ -3,6 +3,7 @@
 use super::architecture::Architecture;
 use super::builder::{Builder, ByteCounter, Size, Tensors};
 use super::head::{Head, HeadKind};
+use super::lora::LowRanks;
 use super::transformer::Transformer;
 use crate::ops::{Load, Result};
 
@@ -23,12 +24,14 @@ pub(crate) struct ModelSpec {
     /// different one. As in transformers, that one is used.
     pub untied_by_checkpoint: bool,
     pub(super) tensors: Tensors,
+    pub(super) low_ranks: LowRanks,
 }
 
 impl ModelSpec {
     pub fn new(architecture: Architecture, tensors: Tensors) -> Result<Self> {
         let (head, depth) = (HeadKind::of(&architecture, &tensors)?, architecture.layer_count());
-        let mut spec = Self { head, depth, architecture, tensors, untied_by_checkpoint: false };
+        let (low_ranks, untied_by_checkpoint) = (LowRanks::new(), false);
+        let mut spec = Self { head, depth, architecture, tensors, low_ranks, untied_by_checkpoint };
         spec.untied_by_checkpoint = spec.has_own_output_layer()?;
         let other_heads = if head == HeadKind::Absent { OTHER_HEADS.as_slice() } else { &[] };
         let spare = [&SPARE, spec.architecture.body.spare, other_heads].concat();
@@ -37,6 +40,10 @@ impl ModelSpec {
             Head::load(root, &spec.architecture, head)
         })?;
         Ok(spec)
+    }
+
+    fn root<'a, L: Load>(&'a self, load: &'a L) -> Builder<'a, L> {
+        Builder::new(load, &self.tensors).adapted(&self.low_ranks)
     }
 
     pub(super) fn is_tied(&self) -> Result<bool> {
@@ -63,7 +70,7 @@ impl ModelSpec {
     }
 
     pub fn transformer<L: Load>(&self, load: &L) -> Result<Transformer<L>> {
-        self.transformer_from(&Builder::new(load, &self.tensors))
+        self.transformer_from(&self.root(load))
     }
 
     fn transformer_from<L: Load>(&self, root: &Builder<'_, L>) -> Result<Transformer<L>> {
@@ -78,6 +85,6 @@ impl ModelSpec {
 
     /// The scoring head, if the model has one.
     pub fn head<L: Load>(&self, load: &L) -> Result<Option<Head<L>>> {
-        Head::load(&Builder::new(load, &self.tensors), &self.architecture, self.head)
+        Head::load(&self.root(load), &self.architecture, self.head)
     }
 }

@@ -1,6 +1,6 @@
 //! A mixture of experts: a router sends each row to a few of many gated MLPs.
 
-use super::{Activation, Load};
+use super::{Activation, Adapted, Load};
 
 /// The sizes of a mixture, and how its router's logits become weights.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -18,9 +18,9 @@ pub(crate) struct Experts<L: Load> {
     /// Multiplies each expert's weight.
     pub scales: Option<L::Vector>,
     /// Each expert's gates and values, as [`Ops::gate`](super::Ops::gate) takes them.
-    pub up: L::Matrices,
+    pub up: Adapted<L::Matrices>,
     pub activation: Activation,
-    pub down: L::Matrices,
+    pub down: Adapted<L::Matrices>,
 }
 
 /// The rows that go to one expert, in order, and the weight of its output in each.

@@ -9,6 +9,7 @@ pub(crate) mod cpu;
 mod cuda;
 pub(crate) mod device;
 
+mod adapted;
 mod backward;
 mod delta;
 mod experts;
@@ -17,7 +18,6 @@ mod layout;
 mod metal;
 mod packing;
 pub(crate) mod plain;
-#[cfg(test)]
 mod random_packed;
 pub(crate) mod self_check;
 mod weight;
@@ -25,6 +25,7 @@ mod weight;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use adapted::Adapted;
 pub(crate) use backward::{Attended, Backward};
 pub(crate) use candle_core::Result;
 pub(crate) use delta::{Delta, DeltaHeads, Segments, TAPS};
@@ -262,6 +263,13 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
     ) -> Result<Self::Activations>;
 
     fn linear(&self, x: &Self::Activations, matrix: &Self::Matrix) -> Result<Self::Activations>;
+    fn project(
+        &self,
+        x: &Self::Activations,
+        projection: &Adapted<Self::Matrix>,
+    ) -> Result<Self::Activations> {
+        projection.apply(x, |x, matrix| self.linear(x, matrix), |x, y| self.add(x, y))
+    }
     fn norm(&self, x: &Self::Activations, norm: &Self::Norm) -> Result<Self::Activations>;
     fn add(&self, x: Self::Activations, y: &Self::Activations) -> Result<Self::Activations>;
     /// Number by number.

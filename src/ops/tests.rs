@@ -250,8 +250,8 @@ impl Case for Mixture {
         };
         let experts = Experts {
             routing,
-            up: matrices([2 * inner, width])?,
-            down: matrices([width, inner])?,
+            up: matrices([2 * inner, width])?.into(),
+            down: matrices([width, inner])?.into(),
             router: inputs.matrix(ops, [routing.experts, 7], DType::BF16)?,
             scales: extras.then(|| inputs.vector(ops, routing.experts, 0.0)).transpose()?,
             activation: if extras { Activation::ClampedSilu } else { Activation::Silu },

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use candle_core::bail;
 
 use super::dropout::{self, Masks};
-use super::lora::FusedLora;
+use super::lora::FusedSites;
 use super::parameters::Site;
 use crate::ops::{
     Activation, Affine, Angles, Attended, Attention, Backward, Delta, Experts, HeadSteps, Heads,
@@ -108,7 +108,7 @@ impl<B: Ops> Split<B> {
 }
 
 struct State<B: Backward> {
-    loras: Vec<FusedLora>,
+    loras: Vec<FusedSites>,
     /// Each fused adapter's `down` and `up`.
     adapters: Vec<Arc<[B::Matrix; 2]>>,
     masks: HashMap<usize, Arc<Masks<B>>>,
@@ -135,13 +135,13 @@ impl<B: Backward + 'static> Autograd<B> {
     }
 
     /// The adapted products of the model that was loaded.
-    pub fn loras(&self) -> Vec<FusedLora> {
+    pub fn loras(&self) -> Vec<FusedSites> {
         self.state().loras.clone()
     }
 
     pub fn make_masks(&self, share: f64, seed: u64) -> Result<()> {
         let State { loras, masks, .. } = &mut *self.state();
-        for FusedLora { inputs, .. } in &*loras {
+        for inputs in loras.iter().map(|lora| &lora.fused.inputs) {
             if !masks.contains_key(inputs) {
                 let made = Masks::new(&self.inner, *inputs, share, seed)?;
                 masks.extend(made.map(|made| (*inputs, Arc::new(made))));
@@ -156,7 +156,7 @@ impl<B: Backward + 'static> Autograd<B> {
 
     pub fn set_weights(&self, parameters: &[f32]) -> Result<()> {
         let State { loras, adapters, .. } = &mut *self.state();
-        let load = |lora: &FusedLora| {
+        let load = |lora: &FusedSites| {
             let [down, up] =
                 lora.matrices(parameters)?.map(|half| self.inner.load_matrix(half.unbiased()));
             Ok(Arc::new([down?, up?]))
@@ -206,7 +206,7 @@ impl<B: Backward + 'static> Autograd<B> {
     fn adapted(&self, x: &Node<B>, matrix: Arc<Matrix<B>>, lora: usize) -> Result<Node<B>> {
         let (ops, state) = (&self.inner, self.state());
         let adapter = Arc::clone(&state.adapters[lora]);
-        let masks = state.masks.get(&state.loras[lora].inputs).cloned();
+        let masks = state.masks.get(&state.loras[lora].fused.inputs).cloned();
         let dropout = masks.zip(state.seed.map(|(seed, rows)| dropout::pick(seed, lora, rows)));
         drop(state);
 
@@ -251,7 +251,7 @@ impl<B: Backward + 'static> Load for Autograd<B> {
     type Relative = ();
 
     fn load_matrix(&self, weights: Affine) -> Result<Self::Matrix> {
-        let lora = FusedLora::of(&weights.weight, &self.sites).map(|lora| {
+        let lora = FusedSites::of(&weights.weight, &self.sites).map(|lora| {
             let loras = &mut self.state().loras;
             loras.push(lora);
             loras.len() - 1

@@ -3,7 +3,7 @@
 use super::autograd::{Autograd, LoraGradients, Node, Tape};
 use super::batching::micro_batches;
 use super::example::{ExampleLoss, TrainingExample};
-use super::lora::FusedLora;
+use super::lora::FusedSites;
 use super::parameters::Parameters;
 use crate::engine::{BatchRules, PrefixTree, Readout, Request, dot};
 use crate::nn::{KvCache, Layout, ModelSpec, Transformer};
@@ -71,7 +71,7 @@ impl WithOps for Loader<'_> {
 struct Network<B: Backward + 'static> {
     ops: Autograd<B>,
     transformer: Transformer<Autograd<B>>,
-    loras: Vec<FusedLora>,
+    loras: Vec<FusedSites>,
     rules: BatchRules,
     options: TrainOptions,
 }

@@ -43,8 +43,9 @@ impl Cpu {
             for (to, &from) in rows.iter_mut().zip(task.rows) {
                 to.copy_from_slice(x.row(from as usize));
             }
-            let up = self.linear(&rows, &experts.up[task.expert])?;
-            self.linear(&self.gate(&up, experts.activation)?, &experts.down[task.expert])
+            let linear = |x: &_, each: &Vec<_>| self.linear(x, &each[task.expert]);
+            let up = experts.up.apply(&rows, linear, |x, y| self.add(x, y))?;
+            experts.down.apply(&self.gate(&up, experts.activation)?, linear, |x, y| self.add(x, y))
         };
         let mut sums = self.zeros(x.len, x.width);
         for tasks in tasks.chunks(TASKS_A_THREAD * rayon::current_num_threads()) {

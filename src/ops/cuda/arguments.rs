@@ -70,6 +70,10 @@ mirrored! {
     const RELU = 3;
     const SIGMOID = 4;
     const CLAMPED_SILU = 5;
+    const NUMBER_F32 = 0;
+    const NUMBER_F16 = 1;
+    const NUMBER_BF16 = 2;
+    const NUMBER_BYTE = 3;
 
     struct GatherRows<'a> for ["gather_rows"] {
         table: In<'a, Half>,
@@ -244,6 +248,33 @@ mirrored! {
         rows: u32,
         width: u32,
         chosen: u32,
+    }
+
+    struct DecodeRows<'a> for ["decode_rows"] {
+        plane_8: In<'a, u8>,
+        plane_4: In<'a, u8>,
+        plane_2: In<'a, u8>,
+        plane_1: In<'a, u8>,
+        levels: In<'a, f32>,
+        scales: In<'a, u8>,
+        offsets: In<'a, u8>,
+        block_scales: In<'a, u8>,
+        block_minima: In<'a, u8>,
+        scale_table: In<'a, f32>,
+        offset_table: In<'a, f32>,
+        block_table: In<'a, f32>,
+        ids: In<'a, u32>,
+        out: Out<'a, Half>,
+        first_row: u32,
+        rows: u32,
+        width: u32,
+        group: u32,
+        block: u32,
+        scale_number: u32,
+        offset_number: u32,
+        block_number: u32,
+        offsets_are_zeros: u32,
+        scale: f32,
     }
 }
 

@@ -49,7 +49,7 @@ impl Cuda {
     /// Each head of each row of `x`, against every bucket of `table`.
     fn relative_terms(&self, x: &Tensor, table: &Tensor) -> Result<Tensor> {
         let terms = self.blank(x.dim(0)?, table.dim(0)? * table.dim(1)?, self.plain.dtype)?;
-        self.multiply(x, table, &terms, false)?;
+        self.multiply(x, table, (&terms, 0), false)?;
         Ok(terms)
     }
 

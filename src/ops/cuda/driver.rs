@@ -16,7 +16,7 @@ use candle_core::cuda::{CudaStorageSlice, WrapErr as _};
 use candle_core::{CudaDevice, DType, Storage, Tensor, TensorId, bail};
 
 use super::arguments::{
-    Activate, AddNorm, Arguments, Attend, CombineRows, ExpertProduct, GatedDelta, GatherRows, Half,
+    Activate, AddNorm, Arguments, Attend, CombineRows, DecodeRows, ExpertProduct, GatedDelta, GatherRows, Half,
     In, Out, ReadLogits, RouteRows, Segment, SortRoutes, SplitHeads, SumRoutes, Tile,
 };
 use crate::ops::Result;
@@ -45,6 +45,10 @@ impl Element for Half {
 
 impl Element for f32 {
     const DTYPE: Option<DType> = Some(DType::F32);
+}
+
+impl Element for u8 {
+    const DTYPE: Option<DType> = Some(DType::U8);
 }
 
 impl Element for u32 {
@@ -92,6 +96,7 @@ impl Cuda {
             SortRoutes::KERNELS,
             ExpertProduct::KERNELS,
             SumRoutes::KERNELS,
+            DecodeRows::KERNELS,
         ];
         let load = |name| {
             Ok((name, module.load_function(&format!("{name}_{}", plain.dtype.as_str())).w()?))
@@ -117,6 +122,7 @@ impl Cuda {
                     CudaStorageSlice::BF16(slice) => slice.device_ptr(&stream).0,
                     CudaStorageSlice::F16(slice) => slice.device_ptr(&stream).0,
                     CudaStorageSlice::F32(slice) => slice.device_ptr(&stream).0,
+                    CudaStorageSlice::U8(slice) => slice.device_ptr(&stream).0,
                     CudaStorageSlice::U32(slice) => slice.device_ptr(&stream).0,
                     _ => bail!("no kernel takes {dtype:?}"),
                 }

@@ -8,8 +8,8 @@ use super::arguments::{
 };
 use super::driver::{Cuda, count};
 use super::kernels::{a_thread_a_chunk, blocks_for, dense, in_chunks};
-use crate::ops::plain::{Kernels as _, Matrix, Plain};
-use crate::ops::{Experts, Result};
+use crate::ops::plain::{DECODED_EXPERTS, Kernels as _, Matrix, Plain};
+use crate::ops::{Adapted, Experts, Ops as _, Result};
 
 /// Each row's choices of expert, as `kernels/arguments.cuh` describes them.
 struct Routes {
@@ -21,11 +21,11 @@ struct Routes {
 }
 
 impl Cuda {
-    fn route(&self, x: &Tensor, experts: &Experts<Plain>) -> Result<Routes> {
+    fn route(&self, plain: &Plain, x: &Tensor, experts: &Experts<Plain>) -> Result<Routes> {
         let (rows, Experts { routing, router, scales, .. }) = (x.dim(0)?, experts);
         let routes = rows * routing.chosen;
         let logits = self.blank(rows, routing.experts, DType::F32)?;
-        self.multiply(x, &router.weight, &logits, false)?;
+        self.product(plain, x, router, &logits, false)?;
         let (choices, weights) =
             (self.blank(routes, 1, DType::U32)?, self.blank(routes, 1, DType::F32)?);
         let arguments = RouteRows {
@@ -58,43 +58,55 @@ impl Cuda {
     }
 
     /// Each route's row of `x` times its expert's matrix. `x` has a row for each route, or each token.
-    fn expert_product(&self, x: &Tensor, matrices: &Matrix, routes: &Routes) -> Result<Tensor> {
-        let ((rows, inputs), experts) = (x.dims2()?, routes.experts);
-        let (outputs, routes_a_row) =
-            (matrices.weight.dim(0)? / experts, routes.count.div_ceil(rows));
+    fn expert_product(&self, plain: &Plain, x: &Tensor, matrices: &Matrix, routes: &Routes) -> Result<Tensor> {
+        let ((rows, inputs), outputs) = (x.dims2()?, matrices.outputs / routes.experts);
         let out = self.blank(routes.count, outputs, self.plain.dtype)?;
-        let arguments = ExpertProduct {
-            x: self.input(x, rows * inputs)?,
-            weight: self.input(&matrices.weight, experts * outputs * inputs)?,
-            bias: self.input(matrices.bias.as_ref(), experts * outputs)?,
-            sorted: self.input(&routes.sorted, routes.count)?,
-            starts: self.input(&routes.starts, experts + 1)?,
-            out: self.output(&out, routes.count * outputs)?,
-            routes_a_row: count(routes_a_row)?,
-            experts: count(experts)?,
-            inputs: count(inputs)?,
-            outputs: count(outputs)?,
-        };
-        let tile = EXPERT_TILE as usize;
-        let blocks = [outputs.div_ceil(tile), routes.count / tile + experts];
-        // SAFETY: the lengths are checked above, `route` made the indices, and `out` is new.
-        unsafe { self.launch("expert_product", arguments, blocks, ROW_THREADS) }?;
+        let step = if matrices.is_dense() { routes.experts } else { DECODED_EXPERTS };
+        for first in (0..routes.experts).step_by(step) {
+            let experts = step.min(routes.experts - first);
+            let held = first * outputs..(first + experts) * outputs;
+            let (weight, starts) = (plain.decoded(matrices, &held)?, routes.starts.narrow(0, first, experts + 1)?);
+            let bias = matrices.bias.as_ref().map(|bias| bias.narrow(0, held.start, held.len())).transpose()?;
+            let arguments = ExpertProduct {
+                x: self.input(x, rows * inputs)?,
+                weight: self.input(&weight, held.len() * inputs)?,
+                bias: self.input(bias.as_ref(), held.len())?,
+                sorted: self.input(&routes.sorted, routes.count)?,
+                starts: self.input(&starts, experts + 1)?,
+                out: self.output(&out, routes.count * outputs)?,
+                routes_a_row: count(routes.count.div_ceil(rows))?,
+                experts: count(experts)?,
+                inputs: count(inputs)?,
+                outputs: count(outputs)?,
+            };
+            let tile = EXPERT_TILE as usize;
+            let blocks = [outputs.div_ceil(tile), routes.count / tile + experts];
+            // SAFETY: the lengths are checked above, `route` made the indices, and `out` is new.
+            unsafe { self.launch("expert_product", arguments, blocks, ROW_THREADS) }?;
+        }
         Ok(out)
     }
 
     pub(super) fn run_experts(
         &self,
+        plain: &Plain,
         x: &Tensor,
         routed_by: &Tensor,
         experts: &Experts<Plain>,
     ) -> Result<Option<Tensor>> {
-        let suits = dense(routed_by).is_some() && in_chunks(experts.down.weight.dim(1)?);
+        let halves = [&experts.up, &experts.down].map(|matrices| matrices.low_rank.iter().flatten());
+        let mut matrices = halves.into_iter().flatten().chain([&experts.down.frozen]);
+        let suits = dense(routed_by).is_some() && matrices.all(|matrix| in_chunks(matrix.inputs));
         let Some((rows, width)) = dense(x).filter(|_| suits) else { return Ok(None) };
-        let routes = self.route(routed_by, experts)?;
-        let up = self.expert_product(x, &experts.up, &routes)?;
+        let routes = self.route(plain, routed_by, experts)?;
+        let project = |x: &Tensor, matrices: &Adapted<Matrix>| {
+            let product = |x: &_, matrices: &_| self.expert_product(plain, x, matrices, &routes);
+            matrices.apply(x, product, |x, y| plain.add(x, y))
+        };
+        let up = project(x, &experts.up)?;
         let Some(inner) = self.activate(&up, experts.activation, true)? else { return Ok(None) };
         drop(up);
-        let outputs = self.expert_product(&inner, &experts.down, &routes)?;
+        let outputs = project(&inner, &experts.down)?;
 
         let (chosen, out) = (experts.routing.chosen, self.blank(rows, width, self.plain.dtype)?);
         let arguments = SumRoutes {

@@ -1,6 +1,8 @@
 //! Each operation as a launch: which inputs its kernel takes, its arguments and its grid.
 #![expect(unsafe_code, reason = "launches kernels")]
 
+use std::ops::Range;
+
 use candle_core::{DType, Tensor, bail};
 
 use super::arguments::{
@@ -10,7 +12,7 @@ use super::arguments::{
 };
 use super::driver::{Cuda, count};
 use crate::ops::plain::{
-    AttentionInputs, Elementwise, Kernel, Kernels, Matrix, Norm, Plain, Slots,
+    AttentionInputs, Band, Elementwise, Kernel, Kernels, Matrix, Norm, Packed, Plain, Slots,
 };
 use crate::ops::{Activation, Delta, Experts, HeadSteps, LogitScale, NormKind, Result, Segments};
 
@@ -36,7 +38,7 @@ pub(super) fn a_thread_a_chunk(out: &Tensor) -> Result<[usize; 2]> {
 
 impl Cuda {
     /// `ids` on the GPU, once they are known to be below `bound`.
-    fn indices(&self, ids: &[u32], bound: usize) -> Result<Tensor> {
+    pub(super) fn indices(&self, ids: &[u32], bound: usize) -> Result<Tensor> {
         if let Some(id) = ids.iter().find(|&&id| id as usize >= bound) {
             bail!("index {id} is out of range for {bound} rows");
         }
@@ -69,16 +71,17 @@ impl Cuda {
 
     fn read_logits(
         &self,
+        plain: &Plain,
         x: &Tensor,
         output: &Matrix,
         scale: LogitScale,
         targets: Option<&[u32]>,
     ) -> Result<Vec<f32>> {
-        let (rows, width) = (x.dim(0)?, output.weight.dim(0)?);
+        let (rows, width) = (x.dim(0)?, output.outputs);
         let targets = targets.map(|targets| self.indices(targets, width)).transpose()?;
         let log_probs = targets.as_ref().map(|_| self.blank(rows, 1, DType::F32)).transpose()?;
         let products = self.blank(rows, width, DType::F32)?;
-        self.multiply(x, &output.weight, &products, false)?;
+        self.product(plain, x, output, &products, false)?;
         let arguments = ReadLogits {
             products: self.output(&products, rows * width)?,
             bias: self.input(output.bias.as_ref(), width)?,
@@ -104,16 +107,29 @@ impl Kernels for Cuda {
         self.gather_rows(table, Some(ids), (ids.len(), width), scale).map(Some)
     }
 
-    fn linear(&self, x: &Tensor, matrix: &Matrix) -> Result<Option<Tensor>> {
+    fn decode(&self, runs: &[(&Band, Range<usize>)], inputs: usize) -> Result<Option<Tensor>> {
+        in_chunks(inputs).then(|| self.decode_runs(runs, inputs)).transpose()
+    }
+
+    fn decode_picked(&self, table: &Packed, ids: &[u32], scale: f32) -> Result<Option<Tensor>> {
+        if !in_chunks(table.inputs) || ids.is_empty() {
+            return Ok(None);
+        }
+        let out = self.blank(ids.len(), table.inputs, self.plain.dtype)?;
+        self.decode_rows(table, (Some(ids), 0), scale, &out)?;
+        Ok(Some(out))
+    }
+
+    fn linear(&self, plain: &Plain, x: &Tensor, matrix: &Matrix) -> Result<Option<Tensor>> {
         let Some((rows, _)) = dense(x) else { return Ok(None) };
-        let width = matrix.weight.dim(0)?;
+        let width = matrix.outputs;
         let out = match &matrix.bias {
             None => self.blank(rows, width, self.plain.dtype)?,
             // The product is added to the bias, so their sum is rounded only once.
             Some(bias) if in_chunks(width) => self.gather_rows(bias, None, (rows, width), 1.0)?,
             Some(_) => return Ok(None),
         };
-        self.multiply(x, &matrix.weight, &out, matrix.bias.is_some())?;
+        self.product(plain, x, matrix, &out, matrix.bias.is_some())?;
         Ok(Some(out))
     }
 
@@ -279,15 +295,17 @@ impl Kernels for Cuda {
 
     fn experts(
         &self,
+        plain: &Plain,
         x: &Tensor,
         routed_by: &Tensor,
         experts: &Experts<Plain>,
     ) -> Result<Option<Tensor>> {
-        self.run_experts(x, routed_by, experts)
+        self.run_experts(plain, x, routed_by, experts)
     }
 
     fn logits(
         &self,
+        plain: &Plain,
         x: &Tensor,
         output: &Matrix,
         scale: LogitScale,
@@ -298,12 +316,12 @@ impl Kernels for Cuda {
         else {
             return Ok(None);
         };
-        let step = (LOGIT_BUDGET / output.weight.dim(0)?).max(1);
+        let step = (LOGIT_BUDGET / output.outputs).max(1);
         let mut numbers = Vec::new();
         for start in (0..rows).step_by(step) {
             let len = step.min(rows - start);
             let targets = targets.map(|targets| &targets[start..start + len]);
-            numbers.extend(self.read_logits(&x.narrow(0, start, len)?, output, scale, targets)?);
+            numbers.extend(self.read_logits(plain, &x.narrow(0, start, len)?, output, scale, targets)?);
         }
         Ok(Some(numbers))
     }

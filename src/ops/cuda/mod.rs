@@ -4,6 +4,8 @@ mod arguments;
 #[cfg(feature = "cuda")]
 mod attention;
 #[cfg(feature = "cuda")]
+mod decode;
+#[cfg(feature = "cuda")]
 mod delta;
 #[cfg(feature = "cuda")]
 mod driver;

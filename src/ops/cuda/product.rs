@@ -9,10 +9,11 @@ use candle_core::cuda::cudarc::cublas::result::{gemm_ex, gemm_strided_batched_ex
 use candle_core::cuda::cudarc::cublas::sys::{
     cublasComputeType_t, cublasGemmAlgo_t, cublasOperation_t, cudaDataType,
 };
-use candle_core::{DType, Tensor};
+use candle_core::{DType, Tensor, bail};
 
 use super::driver::{Cuda, count};
 use crate::ops::Result;
+use crate::ops::plain::{Matrix, Plain};
 
 fn data_type(dtype: DType) -> cudaDataType {
     match dtype {
@@ -23,7 +24,22 @@ fn data_type(dtype: DType) -> cudaDataType {
 }
 
 impl Cuda {
-    /// Writes `x` times the transpose of `weight` to `out`, or adds it there if `accumulate`.
+    /// [`multiply`](Self::multiply) by all of a matrix, which `plain` decodes where it is packed.
+    pub(super) fn product(
+        &self,
+        plain: &Plain,
+        x: &Tensor,
+        matrix: &Matrix,
+        out: &Tensor,
+        accumulate: bool,
+    ) -> Result<()> {
+        matrix.pieces().try_for_each(|rows| {
+            self.multiply(x, &plain.decoded(matrix, &rows)?, (out, rows.start), accumulate)
+        })
+    }
+
+    /// Writes `x` times the transpose of `weight` to `out` from column `first` on, or adds it there
+    /// if `accumulate`.
     ///
     /// `weight` is `[outputs, inputs]`, or `[heads, outputs, inputs]` to multiply each head of
     /// `x`'s rows by a matrix of its own. `out` must be shared with nothing.
@@ -31,7 +47,7 @@ impl Cuda {
         &self,
         x: &Tensor,
         weight: &Tensor,
-        out: &Tensor,
+        (out, first): (&Tensor, usize),
         accumulate: bool,
     ) -> Result<()> {
         let (heads, outputs, inputs) = match *weight.dims() {
@@ -41,12 +57,17 @@ impl Cuda {
         let (rows, dtype) = (x.dim(0)?, self.plain.dtype);
         let a = self.address(weight, dtype, heads * outputs * inputs)? as *const c_void;
         let b = self.address(x, dtype, rows * heads * inputs)? as *const c_void;
-        let c = self.address(out, out.dtype(), rows * heads * outputs)? as *mut c_void;
+        let width = out.dim(1)?;
+        if first + heads * outputs > width {
+            bail!("a product of {} columns does not fit in {width} from {first} on", heads * outputs);
+        }
+        let offset = (first * out.dtype().size_in_bytes()) as u64;
+        let c = (self.address(out, out.dtype(), rows * width)? + offset) as *mut c_void;
 
         // cuBLAS is column-major, and so sees out' = weight * x'.
         let size = |size| count(size).map(|size| size as i32);
         let (m, n, k) = (size(outputs)?, size(rows)?, size(inputs)?);
-        let (x_stride, out_stride) = (size(heads * inputs)?, size(heads * outputs)?);
+        let (x_stride, out_stride) = (size(heads * inputs)?, size(width)?);
         let (transposed, as_is) = (cublasOperation_t::CUBLAS_OP_T, cublasOperation_t::CUBLAS_OP_N);
         let factors = [1f32, f32::from(accumulate)];
         let (alpha, beta) = ((&raw const factors[0]).cast(), (&raw const factors[1]).cast());

@@ -27,6 +27,7 @@ fn c_type(rust: &str) -> String {
         (Some(read), _, _) => format!("const {read}*"),
         (_, Some(written), _) => format!("{written}*"),
         (_, _, "Half") => "T".into(),
+        (_, _, "u8") => "uint8_t".into(),
         (_, _, "u32") => "uint32_t".into(),
         (_, _, "f32") => "float".into(),
         (_, _, other) => other.into(),

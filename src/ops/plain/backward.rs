@@ -1,6 +1,6 @@
 //! Backward forms on any Candle device. Each runs one plain operation again, in f32, under
 //! Candle's own differentiation, so that no graph outlives the call. A GPU's own kernels run
-//! forward only, and must not be called here.
+//! forward only, and may do no more here than decode frozen weights.
 
 use candle_core::{DType, Tensor, Var};
 
@@ -39,7 +39,12 @@ impl Backward for Plain {
     }
 
     fn linear_backward(&self, gradient: &Tensor, matrix: &Matrix) -> Result<Tensor> {
-        gradient.matmul(&matrix.weight)
+        let terms = matrix.pieces().map(|rows| {
+            let gradient = gradient.narrow(1, rows.start, rows.len())?.contiguous()?;
+            gradient.matmul(&self.decoded(matrix, &rows)?)
+        });
+        let sum = terms.reduce(|sum, term| sum? + term?);
+        sum.unwrap_or_else(|| candle_core::bail!("a matrix has no rows"))
     }
 
     fn norm_backward(&self, gradient: Tensor, x: &Tensor, norm: &Norm) -> Result<Tensor> {

@@ -2,17 +2,8 @@
 
 use candle_core::{DType, Tensor};
 
-use super::{Matrix, Plain, gate, gather, linear};
+use super::{Matrix, Plain, gate, gather};
 use crate::ops::{Experts, Ops, Result};
-
-impl Matrix {
-    /// One of `count` matrices that lie one below another.
-    fn part(&self, index: usize, count: usize) -> Result<Self> {
-        let rows = self.weight.dim(0)? / count;
-        let part = |all: &Tensor| all.narrow(0, index * rows, rows);
-        Ok(Self { weight: part(&self.weight)?, bias: self.bias.as_ref().map(part).transpose()? })
-    }
-}
 
 impl Plain {
     pub(super) fn run_experts(
@@ -30,9 +21,12 @@ impl Plain {
         let (mut outputs, mut weights) = (Vec::new(), Vec::new());
         let (mut places, mut next) = (vec![Vec::new(); x.dim(0)?], 0..);
         for (expert, to) in routed.iter().enumerate().filter(|(_, to)| !to.rows.is_empty()) {
-            let up = linear(&gather(x, &to.rows)?, &experts.up.part(expert, count)?)?;
-            outputs
-                .push(linear(&gate(&up, experts.activation)?, &experts.down.part(expert, count)?)?);
+            let linear = |x: &Tensor, all: &Matrix| {
+                let rows = all.outputs / count;
+                self.product(x, all, std::iter::once(expert * rows..(expert + 1) * rows))
+            };
+            let up = experts.up.apply(&gather(x, &to.rows)?, linear, |x, y| x + y)?;
+            outputs.push(experts.down.apply(&gate(&up, experts.activation)?, linear, |x, y| x + y)?);
             weights.extend_from_slice(&to.weights);
             to.rows
                 .iter()

@@ -1,8 +1,10 @@
 //! What a GPU's own kernels implement, to take the place of the plain forms.
 
+use std::ops::Range;
+
 use candle_core::Tensor;
 
-use super::{AttentionInputs, Matrix, Norm, Plain, Slots};
+use super::{AttentionInputs, Band, Matrix, Norm, Packed, Plain, Slots};
 use crate::ops::{Activation, Delta, Experts, HeadSteps, LogitScale, Result, Segments};
 
 /// Operations that are checked, and set aside, together.
@@ -20,10 +22,12 @@ pub(crate) enum Kernel {
     Logits,
     Delta,
     Experts,
+    /// Of quantised weights.
+    Decode,
 }
 
 impl Kernel {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Gather,
         Self::Linear,
         Self::Add,
@@ -35,6 +39,7 @@ impl Kernel {
         Self::Logits,
         Self::Delta,
         Self::Experts,
+        Self::Decode,
     ];
 
     pub fn name(self) -> &'static str {
@@ -50,6 +55,7 @@ impl Kernel {
             Self::Logits => "logits",
             Self::Delta => "gated_delta",
             Self::Experts => "experts",
+            Self::Decode => "decode",
         }
     }
 }
@@ -64,7 +70,8 @@ pub(crate) enum Elementwise<'a> {
 }
 
 /// A device's own kernels. Each method does what its namesake in [`Ops`](crate::ops::Ops) does, or returns `None`
-/// to leave that input to the plain form.
+/// to leave that input to the plain form. Those that take a matrix have the backend decode it, since
+/// the kernel that decodes may have been set aside.
 pub(crate) trait Kernels: Send + Sync {
     /// The kernels that this device has at all.
     fn offered(&self) -> &[Kernel];
@@ -73,7 +80,16 @@ pub(crate) trait Kernels: Send + Sync {
         Ok(None)
     }
 
-    fn linear(&self, _x: &Tensor, _matrix: &Matrix) -> Result<Option<Tensor>> {
+    /// Runs of rows, one below another.
+    fn decode(&self, _runs: &[(&Band, Range<usize>)], _inputs: usize) -> Result<Option<Tensor>> {
+        Ok(None)
+    }
+
+    fn decode_picked(&self, _table: &Packed, _ids: &[u32], _scale: f32) -> Result<Option<Tensor>> {
+        Ok(None)
+    }
+
+    fn linear(&self, _plain: &Plain, _x: &Tensor, _matrix: &Matrix) -> Result<Option<Tensor>> {
         Ok(None)
     }
 
@@ -128,6 +144,7 @@ pub(crate) trait Kernels: Send + Sync {
 
     fn experts(
         &self,
+        _plain: &Plain,
         _x: &Tensor,
         _routed_by: &Tensor,
         _experts: &Experts<Plain>,
@@ -138,6 +155,7 @@ pub(crate) trait Kernels: Send + Sync {
     /// All the logits or, given targets, their log-probabilities.
     fn logits(
         &self,
+        _plain: &Plain,
         _x: &Tensor,
         _output: &Matrix,
         _scale: LogitScale,

@@ -6,6 +6,8 @@ mod backward;
 mod delta;
 mod experts;
 mod kernels;
+mod matrix;
+mod packed;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,6 +20,8 @@ pub(crate) use self::attention::{AttentionInputs, KeyValues, Relative, Spans};
 use self::delta::States;
 use self::kernels::NoKernels;
 pub(crate) use self::kernels::{Elementwise, Kernel, Kernels};
+pub(crate) use self::matrix::{Band, DECODED_EXPERTS, DECODED_ROWS, Matrix};
+pub(crate) use self::packed::Packed;
 use super::{
     Activation, Affine, Angles, Attention, CLAMPED_LIMIT, CLAMPED_SLOPE, Delta, Experts, HeadSteps,
     Heads, Load, LogitScale, NormKind, Ops, RelativeWeights, Result, ScoreTerms, Segments, Span,
@@ -26,8 +30,6 @@ use super::{
 
 /// Rows whose logits are held at a time.
 const ROW_STEP: usize = 256;
-/// Rows of the output layer widened to f32 at a time.
-const VOCABULARY_STEP: usize = 16_384;
 
 /// A Candle device, and the type of the weights and activations on it.
 #[derive(Clone)]
@@ -37,11 +39,6 @@ pub(crate) struct Plain {
     kernels: Arc<dyn Kernels>,
     /// The offered kernels, less those that failed their check.
     pub in_use: BTreeSet<Kernel>,
-}
-
-pub(crate) struct Matrix {
-    pub weight: Tensor,
-    pub bias: Option<Tensor>,
 }
 
 /// Its weights are f32 on every device.
@@ -110,14 +107,6 @@ fn gate(x: &Tensor, activation: Activation) -> Result<Tensor> {
         values = (values.broadcast_minimum(&limit)?.broadcast_maximum(&limit.neg()?)? + 1.0)?;
     }
     activate(&x.narrow(1, 0, half)?, activation)? * values
-}
-
-fn linear(x: &Tensor, matrix: &Matrix) -> Result<Tensor> {
-    let product = x.matmul(&matrix.weight.t()?)?;
-    match &matrix.bias {
-        Some(bias) => product.broadcast_add(bias),
-        None => Ok(product),
-    }
 }
 
 fn gather(x: &Tensor, rows: &[u32]) -> Result<Tensor> {
@@ -200,20 +189,6 @@ impl Plain {
     fn wide_logits(&self, x: &Tensor, output: &Matrix, scale: LogitScale) -> Result<Tensor> {
         scaled(&self.wide_products(x, output)?, scale)
     }
-
-    fn wide_products(&self, x: &Tensor, output: &Matrix) -> Result<Tensor> {
-        let (x, vocabulary) = (x.to_dtype(DType::F32)?, output.weight.dim(0)?);
-        let mut parts = Vec::new();
-        for first in (0..vocabulary).step_by(VOCABULARY_STEP) {
-            let rows = output.weight.narrow(0, first, VOCABULARY_STEP.min(vocabulary - first))?;
-            parts.push(x.matmul(&rows.to_dtype(DType::F32)?.t()?)?);
-        }
-        let products = Tensor::cat(&parts, 1)?;
-        match &output.bias {
-            Some(bias) => products.broadcast_add(&bias.to_dtype(DType::F32)?),
-            None => Ok(products),
-        }
-    }
 }
 
 impl Load for Plain {
@@ -224,9 +199,8 @@ impl Load for Plain {
     type Norm = Norm;
     type Relative = Relative;
 
-    fn load_matrix(&self, Affine { weight, bias }: Affine) -> Result<Matrix> {
-        let place = |weight: Weight| self.place(&weight.read()?);
-        Ok(Matrix { weight: place(weight)?, bias: bias.map(place).transpose()? })
+    fn load_matrix(&self, weights: Affine) -> Result<Matrix> {
+        self.load_bands(weights)
     }
 
     fn load_matrices(&self, weights: Vec<Affine>) -> Result<Matrix> {
@@ -280,8 +254,7 @@ impl Ops for Plain {
     }
 
     fn embed(&self, table: &Matrix, ids: &[u32], scale: f32) -> Result<Tensor> {
-        let fused = self.kernel(Kernel::Gather).gather(&table.weight, ids, scale)?;
-        fused.map_or_else(|| gather(&table.weight, ids)? * f64::from(scale), Ok)
+        self.pick_rows(table, ids, scale)
     }
 
     fn gather(&self, x: &Tensor, rows: &[u32]) -> Result<Tensor> {
@@ -306,7 +279,8 @@ impl Ops for Plain {
     }
 
     fn linear(&self, x: &Tensor, matrix: &Matrix) -> Result<Tensor> {
-        self.kernel(Kernel::Linear).linear(x, matrix)?.map_or_else(|| linear(x, matrix), Ok)
+        let fused = self.kernel(Kernel::Linear).linear(self, x, matrix)?;
+        fused.map_or_else(|| self.product(x, matrix, matrix.pieces()), Ok)
     }
 
     fn norm(&self, x: &Tensor, norm: &Norm) -> Result<Tensor> {
@@ -395,12 +369,12 @@ impl Ops for Plain {
     }
 
     fn experts(&self, x: &Tensor, routed_by: &Tensor, experts: &Experts<Self>) -> Result<Tensor> {
-        let fused = self.kernel(Kernel::Experts).experts(x, routed_by, experts)?;
+        let fused = self.kernel(Kernel::Experts).experts(self, x, routed_by, experts)?;
         fused.map_or_else(|| self.run_experts(x, routed_by, experts), Ok)
     }
 
     fn logits(&self, x: &Tensor, output: &Matrix, scale: LogitScale) -> Result<Vec<f32>> {
-        let fused = self.kernel(Kernel::Logits).logits(x, output, scale, None)?;
+        let fused = self.kernel(Kernel::Logits).logits(self, x, output, scale, None)?;
         fused.map_or_else(|| self.to_host(&self.wide_logits(x, output, scale)?), Ok)
     }
 
@@ -411,7 +385,7 @@ impl Ops for Plain {
         scale: LogitScale,
         targets: &[u32],
     ) -> Result<Vec<f32>> {
-        if let Some(all) = self.kernel(Kernel::Logits).logits(x, output, scale, Some(targets))? {
+        if let Some(all) = self.kernel(Kernel::Logits).logits(self, x, output, scale, Some(targets))? {
             return Ok(all);
         }
         let mut log_probs = Vec::with_capacity(targets.len());

@@ -1,13 +1,14 @@
 //! A small run of each operation, on the same inputs for every backend. Sizes are no multiple of
 //! a tile, but are ones that the kernels accept: a probe left to the plain form checks nothing.
 
-use candle_core::{Device, Tensor};
+use candle_core::{DType, Device, Tensor};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt as _, SeedableRng as _};
 
 use super::Kernel;
+use crate::ops::plain::{DECODED_EXPERTS, DECODED_ROWS};
 use crate::ops::{
-    Activation, Affine, Angles, Attention, Delta, DeltaHeads, Experts, HeadSteps, Heads, KeyRun,
+    Activation, Adapted, Affine, Levels, Number, Offset, Packing, Angles, Attention, Delta, DeltaHeads, Experts, HeadSteps, Heads, KeyRun,
     LogitScale, NormKind, Ops, RelativeWeights, Result, Routing, ScoreTerms, Segments, Span, TAPS,
     Weight, append_span,
 };
@@ -18,8 +19,9 @@ const ROWS: usize = 13;
 /// More than one warp's share of a norm.
 const WIDTH: usize = 1064;
 
-/// The results of `kernel`'s probe. Each is compared on its own scale.
-pub(super) fn run<O: Ops>(ops: &O, kernel: Kernel) -> Result<Vec<Vec<f32>>> {
+/// The results of `kernel`'s probe. Each is compared on its own scale. `in_pieces` adds a matrix too
+/// large for a GPU to decode at once, which would only slow the start of a CPU.
+pub(super) fn run<O: Ops>(ops: &O, kernel: Kernel, in_pieces: bool) -> Result<Vec<Vec<f32>>> {
     let mut probe =
         Probe { ops, random: ChaCha8Rng::seed_from_u64(kernel as u64), results: Vec::new() };
     match kernel {
@@ -34,6 +36,7 @@ pub(super) fn run<O: Ops>(ops: &O, kernel: Kernel) -> Result<Vec<Vec<f32>>> {
         Kernel::Logits => probe.logits(),
         Kernel::Delta => probe.gated_delta(),
         Kernel::Experts => probe.experts(),
+        Kernel::Decode => probe.decode(in_pieces),
     }?;
     Ok(probe.results)
 }
@@ -279,8 +282,8 @@ impl<O: Ops> Probe<'_, O> {
             };
             let experts = Experts {
                 routing: Routing { experts: count, chosen: 2, renormalised: other_form },
-                up: matrices(2 * inner, width)?,
-                down: matrices(width, inner)?,
+                up: matrices(2 * inner, width)?.into(),
+                down: matrices(width, inner)?.into(),
                 // Its logits are exact in f32, so every backend chooses alike.
                 router: self.matrix(count, 8, other_form)?,
                 scales: other_form.then(|| self.vector(count, 0.0)).transpose()?,
@@ -288,6 +291,62 @@ impl<O: Ops> Probe<'_, O> {
             };
             let (x, routed_by) = (self.rows(rows, width)?, self.rows(rows, 8)?);
             self.keep(&self.ops.experts(&x, &routed_by, &experts)?)?;
+        }
+        Ok(())
+    }
+
+    fn decode(&mut self, in_pieces: bool) -> Result<()> {
+        use Number::{E8m0, F16, F32, I8, U8};
+        let integer = |bits, zero| Levels::Integer { bits, zero };
+        // Between them they have every plane, every size of number and every offset.
+        let packings = [
+            (integer(5, 0), 32, U8, Offset::Minimum(U8), Some((256, F16))),
+            (integer(6, 32), 16, I8, Offset::None, Some((256, F16))),
+            (integer(4, 0), 128, F16, Offset::Zero, None),
+            (Levels::E4m3, 128, F32, Offset::None, None),
+            (Levels::E2m1, 32, E8m0, Offset::None, None),
+        ]
+        .map(|(levels, group, scale, offset, block)| Packing { levels, group, scale, offset, block });
+        let mut seeds = 0..;
+        let mut packed = |packing: usize, rows, width| {
+            Weight::random_packed(packings[packing], rows, width, seeds.next().unwrap_or_default())
+        };
+        let width = 288;
+        let mut bands = Vec::from_iter((0..packings.len()).map(|packing| packed(packing, 3, width)));
+        for band in &bands {
+            let table = self.ops.load_matrix(band.clone().unbiased())?;
+            self.keep(&self.ops.embed(&table, &[2, 0], 1.5)?)?;
+        }
+        bands.insert(2, self.weight(&[9, width])?);
+        let weights = Affine { weight: Weight::joined(bands), bias: Some(self.weight(&[24])?) };
+        let x = self.rows(3, width)?;
+        self.keep(&self.ops.linear(&x, &self.ops.load_matrix(weights)?)?)?;
+
+        let (count, width) = (DECODED_EXPERTS + 3, 32);
+        let mut matrices = |rows, width| {
+            let bias = self.weight(&[rows])?;
+            let expert = |_| Affine { weight: packed(4, rows, width), bias: Some(bias.clone()) };
+            self.ops.load_matrices((0..count).map(expert).collect())
+        };
+        let identity = Weight::from(Tensor::eye(24, DType::F32, &Device::Cpu)?);
+        let low_rank = Some([matrices(8, width)?, matrices(width, 8)?]);
+        let experts = Experts {
+            routing: Routing { experts: count, chosen: 2, renormalised: true },
+            up: matrices(2 * width, width)?.into(),
+            down: Adapted { frozen: matrices(width, width)?, low_rank },
+            router: self.ops.load_matrix(identity.rows(0..count).unbiased())?,
+            scales: None,
+            activation: Activation::Silu,
+        };
+        // One row goes to the last expert of the first launch, and to one of the second.
+        let logits = Vec::from_iter((0..24).map(|expert| f32::from(expert + 1 == DECODED_EXPERTS || expert + 1 == count)));
+        let (x, routed_by) = (self.rows(1, width)?, self.ops.to_device(&logits, 24)?);
+        self.keep(&self.ops.experts(&x, &routed_by, &experts)?)?;
+
+        if in_pieces {
+            let output = self.ops.load_matrix(packed(2, DECODED_ROWS + 5, 8).unbiased())?;
+            let x = self.rows(2, 8)?;
+            self.results.push(self.ops.logits(&x, &output, LogitScale::NONE)?);
         }
         Ok(())
     }
