@@ -7,6 +7,7 @@
 // and every copy and product must lie within one allocation of the current GPU.
 //
 //   EMULATED_CARDS   each GPU's compute capability; the default is "90,90"
+//   EMULATED_FREE    bytes that a GPU reports as free; the default is 80 GiB, less what is in use
 //   EMULATED_MEMORY  bytes that a GPU can really allocate, whatever it reports as free
 #include <cublas_v2.h>
 #include <cuda.h>
@@ -152,7 +153,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
     const auto lock = enter(current);
     *total = REPORTED_MEMORY;
-    return give(free, REPORTED_MEMORY - current->used);
+    return give(free, getenv("EMULATED_FREE") ? std::stoull(getenv("EMULATED_FREE")) : REPORTED_MEMORY - current->used);
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
@@ -170,8 +171,8 @@ CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemFreeAsync(CUdeviceptr address, CUstream) {
-    const std::lock_guard lock(mutex);
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+    const auto lock = enter(stream);
     if (address == 0) return CUDA_SUCCESS;
     const auto [bytes, gpu] = allocations.at(address);
     munmap(reinterpret_cast<void*>(address / PAGE * PAGE), round_up(bytes, PAGE) + PAGE);

@@ -5,13 +5,13 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha12Rng;
 use rayon::prelude::*;
 
+use super::pipeline::{Lane, NOT_FINITE, Step};
 use super::plan::PrefixTree;
 use super::request::{Generation, Reply, ReplyResult, Request};
-use super::runner::{NOT_FINITE, Network, Step, by_layer};
 use super::sampling::next_token;
 use crate::cache::KeyBuilder;
-use crate::nn::{Batch, KvCache};
-use crate::ops::{KeyRun, Ops, Result, SLOT_ALIGNMENT, Segments, Span, free_slot};
+use crate::nn::Batch;
+use crate::ops::{KeyRun, Result, SLOT_ALIGNMENT, Segments, Span, free_slot};
 
 /// Slots that a sequence takes at a time for its new tokens.
 const SLOT_BLOCK: usize = 4 * SLOT_ALIGNMENT;
@@ -62,8 +62,8 @@ impl<'a> Sequence<'a> {
     }
 }
 
-pub(super) fn run<O: Ops>(
-    network: &Network<O>,
+pub(super) fn run(
+    lane: &Lane,
     requests: &[Request],
     report: &mut dyn FnMut(Step),
 ) -> Result<Vec<ReplyResult>> {
@@ -71,7 +71,13 @@ pub(super) fn run<O: Ops>(
         .iter()
         .filter_map(|request| Some(Sequence::new(&request.tokens, request.generation()?)))
         .collect();
-    advance(network, requests, sequences.iter_mut().collect(), report)?;
+    let advance =
+        |prompts: &[Request], live: Vec<&mut Sequence<'_>>, report: &mut dyn FnMut(Step)| {
+            let outcome = advance(lane, prompts, live, report);
+            lane.forget();
+            outcome
+        };
+    advance(requests, sequences.iter_mut().collect(), report)?;
 
     // Under LongRoPE, a sequence that has grown long must be read again with other frequencies.
     let (again, grown): (Vec<_>, Vec<_>) = (requests.iter().zip(&mut sequences))
@@ -81,7 +87,7 @@ pub(super) fn run<O: Ops>(
         })
         .unzip();
     if !again.is_empty() {
-        advance(network, &again, grown, &mut |step| {
+        advance(&again, grown, &mut |step| {
             if let Step::Decode(_) = step {
                 report(step);
             }
@@ -91,26 +97,23 @@ pub(super) fn run<O: Ops>(
 }
 
 /// Generates until each sequence has ended, or has outgrown the rotary frequencies it began with.
-fn advance<O: Ops>(
-    network: &Network<O>,
+fn advance(
+    lane: &Lane,
     prompts: &[Request],
     mut live: Vec<&mut Sequence<'_>>,
     report: &mut dyn FnMut(Step),
 ) -> Result<()> {
-    let Network { ops, transformer, rules, .. } = network;
-    let PrefixTree { batch, reads, paths } = PrefixTree::new(prompts, *rules);
+    let rules = lane.pipeline.rules;
+    let PrefixTree { batch, reads, paths } = PrefixTree::new(prompts, rules);
     for (state, (sequence, path)) in live.iter_mut().zip(paths).enumerate() {
         (sequence.keys, sequence.state) = (path, state);
     }
-    let (rows, layers) = (batch.tokens.len(), transformer.layer_count());
-    let mut kv_cache = KvCache::per_layer();
-    let states =
-        transformer.forward(ops, &batch, &mut kv_cache, &mut by_layer(rows, layers, report))?;
-    let mut states = ops.gather(&states, &reads.concat())?;
+    let mut after_layer = lane.pipeline.by_layer(batch.tokens.len(), report);
+    let mut logits = lane.logits(&batch, Some(&reads.concat()), &mut after_layer)?;
+    drop(after_layer);
     let mut next_slot = free_slot(&batch.slots);
 
     for step in 0.. {
-        let logits = ops.logits(&states, transformer.lm_head(), transformer.logit_scale)?;
         let rows = logits.par_chunks(logits.len() / live.len());
         live.par_iter_mut()
             .zip(rows)
@@ -142,7 +145,7 @@ fn advance<O: Ops>(
             next.positions.push(position as u32);
             next.spans.push(Span { rows: row..row + 1, position, keys: sequence.keys.clone() });
         }
-        states = transformer.forward(ops, &next, &mut kv_cache, &mut || {})?;
+        logits = lane.logits(&next, None, &mut || {})?;
     }
     Ok(())
 }

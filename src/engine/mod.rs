@@ -2,39 +2,43 @@
 //! restores the order.
 
 mod generate;
+mod pipeline;
+mod placement;
 mod plan;
 mod replicas;
 mod request;
-mod runner;
 mod sampling;
 mod session;
 mod speech;
+mod stage;
 
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use rayon::prelude::*;
 
+use self::pipeline::{Pipeline, Step};
+use self::placement::Placement;
 use self::plan::Budget;
 pub(crate) use self::plan::{BatchRules, PrefixTree};
 use self::replicas::{Event, Replicas, Start};
 pub(crate) use self::request::{
     Generation, HashedVisionInput, Readout, Reply, ReplyResult, Request,
 };
-pub(crate) use self::runner::dot;
-use self::runner::{Loader, Step};
 use self::session::lock;
 pub(crate) use self::session::{NUMERICS_VERSION, Session, Work};
 pub(crate) use self::speech::{Transcript, WhisperEngine};
+use self::stage::Loader;
+pub(crate) use self::stage::dot;
 use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
 use crate::nn::{Architecture, ModelSpec};
 use crate::ops::describe;
-use crate::ops::device::DeviceConfig;
 use crate::progress::Unit;
 
 /// One model in a session. Its weights load when the cache first misses.
@@ -45,48 +49,46 @@ pub(crate) struct Engine {
     /// Everything but the request that decides a reply.
     identity: KeyBuilder,
     pub rules: BatchRules,
+    /// The stages of each copy of the model.
+    copies: Vec<Vec<Placement>>,
     budget: Budget,
     replicas: Mutex<Option<Replicas>>,
     work: Mutex<Work>,
 }
 
-/// Sizes batches from the memory that the weights leave. Powers of two, so that a little more
-/// or less free memory seldom changes the batches.
-fn budget(architecture: &Architecture, session: &Session, spare_bytes: u64) -> Budget {
-    let (number, half) = (session.devices[0].dtype.size_in_bytes(), spare_bytes as usize / 2);
-    let fitting =
-        |bytes_each: usize, least: usize| 1 << (half / bytes_each.max(1)).max(least).ilog2();
+/// Sizes batches from the memory that the weights leave on the tightest device. Powers of two, so
+/// that a little more or less free memory seldom changes the batches.
+fn budget(architecture: &Architecture, session: &Session, copies: &[Vec<Placement>]) -> Budget {
+    let number = session.devices[0].dtype.size_in_bytes();
+    // `bytes_each` is given a stage's layers, and its lanes, each of which may be generating.
+    let fitting = |bytes_each: &dyn Fn(Range<usize>, usize) -> usize, least: usize| {
+        let stages = copies.iter().flat_map(|copy| copy.iter().map(|stage| (stage, copy.len())));
+        let counts = stages.map(|(stage, lanes)| {
+            stage.spare as usize / 2 / bytes_each(stage.layers.clone(), lanes).max(1)
+        });
+        1 << counts.min().unwrap_or(least).max(least).ilog2()
+    };
     let [projected, inner] = architecture.widths();
     let activations = 4 * architecture.hidden_size + 3 * projected + 4 * inner;
-    let most: usize = fitting(activations * number, 256).min(32_768);
+    let most: usize = fitting(&|_, _| activations * number, 256).min(32_768);
     let (enough, sequences) = if session.on_gpu() {
         (16_384, 256)
     } else {
         // Each expert needs as many rows as a thread does, to pay for reading its weights.
         (256 * rayon::current_num_threads().max(8).max(architecture.sparsity()), 64)
     };
-    let most_kept = fitting(architecture.kept_numbers() * number, 256);
-    let sequences = fitting(2 * architecture.state_bytes(), 1).min(sequences);
+    let most_kept =
+        fitting(&|layers, lanes| lanes * architecture.kept_numbers(layers) * number, 256);
+    let states = |layers, lanes: usize| (lanes + 1) * architecture.state_bytes(layers);
+    let sequences = fitting(&states, 1).min(sequences);
     Budget { enough: most.min(enough), most, most_kept, sequences }
 }
 
 impl Engine {
     /// `content` is a hash of the weights and the config. A model that cannot fit is refused.
     pub fn new(name: &str, session: Arc<Session>, spec: ModelSpec, content: Key) -> Result<Self> {
-        const ASSUMED_SPARE: u64 = 4 << 30;
-        let refuse = |cause| Error::Model { model: name.to_owned(), cause };
-        let device = session.devices[0];
-        let needed = spec
-            .bytes(&|band, is_projection| device.weight_size(band, is_projection))
-            .map_err(|cause| refuse(describe(&cause)))?;
-        let free = session.free_memory.unwrap_or(needed + ASSUMED_SPARE);
-        let Some(spare) = free.checked_sub(needed) else {
-            let [needed, free] = [needed, free].map(|bytes| bytes as f64 / 1e9);
-            return Err(refuse(format!(
-                "its weights need {needed:.1} GB, but {} has {free:.1} GB free; use a smaller model or another device",
-                device.id
-            )));
-        };
+        let copies = placement::place(&spec, &session.devices, &session.free_memory)
+            .map_err(|cause| Error::Model { model: name.to_owned(), cause })?;
         let architecture = &spec.architecture;
         Ok(Self {
             name: name.to_owned(),
@@ -95,7 +97,8 @@ impl Engine {
                 share_prefixes: architecture.is_decoder(),
                 long_above: architecture.long_above(),
             },
-            budget: budget(architecture, &session, spare),
+            budget: budget(architecture, &session, &copies),
+            copies,
             spec: Arc::new(spec),
             replicas: Mutex::new(None),
             work: Mutex::default(),
@@ -239,14 +242,16 @@ impl Engine {
     pub fn tokens_per_second(&self) -> Result<f64> {
         let architecture = &self.spec.architecture;
         let len = architecture.context.min(256);
-        let count = self.session.devices.len() * if self.session.on_gpu() { 16 } else { 2 };
+        // A pipeline takes several rounds to fill.
+        let batches = |copy: &Vec<_>| if copy.len() > 1 { 4 * copy.len() } else { 1 };
+        let share = if self.session.on_gpu() { 16 } else { 2 };
+        let count = share * self.copies.iter().map(batches).sum::<usize>();
         let prompt = |first: usize| {
             (first..first + len).map(|token| (token % architecture.vocabulary) as u32).collect()
         };
         let requests: Arc<[Request]> = (0..count)
             .map(|first| Request::new(prompt(first), Readout::States(vec![len - 1])))
             .collect();
-        let share = count / self.session.devices.len();
         self.with_replicas(|replicas| {
             let mut seconds = 0.0;
             // The first pass pays for allocation and for compiling kernels.
@@ -264,21 +269,36 @@ impl Engine {
         let mut slot = lock(&self.replicas);
         let replicas = match slot.take() {
             Some(replicas) => replicas,
-            None => Replicas::start(self.starts(), self.rules, self.budget)?,
+            None => {
+                if let Some(summary) = placement::summary(&self.copies, &self.session.devices) {
+                    self.session.show(|progress| {
+                        progress.note(&format!("{} runs with {summary}", self.name))
+                    });
+                }
+                Replicas::start(self.starts(), self.rules, self.budget)?
+            }
         };
         work(slot.insert(replicas))
     }
 
-    fn starts(&self) -> Vec<Start> {
-        let start = |&device: &DeviceConfig| -> Start {
-            let (name, spec, rules) = (self.name.clone(), Arc::clone(&self.spec), self.rules);
-            Box::new(move || {
-                let loaded = device.open()?.run(Loader(&spec, rules));
-                loaded.map_err(|cause| {
-                    Error::Run(format!("model {name} could not be loaded: {}", describe(&cause)))
+    fn starts(&self) -> Vec<Vec<Start>> {
+        let lanes = |stages: &Vec<Placement>| {
+            let pipeline = Pipeline::new(stages.len(), self.spec.depth, self.rules);
+            let start = |(index, Placement { device, layers, .. })| -> Start {
+                let (name, spec, pipeline) =
+                    (self.name.clone(), Arc::clone(&self.spec), Arc::clone(&pipeline));
+                Box::new(move || {
+                    let stage = device.open()?.run(Loader(&spec, layers)).map_err(|cause| {
+                        Error::Run(format!(
+                            "model {name} could not be loaded: {}",
+                            describe(&cause)
+                        ))
+                    })?;
+                    Ok(Box::new(pipeline.lane(index, stage)))
                 })
-            })
+            };
+            stages.iter().cloned().enumerate().map(start).collect()
         };
-        self.session.devices.iter().map(start).collect()
+        self.copies.iter().map(lanes).collect()
     }
 }

@@ -1,15 +1,15 @@
-//! A thread for each device, each with its own copy of the model. They take whole groups of
+//! The copies of a model, with a thread for each of their devices. Threads take whole groups of
 //! requests from one queue, and a group that runs out of memory is halved and tried again.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::thread::JoinHandle;
 
+use super::pipeline::{Runner, Step};
 use super::plan::{BatchRules, Budget};
 use super::request::{ReplyResult, Request};
-use super::runner::{Runner, Step};
 use super::session::lock;
 use crate::error::{Error, Result};
 use crate::ops::describe;
@@ -26,7 +26,7 @@ pub(super) enum Event {
     OutOfMemory,
 }
 
-/// Makes a replica's runner, on the replica's own thread.
+/// Makes a runner, on its own thread.
 pub(super) type Start = Box<dyn FnOnce() -> Result<Box<dyn Runner>> + Send>;
 
 struct Job {
@@ -47,17 +47,21 @@ fn died() -> Error {
 }
 
 impl Replicas {
-    /// Returns when every replica has loaded its weights.
-    pub fn start(starts: Vec<Start>, rules: BatchRules, budget: Budget) -> Result<Self> {
+    /// `starts` has the lanes of each copy. Returns when all have loaded their weights.
+    pub fn start(starts: Vec<Vec<Start>>, rules: BatchRules, budget: Budget) -> Result<Self> {
         let mut replicas = Self { inboxes: Vec::new(), threads: Vec::new() };
         let mut loading = Vec::new();
-        for start in starts {
+        let lanes = starts.into_iter().flat_map(|lanes| {
+            let (budget, has_others) = (Arc::new(RwLock::new(budget)), lanes.len() > 1);
+            lanes.into_iter().map(move |start| (start, Arc::clone(&budget), has_others))
+        });
+        for (start, budget, has_others) in lanes {
             let ((inbox, assignments), (loaded, outcome)) = (channel(), channel());
             replicas.inboxes.push(inbox);
             loading.push(outcome);
             replicas.threads.push(std::thread::spawn(move || match start() {
                 Ok(runner) if loaded.send(Ok(())).is_ok() => {
-                    Replica { runner, rules, budget }.serve(&assignments)
+                    Worker { runner, rules, budget, has_others }.serve(&assignments)
                 }
                 other => drop(loaded.send(other.map(drop))),
             }));
@@ -106,14 +110,17 @@ impl Drop for Replicas {
     }
 }
 
-struct Replica {
+struct Worker {
     runner: Box<dyn Runner>,
     rules: BatchRules,
-    /// Shrinks for good when memory runs out.
-    budget: Budget,
+    /// Shrinks for good when memory runs out. A copy's lanes share it, and each reads it for as
+    /// long as its batch runs, so to write it is to wait until the pipeline has drained.
+    budget: Arc<RwLock<Budget>>,
+    /// Whether other lanes use the same devices.
+    has_others: bool,
 }
 
-impl Replica {
+impl Worker {
     fn serve(mut self, assignments: &Receiver<Assignment>) {
         for (job, events) in assignments {
             let send = |event| drop(events.send(event));
@@ -135,20 +142,29 @@ impl Replica {
         send: &dyn Fn(Event),
     ) -> Result<()> {
         while !left.is_empty() {
-            let group = self.rules.groups(&all[left.clone()], self.budget).swap_remove(0);
+            let running = self.budget.read().unwrap_or_else(PoisonError::into_inner);
+            let group = self.rules.groups(&all[left.clone()], *running).swap_remove(0);
             let requests = &all[left.start..][..group.requests.len()];
-            let replies = match self.runner.run(requests, &mut |step| send(Event::Step(step))) {
+            let mut run = || self.runner.run(requests, &mut |step| send(Event::Step(step)));
+            let mut outcome = run();
+            drop(running);
+            if outcome.as_ref().is_err_and(is_out_of_memory) {
+                let mut drained = self.budget.write().unwrap_or_else(PoisonError::into_inner);
+                if requests.len() > 1 {
+                    *drained = drained.halved(group.tokens, requests.len());
+                    send(Event::OutOfMemory);
+                    continue;
+                } else if self.has_others {
+                    outcome = run();
+                }
+            }
+            let replies = match outcome {
                 Ok(replies) => replies,
                 Err(cause) if !is_out_of_memory(&cause) => {
                     return Err(Error::Run(format!("the model failed: {}", describe(&cause))));
                 }
-                Err(_) if requests.len() == 1 => {
-                    vec![Err("it does not fit in the device's memory, even alone".to_owned())]
-                }
                 Err(_) => {
-                    self.budget = self.budget.halved(group.tokens, requests.len());
-                    send(Event::OutOfMemory);
-                    continue;
+                    vec![Err("it does not fit in the device's memory, even alone".to_owned())]
                 }
             };
             send(Event::Replied { first: left.start, replies });

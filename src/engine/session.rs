@@ -38,8 +38,8 @@ pub(crate) struct Session {
     pub backend: String,
     pub cache: Option<Cache>,
     pub progress: Option<Arc<dyn Progress>>,
-    /// The least that any device had free at the start.
-    pub(super) free_memory: Option<u64>,
+    /// What each device had free at the start.
+    pub(super) free_memory: Vec<Option<u64>>,
     /// What the cache lacks is only counted in [`Work`], and comes back unscored.
     pub dry_run: bool,
     pub cancellation: Arc<Cancellation>,
@@ -68,7 +68,7 @@ impl Session {
             return Err(Error::Usage("these devices need different kernels, so their scores would differ; use devices of one kind".into()));
         }
         Ok(Self {
-            free_memory: backends.iter().filter_map(|backend| backend.free_memory()).min(),
+            free_memory: backends.iter().map(|backend| backend.free_memory()).collect(),
             warnings: Mutex::new(backends.iter().flat_map(|backend| backend.warnings()).collect()),
             dry_run: false,
             cancellation: Arc::default(),

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
-use super::runner::NOT_FINITE;
+use super::pipeline::NOT_FINITE;
 use super::sampling::argmax;
 use super::session::{Session, lock};
 use crate::cache::{Key, KeyBuilder};

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use candle_core::Tensor;
 
 use super::architecture::numbered_labels;
-use super::builder::{Builder, ByteCounter};
+use super::builder::Builder;
 use super::config::refusal;
+use super::footprint::ByteCounter;
 use super::head::HeadKind;
 use super::lora::LowRank;
 use super::model::ModelSpec;
@@ -58,7 +59,7 @@ impl ModelSpec {
 
     /// The linear layers of a decoder's text model.
     pub fn projections(&self) -> Result<Vec<Projection>> {
-        let counter = ByteCounter::new(&|_, _| 0);
+        let counter = ByteCounter::default();
         let root = Builder::new(&counter, &self.tensors);
         let body = root.holding("embed_tokens.weight")?.prefix;
         let nested = self.architecture.vision.is_some() || body.contains("language_model");
@@ -101,7 +102,7 @@ impl ModelSpec {
             let stored = self.changing(&format!("{module}.weight"), &shape)?;
             self.low_ranks.entry(stored).or_default().push(layer.clone());
         }
-        self.bytes(&|_, _| 0).map(drop)
+        self.head(&ByteCounter::default()).map(drop)
     }
 
     fn take_head(&mut self, weights: &Tensor) -> Result<()> {

@@ -1,6 +1,8 @@
 //! A text model as data: its sizes, its layers and its tensor names. A [family](super::family)
 //! fills this in, and nothing else depends on which family did.
 
+use std::ops::Range;
+
 use super::builder::{Builder, NormSpec};
 use super::config::Config;
 use super::decoder::DecoderSpec;
@@ -106,15 +108,15 @@ impl Architecture {
         [widest(&LayerSpec::projected_width), widest(&inner)]
     }
 
-    /// The keys and values that generation keeps for each token.
-    pub fn kept_numbers(&self) -> usize {
-        let attending = self.layers.iter().filter(|layer| layer.delta.is_none());
+    /// The keys and values that generation keeps for each token in `layers`.
+    pub fn kept_numbers(&self, layers: Range<usize>) -> usize {
+        let attending = self.layers[layers].iter().filter(|layer| layer.delta.is_none());
         attending.map(|layer| 2 * layer.own_heads().key_width()).sum()
     }
 
-    /// The delta layers' states that generation keeps for each sequence.
-    pub fn state_bytes(&self) -> usize {
-        let heads = self.layers.iter().filter_map(|layer| Some(layer.delta?.heads));
+    /// The delta layers' states that generation keeps for each sequence in `layers`.
+    pub fn state_bytes(&self, layers: Range<usize>) -> usize {
+        let heads = self.layers[layers].iter().filter_map(|layer| Some(layer.delta?.heads));
         heads.map(|heads| heads.value * heads.state_size() * size_of::<f32>()).sum()
     }
 

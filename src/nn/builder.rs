@@ -1,6 +1,6 @@
 //! Finds a checkpoint's tensors by name, checks their shapes and hands them to a backend.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -8,7 +8,7 @@ use candle_core::DType;
 
 use super::config::refusal;
 use super::lora::{LowRanks, halves};
-use crate::ops::{Adapted, Affine, Heads, Load, NormKind, RelativeWeights, Result, Weight};
+use crate::ops::{Adapted, Affine, Load, NormKind, Result, Weight};
 
 /// A checkpoint's tensors by name.
 pub(crate) type Tensors = BTreeMap<String, Weight>;
@@ -206,7 +206,8 @@ impl<'a, L: Load> Builder<'a, L> {
     /// [`parts`](Self::parts) as one product.
     pub fn fused(&self, mut parts: Vec<Affine>) -> Result<Adapted<L::Matrix>> {
         let weights = if parts.len() == 1 { parts.remove(0) } else { Affine::joined(parts) };
-        let low_rank = self.low_rank(&[&weights.weight], |mut half| self.load.load_matrix(half.remove(0)))?;
+        let low_rank =
+            self.low_rank(&[&weights.weight], |mut half| self.load.load_matrix(half.remove(0)))?;
         Ok(Adapted { frozen: self.load.load_projection(weights)?, low_rank })
     }
 
@@ -243,63 +244,5 @@ impl<'a, L: Load> Builder<'a, L> {
 
     pub fn weightless_norm(&self, size: usize, spec: NormSpec) -> Result<L::Norm> {
         self.load.load_norm(spec.kind, spec.epsilon, Weight::filled(size, 1.0).unbiased())
-    }
-}
-
-/// The bytes that a device holds for a band of a weight, given whether it is a projection.
-pub(super) type Size<'a> = &'a dyn Fn(&Weight, bool) -> usize;
-
-/// A backend that reads nothing and adds up what it would have held.
-pub(super) struct ByteCounter<'a> {
-    size: Size<'a>,
-    bytes: Cell<u64>,
-}
-
-impl<'a> ByteCounter<'a> {
-    pub fn new(size: Size<'a>) -> Self {
-        Self { size, bytes: Cell::new(0) }
-    }
-
-    pub fn total(&self) -> u64 {
-        self.bytes.get()
-    }
-
-    fn count(&self, Affine { weight, bias }: Affine, is_projection: bool) -> Result<()> {
-        let bands = weight.bands().iter().map(|band| (self.size)(band, is_projection));
-        let bytes: usize = bands.chain(bias.map(|bias| (self.size)(&bias, false))).sum();
-        self.bytes.update(|total| total + bytes as u64);
-        Ok(())
-    }
-}
-
-impl Load for ByteCounter<'_> {
-    type Matrix = ();
-    type Matrices = ();
-    type Vector = ();
-    type Norm = ();
-    type Relative = ();
-
-    fn load_matrix(&self, weights: Affine) -> Result<()> {
-        self.count(weights, false)
-    }
-
-    fn load_projection(&self, weights: Affine) -> Result<()> {
-        self.count(weights, true)
-    }
-
-    fn load_matrices(&self, weights: Vec<Affine>) -> Result<()> {
-        weights.into_iter().try_for_each(|weights| self.load_projection(weights))
-    }
-
-    fn load_vector(&self, weight: Weight) -> Result<()> {
-        self.load_matrix(weight.unbiased())
-    }
-
-    fn load_norm(&self, _: NormKind, _: f32, weights: Affine) -> Result<()> {
-        self.load_matrix(weights)
-    }
-
-    fn load_relative(&self, weights: RelativeWeights, _: Heads) -> Result<()> {
-        self.load_vector(weights.keys).and(self.load_vector(weights.queries))
     }
 }

@@ -152,7 +152,12 @@ pub(super) struct Layer<L: Load> {
 
 impl<O: Ops> Layer<O> {
     /// One of the mixer's projections of the layer's input.
-    fn project(&self, ops: &O, x: &O::Activations, matrix: &Adapted<O::Matrix>) -> Result<O::Activations> {
+    fn project(
+        &self,
+        ops: &O,
+        x: &O::Activations,
+        matrix: &Adapted<O::Matrix>,
+    ) -> Result<O::Activations> {
         match &self.norms {
             Norms::Before { attention: Some(norm), .. }
             | Norms::Around { attention: [norm, _], .. }

@@ -2,7 +2,9 @@
 
 use super::builder::Builder;
 use super::layer::LayerSpec;
-use crate::ops::{Activation, Adapted, Affine, Delta, DeltaHeads, Load, Result, ScoreTerms, TAPS, Weight};
+use crate::ops::{
+    Activation, Adapted, Affine, Delta, DeltaHeads, Load, Result, ScoreTerms, TAPS, Weight,
+};
 
 /// The norms between the projections and attention.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,10 +1,14 @@
 //! An architecture together with a checkpoint that fits it.
 
+use std::ops::Range;
+
 use super::architecture::Architecture;
-use super::builder::{Builder, ByteCounter, Size, Tensors};
+use super::builder::{Builder, Tensors};
+use super::footprint::{ByteCounter, Footprint};
 use super::head::{Head, HeadKind};
 use super::lora::LowRanks;
 use super::transformer::Transformer;
+use crate::ops::device::DeviceConfig;
 use crate::ops::{Load, Result};
 
 /// What checkpoints of any family hold to no effect on a score: buffers that older versions of
@@ -35,8 +39,8 @@ impl ModelSpec {
         spec.untied_by_checkpoint = spec.has_own_output_layer()?;
         let other_heads = if head == HeadKind::Absent { OTHER_HEADS.as_slice() } else { &[] };
         let spare = [&SPARE, spec.architecture.body.spare, other_heads].concat();
-        Builder::new(&ByteCounter::new(&|_, _| 0), &spec.tensors).using_all(&spare, |root| {
-            spec.transformer_from(root)?;
+        Builder::new(&ByteCounter::default(), &spec.tensors).using_all(&spare, |root| {
+            Transformer::load(root, &spec, 0..depth)?;
             Head::load(root, &spec.architecture, head)
         })?;
         Ok(spec)
@@ -51,7 +55,7 @@ impl ModelSpec {
     }
 
     fn has_own_output_layer(&self) -> Result<bool> {
-        let counter = ByteCounter::new(&|_, _| 0);
+        let counter = ByteCounter::default();
         let root = Builder::new(&counter, &self.tensors);
         let matters = self.head == HeadKind::LanguageModel && self.is_tied()?;
         let Some(place) = root.holding("lm_head.weight").ok().filter(|_| matters) else {
@@ -61,26 +65,25 @@ impl ModelSpec {
         Ok(!place.tensor("lm_head.weight", table.shape())?.equals(&table)?)
     }
 
-    /// The memory that the weights will take.
-    pub fn bytes(&self, size: Size<'_>) -> Result<u64> {
-        let counter = ByteCounter::new(size);
-        self.transformer(&counter)?;
-        self.head(&counter)?;
-        Ok(counter.total())
-    }
-
-    pub fn transformer<L: Load>(&self, load: &L) -> Result<Transformer<L>> {
-        self.transformer_from(&self.root(load))
-    }
-
-    fn transformer_from<L: Load>(&self, root: &Builder<'_, L>) -> Result<Transformer<L>> {
-        let with_lm_head = self.head == HeadKind::LanguageModel && !self.is_tied()?;
-        let mut transformer = Transformer::load(root, &self.architecture, with_lm_head)?;
-        if self.depth < transformer.layers.len() {
-            transformer.layers.truncate(self.depth);
-            (transformer.final_norm, transformer.decoder) = (None, None);
+    /// What the [stage](Self::transformer) of `layers` takes on `device`.
+    pub fn footprint(&self, device: DeviceConfig, layers: Range<usize>) -> Result<Footprint> {
+        let counter = ByteCounter::on(device);
+        if layers.end == self.depth {
+            self.head(&counter)?;
         }
-        Ok(transformer)
+        self.transformer(&counter, layers)?;
+        Ok(counter.footprint())
+    }
+
+    /// Whether a stage may begin with `layer`. One that reads another's keys must stay with it.
+    pub fn can_split_before(&self, layer: usize) -> bool {
+        let later = &self.architecture.layers[layer..self.depth];
+        later.iter().all(|spec| spec.keys_of.is_none_or(|owner| owner >= layer))
+    }
+
+    /// The stage that runs `layers`. Up to [`depth`](Self::depth) from 0, it is the whole model.
+    pub fn transformer<L: Load>(&self, load: &L, layers: Range<usize>) -> Result<Transformer<L>> {
+        Transformer::load(&self.root(load), self, layers)
     }
 
     /// The scoring head, if the model has one.

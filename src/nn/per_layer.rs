@@ -1,6 +1,7 @@
 //! The input of its own that each layer of Gemma 4 E2B and E4B adds to its output.
 
 use std::f32::consts::FRAC_1_SQRT_2;
+use std::ops::Range;
 
 use super::architecture::Architecture;
 use super::builder::{Builder, NormSpec};
@@ -16,7 +17,7 @@ pub(super) struct PerLayerSpec {
 pub(super) struct PerLayerInputs<L: Load> {
     size: usize,
     activation: Activation,
-    /// A row for each token and layer.
+    /// A row for each token and each of these layers.
     table: L::Matrix,
     /// Of the projected embedding.
     norm: L::Norm,
@@ -35,17 +36,22 @@ impl PerLayerSpec {
     pub fn load<L: Load>(
         self,
         body: &Builder<'_, L>,
-        layers: &[Builder<'_, L>],
+        places: &[Builder<'_, L>],
+        layers: Range<usize>,
         architecture: &Architecture,
     ) -> Result<PerLayerInputs<L>> {
-        let (Self { size, vocabulary }, depth) = (self, layers.len());
+        let (Self { size, vocabulary }, depth) = (self, places.len());
         let &Architecture { hidden_size, norm, .. } = architecture;
         let table = body.tensor("embed_tokens_per_layer.weight", &[vocabulary, depth * size])?;
-        let table =
-            body.load.load_matrix(table.reshaped(vec![vocabulary * depth, size]).unbiased())?;
+        let mut table = table.reshaped(vec![vocabulary * depth, size]).unbiased();
+        if layers.len() < depth {
+            table = table.within_groups(depth, layers.clone());
+        }
+        let table = body.load.load_matrix(table)?;
         let projections =
             body.tensor("per_layer_model_projection.weight", &[depth * size, hidden_size])?;
-        let layer = |(index, place): (usize, &Builder<'_, L>)| {
+        let layer = |index: usize| {
+            let place = &places[index];
             let projection = projections.rows(index * size..(index + 1) * size);
             Ok(PerLayerInput {
                 projection: body.load.load_matrix(projection.unbiased())?,
@@ -62,13 +68,13 @@ impl PerLayerSpec {
             activation: architecture.layers[0].activation,
             table,
             norm: body.norm("per_layer_projection_norm", size, wider)?,
-            layers: layers.iter().enumerate().map(layer).collect::<Result<_>>()?,
+            layers: layers.map(layer).collect::<Result<_>>()?,
         })
     }
 }
 
 impl<O: Ops> PerLayerInputs<O> {
-    /// `x`, the output of the layer `index`, with its input for `tokens` and their `embeddings`.
+    /// `x`, the output of the stage's layer `index`, with its input for `tokens` and their `embeddings`.
     pub fn add(
         &self,
         ops: &O,

@@ -10,7 +10,7 @@ use crate::ops::{Activation, Angles, Attention, Load, Ops, Result, Span, append_
 const CHANNELS: usize = 3;
 
 pub(super) struct Tower<L: Load> {
-    pub vision: Vision,
+    vision: Vision,
     patches: L::Matrix,
     /// A row for each patch of the square, where positions are not rotary.
     positions: Option<L::Matrix>,

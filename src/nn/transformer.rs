@@ -1,16 +1,19 @@
 //! The one forward pass, for every family and every device.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::architecture::Architecture;
 use super::builder::Builder;
 use super::decoder::Decoder;
+use super::head::HeadKind;
 use super::layer::{Layer, LayerSpec, Memory, Positions};
+use super::model::ModelSpec;
 use super::per_layer::PerLayerInputs;
 use super::rotary::Rotary;
 use super::tower::Tower;
-use super::vision::VisionInput;
+use super::vision::{Vision, VisionInput};
 use crate::ops::{Load, LogitScale, Ops, Result, Segments, Span};
 
 /// Tokens packed with no padding: one row each, however many prompts share it.
@@ -66,12 +69,13 @@ impl<O: Ops> KvCache<O> {
         Self { keeps_every_layer: true, ..Self::scratch() }
     }
 
-    fn of_layer(&mut self, layers: &[Layer<O>], index: usize) -> &mut Memory<O> {
+    /// `layers` are those of the model from `first` on.
+    fn of_layer(&mut self, layers: &[Layer<O>], first: usize, index: usize) -> &mut Memory<O> {
         let kind = |spec: &LayerSpec| (spec.attention.heads, spec.attention.sliding_window);
         let spec = &layers[index].spec;
         // A layer that reads another's keys reads those of the last of its kind, which are still there.
         let owner = match self.keeps_every_layer {
-            true => spec.keys_of,
+            true => spec.keys_of.map(|owner| owner - first),
             false => layers.iter().position(|layer| kind(&layer.spec) == kind(spec)),
         };
         self.memories.entry(owner.unwrap_or(index)).or_default()
@@ -88,20 +92,26 @@ pub(super) struct Embedding<L: Load> {
     norm: Option<L::Norm>,
 }
 
+/// A stage of a model: a run of its layers. The first stage also has what comes before the layers,
+/// and the last what follows them.
 pub(crate) struct Transformer<L: Load> {
     pub hidden_size: usize,
     pub logit_scale: LogitScale,
-    tokens: L::Matrix,
-    embedding: Embedding<L>,
+    /// Absent from a stage that has no use for it, as is the embedding.
+    tokens: Option<L::Matrix>,
+    embedding: Option<Embedding<L>>,
     rotaries: Vec<Rotary>,
-    pub(super) layers: Vec<Layer<L>>,
+    first_layer: usize,
+    is_last: bool,
+    layers: Vec<Layer<L>>,
     per_layer_inputs: Option<PerLayerInputs<L>>,
     /// What multiplies each layer's output, in a model that has such numbers.
     layer_scalars: Vec<f32>,
-    pub(super) final_norm: Option<L::Norm>,
-    pub(super) decoder: Option<Decoder<L>>,
+    final_norm: Option<L::Norm>,
+    decoder: Option<Decoder<L>>,
     /// Absent if it is the token table, or the model has none.
     lm_head: Option<L::Matrix>,
+    vision: Option<Vision>,
     tower: Option<Tower<L>>,
 }
 
@@ -128,41 +138,61 @@ impl<L: Load> Embedding<L> {
 impl<L: Load> Transformer<L> {
     pub(super) fn load(
         root: &Builder<'_, L>,
-        architecture: &Architecture,
-        with_lm_head: bool,
+        model: &ModelSpec,
+        layers: Range<usize>,
     ) -> Result<Self> {
+        let architecture = &model.architecture;
         let Architecture { hidden_size, vocabulary, body: ref spec, .. } = *architecture;
         let (body, table) = architecture.token_table(root)?;
         let places = body.list(spec.layers, architecture.layers.len())?;
+        let (is_first, is_last) = (layers.start == 0, layers.end == model.depth);
+        let (is_complete, predicts) =
+            (layers.end == places.len(), is_last && model.head == HeadKind::LanguageModel);
+        let (embeds, is_tied) =
+            (is_first || spec.per_layer_inputs.is_some(), predicts && model.is_tied()?);
+        let decoder = spec.decoder.filter(|_| is_complete);
+
         // The largest tensors come first, while their unpacked copies have the memory to themselves.
-        let per_layer_inputs =
-            spec.per_layer_inputs.map(|spec| spec.load(&body, &places, architecture));
-        let (per_layer_inputs, tokens) =
-            (per_layer_inputs.transpose()?, root.load.load_matrix(table.unbiased())?);
-        let lm_head = with_lm_head
+        let per_layer_inputs = spec
+            .per_layer_inputs
+            .map(|spec| spec.load(&body, &places, layers.clone(), architecture));
+        let per_layer_inputs = per_layer_inputs.transpose()?;
+        let tokens = (embeds || is_tied || decoder.is_some())
+            .then(|| root.load.load_matrix(table.unbiased()))
+            .transpose()?;
+        let lm_head = (predicts && !is_tied)
             .then(|| {
                 root.holding("lm_head.weight")?.linear("lm_head", [vocabulary, hidden_size], false)
             })
             .transpose()?;
-        let layers = places.iter().zip(&architecture.layers).map(|(place, spec)| spec.load(place));
+        let (places, specs) = (&places[layers.clone()], &architecture.layers[layers.clone()]);
         let scalars = places.iter().filter(|_| spec.layer_scalars).map(|place| {
             place.tensor("layer_scalar", &[1])?.read_f32()?.get(0)?.to_scalar::<f32>()
         });
+        let embedding =
+            || Embedding::load(&body, architecture, spec.positions, spec.embedding_norm);
         let norm = |name| body.norm(name, hidden_size, architecture.norm);
         let tower = |vision| Tower::load(root, vision, hidden_size);
         Ok(Self {
             hidden_size,
             logit_scale: architecture.logit_scale,
             tokens,
-            embedding: Embedding::load(&body, architecture, spec.positions, spec.embedding_norm)?,
+            embedding: embeds.then(embedding).transpose()?,
             lm_head,
             rotaries: architecture.rotaries.clone(),
-            layers: layers.collect::<Result<_>>()?,
+            first_layer: layers.start,
+            is_last,
+            layers: places
+                .iter()
+                .zip(specs)
+                .map(|(place, spec)| spec.load(place))
+                .collect::<Result<_>>()?,
             per_layer_inputs,
             layer_scalars: scalars.collect::<Result<_>>()?,
-            final_norm: spec.final_norm.map(norm).transpose()?,
-            decoder: spec.decoder.map(|spec| spec.load(&body, architecture)).transpose()?,
-            tower: architecture.vision.as_ref().map(tower).transpose()?,
+            final_norm: spec.final_norm.filter(|_| is_complete).map(norm).transpose()?,
+            decoder: decoder.map(|spec| spec.load(&body, architecture)).transpose()?,
+            vision: architecture.vision.clone(),
+            tower: architecture.vision.as_ref().filter(|_| is_first).map(tower).transpose()?,
         })
     }
 }
@@ -205,6 +235,11 @@ pub(crate) struct Layout<O: Ops> {
     inputs: Option<(Vec<u32>, O::Activations)>,
 }
 
+fn held<T>(part: &Option<T>) -> Result<&T> {
+    part.as_ref()
+        .ok_or_else(|| candle_core::Error::msg("this stage of the model has no token table"))
+}
+
 /// Some of a batch's rows, and their layout.
 type Narrowed<'a, O> = (&'a [u32], &'a Layout<O>);
 
@@ -213,16 +248,22 @@ impl<O: Ops> Transformer<O> {
         self.layers.len()
     }
 
-    /// The final states of `batch.read_rows`. `after_layer` is called once for each layer.
+    /// From the last stage, the final states of `batch.read_rows`. From any other, the next one's
+    /// `residual`. `after_layer` is called once for each layer.
     pub fn forward(
         &self,
         ops: &O,
         batch: &Batch,
+        residual: Option<O::Activations>,
         kv_cache: &mut KvCache<O>,
         after_layer: &mut dyn FnMut(),
     ) -> Result<O::Activations> {
-        let (mut layout, mut x) = self.begin(ops, batch)?;
-        let narrows = self.decoder.is_none() && batch.read_rows.len() < batch.tokens.len();
+        let (mut layout, mut x) = match residual {
+            Some(x) => (self.layout(ops, batch, true)?, x),
+            None => self.begin(ops, batch)?,
+        };
+        let narrows =
+            self.is_last && self.decoder.is_none() && batch.read_rows.len() < batch.tokens.len();
         let last_to_store = self.layers.iter().rposition(|layer| layer.spec.keys_of.is_none());
         for index in 0..self.layers.len() {
             let read = (narrows && Some(index) == last_to_store)
@@ -234,26 +275,32 @@ impl<O: Ops> Transformer<O> {
             after_layer();
         }
         if let Some(decoder) = &self.decoder {
-            let all =
-                decoder.forward(ops, &self.tokens, batch, &x, (&layout.slots, &layout.spans))?;
+            let all = decoder.forward(
+                ops,
+                held(&self.tokens)?,
+                batch,
+                &x,
+                (&layout.slots, &layout.spans),
+            )?;
             x = ops.gather(&all, &batch.read_rows)?;
         }
         self.end(ops, x)
     }
 
+    fn embed(&self, ops: &O, batch: &Batch) -> Result<O::Activations> {
+        held(&self.embedding)?.forward(ops, held(&self.tokens)?, &batch.tokens, batch)
+    }
+
     fn layout(&self, ops: &O, batch: &Batch, with_rotations: bool) -> Result<Layout<O>> {
-        let vision = self.tower.as_ref().zip(batch.vision_input.as_deref());
+        let vision = self.vision.as_ref().zip(batch.vision_input.as_deref());
         let mrope = |&position: &u32| match vision {
-            Some((tower, input)) => input.mrope_position(&tower.vision, position as usize),
+            Some((vision, input)) => input.mrope_position(vision, position as usize),
             None => [position as usize; 3],
         };
         let positions: Vec<_> = batch.positions.iter().map(mrope).collect();
         let rotaries = self.rotaries.iter().filter(|_| with_rotations);
         let rotations = rotaries.map(|rope| rope.rotation(ops, &positions, batch.long));
-        let inputs = |_| {
-            let embeddings = self.embedding.forward(ops, &self.tokens, &batch.tokens, batch)?;
-            Result::Ok((batch.tokens.clone(), embeddings))
-        };
+        let inputs = |_| Result::Ok((batch.tokens.clone(), self.embed(ops, batch)?));
         Ok(Layout {
             rotations: rotations.collect::<Result<_>>()?,
             slots: ops.slots(&batch.slots)?,
@@ -265,7 +312,7 @@ impl<O: Ops> Transformer<O> {
 
     /// The layout of a batch, and the first layer's input.
     pub fn begin(&self, ops: &O, batch: &Batch) -> Result<(Layout<O>, O::Activations)> {
-        let mut x = self.embedding.forward(ops, &self.tokens, &batch.tokens, batch)?;
+        let mut x = self.embed(ops, batch)?;
         if let Some((tower, input)) = self.tower.as_ref().zip(batch.vision_input.as_deref()) {
             x = self.with_image_tokens(ops, x, batch, tower, input)?;
         }
@@ -282,7 +329,8 @@ impl<O: Ops> Transformer<O> {
         kv_cache: &mut KvCache<O>,
         narrowed: Option<Narrowed<'_, O>>,
     ) -> Result<O::Activations> {
-        let (layer, memory) = (&self.layers[index], kv_cache.of_layer(&self.layers, index));
+        let (layer, memory) =
+            (&self.layers[index], kv_cache.of_layer(&self.layers, self.first_layer, index));
         let rotation = layer.spec.rotary.map(|at| &layout.rotations[at]);
         let positions = Positions { rotation, slots: &layout.slots, segments: &layout.segments };
         let begun = layer.begin(ops, x, positions, memory)?;
@@ -342,7 +390,7 @@ impl<O: Ops> Transformer<O> {
     }
 
     /// A language model's output layer: a row for each token.
-    pub fn lm_head(&self) -> &O::Matrix {
-        self.lm_head.as_ref().unwrap_or(&self.tokens)
+    pub fn lm_head(&self) -> Result<&O::Matrix> {
+        self.lm_head.as_ref().map_or_else(|| held(&self.tokens), Ok)
     }
 }

@@ -2,9 +2,10 @@
 
 use serde_json::{Map, Value};
 
-use super::builder::{Builder, ByteCounter, NormSpec, Tensors};
+use super::builder::{Builder, NormSpec, Tensors};
 use super::config::{Config, refusal};
 use super::decoder::DecoderLayer;
+use super::footprint::ByteCounter;
 use super::layer::{Layer, LayerSpec, Memory, Norms, Positions};
 use crate::ops::{Activation, Attention, Heads, KeyRun, Load, LogitScale, Ops, Result, Span};
 
@@ -68,7 +69,7 @@ impl WhisperSpec {
             config,
             tensors,
         };
-        let counter = ByteCounter::new(&|_, _| 0);
+        let counter = ByteCounter::default();
         Builder::new(&counter, &spec.tensors)
             .using_all(&["proj_out"], |root| spec.load_from(root))?;
         Ok(spec)

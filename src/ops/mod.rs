@@ -25,6 +25,8 @@ mod weight;
 #[cfg(test)]
 mod tests;
 
+use candle_core::{Device, Tensor};
+
 pub(crate) use adapted::Adapted;
 pub(crate) use backward::{Attended, Backward};
 pub(crate) use candle_core::Result;
@@ -252,6 +254,16 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
     fn to_device(&self, numbers: &[f32], width: usize) -> Result<Self::Activations>;
     /// The rows as f32, one after another, in host memory.
     fn to_host(&self, x: &Self::Activations) -> Result<Vec<f32>>;
+    /// Rows of `width` in host memory, from which another backend of this kind can
+    /// [`import`](Self::import) the same bits.
+    fn export(&self, x: &Self::Activations, width: usize) -> Result<Tensor> {
+        Tensor::from_vec(self.to_host(x)?, ((), width), &Device::Cpu)
+    }
+    fn import(&self, rows: &Tensor) -> Result<Self::Activations> {
+        self.to_device(&rows.flatten_all()?.to_vec1()?, rows.dim(1)?)
+    }
+    /// For a thread that may have used another device last, before it frees anything on this one.
+    fn bind_thread(&self) {}
 
     /// Applies `steps`, which must treat each row on its own and give rows of `width`, to all
     /// rows of the inputs. The CPU takes a block of rows through every step while it is in cache.

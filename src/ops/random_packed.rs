@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt as _, SeedableRng as _};
 
-use super::{Levels, Number, Offset, Packing, Weight};
+use super::{Number, Offset, Packing, Weight};
 
 impl Number {
     /// Appends `count` numbers, near `wanted` if the type can be. Gives the size that they have.
@@ -35,6 +35,7 @@ impl Packing {
     /// Every kind of level, number, offset and block, mostly as real formats combine them.
     #[cfg(test)]
     pub fn samples() -> Vec<Self> {
+        use super::Levels;
         use Number::{Bf16, E4m3, E8m0, F16, F32, I8, U8};
         use Offset::{Minimum, Zero};
         let integer = |bits, zero| Levels::Integer { bits, zero };

@@ -28,7 +28,7 @@ impl Model {
                 "adapters cannot be trained through {part}; `tune head` takes any model"
             )))
         } else if devices.len() > 1 {
-            Err(Error::Usage("training runs on one device".into()))
+            Err(Error::Usage("training runs on one device, which must hold the whole model".into()))
         } else if devices[0].dtype == DType::F16 {
             Err(Error::Usage("gradients vanish in f16; train with --dtype bf16 or f32".into()))
         } else {
@@ -49,10 +49,7 @@ impl Model {
             |cause| Error::Run(format!("model {name} could not be loaded: {}", describe(&cause)));
         // The tuned CPU kernels hold a transposed copy for the backward pass.
         let copies = if self.engine.session.on_gpu() { 1 } else { 2 };
-        let weights = copies
-            * spec
-                .bytes(&|band, is_projection| device.weight_size(band, is_projection))
-                .map_err(failed)?;
+        let weights = copies * spec.footprint(device, 0..spec.depth).map_err(failed)?.total();
         let [projected, inner] = architecture.widths();
         let saved_per_layer = 6 * architecture.hidden_size + 2 * projected + 3 * inner;
         let saved_per_token = saved_per_layer * spec.depth * device.dtype.size_in_bytes();

@@ -62,7 +62,7 @@ impl WithOps for Loader<'_> {
     fn call<B: Backward + 'static>(self, inner: B) -> Self::Output {
         let Self { spec, rules, parameters, options } = self;
         let ops = Autograd::new(inner, parameters.sites.clone());
-        let transformer = spec.transformer(&ops)?;
+        let transformer = spec.transformer(&ops, 0..spec.depth)?;
         ops.make_masks(options.dropout, options.seed)?;
         Ok(Box::new(Network { loras: ops.loras(), ops, transformer, rules, options }))
     }
@@ -256,7 +256,7 @@ impl<B: Backward + 'static> Network<B> {
         is_training: bool,
     ) -> Result<Outputs> {
         let Transformer { hidden_size, logit_scale: scale, .. } = self.transformer;
-        let (ops, lm_head) = (&self.ops.inner, &self.transformer.lm_head().frozen);
+        let (ops, lm_head) = (&self.ops.inner, &self.transformer.lm_head()?.frozen);
         let output = |value, slopes| Output { value, tree: 0, row: 0, slopes, state: Vec::new() };
         Ok(match &request.readout {
             Readout::LogProbs(first) if !is_training => {

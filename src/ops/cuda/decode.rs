@@ -6,7 +6,9 @@ use std::ops::Range;
 
 use candle_core::{DType, Tensor, bail};
 
-use super::arguments::{DecodeRows, In, NUMBER_BF16, NUMBER_BYTE, NUMBER_F16, NUMBER_F32, ROW_THREADS};
+use super::arguments::{
+    DecodeRows, In, NUMBER_BF16, NUMBER_BYTE, NUMBER_F16, NUMBER_F32, ROW_THREADS,
+};
 use super::driver::{Cuda, count};
 use super::kernels::a_thread_a_chunk;
 use crate::ops::plain::{Band, Packed};
@@ -21,13 +23,14 @@ impl Cuda {
         scale: f32,
         out: &Tensor,
     ) -> Result<()> {
-        let (&Packed { packing, inputs, rows: height, .. }, rows) = (packed, out.dim(0)?);
+        let &Packed { packing, inputs, .. } = packed;
+        let (height, rows) = (packed.planes[0].bytes.dim(0)?, out.dim(0)?);
         if ids.is_none() && first + rows > height {
             bail!("rows {first} to {} are out of range for {height}", first + rows);
         }
         let ids = ids.map(|ids| self.indices(ids, height)).transpose()?;
         let plane = |bits: usize| {
-            let plane = packed.planes.iter().find(|plane| plane.bits == bits);
+            let plane = packed.planes.iter().find(|plane| plane.shares.dims() == [256, 8 / bits]);
             self.input(plane.map(|plane| &plane.bytes), height * inputs * bits / 8)
         };
         let (group, block) = (packing.group, packing.block.map_or(inputs, |(len, _)| len));
@@ -78,14 +81,25 @@ impl Cuda {
         unsafe { self.launch("decode_rows", arguments, a_thread_a_chunk(out)?, ROW_THREADS) }
     }
 
-    pub(super) fn decode_runs(&self, runs: &[(&Band, Range<usize>)], inputs: usize) -> Result<Tensor> {
+    pub(super) fn decode_runs(
+        &self,
+        runs: &[(&Band, Range<usize>)],
+        inputs: usize,
+    ) -> Result<Tensor> {
         let height = runs.iter().map(|(_, rows)| rows.len()).sum();
         let (out, mut next) = (self.blank(height, inputs, self.plain.dtype)?, 0);
         for (band, rows) in runs {
             match band {
-                Band::Dense(weight) => out.slice_set(&weight.narrow(0, rows.start, rows.len())?, 0, next)?,
+                Band::Dense(weight) => {
+                    out.slice_set(&weight.narrow(0, rows.start, rows.len())?, 0, next)?
+                }
                 Band::Packed(packed) => {
-                    self.decode_rows(packed, (None, rows.start), 1.0, &out.narrow(0, next, rows.len())?)?;
+                    self.decode_rows(
+                        packed,
+                        (None, rows.start),
+                        1.0,
+                        &out.narrow(0, next, rows.len())?,
+                    )?;
                 }
             }
             next += rows.len();

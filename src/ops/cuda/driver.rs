@@ -16,8 +16,9 @@ use candle_core::cuda::{CudaStorageSlice, WrapErr as _};
 use candle_core::{CudaDevice, DType, Storage, Tensor, TensorId, bail};
 
 use super::arguments::{
-    Activate, AddNorm, Arguments, Attend, CombineRows, DecodeRows, ExpertProduct, GatedDelta, GatherRows, Half,
-    In, Out, ReadLogits, RouteRows, Segment, SortRoutes, SplitHeads, SumRoutes, Tile,
+    Activate, AddNorm, Arguments, Attend, CombineRows, DecodeRows, ExpertProduct, GatedDelta,
+    GatherRows, Half, In, Out, ReadLogits, RouteRows, Segment, SortRoutes, SplitHeads, SumRoutes,
+    Tile,
 };
 use crate::ops::Result;
 use crate::ops::plain::Plain;

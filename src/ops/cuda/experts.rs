@@ -58,15 +58,26 @@ impl Cuda {
     }
 
     /// Each route's row of `x` times its expert's matrix. `x` has a row for each route, or each token.
-    fn expert_product(&self, plain: &Plain, x: &Tensor, matrices: &Matrix, routes: &Routes) -> Result<Tensor> {
+    fn expert_product(
+        &self,
+        plain: &Plain,
+        x: &Tensor,
+        matrices: &Matrix,
+        routes: &Routes,
+    ) -> Result<Tensor> {
         let ((rows, inputs), outputs) = (x.dims2()?, matrices.outputs / routes.experts);
         let out = self.blank(routes.count, outputs, self.plain.dtype)?;
         let step = if matrices.is_dense() { routes.experts } else { DECODED_EXPERTS };
         for first in (0..routes.experts).step_by(step) {
             let experts = step.min(routes.experts - first);
             let held = first * outputs..(first + experts) * outputs;
-            let (weight, starts) = (plain.decoded(matrices, &held)?, routes.starts.narrow(0, first, experts + 1)?);
-            let bias = matrices.bias.as_ref().map(|bias| bias.narrow(0, held.start, held.len())).transpose()?;
+            let (weight, starts) =
+                (plain.decoded(matrices, &held)?, routes.starts.narrow(0, first, experts + 1)?);
+            let bias = matrices
+                .bias
+                .as_ref()
+                .map(|bias| bias.narrow(0, held.start, held.len()))
+                .transpose()?;
             let arguments = ExpertProduct {
                 x: self.input(x, rows * inputs)?,
                 weight: self.input(&weight, held.len() * inputs)?,
@@ -94,7 +105,8 @@ impl Cuda {
         routed_by: &Tensor,
         experts: &Experts<Plain>,
     ) -> Result<Option<Tensor>> {
-        let halves = [&experts.up, &experts.down].map(|matrices| matrices.low_rank.iter().flatten());
+        let halves =
+            [&experts.up, &experts.down].map(|matrices| matrices.low_rank.iter().flatten());
         let mut matrices = halves.into_iter().flatten().chain([&experts.down.frozen]);
         let suits = dense(routed_by).is_some() && matrices.all(|matrix| in_chunks(matrix.inputs));
         let Some((rows, width)) = dense(x).filter(|_| suits) else { return Ok(None) };

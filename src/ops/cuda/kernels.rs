@@ -321,7 +321,13 @@ impl Kernels for Cuda {
         for start in (0..rows).step_by(step) {
             let len = step.min(rows - start);
             let targets = targets.map(|targets| &targets[start..start + len]);
-            numbers.extend(self.read_logits(plain, &x.narrow(0, start, len)?, output, scale, targets)?);
+            numbers.extend(self.read_logits(
+                plain,
+                &x.narrow(0, start, len)?,
+                output,
+                scale,
+                targets,
+            )?);
         }
         Ok(Some(numbers))
     }

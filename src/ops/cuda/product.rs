@@ -59,7 +59,10 @@ impl Cuda {
         let b = self.address(x, dtype, rows * heads * inputs)? as *const c_void;
         let width = out.dim(1)?;
         if first + heads * outputs > width {
-            bail!("a product of {} columns does not fit in {width} from {first} on", heads * outputs);
+            bail!(
+                "a product of {} columns does not fit in {width} from {first} on",
+                heads * outputs
+            );
         }
         let offset = (first * out.dtype().size_in_bytes()) as u64;
         let c = (self.address(out, out.dtype(), rows * width)? + offset) as *mut c_void;

@@ -26,7 +26,8 @@ impl Plain {
                 self.product(x, all, std::iter::once(expert * rows..(expert + 1) * rows))
             };
             let up = experts.up.apply(&gather(x, &to.rows)?, linear, |x, y| x + y)?;
-            outputs.push(experts.down.apply(&gate(&up, experts.activation)?, linear, |x, y| x + y)?);
+            outputs
+                .push(experts.down.apply(&gate(&up, experts.activation)?, linear, |x, y| x + y)?);
             weights.extend_from_slice(&to.weights);
             to.rows
                 .iter()

@@ -55,10 +55,13 @@ impl Plain {
         };
         let packing = |band: &Weight| band.packing().map(|(packing, _)| packing);
         let (mut bands, mut end) = (Vec::new(), 0);
-        for alike in weight.bands().chunk_by(|a, b| packing(a).is_some() && packing(a) == packing(b)) {
+        for alike in
+            weight.bands().chunk_by(|a, b| packing(a).is_some() && packing(a) == packing(b))
+        {
             let band = match packing(&alike[0]) {
                 Some(packing) => {
-                    let bytes = Vec::from_iter(alike.iter().filter_map(|band| Some(band.packing()?.1)));
+                    let bytes =
+                        Vec::from_iter(alike.iter().filter_map(|band| Some(band.packing()?.1)));
                     Band::Packed(Box::new(Packed::load(packing, inputs, &bytes, &self.device)?))
                 }
                 None => Band::Dense(self.place(&alike[0].read()?)?),
@@ -143,17 +146,25 @@ mod tests {
         let plain = Plain::reference();
         for (packing, inputs) in Packing::samples().into_iter().flat_map(|p| [(p, 328), (p, 37)]) {
             let weight = Weight::random_packed(packing, 9, inputs, 1);
-            let (expected, matrix) = (weight.read().unwrap(), plain.load_matrix(weight.unbiased()).unwrap());
+            let (expected, matrix) =
+                (weight.read().unwrap(), plain.load_matrix(weight.unbiased()).unwrap());
             let found = plain.decoded(&matrix, &(2..9));
             assert_eq!(numbers(found), numbers(expected.narrow(0, 2, 7)), "{packing:?}");
             let picked = gather(&expected, &[8, 0, 8]).unwrap() * 1.5;
-            assert_eq!(numbers(plain.embed(&matrix, &[8, 0, 8], 1.5)), numbers(picked), "{packing:?}");
+            assert_eq!(
+                numbers(plain.embed(&matrix, &[8, 0, 8], 1.5)),
+                numbers(picked),
+                "{packing:?}"
+            );
             assert!(plain.embed(&matrix, &[9], 1.0).is_err());
 
-            let Band::Packed(packed) = &matrix.bands[0].0 else { panic!("{packing:?} is unpacked") };
+            let Band::Packed(packed) = &matrix.bands[0].0 else {
+                panic!("{packing:?} is unpacked")
+            };
             let held = packed.planes.iter().map(|plane| &plane.bytes);
             let held = held.chain(packed.numbers.iter().flatten().map(|numbers| &numbers.values));
-            let bytes: usize = held.map(|held| held.elem_count() * held.dtype().size_in_bytes()).sum();
+            let bytes: usize =
+                held.map(|held| held.elem_count() * held.dtype().size_in_bytes()).sum();
             let padding = if inputs % 8 == 0 { 0 } else { 2 };
             assert!(bytes / 9 - packing.packed_bytes(inputs) <= padding, "{packing:?}");
         }
@@ -162,11 +173,15 @@ mod tests {
     #[test]
     fn mixed_bands_in_several_pieces_act_as_their_decoded_weights() {
         let (plain, samples, inputs) = (Plain::reference(), Packing::samples(), 264);
-        let packed = |sample: usize, rows| Weight::random_packed(samples[sample], rows, inputs, rows as u64);
+        let packed =
+            |sample: usize, rows| Weight::random_packed(samples[sample], rows, inputs, rows as u64);
         let dense = Weight::from(packed(0, 5).read().unwrap());
-        let weight = Weight::joined(vec![packed(6, 3), packed(6, 4), dense, packed(8, DECODED_ROWS)]);
+        let weight =
+            Weight::joined(vec![packed(6, 3), packed(6, 4), dense, packed(8, DECODED_ROWS)]);
         let outputs = weight.shape()[0];
-        let bias = Weight::from(Tensor::arange(0f32, outputs as f32, &Device::Cpu).unwrap().sin().unwrap());
+        let bias = Weight::from(
+            Tensor::arange(0f32, outputs as f32, &Device::Cpu).unwrap().sin().unwrap(),
+        );
         let x = packed(1, 2).read().unwrap();
         let [found, expected] = [weight.clone(), weight.read().unwrap().into()].map(|weight| {
             let matrix = plain.load_matrix(Affine { weight, bias: Some(bias.clone()) }).unwrap();

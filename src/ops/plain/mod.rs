@@ -269,6 +269,23 @@ impl Ops for Plain {
         x.to_device(&Device::Cpu)?.to_dtype(DType::F32)?.flatten_all()?.to_vec1()
     }
 
+    fn export(&self, x: &Tensor, _width: usize) -> Result<Tensor> {
+        x.to_device(&Device::Cpu)
+    }
+
+    fn import(&self, rows: &Tensor) -> Result<Tensor> {
+        self.place(rows)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn bind_thread(&self) {
+        if let Device::Cuda(device) = &self.device {
+            // The next operation reports a failure.
+            let context = device.cuda_stream().context().clone();
+            context.record_err(context.bind_to_thread());
+        }
+    }
+
     fn by_blocks<const N: usize>(
         &self,
         inputs: [&Tensor; N],
@@ -385,7 +402,9 @@ impl Ops for Plain {
         scale: LogitScale,
         targets: &[u32],
     ) -> Result<Vec<f32>> {
-        if let Some(all) = self.kernel(Kernel::Logits).logits(self, x, output, scale, Some(targets))? {
+        if let Some(all) =
+            self.kernel(Kernel::Logits).logits(self, x, output, scale, Some(targets))?
+        {
             return Ok(all);
         }
         let mut log_probs = Vec::with_capacity(targets.len());

@@ -14,11 +14,10 @@ use crate::ops::{Number, Offset, Packing, Result, Weight};
 const STEP: usize = 1 << 22;
 
 pub(crate) struct Plane {
-    pub bits: usize,
     /// `[rows, bytes]`, the first code in the lowest bits.
     pub bytes: Tensor,
-    /// For each byte, its share in the level of each of its codes.
-    shares: Tensor,
+    /// `[256, codes in a byte]`: each byte's share in the level of each of its codes.
+    pub shares: Tensor,
 }
 
 /// One of a packing's sections of numbers, for all rows.
@@ -30,7 +29,6 @@ pub(crate) struct Numbers {
 
 pub(crate) struct Packed {
     pub packing: Packing,
-    pub rows: usize,
     pub inputs: usize,
     pub planes: Vec<Plane>,
     /// The level of each code.
@@ -57,7 +55,8 @@ fn repack(packing: Packing, inputs: usize, bytes: &Weight) -> Result<Vec<Vec<u8>
     let (at, stored) = (packing.sections(inputs), bytes.read()?.flatten_all()?.to_vec1::<u8>()?);
     let rows = || stored.chunks_exact(at.row_bytes());
     let plane = |(bits, below): (usize, usize)| {
-        let push = |byte: u32, &code: &u8| byte << bits | u32::from(code) >> below & ((1 << bits) - 1);
+        let push =
+            |byte: u32, &code: &u8| byte << bits | u32::from(code) >> below & ((1 << bits) - 1);
         let bytes = rows().flat_map(|row| row[..inputs].chunks(8 / bits));
         bytes.map(|codes| codes.iter().rfold(0, push) as u8).collect()
     };
@@ -92,7 +91,12 @@ fn look_up(table: &Tensor, bytes: &Tensor) -> Result<Tensor> {
 
 impl Packed {
     /// `bands` are the bytes of weights in one packing, which come one below another.
-    pub fn load(packing: Packing, inputs: usize, bands: &[&Weight], device: &Device) -> Result<Self> {
+    pub fn load(
+        packing: Packing,
+        inputs: usize,
+        bands: &[&Weight],
+        device: &Device,
+    ) -> Result<Self> {
         let split = |band: &&Weight| {
             let rows = band.shape()[0];
             let step = if band.seeks() { STEP.div_ceil(inputs) } else { rows };
@@ -108,10 +112,10 @@ impl Packed {
         let plane = |(bits, below): (usize, usize)| {
             // Only integers have several planes, so the later ones simply add their bits.
             let share = |part: usize| if below == 0 { level(part) } else { (part << below) as f32 };
-            let parts = |byte: usize| (0..8).step_by(bits).map(move |at| byte >> at & ((1 << bits) - 1));
+            let parts =
+                |byte: usize| (0..8).step_by(bits).map(move |at| byte >> at & ((1 << bits) - 1));
             let shares = (0..256).flat_map(parts).map(share).collect();
             Ok(Plane {
-                bits,
                 bytes: Tensor::from_vec(next(), (rows, (inputs * bits).div_ceil(8)), device)?,
                 shares: Tensor::from_vec(shares, (256, 8 / bits), device)?,
             })
@@ -119,22 +123,24 @@ impl Packed {
         let planes = planes(packing).into_iter().map(plane).collect::<Result<_>>()?;
         let offset = if let Offset::Minimum(number) = packing.offset { number } else { Number::U8 };
         let block = packing.block.map_or(Number::F32, |(_, number)| number);
-        let [scales, offsets, block_scales, block_minima] =
-            [packing.scale, offset, block, block].map(|number| {
+        let [scales, offsets, block_scales, block_minima] = [packing.scale, offset, block, block]
+            .map(|number| {
                 let bytes = Some(next()).filter(|bytes| !bytes.is_empty());
                 bytes.map(|bytes| Numbers::load(number, &bytes, rows, device)).transpose()
             });
         let levels = Tensor::from_iter((0..1 << packing.levels.bits()).map(level), device)?;
         let numbers = [scales?, offsets?, block_scales?, block_minima?];
-        Ok(Self { packing, rows, inputs, planes, levels, numbers })
+        Ok(Self { packing, inputs, planes, levels, numbers })
     }
 
     /// The rows that `pick` takes from each tensor, in f32.
     fn decode(&self, pick: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
         let (Packing { group, offset, block, .. }, inputs) = (self.packing, self.inputs);
-        let shares = |plane: &Plane| look_up(&plane.shares, &pick(&plane.bytes)?)?.narrow(1, 0, inputs);
+        let shares =
+            |plane: &Plane| look_up(&plane.shares, &pick(&plane.bytes)?)?.narrow(1, 0, inputs);
         let first = shares(&self.planes[0])?;
-        let mut weights = self.planes[1..].iter().try_fold(first, |sum, plane| sum + shares(plane)?)?;
+        let mut weights =
+            self.planes[1..].iter().try_fold(first, |sum, plane| sum + shares(plane)?)?;
 
         let widened = |Numbers { values, table }: &Numbers| match table {
             Some(table) => look_up(table, &pick(values)?),

@@ -97,7 +97,12 @@ fn largest_error(found: &[Vec<f32>], expected: &[Vec<f32>]) -> Result<f32> {
 pub(super) fn check(ops: &impl Ops, dtype: DType, kernel: Kernel, path: Path) -> Check {
     let reference = Plain::reference();
     let in_pieces = path != Path::Tuned;
-    let compare = || largest_error(&probes::run(ops, kernel, in_pieces)?, &probes::run(&reference, kernel, in_pieces)?);
+    let compare = || {
+        largest_error(
+            &probes::run(ops, kernel, in_pieces)?,
+            &probes::run(&reference, kernel, in_pieces)?,
+        )
+    };
     let tolerance = tolerance(dtype);
     let (error, fault) = match compare() {
         Ok(error) => (

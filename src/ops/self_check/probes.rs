@@ -8,9 +8,9 @@ use rand::{RngExt as _, SeedableRng as _};
 use super::Kernel;
 use crate::ops::plain::{DECODED_EXPERTS, DECODED_ROWS};
 use crate::ops::{
-    Activation, Adapted, Affine, Levels, Number, Offset, Packing, Angles, Attention, Delta, DeltaHeads, Experts, HeadSteps, Heads, KeyRun,
-    LogitScale, NormKind, Ops, RelativeWeights, Result, Routing, ScoreTerms, Segments, Span, TAPS,
-    Weight, append_span,
+    Activation, Adapted, Affine, Angles, Attention, Delta, DeltaHeads, Experts, HeadSteps, Heads,
+    KeyRun, Levels, LogitScale, NormKind, Number, Offset, Ops, Packing, RelativeWeights, Result,
+    Routing, ScoreTerms, Segments, Span, TAPS, Weight, append_span,
 };
 
 /// Each has an attention kernel of its own on a GPU.
@@ -306,13 +306,20 @@ impl<O: Ops> Probe<'_, O> {
             (Levels::E4m3, 128, F32, Offset::None, None),
             (Levels::E2m1, 32, E8m0, Offset::None, None),
         ]
-        .map(|(levels, group, scale, offset, block)| Packing { levels, group, scale, offset, block });
+        .map(|(levels, group, scale, offset, block)| Packing {
+            levels,
+            group,
+            scale,
+            offset,
+            block,
+        });
         let mut seeds = 0..;
         let mut packed = |packing: usize, rows, width| {
             Weight::random_packed(packings[packing], rows, width, seeds.next().unwrap_or_default())
         };
         let width = 288;
-        let mut bands = Vec::from_iter((0..packings.len()).map(|packing| packed(packing, 3, width)));
+        let mut bands =
+            Vec::from_iter((0..packings.len()).map(|packing| packed(packing, 3, width)));
         for band in &bands {
             let table = self.ops.load_matrix(band.clone().unbiased())?;
             self.keep(&self.ops.embed(&table, &[2, 0], 1.5)?)?;
@@ -339,7 +346,9 @@ impl<O: Ops> Probe<'_, O> {
             activation: Activation::Silu,
         };
         // One row goes to the last expert of the first launch, and to one of the second.
-        let logits = Vec::from_iter((0..24).map(|expert| f32::from(expert + 1 == DECODED_EXPERTS || expert + 1 == count)));
+        let logits = Vec::from_iter(
+            (0..24).map(|expert| f32::from(expert + 1 == DECODED_EXPERTS || expert + 1 == count)),
+        );
         let (x, routed_by) = (self.rows(1, width)?, self.ops.to_device(&logits, 24)?);
         self.keep(&self.ops.experts(&x, &routed_by, &experts)?)?;
 

@@ -1,21 +1,38 @@
 //! Batching, replicas and running out of memory must never change or lose a reply.
 
+mod adapters;
+mod stages;
+
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use super::runner::Runner;
+use super::pipeline::Runner;
 use super::*;
 use crate::cache::Cache;
 use crate::load::{self, Sources};
+use crate::ops::device::DeviceConfig;
+
+fn fixture(path: &str) -> String {
+    format!("{}/tests/fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn open(folder: &str) -> load::Opened {
+    load::open(folder, &Sources::default(), None).unwrap()
+}
+
+fn session(plain: bool, devices: usize, cache: Option<Cache>) -> Session {
+    let device = DeviceConfig { plain, ..DeviceConfig::parse("cpu", "auto").unwrap()[0] };
+    Session::new(vec![device; devices], cache, None).unwrap()
+}
+
+fn start(opened: load::Opened, session: Session) -> Engine {
+    Engine::new(&opened.info.name, Arc::new(session), opened.spec, opened.content).unwrap()
+}
 
 fn engine(name: &str, plain: bool, replicas: usize, cache: Option<Cache>) -> Engine {
-    let folder = format!("{}/tests/fixtures/models/{name}", env!("CARGO_MANIFEST_DIR"));
-    let opened = load::open(&folder, &Sources::default(), None).unwrap();
-    let device = DeviceConfig { plain, ..DeviceConfig::parse("cpu", "auto").unwrap()[0] };
-    let session = Session::new(vec![device; replicas], cache, None).unwrap();
-    Engine::new(name, Arc::new(session), opened.spec, opened.content).unwrap()
+    start(open(&fixture(&format!("models/{name}"))), session(plain, replicas, cache))
 }
 
 /// Prompts that branch off one another at random places, with every kind of readout.
@@ -171,10 +188,11 @@ fn inject(
     engine: &Engine,
     fault: impl Fn(&[Request]) -> Option<&'static str> + Clone + Send + 'static,
 ) {
-    let starts = engine.starts().into_iter().map(|start| -> Start {
+    let faulty = |start: Start| -> Start {
         let fault = fault.clone();
         Box::new(move || Ok(Box::new(Faulty { inner: start()?, fault })))
-    });
+    };
+    let starts = engine.starts().into_iter().map(|lanes| lanes.into_iter().map(faulty).collect());
     *lock(&engine.replicas) =
         Some(Replicas::start(starts.collect(), engine.rules, engine.budget).unwrap());
 }
@@ -247,11 +265,8 @@ fn a_failed_run_keeps_its_finished_batches() {
 
 #[test]
 fn a_model_too_large_for_memory_is_refused_before_it_loads() {
-    let folder = format!("{}/tests/fixtures/models/llama", env!("CARGO_MANIFEST_DIR"));
-    let opened = load::open(&folder, &Sources::default(), None).unwrap();
-    let mut session =
-        Session::new(DeviceConfig::parse("cpu", "auto").unwrap(), None, None).unwrap();
-    session.free_memory = Some(100_000);
+    let (opened, mut session) = (open(&fixture("models/llama")), session(false, 1, None));
+    session.free_memory = vec![Some(100_000)];
     let refusal =
         Engine::new("llama", Arc::new(session), opened.spec, opened.content).err().unwrap();
     assert_eq!(refusal.exit_code(), 2);

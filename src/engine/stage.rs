@@ -1,100 +1,107 @@
-//! One loaded copy of a model, and the reading of replies from its final states.
+//! A run of a model's layers, loaded on one device. The last stage also reads the replies.
 
+use std::collections::HashMap;
+use std::ops::Range;
+
+use candle_core::Tensor;
 use rayon::prelude::*;
 
-use super::generate;
-use super::plan::{BatchRules, PrefixTree};
-use super::request::{Readout, Reply, ReplyResult, Request};
-use crate::nn::{Head, KvCache, ModelSpec, Transformer};
+use super::request::{Readout, Request};
+use crate::nn::{Batch, Head, KvCache, ModelSpec, Transformer};
 use crate::ops::cpu::Cpu;
 use crate::ops::device::WithOps;
 use crate::ops::{Backward, Ops, Result};
 
-pub(super) const NOT_FINITE: &str = "the model's output is not a finite number";
-
-/// How far a batch has come.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Step {
-    /// These many of its prompt tokens have, in effect, been through the model.
-    Prefill(usize),
-    /// These many tokens have been generated.
-    Decode(usize),
+/// A batch on its way through the stages.
+pub(super) struct Pass<'a> {
+    pub batch: &'a Batch,
+    /// The last stage's output, in host memory.
+    pub residual: Option<Tensor>,
+    /// The lane for which keys and states are kept, if later passes go on from this one.
+    pub kept_for: Option<usize>,
+    pub after_layer: &'a mut dyn FnMut(),
 }
 
-/// Runs batches, on the thread that made it.
-pub(super) trait Runner {
-    /// `requests` are one of the planner's groups.
-    fn run(
+/// Each method that takes a pass first runs the stage's layers on it.
+pub(super) trait Stage: Send {
+    /// For any stage but the last.
+    fn hand_on(&mut self, pass: &mut Pass<'_>) -> Result<()>;
+    /// The numbers that each request reads from its rows, `reads`.
+    fn read(
         &mut self,
+        pass: Pass<'_>,
         requests: &[Request],
-        report: &mut dyn FnMut(Step),
-    ) -> Result<Vec<ReplyResult>>;
+        reads: &[Vec<u32>],
+    ) -> Result<Vec<Vec<f32>>>;
+    /// The logits of the read rows, or of `rows` among them.
+    fn logits(&mut self, pass: Pass<'_>, rows: Option<&[u32]>) -> Result<Vec<f32>>;
+    fn forget(&mut self, lane: usize);
 }
 
-pub(super) struct Network<O: Ops> {
-    pub ops: O,
-    pub transformer: Transformer<O>,
-    pub rules: BatchRules,
-
+struct Network<O: Ops> {
+    ops: O,
+    transformer: Transformer<O>,
     host: Cpu,
     head: Option<Head<Cpu>>,
     scratch: KvCache<O>,
+    /// By lane.
+    kept: HashMap<usize, KvCache<O>>,
 }
 
-/// Reads a model's weights onto a backend.
-pub(super) struct Loader<'a>(pub &'a ModelSpec, pub BatchRules);
+/// Reads the weights of some layers onto a backend.
+pub(super) struct Loader<'a>(pub &'a ModelSpec, pub Range<usize>);
 
 impl WithOps for Loader<'_> {
-    type Output = Result<Box<dyn Runner>>;
+    type Output = Result<Box<dyn Stage>>;
 
     fn call<O: Backward + 'static>(self, ops: O) -> Self::Output {
-        let (Self(spec, rules), host) = (self, Cpu::default());
+        let (Self(spec, layers), host) = (self, Cpu::default());
+        let is_last = layers.end == spec.depth;
         Ok(Box::new(Network {
-            transformer: spec.transformer(&ops)?,
-            head: spec.head(&host)?,
-
+            transformer: spec.transformer(&ops, layers)?,
+            head: if is_last { spec.head(&host)? } else { None },
             scratch: KvCache::scratch(),
+            kept: HashMap::new(),
             ops,
-            rules,
             host,
         }))
     }
 }
 
-/// Calls `report` with an even share of `tokens` each time that it is itself called.
-pub(super) fn by_layer(tokens: usize, layers: usize, report: &mut dyn FnMut(Step)) -> impl FnMut() {
-    let mut done = 0;
-    move || {
-        done += 1;
-        report(Step::Prefill(tokens * done / layers - tokens * (done - 1) / layers));
+impl<O: Ops> Stage for Network<O> {
+    fn hand_on(&mut self, pass: &mut Pass<'_>) -> Result<()> {
+        let x = self.forward(pass)?;
+        pass.residual = Some(self.ops.export(&x, self.transformer.hidden_size)?);
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        mut pass: Pass<'_>,
+        requests: &[Request],
+        reads: &[Vec<u32>],
+    ) -> Result<Vec<Vec<f32>>> {
+        let states = self.forward(&mut pass)?;
+        self.read_states(requests, reads, &states)
+    }
+
+    fn logits(&mut self, mut pass: Pass<'_>, rows: Option<&[u32]>) -> Result<Vec<f32>> {
+        let mut states = self.forward(&mut pass)?;
+        if let Some(rows) = rows {
+            states = self.ops.gather(&states, rows)?;
+        }
+        self.ops.logits(&states, self.transformer.lm_head()?, self.transformer.logit_scale)
+    }
+
+    fn forget(&mut self, lane: usize) {
+        self.ops.bind_thread();
+        self.kept.remove(&lane);
     }
 }
 
-impl<O: Ops> Runner for Network<O> {
-    fn run(
-        &mut self,
-        requests: &[Request],
-        report: &mut dyn FnMut(Step),
-    ) -> Result<Vec<ReplyResult>> {
-        if requests[0].generation().is_some() {
-            self.scratch = KvCache::scratch();
-            return generate::run(self, requests, report);
-        }
-        let tree = PrefixTree::new(requests, self.rules);
-        let mut after_layer =
-            by_layer(tree.batch.tokens.len(), self.transformer.layer_count(), report);
-        let states =
-            self.transformer.forward(&self.ops, &tree.batch, &mut self.scratch, &mut after_layer);
-        // After a failure, give the memory back for the retry.
-        let states = states.inspect_err(|_| self.scratch = KvCache::scratch())?;
-        let reply = |(request, numbers): (_, Vec<f32>)| match numbers
-            .iter()
-            .all(|number| number.is_finite())
-        {
-            true => Ok(Reply::of_numbers(request, numbers)),
-            false => Err(NOT_FINITE.to_owned()),
-        };
-        Ok(requests.iter().zip(self.read(requests, &tree.reads, &states)?).map(reply).collect())
+impl<O: Ops> Drop for Network<O> {
+    fn drop(&mut self) {
+        self.ops.bind_thread();
     }
 }
 
@@ -113,14 +120,30 @@ fn place<T: Ord>(set: &[T], item: &T) -> usize {
 }
 
 impl<O: Ops> Network<O> {
-    fn read(
+    fn forward(&mut self, pass: &mut Pass<'_>) -> Result<O::Activations> {
+        let Self { ops, transformer, scratch, kept, .. } = self;
+        ops.bind_thread();
+        let kv_cache = match pass.kept_for {
+            Some(lane) => {
+                *scratch = KvCache::scratch();
+                kept.entry(lane).or_insert_with(KvCache::per_layer)
+            }
+            None => &mut *scratch,
+        };
+        let x = pass.residual.take().map(|rows| ops.import(&rows)).transpose();
+        let x = x.and_then(|x| transformer.forward(ops, pass.batch, x, kv_cache, pass.after_layer));
+        // After a failure, give the memory back for the retry.
+        x.inspect_err(|_| *scratch = KvCache::scratch())
+    }
+
+    fn read_states(
         &self,
         requests: &[Request],
         reads: &[Vec<u32>],
         states: &O::Activations,
     ) -> Result<Vec<Vec<f32>>> {
         let Transformer { hidden_size, logit_scale, .. } = self.transformer;
-        let (ops, lm_head) = (&self.ops, self.transformer.lm_head());
+        let (ops, lm_head) = (&self.ops, || self.transformer.lm_head());
         let with_rows = || requests.iter().zip(reads);
         // Only log-probabilities need the whole vocabulary, and they stay on the device.
         let targets = sorted_set(with_rows().flat_map(|(request, rows)| {
@@ -135,7 +158,7 @@ impl<O: Ops> Network<O> {
         let log_probs = if rows.is_empty() {
             Vec::new()
         } else {
-            ops.log_probs(&ops.gather(states, &rows)?, lm_head, logit_scale, &tokens)?
+            ops.log_probs(&ops.gather(states, &rows)?, lm_head()?, logit_scale, &tokens)?
         };
 
         let others =
@@ -152,7 +175,7 @@ impl<O: Ops> Network<O> {
         let label_weights = if labels.is_empty() {
             Vec::new()
         } else {
-            ops.to_host(&ops.embed(lm_head, &labels, 1.0)?)?
+            ops.to_host(&ops.embed(lm_head()?, &labels, 1.0)?)?
         };
         let (head, host) = (&self.head, &self.host);
         let logit = |state: &[f32], label: &u32| {

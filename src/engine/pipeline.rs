@@ -1,0 +1,130 @@
+//! One copy of a model, as stages that each hold a run of layers on a device. A model that fits one
+//! device is a pipeline of one stage.
+//!
+//! A pipeline has a thread, or lane, for each stage. A lane takes one batch through all the stages,
+//! and holds each only while that runs its layers, so every stage can work at once. Between stages
+//! the residual stream waits in host memory.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use super::generate;
+use super::plan::{BatchRules, PrefixTree};
+use super::request::{Reply, ReplyResult, Request};
+use super::session::lock;
+use super::stage::{Pass, Stage};
+use crate::nn::Batch;
+use crate::ops::Result;
+
+pub(super) const NOT_FINITE: &str = "the model's output is not a finite number";
+
+/// How far a batch has come.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Step {
+    /// These many of its prompt tokens have, in effect, been through the model.
+    Prefill(usize),
+    /// These many tokens have been generated.
+    Decode(usize),
+}
+
+/// Runs batches, on the thread that made it.
+pub(super) trait Runner {
+    /// `requests` are one of the planner's groups.
+    fn run(
+        &mut self,
+        requests: &[Request],
+        report: &mut dyn FnMut(Step),
+    ) -> Result<Vec<ReplyResult>>;
+}
+
+pub(super) struct Pipeline {
+    /// Each lane loads one, and none runs before all have.
+    stages: Vec<OnceLock<Mutex<Box<dyn Stage>>>>,
+    pub rules: BatchRules,
+    layers: usize,
+}
+
+impl Pipeline {
+    pub fn new(stages: usize, layers: usize, rules: BatchRules) -> Arc<Self> {
+        Arc::new(Self { stages: (0..stages).map(|_| OnceLock::new()).collect(), rules, layers })
+    }
+
+    /// Puts a stage in its place, and gives the lane of the same number.
+    pub fn lane(self: Arc<Self>, index: usize, stage: Box<dyn Stage>) -> Lane {
+        self.stages[index].get_or_init(|| Mutex::new(stage));
+        Lane { pipeline: self, index }
+    }
+
+    fn stage(&self, index: usize) -> MutexGuard<'_, Box<dyn Stage>> {
+        lock(self.stages[index].wait())
+    }
+
+    /// Calls `report` with an even share of `tokens` each time that it is itself called.
+    pub fn by_layer(&self, tokens: usize, report: &mut dyn FnMut(Step)) -> impl FnMut() {
+        let (layers, mut done) = (self.layers, 0);
+        move || {
+            done += 1;
+            report(Step::Prefill(tokens * done / layers - tokens * (done - 1) / layers));
+        }
+    }
+
+    /// Takes `pass` through every stage but the last, which `finish` is given.
+    fn run<T>(
+        &self,
+        mut pass: Pass<'_>,
+        finish: impl FnOnce(&mut dyn Stage, Pass<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let last = self.stages.len() - 1;
+        for index in 0..last {
+            self.stage(index).hand_on(&mut pass)?;
+        }
+        finish(&mut **self.stage(last), pass)
+    }
+}
+
+pub(super) struct Lane {
+    pub pipeline: Arc<Pipeline>,
+    index: usize,
+}
+
+impl Lane {
+    /// The logits of the read rows of `batch`, or of `rows` among them. The stages keep its keys and
+    /// states for this lane's next batch.
+    pub fn logits(
+        &self,
+        batch: &Batch,
+        rows: Option<&[u32]>,
+        after_layer: &mut dyn FnMut(),
+    ) -> Result<Vec<f32>> {
+        let pass = Pass { batch, residual: None, kept_for: Some(self.index), after_layer };
+        self.pipeline.run(pass, |stage, pass| stage.logits(pass, rows))
+    }
+
+    /// Frees what the stages kept for this lane.
+    pub fn forget(&self) {
+        (0..self.pipeline.stages.len()).for_each(|at| self.pipeline.stage(at).forget(self.index));
+    }
+}
+
+impl Runner for Lane {
+    fn run(
+        &mut self,
+        requests: &[Request],
+        report: &mut dyn FnMut(Step),
+    ) -> Result<Vec<ReplyResult>> {
+        if requests[0].generation().is_some() {
+            return generate::run(self, requests, report);
+        }
+        let PrefixTree { batch, reads, .. } = &PrefixTree::new(requests, self.pipeline.rules);
+        let after_layer = &mut self.pipeline.by_layer(batch.tokens.len(), report);
+        let pass = Pass { batch, residual: None, kept_for: None, after_layer };
+        let read = self.pipeline.run(pass, |stage, pass| stage.read(pass, requests, reads))?;
+        let reply = |(request, numbers): (_, Vec<f32>)| match numbers
+            .iter()
+            .all(|number| number.is_finite())
+        {
+            true => Ok(Reply::of_numbers(request, numbers)),
+            false => Err(NOT_FINITE.to_owned()),
+        };
+        Ok(requests.iter().zip(read).map(reply).collect())
+    }
+}
