@@ -8,7 +8,8 @@
 //
 //   EMULATED_CARDS   each GPU's compute capability; the default is "90,90"
 //   EMULATED_FREE    bytes that a GPU reports as free; the default is 80 GiB, less what is in use
-//   EMULATED_MEMORY  bytes that a GPU can really allocate, whatever it reports as free
+//   EMULATED_MEMORY  bytes that a GPU can really hold once it has reported, as if another process
+//                    had taken the rest
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <curand.h>
@@ -28,6 +29,7 @@ constexpr size_t PAGE = 4096, REPORTED_MEMORY = size_t(80) << 30;
 struct Gpu {
     int capability;
     size_t used = 0;
+    size_t limit = REPORTED_MEMORY;
 };
 
 struct Allocation {
@@ -49,6 +51,8 @@ std::mutex mutex;
 std::map<CUdeviceptr, Allocation> allocations;
 // A context, a stream and a cuBLAS handle are each just their GPU.
 thread_local Gpu* current;
+
+size_t setting(const char* name, size_t usual) { return getenv(name) ? std::stoull(getenv(name)) : usual; }
 
 size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
 
@@ -153,13 +157,13 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
     const auto lock = enter(current);
     *total = REPORTED_MEMORY;
-    return give(free, getenv("EMULATED_FREE") ? std::stoull(getenv("EMULATED_FREE")) : REPORTED_MEMORY - current->used);
+    current->limit = setting("EMULATED_MEMORY", REPORTED_MEMORY);
+    return give(free, setting("EMULATED_FREE", REPORTED_MEMORY - current->used));
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
     const auto lock = enter(stream);
-    const size_t limit = getenv("EMULATED_MEMORY") ? std::stoull(getenv("EMULATED_MEMORY")) : REPORTED_MEMORY;
-    if (current->used + bytes > limit) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (current->used + bytes > current->limit) return CUDA_ERROR_OUT_OF_MEMORY;
     if (bytes == 0) return give(address, 0);
     const size_t span = round_up(bytes, PAGE);
     char* pages = static_cast<char*>(mmap(nullptr, span + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));

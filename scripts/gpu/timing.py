@@ -21,6 +21,8 @@ from workloads import Prompts, Timing, Writer
 REPEATS = {"tiny": 1, "0.6B": 12, "8B": 3}
 PREFILL_TARGET = 35_000
 ARENA_TARGET = 2.0
+# What each of two GPUs is left with, so that the 8B model fits only when it is split.
+SPLIT_MEMORY = 13 * 10**9
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,17 @@ def target(shape: str, workload: str, rate: float, lead: float) -> str:
     return ""
 
 
+def time_split(dikast: Dikast, prompts: Prompts) -> Timing:
+    taken = [
+        torch.empty(torch.cuda.mem_get_info(gpu)[0] - SPLIT_MEMORY, dtype=torch.uint8, device=f"cuda:{gpu}")
+        for gpu in (0, 1)
+    ]
+    timing = native.Dikast(dikast.binary, ("--device", "cuda:0,1", "--dtype", dikast.dtype)).time(prompts)
+    del taken
+    torch.cuda.empty_cache()
+    return timing
+
+
 def compare(dikast: Dikast, shape: str) -> Iterator[Line]:
     # In bf16 both sides round at every layer. A wrong network would be off by 1 or more.
     dtype, tolerance = (torch.float32, 1e-3) if dikast.dtype == "f32" else (torch.bfloat16, 0.5)
@@ -80,7 +93,8 @@ def compare(dikast: Dikast, shape: str) -> Iterator[Line]:
             torch.get_device_module(device).empty_cache()
 
         for workload, theirs in zip(work, peer_timings, strict=True):
-            own = ours.time(Prompts(checkpoint, [one for each in workload.repeats for one in each.prompts]))
+            prompts = Prompts(checkpoint, [one for each in workload.repeats for one in each.prompts])
+            own = ours.time(prompts)
             rate = workload.amount * len(workload.repeats) / own.seconds
             their_rate = workload.amount / theirs.seconds
             gap = max(abs(a - b) for a, b in zip(own.outputs, theirs.outputs, strict=False))
@@ -89,3 +103,8 @@ def compare(dikast: Dikast, shape: str) -> Iterator[Line]:
             )
             result += f"; logits within {gap:.0e}{target(shape, workload.name, rate, rate / their_rate)}"
             yield Line(f"{shape} {workload.name}", str(dikast), result, gap <= tolerance)
+            if (shape, workload.name, device) == ("8B", "prefill", "cuda") and torch.cuda.device_count() > 1:
+                split = time_split(dikast, prompts)
+                gap = max(abs(a - b) for a, b in zip(own.outputs, split.outputs, strict=True))
+                result = f"{own.seconds / split.seconds:.2f}x the speed of one GPU; logits within {gap:.0e}"
+                yield Line("8B split in two", f"cuda:0,1 {dikast.dtype}", result, gap <= tolerance)
