@@ -78,14 +78,25 @@ pub fn layouts(bytes: &[u8]) {
     }
 }
 
+/// As a GGUF file. It is opened as a model or refused, with exit code 2.
+pub fn gguf(bytes: &[u8]) {
+    let path = FOLDER.with(|folder| folder.path().join("model.gguf"));
+    std::fs::write(&path, bytes).expect("a temporary file");
+    match crate::load::open(&path.to_string_lossy(), &Default::default(), None) {
+        Ok(model) => drop(model.text.tokenizer.encode_text("A text, in ünïcode.")),
+        Err(error) => assert_eq!(error.exit_code(), 2, "{error}"),
+    }
+}
+
+thread_local! {
+    static FOLDER: tempfile::TempDir = tempfile::tempdir().expect("a temporary folder");
+}
+
 /// A form feed parts `bytes` into two files. Any refusal must be one of the input, with exit code 2.
 fn with_files<T>(
     bytes: &[u8],
     read: impl FnOnce(&[PathBuf], &ReadContext) -> crate::error::Result<T>,
 ) -> crate::error::Result<T> {
-    thread_local! {
-        static FOLDER: tempfile::TempDir = tempfile::tempdir().expect("a temporary folder");
-    }
     let write = |(name, part): (&str, &[u8])| {
         let path = FOLDER.with(|folder| folder.path().join(name));
         std::fs::write(&path, part).expect("a temporary file");
@@ -122,6 +133,25 @@ mod tests {
         })
     }
 
+    /// GGUF files with a few troublesome numbers in their headers, outside the long lists of tokens.
+    fn damaged_ggufs() -> impl Strategy<Value = Vec<u8>> {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/gguf");
+        let files = files_below(folder.as_ref()).unwrap().into_iter();
+        let files = Vec::from_iter(files.filter(|path| path.ends_with("model.gguf")));
+        let number = select(vec![0, 1, 2, 3, 9, 33, 255, 256, 4096, 1 << 24, 1 << 31, u32::MAX]);
+        let edits =
+            prop::collection::vec((any::<bool>(), 0..1500_usize, 1..=4_usize, number), 1..3);
+        (select(files), edits).prop_map(|(path, edits)| {
+            let mut bytes = std::fs::read(path).unwrap();
+            let tensors = bytes.windows(4).position(|part| part == b"blk.").unwrap();
+            for (is_tensor, at, len, number) in edits {
+                let at = at + if is_tensor { tensors - 150 } else { 0 };
+                bytes[at..at + len].copy_from_slice(&number.to_le_bytes()[..len]);
+            }
+            bytes
+        })
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             cases: 1000,
@@ -144,6 +174,11 @@ mod tests {
         fn a_damaged_file_is_read_soundly_or_refused(bytes in damaged_samples()) {
             super::layouts(&bytes);
             super::verdicts(&bytes);
+        }
+
+        #[test]
+        fn a_damaged_gguf_file_is_opened_or_refused(bytes in damaged_ggufs()) {
+            super::gguf(&bytes);
         }
     }
 }

@@ -48,7 +48,7 @@ pub(super) struct SourceArgs {
 /// The one model of a command.
 #[derive(clap::Args, Debug, Clone)]
 pub(super) struct ModelArgs {
-    /// A Hub id (owner/name[@revision]), a folder, a card's name or a card's file
+    /// A Hub id (owner/name[@revision]), a folder, a GGUF file (a path, or owner/name:FILE.gguf), a card's name or a card's file
     #[arg(long, value_name = "M")]
     model: String,
     /// A LoRA adapter for the model, ours or PEFT's: a folder or a Hub id

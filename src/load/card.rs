@@ -30,7 +30,7 @@ pub(crate) struct Card {
     #[serde(skip)]
     pub(super) source: String,
     format_version: Option<u32>,
-    /// A Hub id, or a folder relative to the card.
+    /// A Hub id, or a folder or GGUF file relative to the card.
     pub repository: String,
     /// The Hub ids of its siblings, to which a built-in card also applies.
     #[serde(skip_serializing_if = "Vec::is_empty")]

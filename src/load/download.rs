@@ -15,7 +15,7 @@ use ureq::http::Method;
 
 use super::http::{Client, Failure, header};
 use super::hub::{HubId, absence_note, commit_of, is_plain_name};
-use super::make_room;
+use super::{gguf, make_room};
 use crate::progress::{Progress, Unit};
 
 /// Failures in a row, with nothing gained between them, that are tried again.
@@ -105,6 +105,17 @@ impl Downloader {
             stored.map_err(|failure| self.explain(file, failure))?;
         }
         Ok(Some(self.snapshot().join(file)).filter(|path| self.commit.is_some() && path.is_file()))
+    }
+
+    /// How to name one of the repository's GGUF files, if the Hub lists any.
+    pub fn gguf_advice(&mut self) -> Option<String> {
+        let address = format!("api/models/{}/revision/{}", self.page(), self.revision());
+        let body =
+            self.client.send(Method::GET, &address, None).ok()?.into_body().read_to_vec().ok()?;
+        let listing: serde_json::Value = serde_json::from_slice(&body).ok()?;
+        let files =
+            listing["siblings"].as_array()?.iter().filter_map(|file| file["rfilename"].as_str());
+        gguf::advice(&format!("{}:", self.page()), files.map(str::to_owned).collect())
     }
 
     fn snapshot(&self) -> PathBuf {

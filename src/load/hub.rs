@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use super::gguf::is_gguf;
+
 /// A repository at a revision.
 #[derive(Debug, Clone)]
 pub(super) struct HubId {
@@ -10,6 +12,8 @@ pub(super) struct HubId {
     pub name: String,
     pub revision: Option<String>,
     pub is_dataset: bool,
+    /// The GGUF file that is the model.
+    pub file: Option<String>,
 }
 
 /// Whether `part` is a plain name that cannot lead out of a folder.
@@ -68,7 +72,18 @@ impl HubId {
             name: name.into(),
             revision: revision.map(str::to_owned),
             is_dataset: false,
+            file: None,
         })
+    }
+
+    /// As [`parse`](Self::parse), or `owner/name:FILE.gguf`, which a revision may follow too.
+    pub fn parse_model(text: &str) -> Option<Self> {
+        let Some((repository, rest)) = text.split_once(':') else { return Self::parse(text) };
+        let (file, revision) = rest.split_at(rest.find('@').unwrap_or(rest.len()));
+        let id = Self::parse(&format!("{repository}{revision}"))
+            .filter(|_| !repository.contains('@'))?;
+        (is_gguf(file) && file.split('/').all(is_plain_name))
+            .then(|| Self { file: Some(file.into()), ..id })
     }
 
     pub fn repository(&self) -> String {

@@ -8,7 +8,7 @@ use super::download::Downloader;
 use super::hub::{HubId, is_settled, offline_by_environment};
 use super::pull::Origin;
 use super::repository::{Contents, TOKENIZER_CONFIG, lacks};
-use super::{peft, tuned, weights};
+use super::{gguf, peft, tuned, weights};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 
@@ -26,6 +26,8 @@ pub(crate) struct Sources {
 
 pub(super) struct Located {
     pub folder: PathBuf,
+    /// The GGUF file in `folder` that is the model.
+    pub file: Option<String>,
     pub card: Card,
     pub id: Option<HubId>,
     pub commit: Option<String>,
@@ -37,12 +39,26 @@ fn built_in_card(model: &str) -> Result<Option<(Card, &str)>> {
     Ok(Card::built_in()?.into_iter().find_map(|card| card.named(name)).map(|card| (card, revision)))
 }
 
+fn folder_and_file(path: &Path) -> (PathBuf, String) {
+    let file = path.file_name().unwrap_or_default().to_string_lossy();
+    (Path::new(".").join(path).with_file_name(""), file.into_owned())
+}
+
 /// One spelling for all the ways of naming a model. Nothing is downloaded.
 pub(crate) fn canonical_name(model: &str) -> Result<String> {
     if let Some((below, tuning)) = tuned::split(model) {
         return Ok(tuned::stacked(&canonical_name(below)?, &canonical_name(tuning)?));
     }
     Ok(match (Path::new(model).canonicalize(), built_in_card(model)?) {
+        // In the Hub cache it is a link to a file whose name says neither its format nor its part.
+        (Ok(path), _) if gguf::is_gguf(model) => {
+            let (folder, file) = folder_and_file(Path::new(model));
+            folder
+                .canonicalize()
+                .map_or(path, |folder| folder.join(file))
+                .to_string_lossy()
+                .into_owned()
+        }
         (Ok(path), _) => path.to_string_lossy().into_owned(),
         (_, Some((card, revision))) => card.repository + revision,
         _ => model.to_owned(),
@@ -52,23 +68,40 @@ pub(crate) fn canonical_name(model: &str) -> Result<String> {
 impl Sources {
     pub(super) fn locate(&self, model: &str) -> Result<Located> {
         let refuse = |cause: String| Error::Model { model: model.to_owned(), cause };
-        let local = |folder: PathBuf, card| match Contents::Model.missing_file(&folder) {
-            Some(file) => Err(refuse(lacks(&format!("the folder {}", folder.display()), &file))),
-            None => {
-                let commit = Origin::read(&folder).map(|origin| origin.commit);
-                Ok(Located { folder, card, id: None, commit })
-            }
-        };
+        let is_local = |path: &Path| path.is_dir() || gguf::is_gguf(path) && path.is_file();
+        let local =
+            |path: PathBuf, card| {
+                let (folder, file) = match path.is_dir() {
+                    true => (path, None),
+                    false => {
+                        let (folder, file) = folder_and_file(&path);
+                        (folder, Some(file))
+                    }
+                };
+                let Some(missing) =
+                    file.as_deref().map_or(Contents::Model, Contents::Gguf).missing_file(&folder)
+                else {
+                    let commit = Origin::read(&folder).map(|origin| origin.commit);
+                    return Ok(Located { folder, file, card, id: None, commit });
+                };
+                let names = folder.read_dir().into_iter().flatten().flatten();
+                let names = names.filter_map(|entry| entry.file_name().into_string().ok());
+                let advice = gguf::advice(&folder.join("").to_string_lossy(), names.collect())
+                    .filter(|_| file.is_none());
+                Err(refuse(advice.unwrap_or_else(|| {
+                    lacks(&format!("the folder {}", folder.display()), &missing)
+                })))
+            };
 
         let path = Path::new(model);
-        let (card, repository) = if path.is_dir() {
+        let (card, repository) = if is_local(path) {
             let file = path.join(CARD_FILE);
             let card = if file.is_file() { Card::read(&file)? } else { Card::default() };
             return local(path.to_owned(), card);
         } else if path.extension().is_some_and(|extension| extension == "toml") {
             let card = Card::read(path)?;
             let beside = Path::new(".").join(path).with_file_name(&card.repository);
-            if beside.is_dir() {
+            if is_local(&beside) {
                 return local(beside, card);
             }
             let repository = card.repository.clone();
@@ -79,11 +112,23 @@ impl Sources {
                 None => (Card::default(), model.to_owned()),
             }
         };
-        let id = HubId::parse(&repository).ok_or_else(|| {
-            refuse(format!("`{repository}` is not a folder, a Hub id (owner/name) or a card's name; `dikast models list` shows the cards"))
-        })?;
-        let folder = self.obtain(&id, Contents::Model).map_err(refuse)?;
-        Ok(Located { commit: id.commit_in(&folder), folder, card, id: Some(id) })
+        let unknown = match repository.to_lowercase().contains(".gguf") {
+            true => "a file, or one on the Hub (owner/name:FILE.gguf[@revision])",
+            false => {
+                "a folder, a Hub id (owner/name) or a card's name; `dikast models list` shows the cards"
+            }
+        };
+        let id = HubId::parse_model(&repository)
+            .filter(|id| id.file.is_some() || !gguf::is_gguf(&id.name));
+        let id = id.ok_or_else(|| refuse(format!("`{repository}` is not {unknown}")))?;
+        let folder = self.obtain(&id, id.contents()).map_err(refuse)?;
+        Ok(Located {
+            commit: id.commit_in(&folder),
+            folder,
+            file: id.file.clone(),
+            card,
+            id: Some(id),
+        })
     }
 
     fn is_offline(&self) -> bool {
@@ -98,15 +143,15 @@ impl Sources {
     }
 
     /// A copy that has every file which it must have, found with no connection.
-    fn on_this_machine(&self, id: &HubId, contents: Contents) -> Option<PathBuf> {
+    fn on_this_machine(&self, id: &HubId, contents: Contents<'_>) -> Option<PathBuf> {
         let mut copies = self.pulled(id).into_iter().chain(id.snapshot());
         copies.find(|folder| contents.missing_file(folder).is_none())
     }
 
     /// Whether a Hub model can be used with no download.
     pub fn holds(&self, repository: &str) -> bool {
-        HubId::parse(repository)
-            .is_some_and(|id| self.on_this_machine(&id, Contents::Model).is_some())
+        HubId::parse_model(repository)
+            .is_some_and(|id| self.on_this_machine(&id, id.contents()).is_some())
     }
 
     fn downloader(&self, id: &HubId, wanted: &str) -> Result<Downloader, String> {
@@ -124,7 +169,7 @@ impl Sources {
     }
 
     /// A copy of a repository, which is downloaded if there is none.
-    fn obtain(&self, id: &HubId, contents: Contents) -> Result<PathBuf, String> {
+    fn obtain(&self, id: &HubId, contents: Contents<'_>) -> Result<PathBuf, String> {
         let Some(folder) = self.on_this_machine(id, contents) else {
             let missing = id.snapshot().and_then(|folder| contents.missing_file(&folder));
             let wanted = missing.as_deref().unwrap_or(contents.config_file());
@@ -143,7 +188,7 @@ impl Sources {
     pub(super) fn complete(
         &self,
         id: &HubId,
-        contents: Contents,
+        contents: Contents<'_>,
         folder: &Path,
     ) -> Result<(), String> {
         let can_ask = cfg!(feature = "hub") && !self.is_offline();
@@ -173,6 +218,7 @@ impl Sources {
     pub(super) fn hub_adapter(&self, name: &str) -> Result<Option<(HubId, PathBuf)>, String> {
         let is_other = Path::new(name).exists()
             || name.ends_with(".toml")
+            || gguf::is_gguf(name)
             || self.holds(name)
             || matches!(built_in_card(name), Ok(Some(_)));
         let Some(id) = HubId::parse(name).filter(|_| !is_other) else { return Ok(None) };

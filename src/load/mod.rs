@@ -8,6 +8,7 @@ mod decision;
 #[cfg_attr(not(feature = "hub"), path = "no_download.rs")]
 mod download;
 mod embedding;
+mod gguf;
 #[cfg(feature = "hub")]
 mod http;
 mod hub;
@@ -15,6 +16,7 @@ mod jinja;
 mod locate;
 pub(crate) mod peft;
 mod pull;
+mod quantised;
 mod repository;
 mod reranker;
 mod speech;
@@ -35,9 +37,11 @@ pub(crate) use self::catalogue::Preset;
 pub(crate) use self::chat::{Chat, Turn};
 pub(crate) use self::decision::DecisionFiles;
 pub(crate) use self::embedding::Pooling;
+use self::gguf::Vocabulary;
 pub(crate) use self::jinja::Template;
 use self::locate::Located;
 pub(crate) use self::locate::{Sources, canonical_name};
+use self::quantised::{Formats, Scheme};
 use self::repository::{TOKENIZER, TOKENIZER_CONFIG};
 pub(crate) use self::reranker::RerankerFiles;
 pub(crate) use self::speech::{OpenedWhisper, open_whisper};
@@ -46,7 +50,7 @@ pub(crate) use self::tuned::{FittedHead, stacked};
 use self::weights::Checkpoint;
 use crate::cache::{Cache, Key, KeyBuilder};
 use crate::error::{Error, Result};
-use crate::nn::{Architecture, HeadKind, ModelSpec, PixelScaling};
+use crate::nn::{Architecture, HeadKind, ModelSpec, PixelScaling, Tensors};
 use crate::ops::describe;
 
 /// What a run records of a model. The hashes are BLAKE3.
@@ -58,6 +62,9 @@ pub(crate) struct ModelInfo {
     pub revision: Option<String>,
     /// With any adapter or fitted head.
     pub weights: String,
+    /// The formats of its weights, such as `GGUF (Q4_K, Q6_K)`, if they are quantised.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantisation: Option<String>,
     pub config: String,
     pub tokenizer: String,
     pub chat_template: Option<String>,
@@ -82,7 +89,8 @@ pub(crate) struct TextSide {
 /// A model that has passed every check that needs no weights in memory.
 pub(crate) struct Opened {
     pub card: Card,
-    /// The plain model's files.
+    /// The plain model's files. For a GGUF model it is the file, so that nothing beside it is taken
+    /// for one of them.
     pub folder: PathBuf,
     pub info: ModelInfo,
     pub text: TextSide,
@@ -94,6 +102,41 @@ pub(crate) struct Opened {
     pub fitted_head: Option<FittedHead>,
     /// Whether it is a checkpoint as it is, with no adapter or head on top.
     pub is_plain: bool,
+    /// Each follows the model's name.
+    pub warnings: Vec<String>,
+}
+
+/// A plain model's config and weights, from a folder or a GGUF file.
+struct Base {
+    architecture: Architecture,
+    config: Key,
+    checkpoint: Checkpoint,
+    tensors: Tensors,
+    formats: Option<Formats>,
+    /// What a GGUF file has in place of tokenizer files.
+    vocabulary: Option<Vocabulary>,
+}
+
+impl Base {
+    fn in_folder(folder: &Path, value_head: Option<PathBuf>) -> Result<Self, String> {
+        let (architecture, scheme) = (read_architecture(folder)?, Scheme::read(folder)?);
+        let (checkpoint, mut tensors) = Checkpoint::open(folder, value_head)?;
+        let formats =
+            scheme.as_ref().map(|scheme| scheme.assemble(&checkpoint.stored, &mut tensors));
+        let (formats, mut config) = (formats.transpose()?, read_file(folder, "config.json")?);
+        if let Some(scheme) = scheme.filter(|_| formats.as_ref().and_then(Formats::name).is_some())
+        {
+            config.extend(scheme.settings.to_string().into_bytes());
+        }
+        Ok(Self {
+            architecture,
+            config: blake3::hash(&config),
+            checkpoint,
+            tensors,
+            formats,
+            vocabulary: None,
+        })
+    }
 }
 
 fn read_file(folder: &Path, name: &str) -> Result<Vec<u8>, String> {
@@ -143,6 +186,7 @@ impl TextSide {
         config: &Map<String, Value>,
         chat_source: Option<&str>,
         has_vision: bool,
+        mut stop_tokens: Vec<u32>,
     ) -> Result<Self, String> {
         let tokenizer = Tokenizer::parse(json, config, chat_source.unwrap_or_default())?;
         let older = read_settings(folder, "special_tokens_map.json")?;
@@ -150,7 +194,7 @@ impl TextSide {
             chat::named_tokens(&older).chain(chat::named_tokens(config)).collect();
 
         let eos = named.get("eos_token").and_then(|token| tokenizer.id_of(token.as_str()?));
-        let mut stop_tokens = Vec::from_iter(eos);
+        stop_tokens.extend(eos);
         for file in ["config.json", "generation_config.json"] {
             let ids = read_settings(folder, file)?.remove("eos_token_id").unwrap_or_default();
             let ids = ids.as_array().map_or(std::slice::from_ref(&ids), Vec::as_slice);
@@ -197,8 +241,15 @@ fn open_plain(
     cache: Option<&Cache>,
 ) -> Result<Opened> {
     let refuse = |cause: String| Error::Model { model: model.to_owned(), cause };
-    let Located { folder, card, commit, .. } = sources.locate(model)?;
-    let architecture = read_architecture(&folder).map_err(refuse)?;
+    let Located { folder, file, card, id, commit } = sources.locate(model)?;
+    // What else the Hub cache happens to hold must not change a score.
+    let beside = id.is_none().then(|| folder.join(TOKENIZER));
+    let is_gguf = file.is_some();
+    let folder = file.map_or(folder.clone(), |file| folder.join(file));
+    let refuse = |cause: String| match is_gguf {
+        true => refuse(cause.replace("config.json", "its metadata")),
+        false => refuse(cause),
+    };
     let layers = || tunings.iter().rev().chain([&folder]);
     let topmost = |file| layers().find(|layer| layer.join(file).is_file()).unwrap_or(&folder);
     // A policy that PPO trained has a value head too. Its card may say which of the two is meant.
@@ -206,8 +257,12 @@ fn open_plain(
     let own_head =
         weights::value_head(&folder).filter(|_| card.head != Some(HeadKind::LanguageModel));
     let expected_head = card.head.filter(|_| tuned_head.is_none());
-    let (checkpoint, tensors) =
-        Checkpoint::open(&folder, tuned_head.or(own_head)).map_err(refuse)?;
+    let base = match is_gguf {
+        true => gguf::open(&folder, beside.as_deref(), tuned_head),
+        false => Base::in_folder(&folder, tuned_head.or(own_head)),
+    };
+    let Base { architecture, config, checkpoint, tensors, formats, vocabulary } =
+        base.map_err(refuse)?;
     let spec = ModelSpec::new(architecture, tensors).map_err(|cause| refuse(describe(&cause)))?;
     if let Some(expected) = expected_head.filter(|&head| head != spec.head) {
         let [expected, found] = [expected, spec.head].map(|head| serde_json::json!(head));
@@ -216,16 +271,32 @@ fn open_plain(
         )));
     }
 
-    let config = blake3::hash(&read_file(&folder, "config.json").map_err(refuse)?);
-    let tokenizer_json = read_file(topmost(TOKENIZER), TOKENIZER).map_err(refuse)?;
-    let tokenizer_config =
-        read_settings(topmost(TOKENIZER_CONFIG), TOKENIZER_CONFIG).map_err(refuse)?;
+    let Vocabulary { tokenizer, config: own_config, stop_tokens, warning } =
+        vocabulary.unwrap_or_default();
+    let tokenizer_json = match topmost(TOKENIZER) {
+        place if is_gguf && *place == folder => tokenizer,
+        place => read_file(place, TOKENIZER).map_err(refuse)?,
+    };
     let stored = layers().find_map(|layer| chat_source(layer).transpose()).transpose();
+    let stored = stored.map(|stored| stored.or(chat::template_in(&own_config)));
+    let tokenizer_config = match topmost(TOKENIZER_CONFIG) {
+        place if is_gguf && *place == folder => own_config,
+        place => read_settings(place, TOKENIZER_CONFIG).map_err(refuse)?,
+    };
     let chat_source = card.chat_template.clone().or(stored.map_err(refuse)?);
     let has_vision = spec.architecture.vision.is_some();
     let pixels = has_vision.then(|| read_pixel_scaling(&folder)).transpose().map_err(refuse)?;
     let template = chat_source.as_deref();
-    let text = || TextSide::read(&folder, &tokenizer_json, &tokenizer_config, template, has_vision);
+    let text = || {
+        TextSide::read(
+            &folder,
+            &tokenizer_json,
+            &tokenizer_config,
+            template,
+            has_vision,
+            stop_tokens,
+        )
+    };
     let (text, weights) = rayon::join(text, || checkpoint.hash(cache));
     let (text, weights) = (text.map_err(refuse)?, weights?);
 
@@ -239,6 +310,7 @@ fn open_plain(
         name: model.to_owned(),
         revision: commit,
         weights: weights.to_string(),
+        quantisation: formats.as_ref().and_then(Formats::name),
         config: config.to_string(),
         tokenizer: blake3::hash(&tokenizer_json).to_string(),
         chat_template: chat_source.map(|source| blake3::hash(source.as_bytes()).to_string()),
@@ -247,6 +319,7 @@ fn open_plain(
         reference: None,
     };
     let content = KeyBuilder::default().bytes(weights.as_bytes()).bytes(config.as_bytes());
+    let content = info.quantisation.iter().fold(content, KeyBuilder::bytes);
     // Earlier releases ran such a model tied, and what they cached is wrong.
     let content =
         if spec.untied_by_checkpoint { content.bytes("untied") } else { content }.finish();
@@ -260,5 +333,6 @@ fn open_plain(
         content,
         fitted_head: None,
         is_plain: true,
+        warnings: formats.iter().flat_map(Formats::warnings).chain(warning).collect(),
     })
 }

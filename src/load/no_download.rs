@@ -25,6 +25,10 @@ impl Downloader {
         match self.0 {}
     }
 
+    pub fn gguf_advice(&mut self) -> Option<String> {
+        match self.0 {}
+    }
+
     pub fn fetch(&mut self, _: &str) -> Result<Option<PathBuf>, String> {
         match self.0 {}
     }

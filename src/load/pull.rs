@@ -85,37 +85,42 @@ fn copy(source: &Located, id: &HubId, mut files: Vec<String>, target: &Path) -> 
 
 impl Sources {
     /// Downloads a model or an adapter, and with a `root` copies it to `root/owner/name`. Gives its
-    /// folder, and any other model that it needs.
+    /// folder or GGUF file, and any other model that it needs.
     pub fn pull(&self, model: &str, root: Option<&Path>) -> Result<(PathBuf, Option<String>)> {
         let refuse = |cause: String| Error::Model { model: model.to_owned(), cause };
-        let (source, contents, needed) = match self.hub_adapter(model).map_err(refuse)? {
+        let (source, is_adapter, needed) = match self.hub_adapter(model).map_err(refuse)? {
             Some((id, folder)) => {
                 let (commit, below) = (id.commit_in(&folder), tuned::stated_model(&folder));
-                let source = Located { folder, card: Card::default(), id: Some(id), commit };
+                let source =
+                    Located { folder, file: None, card: Card::default(), id: Some(id), commit };
                 // An adapter may name a folder on the machine that trained it.
-                (
-                    source,
-                    Contents::Adapter,
-                    below.ok().flatten().filter(|b| HubId::parse(b).is_some()),
-                )
+                (source, true, below.ok().flatten().filter(|b| HubId::parse_model(b).is_some()))
             }
             None => {
                 let source = self.locate(model)?;
                 let reference = source.card.reference_model.clone();
-                (source, Contents::Model, reference)
+                (source, false, reference)
             }
         };
+        let contents = match &source.file {
+            Some(file) => Contents::Gguf(file),
+            None if is_adapter => Contents::Adapter,
+            None => Contents::Model,
+        };
+        let model_in =
+            |folder: &Path| source.file.as_ref().map_or(folder.into(), |file| folder.join(file));
         if let Some(id) = &source.id {
             self.complete(id, contents, &source.folder).map_err(refuse)?;
         }
-        let Some(root) = root else { return Ok((source.folder, needed)) };
-        let local = || Error::Usage(format!("{model} is a local folder; copy it as it is"));
+        let Some(root) = root else { return Ok((model_in(&source.folder), needed)) };
+        let kind = if source.file.is_some() { "file" } else { "folder" };
+        let local = || Error::Usage(format!("{model} is a local {kind}; copy it as it is"));
         let id = source.id.as_ref().ok_or_else(local)?;
         let target = root.join(&id.owner).join(&id.name);
         if target.canonicalize().ok() != source.folder.canonicalize().ok() {
             copy(&source, id, contents.files(&source.folder).map_err(refuse)?, &target)?;
         }
-        Ok((target, needed))
+        Ok((model_in(&target), needed))
     }
 }
 

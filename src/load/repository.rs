@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::download::Downloader;
-use super::hub::is_settled;
-use super::{peft, read_architecture, read_json, weights};
+use super::hub::{HubId, is_settled};
+use super::quantised::{SETTINGS_FILES, Scheme};
+use super::{gguf, peft, read_architecture, read_json, weights};
 use crate::nn::WhisperSpec;
 
 pub(super) const TOKENIZER: &str = "tokenizer.json";
@@ -56,20 +57,32 @@ pub(super) fn lacks(place: &str, file: &str) -> String {
 
 /// What a repository holds.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Contents {
+pub(super) enum Contents<'a> {
     Model,
     Adapter,
+    /// A model in this file and its other parts. Nothing else is read.
+    Gguf(&'a str),
 }
 
-impl Contents {
-    pub fn config_file(self) -> &'static str {
-        if self == Self::Model { "config.json" } else { peft::CONFIG_FILE }
+impl HubId {
+    pub(super) fn contents(&self) -> Contents<'_> {
+        self.file.as_deref().map_or(Contents::Model, Contents::Gguf)
+    }
+}
+
+impl<'a> Contents<'a> {
+    pub fn config_file(self) -> &'a str {
+        match self {
+            Self::Model => "config.json",
+            Self::Adapter => peft::CONFIG_FILE,
+            Self::Gguf(file) => file,
+        }
     }
 
     /// The files that are read where the repository has them.
-    pub fn side_files(self) -> impl Iterator<Item = &'static str> {
+    pub fn side_files(self) -> impl Iterator<Item = &'a str> {
         let own: &[&str] = if self == Self::Model { &MODEL_FILES } else { &[TOKENIZER] };
-        SHARED_FILES.iter().chain(own).copied()
+        SHARED_FILES.iter().chain(own).copied().filter(move |_| !matches!(self, Self::Gguf(_)))
     }
 
     /// The files that the weights may start from, the preferred first.
@@ -82,6 +95,9 @@ impl Contents {
         match self {
             Self::Model => weights::missing_file(folder),
             Self::Adapter => has_none().then(|| self.entries()[0].to_owned()),
+            Self::Gguf(file) => {
+                gguf::parts(file).into_iter().find(|part| !folder.join(part).is_file())
+            }
         }
     }
 
@@ -95,11 +111,15 @@ impl Contents {
 
     /// Every file in `folder` that dikast reads.
     pub fn files(self, folder: &Path) -> Result<Vec<String>, String> {
+        if let Self::Gguf(file) = self {
+            return Ok(gguf::parts(file));
+        }
         let entry = self.entries().iter().copied().find(|file| folder.join(file).is_file());
         let known = [self.config_file(), TOKENIZER].into_iter().chain(self.side_files());
         let mut files: Vec<_> = known.chain(entry).map(str::to_owned).collect();
         if self == Self::Model {
             files.extend(weights::files(folder)?);
+            files.extend(SETTINGS_FILES.map(str::to_owned));
         }
         files.retain(|file| folder.join(file).is_file());
         files.sort();
@@ -109,15 +129,33 @@ impl Contents {
 
     /// Fetches what the cache lacks, and gives the snapshot's folder.
     pub fn download(self, hub: &mut Downloader) -> Result<PathBuf, String> {
-        let require = |hub: &mut Downloader, file: &str| {
-            hub.fetch(file)?.ok_or_else(|| lacks("the Hub", file))
+        let absent = |hub: &mut Downloader, cause: String| match self {
+            Self::Model => hub.gguf_advice().unwrap_or(cause),
+            Self::Gguf(_) => {
+                hub.gguf_advice().map_or(cause.clone(), |advice| format!("{cause}; {advice}"))
+            }
+            Self::Adapter => cause,
         };
-        let folder = require(hub, self.config_file())?.with_file_name("");
+        let require = |hub: &mut Downloader, file: &str| {
+            hub.fetch(file)?.ok_or_else(|| absent(hub, lacks("the Hub", file)))
+        };
+        let mut folder = require(hub, self.config_file())?;
+        self.config_file().split('/').for_each(|_| _ = folder.pop());
+        if let Self::Gguf(file) = self {
+            return gguf::parts(file)
+                .iter()
+                .try_for_each(|part| require(hub, part).map(drop))
+                .map(|()| folder);
+        }
         let needs_weights = self.missing_weights(&folder).is_some();
         if self == Self::Model {
             // An unsupported model is refused before its weights are fetched.
             if needs_weights && !WhisperSpec::is_for(&read_json(&folder, self.config_file())?) {
                 read_architecture(&folder)?;
+                if Scheme::read(&folder)?.is_none() {
+                    SETTINGS_FILES.iter().try_for_each(|file| hub.fetch(file).map(drop))?;
+                    Scheme::read(&folder)?;
+                }
             }
             require(hub, TOKENIZER)?;
         }
@@ -136,6 +174,6 @@ impl Contents {
                 return Ok(folder);
             }
         }
-        Err(format!("the Hub has none of {} for it", self.entries().join(", ")))
+        Err(absent(hub, format!("the Hub has none of {} for it", self.entries().join(", "))))
     }
 }

@@ -59,7 +59,9 @@ pub(crate) fn open_whisper(
     cache: Option<&Cache>,
 ) -> Result<OpenedWhisper> {
     let refuse = |cause: String| Error::Model { model: model.to_owned(), cause };
-    let Located { folder, commit, .. } = sources.locate(model)?;
+    let Located { folder, commit, file: None, .. } = sources.locate(model)? else {
+        return Err(refuse("a Whisper model cannot be read from a GGUF file".into()));
+    };
     let (checkpoint, tensors) = Checkpoint::open(&folder, None).map_err(refuse)?;
     let spec = WhisperSpec::new(read_json(&folder, "config.json").map_err(refuse)?, tensors)
         .map_err(|cause| refuse(describe(&cause)))?;
@@ -76,6 +78,7 @@ pub(crate) fn open_whisper(
             name: model.to_owned(),
             revision: commit,
             weights: weights.to_string(),
+            quantisation: None,
             config: config.to_string(),
             tokenizer: blake3::hash(&tokenizer).to_string(),
             chat_template: None,

@@ -19,7 +19,7 @@ use tokenizers::{Model, ModelWrapper, NormalizedString, Normalizer, Tokenizer};
 const MARKS: &[u8] = b"\n>.:?";
 /// Patterns that never look behind, and in which a letter is followed within its piece only by letters,
 /// combining marks and an apostrophe: those of Llama 3, Qwen2, Qwen3.5, gpt-oss and Mistral's Tekken.
-const WORD_PATTERNS: [&str; 5] = [
+pub(super) const WORD_PATTERNS: [&str; 5] = [
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",

@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use candle_core::pickle::PthTensors;
 use candle_core::{DType, Device, Tensor};
 use rayon::prelude::*;
+use safetensors::Dtype;
 use serde::Deserialize;
 
 use super::hub::is_plain_name;
@@ -61,8 +62,46 @@ pub(super) fn missing_file(folder: &Path) -> Option<String> {
     files(folder).ok()?.into_iter().find(|file| !folder.join(file).is_file())
 }
 
+/// A tensor's bytes in a weight file.
+#[derive(Clone)]
+pub(super) struct Stored {
+    pub name: String,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    shard: Arc<Shard>,
+    start: u64,
+    len: usize,
+}
+
+impl Stored {
+    /// Some of the `count` equal parts of its bytes. They are read, not mapped: mapped pages would count
+    /// against memory beside the packed copy.
+    pub fn parts(&self, parts: Range<usize>, count: usize) -> candle_core::Result<Vec<u8>> {
+        let size = self.len / count.max(1);
+        let (mut file, mut bytes) = (File::open(&self.shard.path)?, vec![0; parts.len() * size]);
+        file.seek(SeekFrom::Start(self.start + (parts.start * size) as u64))?;
+        file.read_exact(&mut bytes)?;
+        self.shard.check_unchanged()?;
+        Ok(bytes)
+    }
+
+    pub fn all(&self) -> candle_core::Result<Vec<u8>> {
+        self.parts(0..1, 1)
+    }
+
+    pub fn numbers(self) -> Weight {
+        // A type that Candle lacks is refused only if the model needs that tensor.
+        let dtype = DType::try_from(self.dtype).unwrap_or(DType::U8);
+        Weight::by_rows(self.shape.clone(), dtype, move |rows| {
+            let mut shape = self.shape.clone();
+            let count = shape.first_mut().map_or(1, |all| std::mem::replace(all, rows.len()));
+            Tensor::from_raw_buffer(&self.parts(rows, count)?, dtype, &shape, &Device::Cpu)
+        })
+    }
+}
+
 /// A weight file, as it was when the model was opened.
-struct Shard {
+pub(super) struct Shard {
     path: PathBuf,
     stamp: Key,
     modified: SystemTime,
@@ -118,7 +157,18 @@ impl Shard {
         Ok(hash)
     }
 
-    fn safetensors(self: &Arc<Self>) -> Result<Tensors, Box<dyn std::error::Error>> {
+    pub fn tensor(
+        self: &Arc<Self>,
+        name: &str,
+        dtype: Dtype,
+        shape: Vec<usize>,
+        start: u64,
+        len: usize,
+    ) -> Stored {
+        Stored { name: name.into(), dtype, shape, shard: Arc::clone(self), start, len }
+    }
+
+    fn safetensors(self: &Arc<Self>) -> Result<Vec<Stored>, Box<dyn std::error::Error>> {
         let mut file = File::open(&self.path)?;
         let (size, mut prefix) = (file.metadata()?.len(), [0; 8]);
         let header_size =
@@ -135,23 +185,14 @@ impl Shard {
             return Err(format!("it has {size} bytes, but its header describes {expected}; it was cut short or damaged").into());
         }
         let tensors = header.tensors().into_iter().map(|(name, info)| {
-            // A type that Candle lacks is refused only if the model needs that tensor.
-            let dtype = DType::try_from(info.dtype).unwrap_or(DType::U8);
-            let (shard, shape, (start, end)) =
-                (Arc::clone(self), info.shape.clone(), info.data_offsets);
-            // Read, not mapped: mapped pages would count against memory beside the packed copy.
-            let read = move |rows: Range<usize>| {
-                let mut shape = shape.clone();
-                let count = shape.first_mut().map_or(1, |all| std::mem::replace(all, rows.len()));
-                let row_bytes = (end - start) / count.max(1);
-                let (mut file, mut bytes) =
-                    (File::open(&shard.path)?, vec![0; rows.len() * row_bytes]);
-                file.seek(SeekFrom::Start(data_start + (start + rows.start * row_bytes) as u64))?;
-                file.read_exact(&mut bytes)?;
-                shard.check_unchanged()?;
-                Tensor::from_raw_buffer(&bytes, dtype, &shape, &Device::Cpu)
-            };
-            (name, Weight::by_rows(info.shape.clone(), dtype, read))
+            let (start, end) = info.data_offsets;
+            self.tensor(
+                &name,
+                info.dtype,
+                info.shape.clone(),
+                data_start + start as u64,
+                end - start,
+            )
         });
         Ok(tensors.collect())
     }
@@ -178,8 +219,11 @@ impl Shard {
 }
 
 /// A checkpoint whose headers have been read and checked.
+#[derive(Default)]
 pub(super) struct Checkpoint {
     shards: Vec<Arc<Shard>>,
+    /// The tensors of its safetensors files.
+    pub stored: BTreeMap<String, Stored>,
 }
 
 impl Checkpoint {
@@ -189,16 +233,33 @@ impl Checkpoint {
     }
 
     pub fn of_files(paths: impl IntoIterator<Item = PathBuf>) -> Result<(Self, Tensors), String> {
-        let (mut shards, mut tensors) = (Vec::new(), Tensors::new());
+        let mut checkpoint = Self::default();
+        checkpoint.read(paths).map(|tensors| (checkpoint, tensors))
+    }
+
+    /// Adds files, and gives their tensors.
+    pub fn read(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> Result<Tensors, String> {
+        let mut tensors = Tensors::new();
         for path in paths {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let shard = Arc::new(Shard::at(&path).map_err(|cause| format!("{name}: {cause}"))?);
-            let found =
-                if name.ends_with(".safetensors") { shard.safetensors() } else { shard.pytorch() };
-            tensors.extend(found.map_err(|cause| format!("{name} cannot be read: {cause}"))?);
-            shards.push(shard);
+            let shard = self.add(&path).map_err(|cause| format!("{name}: {cause}"))?;
+            let unreadable = |cause| format!("{name} cannot be read: {cause}");
+            if !name.ends_with(".safetensors") {
+                tensors.extend(shard.pytorch().map_err(unreadable)?);
+                continue;
+            }
+            for stored in shard.safetensors().map_err(unreadable)? {
+                tensors.insert(stored.name.clone(), stored.clone().numbers());
+                self.stored.insert(stored.name.clone(), stored);
+            }
         }
-        Ok((Self { shards }, tensors))
+        Ok(tensors)
+    }
+
+    pub fn add(&mut self, path: &Path) -> std::io::Result<Arc<Shard>> {
+        let shard = Arc::new(Shard::at(path)?);
+        self.shards.push(Arc::clone(&shard));
+        Ok(shard)
     }
 
     /// A hash of the files' contents. Their names play no part.

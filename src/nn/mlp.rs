@@ -21,7 +21,8 @@ pub(super) enum MixtureForm {
     Qwen3_5,
     /// The layer keeps its MLP. The experts and their router have norms of their own.
     Gemma4,
-    /// With biases, each matrix transposed, and gates and values in turn.
+    /// With biases. In a tensor for all experts, each matrix is transposed, and gates and values
+    /// come in turn.
     GptOss,
 }
 
@@ -80,18 +81,19 @@ impl MixtureSpec {
                 |at| Affine { weight: all.entry(at).transposed(), bias: Some(biases.entry(at)) };
             Ok((0..count).map(expert).collect())
         };
-        if self.form == MixtureForm::GptOss || place.shape_of("gate_up_proj").is_some() {
+        if place.shape_of("gate_up_proj").is_some() {
             let mut up = stacked("gate_up_proj", [2 * inner, hidden_size])?;
             for up in up.iter_mut().filter(|_| self.form == MixtureForm::GptOss) {
                 *up = up.within_groups(2 * inner, evens_first(2 * inner));
             }
             return Ok([up, stacked("down_proj", [hidden_size, inner])?]);
         }
+        let biased = self.form == MixtureForm::GptOss;
         let expert = |index: usize| {
             let place = place.at(index);
             let up =
-                place.parts(&["gate_proj", "up_proj"], &[inner; 2], hidden_size, &[false; 2])?;
-            Ok((Affine::joined(up), place.part("down_proj", [hidden_size, inner], false)?))
+                place.parts(&["gate_proj", "up_proj"], &[inner; 2], hidden_size, &[biased; 2])?;
+            Ok((Affine::joined(up), place.part("down_proj", [hidden_size, inner], biased)?))
         };
         (0..count).map(expert).collect::<Result<(Vec<_>, Vec<_>)>>().map(Into::into)
     }

@@ -42,8 +42,13 @@ impl PerLayerSpec {
     ) -> Result<PerLayerInputs<L>> {
         let (Self { size, vocabulary }, depth) = (self, places.len());
         let &Architecture { hidden_size, norm, .. } = architecture;
-        let table = body.tensor("embed_tokens_per_layer.weight", &[vocabulary, depth * size])?;
-        let mut table = table.reshaped(vec![vocabulary * depth, size]).unbiased();
+        let (name, shape) = ("embed_tokens_per_layer.weight", [vocabulary * depth, size]);
+        // A GGUF file's table comes in this shape, since reshaping it would decode it.
+        let table = match body.shape_of(name) == Some(&shape) {
+            true => body.tensor(name, &shape)?,
+            false => body.tensor(name, &[vocabulary, depth * size])?.reshaped(shape.into()),
+        };
+        let mut table = table.unbiased();
         if layers.len() < depth {
             table = table.within_groups(depth, layers.clone());
         }

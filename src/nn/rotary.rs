@@ -60,6 +60,8 @@ struct Parameters {
     short_factor: Option<Vec<f32>>,
     long_factor: Option<Vec<f32>>,
     mrope_section: Option<[usize; 3]>,
+    /// One for each frequency. A GGUF file has these in place of `llama3` or `proportional` settings.
+    divisors: Option<Vec<f32>>,
 }
 
 impl Parameters {
@@ -134,9 +136,14 @@ impl Rotary {
         }
         let theta = required(given.rope_theta, "rope_theta")?;
         // In f32 throughout, as in transformers: at position 10,000 one bit is a visible angle.
-        let plain: Vec<f32> = (0..rotary_dim / 2)
+        let mut plain: Vec<f32> = (0..rotary_dim / 2)
             .map(|pair| theta.powf((2 * pair) as f32 / rotary_dim as f32).recip())
             .collect();
+        if let Some(divisors) = given.divisors {
+            let divisors =
+                required(Some(divisors).filter(|all| all.len() == plain.len()), "divisors")?;
+            plain.iter_mut().zip(divisors).for_each(|(plain, divisor)| *plain /= divisor);
+        }
         let context = config.count("max_position_embeddings")?;
         let original = given.original_max_position_embeddings.unwrap_or(context);
         let stretch = given.factor.unwrap_or(context as f32 / original as f32);

@@ -135,12 +135,14 @@ pub(super) fn provenance(run: &Provenance, method: Vec<(&str, String)>) -> Table
         rows.extend([["Computed on".into(), kernels], ["Model requests".into(), requests]]);
     }
     for (role, model) in &run.models {
-        for ModelInfo { name, revision, weights, .. } in
+        for ModelInfo { name, revision, weights, quantisation, .. } in
             once(model).chain(model.reference.as_deref())
         {
             let revision =
                 String::from_iter(revision.iter().map(|id| format!("@{}", short_hash(id))));
-            let model = format!("{name}{revision}, weights {}", short_hash(weights));
+            let formats =
+                String::from_iter(quantisation.iter().map(|formats| format!(", {formats}")));
+            let model = format!("{name}{revision}{formats}, weights {}", short_hash(weights));
             rows.push([format!("Model: {role}"), model]);
         }
     }

@@ -98,8 +98,23 @@ impl Model {
         shares: Arc<ShareTally>,
     ) -> Result<Self> {
         opened.text.chat.iter_mut().for_each(|chat| chat.follow(&opened.card.prompt));
-        let Opened { card, folder, info, text, pixels, spec, content, fitted_head, is_plain } =
-            opened;
+        let Opened {
+            card,
+            folder,
+            info,
+            text,
+            pixels,
+            spec,
+            content,
+            fitted_head,
+            is_plain,
+            warnings,
+        } = opened;
+        if let Some(formats) = &info.quantisation {
+            session
+                .show(|progress| progress.note(&format!("{} is quantised: {formats}.", info.name)));
+        }
+        warnings.iter().for_each(|warning| session.warn(format!("{} {warning}", info.name)));
         Ok(Self {
             engine: Engine::new(&info.name, session, spec, content)?,
             card,

@@ -370,3 +370,59 @@ fn a_benchmark_downloads_by_name_and_only_in_the_languages_asked_for() {
     assert_eq!((&whole["rows"], &whole["across_languages"]["languages"]), (&json!(75), &json!(22)));
     assert_eq!(audit(&["rewardbench-2"]).document()["benchmark"], "rewardbench-2");
 }
+
+#[test]
+fn a_gguf_model_downloads_alone_and_can_be_carried() {
+    let (hub, sandbox) = (Hub::start(), Sandbox::offline());
+    hub.files.copy("tests/fixtures/gguf/qwen3", "many");
+    hub.files.copy("tests/fixtures/gguf/every-type", "many/large");
+    hub.score(&sandbox, "lab/many", &[]).refused("name one, as in lab/many:model.gguf");
+    hub.score(&sandbox, "lab/many:other.gguf", &[]).refused("They are model.gguf");
+    hub.score(&sandbox, "lab/many:../model.gguf", &[]).refused("owner/name:FILE.gguf");
+
+    for (file, parts) in [("model.gguf", 1), ("large/model-00001-of-00002.gguf", 2)] {
+        let (model, path) = (format!("lab/many:{file}"), hub.files.path("many").join(file));
+        let expected =
+            sandbox.score("fluency", path.to_str().unwrap(), &rows(), &["--no-cache"]).rows();
+        hub.take_requests();
+        assert_eq!(hub.score(&sandbox, &model, &[]).rows(), expected);
+        let requests = hub.take_requests();
+        assert!(
+            requests.len() == 2 * parts && requests.iter().all(|line| line.contains(".gguf")),
+            "{requests:?}"
+        );
+        let pinned = hub.score(&sandbox, &format!("{model}@{COMMIT}"), &["--json"]).document();
+        assert_eq!((&pinned["model"]["revision"], hub.take_requests()), (&json!(COMMIT), vec![]));
+
+        assert!(
+            hub.pull(&sandbox, &model)
+                .stdout
+                .trim_end()
+                .ends_with(&format!("carried/lab/many/{file}"))
+        );
+        let (elsewhere, carried) = (Sandbox::offline(), sandbox.path("carried"));
+        let flags = ["--models-dir", carried.to_str().unwrap()];
+        assert_eq!(elsewhere.score("fluency", &model, &rows(), &flags).rows(), expected);
+    }
+    sandbox.write("card.toml", "repository = 'lab/many:model.gguf'");
+    let document = hub.score(&sandbox, "card.toml", &["--json"]).document();
+    assert_eq!(document["model"]["quantisation"], "GGUF (Q4_0, Q8_0)");
+}
+
+#[test]
+fn a_scheme_in_a_file_of_its_own_is_fetched_and_an_unknown_one_is_refused_before_the_weights() {
+    let (hub, sandbox) = (Hub::start(), Sandbox::offline());
+    hub.files.copy("tests/fixtures/quantised/awq", "awq");
+    assert_eq!(
+        hub.score(&sandbox, "lab/awq", &["--json"]).document()["model"]["quantisation"],
+        "AWQ (int4)"
+    );
+    assert_eq!(hub.pull(&sandbox, "lab/awq").code, 0);
+    assert!(sandbox.path("carried/lab/awq/quant_config.json").is_file());
+
+    hub.files.copy_model("qwen3", "hqq");
+    hub.files.set_keys("hqq/config.json", &json!({"quantization_config": {"quant_method": "hqq"}}));
+    hub.take_requests();
+    hub.score(&sandbox, "lab/hqq", &[]).refused("quantised with hqq");
+    assert!(hub.ranges().is_empty());
+}

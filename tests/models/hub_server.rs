@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::support::*;
@@ -43,6 +44,11 @@ impl Server {
 
     fn contents(&self, parts: &[&str]) -> Option<Vec<u8>> {
         let path = match *parts {
+            ["api", "models", _, name, "revision", _] => {
+                let files = self.folder(name).read_dir().ok()?.flatten();
+                let files = files.map(|file| json!({"rfilename": file.file_name().to_str()}));
+                return Some(json!({"siblings": Vec::from_iter(files)}).to_string().into());
+            }
             ["datasets", _, name, "resolve", _, folder, ..] => {
                 let stem = match (name, folder) {
                     ("reward-bench", _) => "first",

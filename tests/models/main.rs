@@ -4,12 +4,14 @@ mod caching;
 mod cards;
 mod doctor;
 mod generating;
+mod gguf;
 #[cfg(feature = "hub")]
 mod hub;
 #[cfg(feature = "hub")]
 mod hub_server;
 mod parity;
 mod prompts;
+mod quantised;
 mod refusals;
 mod rows;
 mod side_files;

@@ -68,14 +68,16 @@ fn check(cases: &Path, model: &str, adjust: impl Fn(&mut Command)) {
     println!("{model}: largest difference {worst:.1e}");
 }
 
-fn check_every_fixture(kernels: &str) {
-    let folders: Vec<_> = std::fs::read_dir(fixtures().join("models"))
+fn check_every_fixture((kind, count): (&str, usize), kernels: &str) {
+    let folders: Vec<_> = std::fs::read_dir(fixtures().join(kind))
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .collect();
-    assert!(folders.len() >= 35);
+    assert!(folders.len() >= count);
     for folder in folders {
-        check(&folder.join("expected.json"), folder.to_str().unwrap(), |command| {
+        let files = ["model.gguf", "model-00001-of-00002.gguf"].map(|file| folder.join(file));
+        let model = files.iter().find(|file| file.is_file()).unwrap_or(&folder);
+        check(&folder.join("expected.json"), model.to_str().unwrap(), |command| {
             command.env("DIKAST_KERNELS", kernels);
         });
     }
@@ -83,12 +85,24 @@ fn check_every_fixture(kernels: &str) {
 
 #[test]
 fn every_family_and_head_matches_on_the_tuned_kernels() {
-    check_every_fixture("tuned");
+    check_every_fixture(("models", 35), "tuned");
 }
 
 #[test]
 fn every_family_and_head_matches_on_the_candle_path() {
-    check_every_fixture("plain");
+    check_every_fixture(("models", 35), "plain");
+}
+
+#[test]
+fn every_quantised_scheme_matches_on_its_decoded_weights() {
+    ["tuned", "plain"]
+        .into_iter()
+        .for_each(|kernels| check_every_fixture(("quantised", 11), kernels));
+}
+
+#[test]
+fn every_gguf_architecture_and_type_matches_on_its_decoded_weights() {
+    ["tuned", "plain"].into_iter().for_each(|kernels| check_every_fixture(("gguf", 18), kernels));
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn options_that_are_not_implemented() {
             json!({"rope_scaling": {"rope_type": "yarn", "factor": 2, "finetuned": true}}),
             "finetuned",
         ),
-        ("qwen3", json!({"quantization_config": {"bits": 4}}), "quantised"),
+        ("qwen3", json!({"quantization_config": {"bits": 4}}), "no `quant_method`"),
         ("qwen3", json!({"hidden_act": "mish"}), "`hidden_act` is \"mish\""),
         (
             "qwen3",

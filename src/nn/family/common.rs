@@ -98,11 +98,6 @@ fn complete(mut config: Config, defaults: Value, causal: bool) -> Result<Config>
     config.fill(defaults);
     config.flatten();
     config.only(if causal { "is_causal" } else { "is_decoder" }, causal)?;
-    if config.0.get("quantization_config").is_some_and(|value| !value.is_null()) {
-        return Err(refusal(
-            "quantised checkpoints are not supported; use the f32, bf16 or f16 weights",
-        ));
-    }
     for option in
         ["use_bidirectional_attention", "use_qk_norm", "rope_interleaved", "add_cross_attention"]
     {
