@@ -20,7 +20,7 @@ use crate::score::{
 pub struct Options {
     /// `auto`, `cpu`, `cuda`, `cuda:N`, `cuda:N,M,...` or `metal`.
     pub device: String,
-    /// `auto`, `f32`, `bf16` or `f16`.
+    /// `auto`, `f32`, `bf16`, `f16` (GPUs only) or `int8` (the CPU only).
     pub dtype: String,
     /// The folder of the result cache, or `None` for no cache.
     pub cache: Option<PathBuf>,

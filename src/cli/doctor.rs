@@ -42,6 +42,8 @@ struct Device {
     name: Option<String>,
     dtype: &'static str,
     backend: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    product_kernel: Option<String>,
     free_memory: Option<u64>,
     checks: Vec<Check>,
 }
@@ -58,8 +60,9 @@ fn diagnose(device: &str, dtype: &str) -> Result<Vec<Device>> {
         Ok(Device {
             device: device.id.to_string(),
             name: backend.gpu().map(|gpu| gpu.name.clone()),
-            dtype: device.dtype.as_str(),
+            dtype: device.dtype_name(),
             backend: backend.name(),
+            product_kernel: backend.product_kernel(),
             free_memory: backend.free_memory(),
             checks: backend.checks().to_vec(),
         })
@@ -82,7 +85,9 @@ impl Device {
             format!("\n  {operation:<20}{:<7}{verdict}", path.name())
         };
         let checks: String = self.checks.iter().map(line).collect();
-        format!("\n{device}{name}: {dtype}, {backend}, {memory}{checks}")
+        let kernel = self.product_kernel.as_ref().filter(|&kernel| !backend.ends_with(kernel));
+        let kernel = kernel.map_or(String::new(), |kernel| format!(" by {kernel}"));
+        format!("\n{device}{name}: {dtype}{kernel}, {backend}, {memory}{checks}")
     }
 }
 

@@ -16,7 +16,7 @@ pub(super) struct RuntimeArgs {
     /// auto, cpu, cuda, cuda:N, cuda:N,M,... (a replica on each) or metal
     #[arg(long, default_value = "auto")]
     device: String,
-    /// auto, f32, bf16 or f16. The CPU always computes in f32
+    /// auto, f32, bf16, f16 or int8. On the CPU, auto is f32; bf16 and int8 are faster, and move scores a little
     #[arg(long, default_value = "auto")]
     dtype: String,
     /// CPU threads [default: all cores]

@@ -86,7 +86,7 @@ impl Session {
     /// Stored caches depend on these fields and their order.
     pub(super) fn identity(&self, content: Key) -> KeyBuilder {
         let identity = KeyBuilder::default().words([NUMERICS_VERSION]).bytes(content.as_bytes());
-        identity.bytes(&self.backend).bytes(self.devices[0].dtype.as_str())
+        identity.bytes(&self.backend).bytes(self.devices[0].dtype_name())
     }
 
     pub fn on_gpu(&self) -> bool {

@@ -6,8 +6,6 @@
 
 use std::ops::Range;
 
-use half::{bf16, f16};
-
 /// llama.cpp's IQ4 levels, which lie closer together around 0.
 const IQ4: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 const E2M1: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
@@ -36,6 +34,7 @@ impl Levels {
         }
     }
 
+    #[inline(always)]
     pub fn level(self, code: u8) -> f32 {
         match self {
             Self::Integer { zero, .. } => f32::from(code) - f32::from(zero),
@@ -55,6 +54,18 @@ fn e4m3(code: u8) -> f32 {
         _ => f32::from_bits((magnitude << 20) + (120 << 23)),
     };
     f32::from_bits(value.to_bits() | u32::from(code & 128) << 24)
+}
+
+/// Unlike the `half` crate's conversion, this one vectorises.
+#[inline(always)]
+fn half(bits: u16) -> f32 {
+    let magnitude = u32::from(bits & 0x7FFF);
+    let value = match magnitude {
+        0..0x400 => magnitude as f32 / (1 << 24) as f32,
+        0x7C00.. => f32::from_bits(magnitude << 13 | 0xFF << 23),
+        _ => f32::from_bits((magnitude << 13) + (112 << 23)),
+    };
+    f32::from_bits(value.to_bits() | u32::from(bits & 0x8000) << 16)
 }
 
 /// How a scale, a zero or a minimum is stored, little end first.
@@ -84,8 +95,10 @@ impl Number {
     pub fn read(self, bytes: &[u8], index: usize) -> f32 {
         match self {
             Self::F32 => f32::from_le_bytes(bytes.as_chunks().0[index]),
-            Self::F16 => f16::from_le_bytes(bytes.as_chunks().0[index]).to_f32_const(),
-            Self::Bf16 => bf16::from_le_bytes(bytes.as_chunks().0[index]).to_f32_const(),
+            Self::F16 => half(u16::from_le_bytes(bytes.as_chunks().0[index])),
+            Self::Bf16 => {
+                f32::from_bits(u32::from(u16::from_le_bytes(bytes.as_chunks().0[index])) << 16)
+            }
             Self::I8 => bytes[index].cast_signed().into(),
             Self::U8 => bytes[index].into(),
             Self::E4m3 => e4m3(bytes[index]),

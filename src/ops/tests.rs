@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 use rand::SeedableRng as _;
 use rand::rngs::ChaCha8Rng;
 
-use super::cpu::{Cpu, Isa};
+use super::cpu::{Arithmetic, Cpu, Isa};
 use super::plain::Plain;
 use super::*;
 
@@ -52,7 +52,7 @@ trait Case {
         let expected = self.run(&Plain::reference(), &mut inputs()).unwrap();
         let tolerance = 2e-5 * expected.iter().fold(1.0f32, |most, x| most.max(x.abs()));
         for isa in Isa::available() {
-            let actual = self.run(&Cpu::with(isa), &mut inputs()).unwrap();
+            let actual = self.run(&Cpu::with(isa, Arithmetic::F32), &mut inputs()).unwrap();
             assert_eq!(actual.len(), expected.len());
             for (index, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
                 assert!(

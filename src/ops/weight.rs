@@ -129,8 +129,16 @@ impl Weight {
         Some(Self::packed(packing, *self.shape.last()?, choose(bytes.clone())))
     }
 
-    pub fn seeks(&self) -> bool {
-        self.seeks
+    /// The same weight, read now unless a few rows can be read alone.
+    pub fn seekable(&self) -> Result<Self> {
+        Ok(match self.packing() {
+            _ if self.seeks => self.clone(),
+            Some((_, bytes)) => {
+                let bytes = bytes.read()?.into();
+                self.repacked(|_| bytes).unwrap_or_else(|| self.clone())
+            }
+            None => self.read()?.into(),
+        })
     }
 
     pub fn filled(len: usize, value: f32) -> Self {

@@ -168,7 +168,7 @@ impl Runtime {
                 .map(|device| device.id.to_string())
                 .collect::<Vec<_>>()
                 .join(","),
-            dtype: devices[0].dtype.as_str().to_owned(),
+            dtype: devices[0].dtype_name().to_owned(),
             backend: self.session.backend.clone(),
             numerics_version: NUMERICS_VERSION,
         }

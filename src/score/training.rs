@@ -9,6 +9,7 @@ use super::{AnswerInput, RewardInput};
 use crate::error::{Error, Result};
 use crate::media::{Media, Sampling};
 use crate::nn::{HeadKind, ModelSpec};
+use crate::ops::cpu::Arithmetic;
 use crate::ops::describe;
 use crate::outcome::Outcome;
 use crate::train::{Parameters, Target, TrainOptions, Trainer, TrainingExample, load_trainer};
@@ -31,6 +32,8 @@ impl Model {
             Err(Error::Usage("training runs on one device, which must hold the whole model".into()))
         } else if devices[0].dtype == DType::F16 {
             Err(Error::Usage("gradients vanish in f16; train with --dtype bf16 or f32".into()))
+        } else if devices[0].arithmetic != Arithmetic::F32 {
+            Err(Error::Usage("the CPU trains adapters in f32; leave out --dtype".into()))
         } else {
             Ok(spec)
         }

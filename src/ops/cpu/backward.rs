@@ -81,7 +81,7 @@ impl Backward for Cpu {
     }
 
     fn linear_backward(&self, gradient: &Activations, matrix: &Matrix) -> Result<Activations> {
-        self.linear(gradient, matrix.transposed())
+        matrix.with_transposed(self.isa, |transposed| self.linear(gradient, transposed))
     }
 
     fn norm_backward(

@@ -8,11 +8,13 @@ use half::{bf16, f16};
 use rayon::prelude::*;
 
 use super::activations::Activations;
-use super::simd::{Isa, LANES, Line, PanelRow, Product, Start, flat_mut};
-use crate::ops::Result;
+use super::arithmetic::Arithmetic;
+use super::rounded::{self, Panel};
+use super::simd::{GROUP, Isa, LANES, Line, PanelRow, Product, Start, flat_mut};
+use crate::ops::{Result, Weight};
 
-/// The most inputs that one product takes.
-const MOST_INPUTS: usize = 1024;
+/// The most words of a row that one product takes.
+const MOST_WORDS: usize = 1024;
 
 /// `[outputs / 16][inputs][16]`. Sixteen-bit weights stay so and are widened in registers,
 /// which is exact and halves their memory.
@@ -20,6 +22,7 @@ enum Panels {
     F32(Vec<Line>),
     Bf16(Vec<[bf16; LANES]>),
     F16(Vec<[f16; LANES]>),
+    Rounded(Arithmetic, Vec<Panel>),
 }
 
 /// A packed weight matrix, with its bias.
@@ -82,6 +85,25 @@ fn widen_bf16(number: bf16) -> f32 {
 }
 
 impl Matrix {
+    pub(super) fn load(
+        weight: &Weight,
+        bias: &[f32],
+        isa: Isa,
+        arithmetic: Arithmetic,
+    ) -> Result<Self> {
+        if arithmetic == Arithmetic::F32
+            && weight.bands().iter().all(|band| band.packing().is_none())
+        {
+            return Self::pack(&weight.read()?, bias);
+        }
+        let panels = Panels::Rounded(arithmetic, Panel::all(weight, isa, arithmetic)?);
+        Ok(Self::new(panels, bias, [weight.shape()[0], weight.shape()[1]]))
+    }
+
+    pub(super) fn arithmetic(&self) -> Arithmetic {
+        if let Panels::Rounded(arithmetic, _) = self.panels { arithmetic } else { Arithmetic::F32 }
+    }
+
     pub(super) fn pack(weight: &Tensor, bias: &[f32]) -> Result<Self> {
         let (outputs, inputs) = weight.dims2()?;
         let panels = match weight.dtype() {
@@ -98,23 +120,30 @@ impl Matrix {
         Self { panels, bias: bias_lines, inputs, outputs, transposed: OnceLock::new() }
     }
 
-    /// The matrix that leads from the outputs back to the inputs. It has no bias.
-    pub(super) fn transposed(&self) -> &Self {
+    /// Calls `work` with the matrix that leads from the outputs back to the inputs. It has no bias.
+    pub(super) fn with_transposed<R>(&self, isa: Isa, work: impl FnOnce(&Self) -> R) -> R {
         let sides = [self.outputs, self.inputs];
-        self.transposed.get_or_init(|| {
+        let transposed = || {
             let panels = match &self.panels {
                 Panels::F32(lines) => Panels::F32(transpose(lines, sides, |l| &l.0, |l| &mut l.0)),
                 Panels::Bf16(lines) => Panels::Bf16(transpose(lines, sides, |l| l, |l| l)),
                 Panels::F16(lines) => Panels::F16(transpose(lines, sides, |l| l, |l| l)),
+                Panels::Rounded(_, panels) => Panels::F32(rounded::transpose(isa, panels, sides)),
             };
             Box::new(Self::new(panels, &[], [self.inputs, self.outputs]))
-        })
+        };
+        assert_eq!(self.arithmetic(), Arithmetic::F32, "training loads no projections");
+        match self.panels {
+            // A quantised model would not fit if it were kept decoded.
+            Panels::Rounded(..) => work(&transposed()),
+            _ => work(self.transposed.get_or_init(transposed)),
+        }
     }
 
-    /// Reads back row `index` of the weight, times `scale`.
-    pub(super) fn unpack_row(&self, index: usize, scale: f32, row: &mut [f32]) {
+    /// Reads back row `index` of a table, times `scale`.
+    pub(super) fn unpack_row(&self, isa: Isa, index: usize, scale: f32, row: &mut [f32]) {
         let (panel, lane) = (index / LANES * self.inputs.., index % LANES);
-        let row = row.iter_mut();
+        let mut row = row.iter_mut();
         match &self.panels {
             Panels::F32(lines) => row.zip(&lines[panel]).for_each(|(x, l)| *x = l.0[lane] * scale),
             Panels::Bf16(lines) => {
@@ -123,50 +152,77 @@ impl Matrix {
             Panels::F16(lines) => {
                 row.zip(&lines[panel]).for_each(|(x, l)| *x = l[lane].to_f32_const() * scale)
             }
+            Panels::Rounded(_, panels) => {
+                let mut lines = [Line::default(); GROUP];
+                for first in (0..self.inputs).step_by(GROUP) {
+                    let lines = &mut lines[..GROUP.min(self.inputs - first)];
+                    panels[index / LANES].read(
+                        isa,
+                        Arithmetic::F32,
+                        first..first + lines.len(),
+                        lines,
+                    );
+                    lines.iter().zip(&mut row).for_each(|(l, x)| *x = l.0[lane] * scale);
+                }
+            }
         }
     }
 
-    /// The outputs `columns`, which must start a panel, for the rows `rows` of `x`. They go to
-    /// the start of each row of `output`.
+    /// The outputs `columns`, which must start a panel, for the rows `rows` of `x`, which are
+    /// [rounded](Arithmetic::round_row). They go to the start of each row of `output`.
     pub(super) fn multiply(
         &self,
         isa: Isa,
         x: &Activations,
         rows: Range<usize>,
         columns: Range<usize>,
-        place: (&mut [f32], usize),
-    ) {
-        match &self.panels {
-            Panels::F32(lines) => self.multiply_by(lines, isa, x, rows, columns, place),
-            Panels::Bf16(lines) => self.multiply_by(lines, isa, x, rows, columns, place),
-            Panels::F16(lines) => self.multiply_by(lines, isa, x, rows, columns, place),
-        }
-    }
-
-    fn multiply_by<P: PanelRow>(
-        &self,
-        lines: &[P],
-        isa: Isa,
-        x: &Activations,
-        rows: Range<usize>,
-        columns: Range<usize>,
         (output, output_stride): (&mut [f32], usize),
     ) {
-        let depth = self.inputs.div_ceil(self.inputs.div_ceil(MOST_INPUTS)).next_multiple_of(LANES);
-        let first = columns.start / LANES;
+        let (arithmetic, first) = (self.arithmetic(), columns.start / LANES);
+        let pieces = arithmetic.words(self.inputs).div_ceil(MOST_WORDS);
+        let unit = if let Panels::Rounded(..) = self.panels { GROUP } else { LANES };
+        let depth = self.inputs.div_ceil(pieces).next_multiple_of(unit);
         // Inputs outermost, so that the part of `x` in use stays in the second-level cache.
         for input in (0..self.inputs).step_by(depth) {
-            isa.multiply(Product {
-                left: &x.data()[rows.start * x.stride + input..],
+            let inputs = input..self.inputs.min(input + depth);
+            let product = Product {
+                left: &x.data()[rows.start * x.stride + arithmetic.words(input)..],
                 left_strides: [x.stride, 1],
                 rows: rows.len(),
-                depth: depth.min(self.inputs - input),
+                depth: inputs.len(),
                 panels: columns.len().div_ceil(LANES),
-                panel: &|at| lines.get((first + at) * self.inputs + input..),
+                panel: &|_| None,
                 output,
                 output_stride,
                 start: if input == 0 { Start::From(&self.bias[first..]) } else { Start::Output },
-            });
+            };
+            let skipped = first * self.inputs + input;
+            match &self.panels {
+                Panels::F32(lines) => self.multiply_by(&lines[skipped..], isa, product),
+                Panels::Bf16(lines) => self.multiply_by(&lines[skipped..], isa, product),
+                Panels::F16(lines) => self.multiply_by(&lines[skipped..], isa, product),
+                Panels::Rounded(_, panels) => {
+                    rounded::multiply(isa, arithmetic, (&panels[first..], inputs), product);
+                }
+            }
         }
+    }
+
+    fn multiply_by<P: PanelRow>(&self, lines: &[P], isa: Isa, product: Product<'_, Line>) {
+        let Product {
+            left, left_strides, rows, depth, panels, output, output_stride, start, ..
+        } = product;
+        let panel = &|at| lines.get(at * self.inputs..);
+        isa.multiply(Product {
+            left,
+            left_strides,
+            rows,
+            depth,
+            panels,
+            panel,
+            output,
+            output_stride,
+            start,
+        });
     }
 }

@@ -1,7 +1,8 @@
-//! The tuned CPU backend. It computes in f32, and a row's result has the same bits whatever the
+//! The tuned CPU backend. In every [`Arithmetic`], a row's result has the same bits whatever the
 //! batch and the number of threads.
 
 mod activations;
+mod arithmetic;
 mod attention;
 mod attention_backward;
 mod backward;
@@ -10,14 +11,18 @@ mod experts;
 mod key_values;
 mod math;
 mod matrix;
+mod packed;
 mod relative;
+mod rounded;
 mod simd;
+mod timing;
 
 use std::ops::Range;
 
 use rayon::prelude::*;
 
 use self::activations::{Activations, Pool};
+pub(crate) use self::arithmetic::Arithmetic;
 use self::delta::States;
 use self::key_values::KeyValues;
 use self::math::Norm;
@@ -44,6 +49,7 @@ const VOCABULARY_STEP: usize = 1024;
 /// The tuned kernels, with their scratch memory.
 pub(crate) struct Cpu {
     isa: Isa,
+    arithmetic: Arithmetic,
     pool: Pool,
 }
 
@@ -63,7 +69,7 @@ impl Angles {
 
 impl Default for Cpu {
     fn default() -> Self {
-        Self::with(Isa::available()[0])
+        Self::new(Arithmetic::F32)
     }
 }
 
@@ -79,8 +85,22 @@ fn block_rows(len: usize) -> usize {
 }
 
 impl Cpu {
-    pub fn with(isa: Isa) -> Self {
-        Self { isa, pool: Pool::default() }
+    /// With the kernels that are fastest on this processor.
+    pub fn new(arithmetic: Arithmetic) -> Self {
+        Self::with(timing::fastest(arithmetic), arithmetic)
+    }
+
+    pub fn with(isa: Isa, arithmetic: Arithmetic) -> Self {
+        Self { isa, arithmetic, pool: Pool::default() }
+    }
+
+    /// The instructions that multiply a layer's projections.
+    pub fn product_kernel(&self) -> String {
+        match self.arithmetic {
+            Arithmetic::Int8 => self.isa.byte_kernel(),
+            Arithmetic::Bf16 if self.isa.has_pairs() => "avx512bf16".into(),
+            Arithmetic::F32 | Arithmetic::Bf16 => self.isa.name(),
+        }
     }
 
     pub fn isa(&self) -> Isa {
@@ -115,6 +135,21 @@ impl Cpu {
         }
     }
 
+    fn load_in(&self, arithmetic: Arithmetic, Affine { weight, bias }: Affine) -> Result<Matrix> {
+        let bias = bias.map(|bias| bias.read_f32()?.to_vec1()).transpose()?;
+        Matrix::load(&weight, &bias.unwrap_or_default(), self.isa, arithmetic)
+    }
+
+    fn rounded(&self, x: &Activations, arithmetic: Arithmetic) -> Activations {
+        let mut words = x.like(arithmetic.words(x.width));
+        self.each_row(
+            &mut words,
+            #[inline(always)]
+            |index, words| arithmetic.round_row(x.row(index), words),
+        );
+        words
+    }
+
     /// Takes the heads of each row through `steps`.
     fn prepare_heads(&self, joined: &mut Activations, steps: &HeadSteps<'_, Self>) {
         let HeadSteps { heads, norms, rotation } = *steps;
@@ -145,13 +180,16 @@ impl Load for Cpu {
     type Norm = Norm;
     type Relative = Relative;
 
-    fn load_matrix(&self, Affine { weight, bias }: Affine) -> Result<Matrix> {
-        let bias = bias.map(|bias| bias.read_f32()?.to_vec1()).transpose()?;
-        Matrix::pack(&weight.read()?, &bias.unwrap_or_default())
+    fn load_matrix(&self, weights: Affine) -> Result<Matrix> {
+        self.load_in(Arithmetic::F32, weights)
+    }
+
+    fn load_projection(&self, weights: Affine) -> Result<Matrix> {
+        self.load_in(self.arithmetic, weights)
     }
 
     fn load_matrices(&self, weights: Vec<Affine>) -> Result<Vec<Matrix>> {
-        weights.into_par_iter().map(|weights| self.load_matrix(weights)).collect()
+        weights.into_par_iter().map(|weights| self.load_projection(weights)).collect()
     }
 
     fn load_vector(&self, weight: Weight) -> Result<Vec<f32>> {
@@ -196,7 +234,9 @@ impl Ops for Cpu {
             candle_core::bail!("row {id} is outside an embedding table of {}", table.outputs);
         }
         let mut rows = self.pool.rows(ids.len(), table.inputs);
-        self.each_row(&mut rows, |index, row| table.unpack_row(ids[index] as usize, scale, row));
+        self.each_row(&mut rows, |index, row| {
+            table.unpack_row(self.isa, ids[index] as usize, scale, row)
+        });
         Ok(rows)
     }
 
@@ -249,6 +289,9 @@ impl Ops for Cpu {
             candle_core::bail!("rows of {width} cannot meet a matrix with {inputs} inputs");
         }
         let mut output = x.like(matrix.outputs);
+        let arithmetic = Some(matrix.arithmetic()).filter(|&narrow| narrow != Arithmetic::F32);
+        let rounded = arithmetic.map(|arithmetic| self.rounded(x, arithmetic));
+        let x = rounded.as_ref().unwrap_or(x);
         if !x.in_task && x.len > FEW_ROWS {
             let (block_rows, stride) = (block_rows(x.len), output.stride);
             let places = output.data_mut().par_chunks_mut(block_rows * stride);

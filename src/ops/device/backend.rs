@@ -2,11 +2,11 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use candle_core::Device;
+use candle_core::{DType, Device};
 
 use super::{DeviceConfig, DeviceId, Gpu, gpus};
 use crate::error::{Error, Result};
-use crate::ops::cpu::Cpu;
+use crate::ops::cpu::{Arithmetic, Cpu};
 use crate::ops::plain::{Kernel, Kernels, Plain};
 use crate::ops::self_check::{self, Check, Path};
 use crate::ops::{Backward, describe};
@@ -16,6 +16,7 @@ use crate::ops::{Backward, describe};
 pub(crate) struct Backend {
     id: DeviceId,
     gpu: Option<Gpu>,
+    arithmetic: Arithmetic,
     /// Absent for the tuned CPU kernels.
     plain: Option<Plain>,
     checks: Vec<Check>,
@@ -47,7 +48,7 @@ impl DeviceId {
 fn kernels(plain: &Plain) -> candle_core::Result<Option<Box<dyn Kernels>>> {
     match plain.device {
         #[cfg(feature = "cuda")]
-        Device::Cuda(_) if plain.dtype != candle_core::DType::F32 => {
+        Device::Cuda(_) if plain.dtype != DType::F32 => {
             Ok(Some(Box::new(crate::ops::cuda::Cuda::load(plain)?)))
         }
         #[cfg(feature = "metal")]
@@ -60,7 +61,9 @@ impl DeviceConfig {
     /// The backend, unless not even its plain operations can be trusted.
     pub fn open(self) -> Result<Backend> {
         let backend = self.diagnose()?;
-        if !backend.checks.iter().any(Check::rules_out_device) {
+        // The plain operations cannot stand in for a narrow arithmetic.
+        let lost_arithmetic = self.arithmetic != Arithmetic::F32 && backend.plain.is_some();
+        if !lost_arithmetic && !backend.checks.iter().any(Check::rules_out_device) {
             return Ok(backend);
         }
         // A kernel that crashes takes the GPU's context with it, so the first fault is the cause.
@@ -84,7 +87,7 @@ impl DeviceConfig {
     }
 
     fn open_and_check(self) -> Result<Backend> {
-        let Self { id, dtype, .. } = self;
+        let Self { id, dtype, arithmetic, .. } = self;
         let gpu = id.find(&gpus)?;
         let device = id.open().map_err(|cause| {
             Error::Usage(format!("device {id} cannot be opened: {}", describe(&cause)))
@@ -92,12 +95,22 @@ impl DeviceConfig {
         let mut plain = Plain::new(device, dtype);
         if id == DeviceId::Cpu {
             let tuned = Kernel::ALL.iter().filter(|_| !self.plain);
-            let checks: Vec<_> = tuned
+            let mut checks: Vec<_> = tuned
                 .map(|&kernel| self_check::check(&Cpu::default(), dtype, kernel, Path::Tuned))
                 .collect();
+            if arithmetic != Arithmetic::F32 {
+                // The experts' probe is the one that loads projections.
+                let check = self_check::check(
+                    &Cpu::new(arithmetic),
+                    DType::BF16,
+                    Kernel::Experts,
+                    Path::Tuned,
+                );
+                checks.push(Check { operation: arithmetic.name(), ..check });
+            }
             // The tuned kernels have layouts of their own, and so stand or fall together.
             let falls_back = self.plain || checks.iter().any(|check| check.fault.is_some());
-            return Ok(Backend { id, gpu, plain: falls_back.then_some(plain), checks });
+            return Ok(Backend { id, gpu, arithmetic, plain: falls_back.then_some(plain), checks });
         }
 
         let mut checks = Vec::new();
@@ -109,7 +122,7 @@ impl DeviceConfig {
             }
         }
         checks.extend(self_check::check_all(&mut plain));
-        Ok(Backend { id, gpu, plain: Some(plain), checks })
+        Ok(Backend { id, gpu, arithmetic, plain: Some(plain), checks })
     }
 }
 
@@ -130,6 +143,11 @@ impl Backend {
         set_aside.fold(format!("{device}-fused"), |name, check| {
             format!("{name}-without-{}", check.operation)
         })
+    }
+
+    /// The instructions that multiply a layer's projections, on the tuned CPU kernels.
+    pub fn product_kernel(&self) -> Option<String> {
+        self.plain.is_none().then(|| Cpu::new(self.arithmetic).product_kernel())
     }
 
     pub fn gpu(&self) -> Option<&Gpu> {
@@ -171,7 +189,7 @@ impl Backend {
     pub fn run<W: WithOps>(self, work: W) -> W::Output {
         match self.plain {
             Some(plain) => work.call(plain),
-            None => work.call(Cpu::default()),
+            None => work.call(Cpu::new(self.arithmetic)),
         }
     }
 }

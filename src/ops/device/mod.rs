@@ -6,6 +6,7 @@ use candle_core::DType;
 
 pub(crate) use self::backend::{Backend, WithOps, is_out_of_memory};
 use super::Weight;
+use super::cpu::Arithmetic;
 use crate::error::{Error, Result};
 
 /// One processor.
@@ -30,7 +31,10 @@ impl std::fmt::Display for DeviceId {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct DeviceConfig {
     pub id: DeviceId,
+    /// Of the activations.
     pub dtype: DType,
+    /// Of the projections, on the tuned CPU kernels.
+    pub arithmetic: Arithmetic,
     /// Use plain Candle even where there are tuned kernels.
     pub plain: bool,
 }
@@ -147,7 +151,7 @@ fn device_ids(device: &str, gpus: &dyn Fn() -> Result<Vec<Gpu>, String>) -> Resu
 }
 
 impl DeviceConfig {
-    /// One for each device named. `dtype` is `auto`, `f32`, `bf16` or `f16`.
+    /// One for each device named. `dtype` is `auto`, `f32`, `bf16`, `f16` or `int8`.
     pub fn parse(device: &str, dtype: &str) -> Result<Vec<Self>> {
         let plain = match std::env::var("DIKAST_KERNELS").as_deref() {
             Ok("plain") => true,
@@ -169,11 +173,24 @@ impl DeviceConfig {
     ) -> Result<Vec<Self>> {
         let config = |id: DeviceId| {
             let older = id.find(gpus)?.filter(|gpu| !gpu.is_ampere_or_later());
+            let arithmetic = match (dtype, id) {
+                ("bf16", DeviceId::Cpu) => Arithmetic::Bf16,
+                ("int8", DeviceId::Cpu) => Arithmetic::Int8,
+                _ => Arithmetic::F32,
+            };
             let dtype = match (dtype, id, older) {
-                ("f32", _, _) | ("auto", DeviceId::Cpu, _) => DType::F32,
-                ("bf16" | "f16", DeviceId::Cpu, _) => {
+                _ if plain && arithmetic != Arithmetic::F32 => {
                     return Err(Error::Usage(format!(
-                        "the CPU computes in f32, not {dtype}; 16-bit weights stay 16-bit in memory without --dtype"
+                        "the CPU's plain kernels compute in f32, not {dtype}; leave out --dtype, or unset DIKAST_KERNELS"
+                    )));
+                }
+                ("f32", _, _) | ("auto" | "bf16" | "int8", DeviceId::Cpu, _) => DType::F32,
+                ("f16", DeviceId::Cpu, _) => {
+                    return Err(Error::Usage("the CPU computes in f32, bf16 or int8, not f16; 16-bit weights stay 16-bit in memory without --dtype".into()));
+                }
+                ("int8", _, _) => {
+                    return Err(Error::Usage(format!(
+                        "int8 is for the CPU, not {id}; add --device cpu, or save a GPU's memory with a quantised checkpoint"
                     )));
                 }
                 ("bf16" | "auto", _, None) => DType::BF16,
@@ -186,24 +203,32 @@ impl DeviceConfig {
                 ("f16" | "auto", _, _) => DType::F16,
                 _ => {
                     return Err(Error::Usage(format!(
-                        "unknown dtype `{dtype}`; use auto, f32, bf16 or f16"
+                        "unknown dtype `{dtype}`; use auto, f32, bf16, f16 or int8"
                     )));
                 }
             };
-            Ok(Self { id, dtype, plain })
+            Ok(Self { id, dtype, arithmetic, plain })
         };
         device_ids(device, gpus)?.into_iter().map(config).collect()
     }
 
     /// Bytes that one of a weight's [bands](Weight::bands) takes once it is loaded.
-    pub fn weight_size(self, band: &Weight, _is_projection: bool) -> usize {
-        let (count, inputs): (usize, _) = (band.shape().iter().product(), band.shape().last());
-        match (band.packing(), inputs) {
-            (Some((packing, _)), Some(&inputs)) => count / inputs * packing.packed_bytes(inputs),
-            _ if self.id == DeviceId::Cpu && !self.plain => {
-                count * band.dtype().size_in_bytes().min(4)
+    pub fn weight_size(self, band: &Weight, is_projection: bool) -> usize {
+        match self.id == DeviceId::Cpu && !self.plain {
+            true if is_projection => self.arithmetic.size(band),
+            false if band.packing().is_none() => {
+                band.shape().iter().product::<usize>() * self.dtype.size_in_bytes()
             }
-            _ => count * self.dtype.size_in_bytes(),
+            _ => Arithmetic::F32.size(band),
+        }
+    }
+
+    /// As `--dtype` names it.
+    pub fn dtype_name(self) -> &'static str {
+        if self.arithmetic == Arithmetic::F32 {
+            self.dtype.as_str()
+        } else {
+            self.arithmetic.name()
         }
     }
 }
@@ -215,7 +240,7 @@ mod tests {
     /// What a binary built for `built_for` makes of the request, on a machine with these GPUs.
     fn choose(built_for: u32, capabilities: &[u32], device: &str, dtype: &str) -> String {
         let gpu = |&capability| Gpu { name: "GPU".into(), capability, built_for };
-        let show = |one: &DeviceConfig| format!("{} {}", one.id, one.dtype.as_str());
+        let show = |one: &DeviceConfig| format!("{} {}", one.id, one.dtype_name());
         let present = || Ok(capabilities.iter().map(gpu).collect());
         match DeviceConfig::among(&present, device, dtype, false) {
             Ok(chosen) => Vec::from_iter(chosen.iter().map(show)).join(", "),
@@ -232,6 +257,8 @@ mod tests {
         assert_eq!(choose(75, &[80], "auto", "auto"), "cuda:0 f16");
         assert_eq!(choose(90, &[90], "cuda", "f32"), "cuda:0 f32");
         assert_eq!(choose(90, &[90], "cpu", "auto"), "cpu f32");
+        assert_eq!(choose(90, &[90], "cpu", "int8"), "cpu int8");
+        assert_eq!(choose(90, &[90], "cpu", "bf16"), "cpu bf16");
     }
 
     #[test]
@@ -251,7 +278,9 @@ mod tests {
             (choose(90, &[90, 90], "cuda:1,1", "auto"), "twice"),
             (choose(90, &[90], "cuda:", "auto"), "unknown device"),
             (choose(90, &[90], "gpu", "auto"), "unknown device"),
-            (choose(90, &[90], "cuda", "int8"), "unknown dtype"),
+            (choose(90, &[90], "cuda", "int8"), "--device cpu"),
+            (choose(90, &[90], "cpu", "f16"), "f32, bf16 or int8"),
+            (choose(90, &[90], "cuda", "int4"), "unknown dtype"),
         ];
         for (message, hint) in cases {
             assert!(message.contains(hint), "{message}");

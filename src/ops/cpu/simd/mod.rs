@@ -1,11 +1,13 @@
-//! The instruction set, chosen at run time, and the one micro-kernel that every product uses.
+//! The instruction set, chosen at run time, and the micro-kernels that every product uses.
 //!
 //! All of the CPU backend's `unsafe` code is in this module.
 #![allow(unsafe_code)]
 
+mod int8;
 mod product;
 mod vector;
 
+pub(super) use self::int8::{GROUP, GROUP_LINES, GROUP_WORDS, WORDS};
 pub(super) use self::product::{DEPTH, Product, Start};
 pub(super) use self::vector::PanelRow;
 
@@ -16,6 +18,18 @@ pub(super) const LANES: usize = 16;
 #[derive(Clone, Copy, Default)]
 #[repr(C, align(64))]
 pub(super) struct Line(pub [f32; LANES]);
+
+impl Line {
+    /// A loop that vectorises, unlike `array::from_fn`, which is not always inlined.
+    #[inline(always)]
+    pub fn each(lane: impl Fn(usize) -> f32) -> Self {
+        let mut line = Self::default();
+        for (index, number) in line.0.iter_mut().enumerate() {
+            *number = lane(index);
+        }
+        line
+    }
+}
 
 pub(super) fn flat(lines: &[Line]) -> &[f32] {
     // SAFETY: a `Line` is exactly `LANES` initialised f32s, with no padding.
@@ -30,7 +44,12 @@ pub(super) fn flat_mut(lines: &mut [Line]) -> &mut [f32] {
 /// An instruction set that this processor has. Only [`Isa::available`] makes one, which is what
 /// makes the methods safe.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Isa(Kind);
+pub(crate) struct Isa {
+    kind: Kind,
+    bytes: ByteDot,
+    /// Whether bf16 is multiplied by AVX512-BF16.
+    pairs: bool,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Kind {
@@ -43,32 +62,71 @@ enum Kind {
     Portable,
 }
 
+/// What multiplies bytes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum ByteDot {
+    #[cfg(target_arch = "x86_64")]
+    Avx512Vnni,
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "aarch64")]
+    DotProd,
+    Portable,
+}
+
 impl Isa {
-    /// Every set that this processor can run, the fastest first.
+    /// Every set that this processor can run, the fullest first.
     pub fn available() -> Vec<Self> {
-        let mut kinds = Vec::new();
+        let (mut sets, set) = (Vec::new(), |kind, bytes| Self { kind, bytes, pairs: false });
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
             && is_x86_feature_detected!("f16c")
         {
-            kinds.extend(is_x86_feature_detected!("avx512f").then_some(Kind::Avx512));
-            kinds.push(Kind::Avx2);
+            if is_x86_feature_detected!("avx512f") {
+                let vnni = is_x86_feature_detected!("avx512vnni");
+                let bytes = if vnni { ByteDot::Avx512Vnni } else { ByteDot::Avx2 };
+                let pairs = is_x86_feature_detected!("avx512bf16");
+                sets.push(Self { kind: Kind::Avx512, bytes, pairs });
+            }
+            sets.extend(
+                is_x86_feature_detected!("avxvnni").then(|| set(Kind::Avx2, ByteDot::AvxVnni)),
+            );
+            sets.push(set(Kind::Avx2, ByteDot::Avx2));
         }
         #[cfg(target_arch = "aarch64")]
-        kinds.extend(std::arch::is_aarch64_feature_detected!("neon").then_some(Kind::Neon));
-        kinds.into_iter().chain([Kind::Portable]).map(Self).collect()
+        if std::arch::is_aarch64_feature_detected!("neon") {
+            let dots = std::arch::is_aarch64_feature_detected!("dotprod");
+            sets.push(set(Kind::Neon, if dots { ByteDot::DotProd } else { ByteDot::Portable }));
+        }
+        sets.push(set(Kind::Portable, ByteDot::Portable));
+        sets
     }
 
+    /// Sets of one name give the same bits, whatever multiplies their bytes and pairs.
     pub fn name(self) -> String {
-        format!("{:?}", self.0).to_lowercase()
+        format!("{:?}", self.kind).to_lowercase()
+    }
+
+    pub(super) fn byte_kernel(self) -> String {
+        format!("{:?}", self.bytes).to_lowercase()
+    }
+
+    pub(super) fn has_pairs(self) -> bool {
+        self.pairs
+    }
+
+    pub(super) fn without_pairs(self) -> Self {
+        Self { pairs: false, ..self }
     }
 
     /// Runs `work` compiled for this set. Pass an `#[inline(always)]` closure that calls only
     /// such functions, so that its loops are vectorised with the set's instructions.
     #[inline(always)]
     pub(super) fn vectorised<R>(self, work: impl FnOnce() -> R) -> R {
-        match self.0 {
+        match self.kind {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: `available` saw the features.
             Kind::Avx512 => unsafe { with_avx512(work) },

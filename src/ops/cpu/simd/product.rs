@@ -6,6 +6,8 @@ use std::arch::aarch64::float32x4_t;
 use std::arch::x86_64::{__m256, __m512, _MM_HINT_T1, _mm_prefetch};
 use std::cell::Cell;
 
+#[cfg(target_arch = "x86_64")]
+use super::vector::Pairs;
 use super::vector::{PanelRow, Vector};
 use super::{Isa, Kind, LANES, Line};
 
@@ -48,14 +50,14 @@ pub(crate) struct Product<'a, P> {
 
 /// Walks evenly through an upcoming panel. Asking for it all at once would stall the sums.
 #[derive(Clone, Copy)]
-struct Fetcher {
-    next: *const u8,
-    step: usize,
+pub(super) struct Fetcher {
+    pub next: *const u8,
+    pub step: usize,
 }
 
 impl Fetcher {
     #[inline(always)]
-    fn advance(&mut self) {
+    pub fn advance(&mut self) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch is a hint that never faults, and every x86-64 has SSE.
         unsafe {
@@ -65,36 +67,70 @@ impl Fetcher {
     }
 }
 
+impl<P> Product<'_, P> {
+    /// Panics unless every row lies inside its slices, given that it reads so many numbers of `left`.
+    pub(super) fn check(&self, numbers: usize) {
+        let Some(last_row) = self.rows.checked_sub(1) else { return };
+        let [row_step, step] = self.left_strides;
+        assert!(last_row * row_step + numbers.saturating_sub(1) * step < self.left.len());
+        assert!(last_row * self.output_stride + self.panels * LANES <= self.output.len());
+    }
+}
+
+/// The next strip of a product on AVX-512. Intel's cores multiply faster than they load, so each
+/// number of `left` must serve several panels. Four go as two and two.
+#[cfg(target_arch = "x86_64")]
+macro_rules! wide_strip {
+    ($with:path, $vector:ty, $product:ident, $first:ident) => {
+        match $product.panels - $first {
+            1 => $with(
+                #[inline(always)]
+                || strip::<$vector, _, 12, 1>($product, $first),
+            ),
+            2 | 4 => $with(
+                #[inline(always)]
+                || strip::<$vector, _, 12, 2>($product, $first),
+            ),
+            _ => $with(
+                #[inline(always)]
+                || strip::<$vector, _, 8, 3>($product, $first),
+            ),
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bf16")]
+fn with_bf16<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
 impl Isa {
+    /// A product in which each number of `left` and of the panels holds two in bf16.
+    pub(in crate::ops::cpu) fn multiply_pairs(self, product: Product<'_, Line>) {
+        assert!(self.pairs);
+        product.check(product.depth);
+        #[cfg(target_arch = "x86_64")]
+        {
+            let (product, mut first) = (&mut { product }, 0);
+            while first < product.panels && product.rows > 0 {
+                // SAFETY: as in `multiply`.
+                first += unsafe { wide_strip!(with_bf16, Pairs, product, first) };
+            }
+        }
+    }
+
     pub(in crate::ops::cpu) fn multiply<P: PanelRow>(self, mut product: Product<'_, P>) {
-        let Some(last_row) = product.rows.checked_sub(1) else { return };
-        let [row_step, step] = product.left_strides;
-        assert!(last_row * row_step + product.depth.saturating_sub(1) * step < product.left.len());
-        assert!(last_row * product.output_stride + product.panels * LANES <= product.output.len());
+        product.check(product.depth);
         let mut first = 0;
-        while first < product.panels {
+        while first < product.panels && product.rows > 0 {
             let product = &mut product;
-            // SAFETY: the asserts keep every row inside its slice, no strip is wider than the
+            // SAFETY: the check keeps every row inside its slice, no strip is wider than the
             // panels that remain, and `available` saw the features.
             first += unsafe {
-                match self.0 {
-                    // Intel's cores multiply faster than they load, so each number of `left`
-                    // must serve several panels. Four go as two and two.
+                match self.kind {
                     #[cfg(target_arch = "x86_64")]
-                    Kind::Avx512 => match product.panels - first {
-                        1 => super::with_avx512(
-                            #[inline(always)]
-                            || strip::<__m512, P, 12, 1>(product, first),
-                        ),
-                        2 | 4 => super::with_avx512(
-                            #[inline(always)]
-                            || strip::<__m512, P, 12, 2>(product, first),
-                        ),
-                        _ => super::with_avx512(
-                            #[inline(always)]
-                            || strip::<__m512, P, 8, 3>(product, first),
-                        ),
-                    },
+                    Kind::Avx512 => wide_strip!(super::with_avx512, __m512, product, first),
                     #[cfg(target_arch = "x86_64")]
                     Kind::Avx2 => super::with_avx2(
                         #[inline(always)]

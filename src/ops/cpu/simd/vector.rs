@@ -110,6 +110,42 @@ register!(
     f16: vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from.cast())))
 );
 
+/// A register whose factors are pairs of bf16, and whose sums are f32. It needs AVX512-BF16.
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Pairs(__m512);
+
+#[cfg(target_arch = "x86_64")]
+impl Vector for Pairs {
+    #[inline(always)]
+    unsafe fn splat(value: f32) -> Self {
+        // SAFETY: the trait's terms.
+        Self(unsafe { Vector::splat(value) })
+    }
+
+    #[inline(always)]
+    unsafe fn add_product(self, a: Self, b: Self) -> Self {
+        use std::mem::transmute;
+        // SAFETY: the trait's terms, and any bits are bf16.
+        unsafe {
+            Self(_mm512_dpbf16_ps(
+                self.0,
+                transmute::<Self, __m512bh>(a),
+                transmute::<Self, __m512bh>(b),
+            ))
+        }
+    }
+
+    unsafe fn load_bf16(_: *const bf16) -> Self {
+        unreachable!("pairs are stored as lines")
+    }
+
+    unsafe fn load_f16(_: *const f16) -> Self {
+        unreachable!("pairs are stored as lines")
+    }
+}
+
 impl<V: Vector> Vector for [V; 2] {
     #[inline(always)]
     unsafe fn splat(value: f32) -> Self {
