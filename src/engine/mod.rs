@@ -8,6 +8,7 @@ mod plan;
 mod replicas;
 mod request;
 mod sampling;
+mod saving;
 mod session;
 mod speech;
 mod stage;
@@ -38,6 +39,7 @@ pub(crate) use self::stage::dot;
 use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
 use crate::nn::{Architecture, ModelSpec};
+use crate::ops::cpu::Arithmetic;
 use crate::ops::describe;
 use crate::progress::Unit;
 
@@ -188,6 +190,7 @@ impl Engine {
         let groups = self.rules.groups(&requests, self.budget);
         let prefill: usize = groups.iter().map(|group| group.tokens).sum();
         let total = (prefill + requests.iter().map(Request::max_new_tokens).sum::<usize>()) as u64;
+        self.advise(task, total);
         if session.dry_run {
             self.count(|work| work.remaining += requests.len() as u64);
             self.count(|work| work.remaining_tokens += total);
@@ -236,6 +239,24 @@ impl Engine {
             session.show(|progress| progress.end());
             outcome
         })
+    }
+
+    /// Says, once a session, what `--dtype` would save on so many tokens.
+    fn advise(&self, task: &str, tokens: u64) {
+        let (session, device) = (&self.session, self.session.devices[0]);
+        let could_narrow =
+            !session.on_gpu() && !device.plain && device.arithmetic == Arithmetic::F32;
+        let mut advised = lock(&session.advised);
+        if could_narrow && !*advised && session.progress.is_some() {
+            let each = self.spec.architecture.products_per_token(self.spec.depth);
+            let parts = session.part().1.max(1);
+            if let Some(advice) = saving::advice(each as f64 * tokens as f64 * parts as f64) {
+                session.show(|progress| {
+                    progress.note(&format!("{task} with {}: {advice}", self.name))
+                });
+                *advised = true;
+            }
+        }
     }
 
     /// Times one batch of arbitrary tokens, outside the cache and the count of work.

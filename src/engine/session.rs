@@ -45,6 +45,8 @@ pub(crate) struct Session {
     pub cancellation: Arc<Cancellation>,
     /// Which part of a long stage is running, and how many it has.
     part: Mutex<(usize, usize)>,
+    /// Whether the user has heard what `--dtype` would save.
+    pub(super) advised: Mutex<bool>,
     work: Mutex<Work>,
     model_time: Mutex<Duration>,
     warnings: Mutex<Vec<String>>,
@@ -73,6 +75,7 @@ impl Session {
             dry_run: false,
             cancellation: Arc::default(),
             part: Mutex::default(),
+            advised: Mutex::default(),
             work: Mutex::default(),
             model_time: Mutex::default(),
             devices,

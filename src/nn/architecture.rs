@@ -7,7 +7,7 @@ use super::builder::{Builder, NormSpec};
 use super::config::Config;
 use super::decoder::DecoderSpec;
 use super::layer::LayerSpec;
-use super::mlp::MixtureSpec;
+use super::mlp::{MixtureForm, MixtureSpec};
 use super::per_layer::PerLayerSpec;
 use super::rotary::Rotary;
 use super::vision::Vision;
@@ -106,6 +106,27 @@ impl Architecture {
         let widest =
             |width: &dyn Fn(&LayerSpec) -> usize| self.layers.iter().map(width).fold(0, usize::max);
         [widest(&LayerSpec::projected_width), widest(&inner)]
+    }
+
+    /// About how many weights of the first `depth` layers multiply each token.
+    pub fn products_per_token(&self, depth: usize) -> usize {
+        let outputs = |layer: &LayerSpec| {
+            let (routed, dense) = match layer.mixture {
+                Some(mixture) => (
+                    mixture.routing.chosen * mixture.intermediate_size,
+                    matches!(
+                        mixture.form,
+                        MixtureForm::Qwen3_5 | MixtureForm::Gemma4
+                    ),
+                ),
+                None => (0, true),
+            };
+            let inner = routed + usize::from(dense) * layer.intermediate_size;
+            layer.projected_width()
+                + layer.attention.heads.query_width()
+                + (2 + usize::from(layer.gated)) * inner
+        };
+        self.layers.iter().take(depth).map(outputs).sum::<usize>() * self.hidden_size
     }
 
     /// The keys and values that generation keeps for each token in `layers`.

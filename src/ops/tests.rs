@@ -62,6 +62,25 @@ trait Case {
             }
         }
     }
+
+    /// The root mean square error is at most `share` of the numbers' own. Every instruction set that
+    /// fuses its sums gives the same bits, so each kernel is also held against its portable twin.
+    fn check_narrow(&self, seed: u64, arithmetic: Arithmetic, share: f32) {
+        let inputs = || Inputs(ChaCha8Rng::seed_from_u64(seed));
+        let expected = self.run(&Plain::reference(), &mut inputs()).unwrap();
+        let length =
+            |numbers: &mut dyn Iterator<Item = f32>| numbers.map(|x| x * x).sum::<f32>().sqrt();
+        let mut fullest = None;
+        for isa in Isa::available() {
+            let actual = self.run(&Cpu::with(isa, arithmetic), &mut inputs()).unwrap();
+            assert_eq!(actual.len(), expected.len());
+            let error = length(&mut actual.iter().zip(&expected).map(|(a, b)| a - b));
+            let allowed = share * length(&mut expected.iter().copied());
+            assert!(error <= allowed, "{isa:?} in {arithmetic:?}: {error} is above {allowed}");
+            let fullest = fullest.get_or_insert_with(|| actual.clone());
+            assert!(isa.name() == "portable" || actual == *fullest, "{isa:?} in {arithmetic:?}");
+        }
+    }
 }
 
 struct Mlp {
@@ -114,6 +133,99 @@ impl Case for MlpBackward {
     }
 }
 
+/// A projection joined of bands, each packed or not.
+struct Projection {
+    rows: usize,
+    width: usize,
+    bands: Vec<(Option<Packing>, usize)>,
+    /// Also reads it as a table, and runs it backwards, which only f32 does.
+    as_table: bool,
+}
+
+impl Case for Projection {
+    fn run<O: Backward>(&self, ops: &O, inputs: &mut Inputs) -> Result<Vec<f32>> {
+        let band = |&(packing, rows): &(Option<Packing>, usize)| match packing {
+            Some(packing) => Weight::random_packed(packing, rows, self.width, inputs.0.random()),
+            None => inputs.weight(&[rows, self.width], DType::F32),
+        };
+        let weight = Weight::joined(self.bands.iter().map(band).collect());
+        let outputs = weight.shape()[0];
+        let matrix = ops.load_projection(Affine {
+            weight,
+            bias: Some(inputs.weight(&[outputs], DType::F32)),
+        })?;
+        let output = ops.linear(&inputs.rows(ops, self.rows, self.width)?, &matrix)?;
+        let mut numbers = ops.to_host(&output)?;
+        if self.as_table {
+            numbers.extend(ops.to_host(&ops.embed(&matrix, &[outputs as u32 - 1, 0], 2.0)?)?);
+            let gradient = inputs.rows(ops, 3, outputs)?;
+            numbers.extend(ops.to_host(&ops.linear_backward(&gradient, &matrix)?)?);
+        }
+        Ok(numbers)
+    }
+}
+
+#[test]
+fn every_packing_is_decoded_to_the_bits_of_its_plain_statement() {
+    for (packing, isa) in Packing::samples()
+        .into_iter()
+        .flat_map(|p| Isa::available().into_iter().map(move |isa| (p, isa)))
+    {
+        let (weight, cpu) =
+            (Weight::random_packed(packing, 21, 555, 1), Cpu::with(isa, Arithmetic::F32));
+        let expected: Vec<f32> = weight.read().unwrap().flatten_all().unwrap().to_vec1().unwrap();
+        let table = cpu.load_matrix(weight.unbiased()).unwrap();
+        let rows = cpu.embed(&table, &Vec::from_iter(0..21), 1.0).unwrap();
+        assert!(cpu.to_host(&rows).unwrap() == expected, "{packing:?}, {isa:?}");
+    }
+}
+
+/// Rows times the transpose of a weight, on this processor's fastest kernels.
+fn projected(arithmetic: Arithmetic, rows: &[f32], weight: &Weight) -> Vec<f32> {
+    let cpu = Cpu::new(arithmetic);
+    let matrix = cpu.load_projection(weight.clone().unbiased()).unwrap();
+    cpu.to_host(&cpu.linear(&cpu.rows_from(rows, weight.shape()[1]), &matrix).unwrap()).unwrap()
+}
+
+#[test]
+fn bf16_is_the_f32_product_of_factors_that_the_half_crate_rounded() {
+    let mut inputs = Inputs(ChaCha8Rng::seed_from_u64(0));
+    let (rows, weight) = (inputs.numbers(9 * 2501), inputs.weight(&[50, 2501], DType::F32));
+    let rounded_rows = Vec::from_iter(rows.iter().map(|&x| half::bf16::from_f32(x).to_f32()));
+    let rounded_weight = weight.read().unwrap().to_dtype(DType::BF16).unwrap().into();
+    assert!(
+        projected(Arithmetic::Bf16, &rows, &weight)
+            == projected(Arithmetic::F32, &rounded_rows, &rounded_weight)
+    );
+}
+
+#[test]
+fn in_int8_a_huge_input_leaves_its_neighbours_their_precision() {
+    // Rounded as they stand, all the other inputs of the group would become 0.
+    let mut inputs = Inputs(ChaCha8Rng::seed_from_u64(0));
+    let mut row = inputs.numbers(64);
+    row[5] = 400.0;
+    let mut weight = inputs.numbers(200 * 64);
+    weight.iter_mut().skip(5).step_by(64).for_each(|x| *x = 0.0);
+    let weight = Tensor::from_vec(weight, (200, 64), &Device::Cpu).unwrap().into();
+    let [exact, narrow] =
+        [Arithmetic::F32, Arithmetic::Int8].map(|arithmetic| projected(arithmetic, &row, &weight));
+    let error: f32 = exact.iter().zip(narrow).map(|(a, b)| (a - b).abs()).sum();
+    assert!(error < 0.45 * exact.iter().map(|x| x.abs()).sum::<f32>(), "{error}");
+}
+
+#[test]
+fn narrow_products_keep_zeros_and_never_hide_a_number_that_is_not_finite() {
+    let weight = Inputs(ChaCha8Rng::seed_from_u64(0)).weight(&[20, 70], DType::F32);
+    let mut rows = [[0.0; 70]; 3];
+    (rows[1][69], rows[2][3]) = (f32::NAN, f32::NEG_INFINITY);
+    for arithmetic in [Arithmetic::Bf16, Arithmetic::Int8] {
+        let outputs = projected(arithmetic, rows.as_flattened(), &weight);
+        assert_eq!(outputs[..20], [0.0; 20]);
+        assert!(outputs[20..].iter().all(|x| !x.is_finite()), "{arithmetic:?}");
+    }
+}
+
 struct Tree {
     /// For each sequence: how much of the one before it shares, in percent, and its own length.
     branches: Vec<(usize, usize)>,
@@ -124,6 +236,7 @@ struct Tree {
     scales_queries: bool,
     sinks: bool,
     relative: bool,
+    backward: bool,
 }
 
 /// Spans and slots, for branches as in [`Tree`].
@@ -175,7 +288,7 @@ impl Case for Tree {
         let queries = ops.split_heads(ops.copy(&joined)?, steps(), slots, &mut store)?;
         let output = ops.attend(&queries, &store, spans, attention, terms.as_ref())?;
         let mut numbers = ops.to_host(&output)?;
-        if terms.is_none() {
+        if terms.is_none() && self.backward {
             let attended = Attended { joined: &joined, steps: steps(), slots, spans, attention };
             numbers.extend(ops.to_host(&ops.attention_backward(&output, attended)?)?);
         }
@@ -304,6 +417,19 @@ proptest! {
     }
 
     #[test]
+    fn projections_match_packed_or_not_and_in_every_arithmetic(
+        seed: u64,
+        rows in prop_oneof![1usize..16, 60usize..110],
+        width in prop_oneof![4 => 1usize..300, 1 => 1000usize..4400],
+        bands in prop::collection::vec((prop::option::weighted(0.6, prop::sample::select(Packing::samples())), 12usize..70), 1..4),
+    ) {
+        let projection = Projection { rows, width, bands, as_table: false };
+        projection.check_narrow(seed, Arithmetic::Bf16, 0.005);
+        projection.check_narrow(seed, Arithmetic::Int8, 0.015);
+        Projection { as_table: true, ..projection }.check(seed);
+    }
+
+    #[test]
     fn tree_attention_matches(
         seed: u64,
         causal: bool,
@@ -317,7 +443,9 @@ proptest! {
         let heads = Heads { query: key_value * group, key_value, size };
         let attention = Attention { heads, scale: 0.3, soft_cap, causal, sliding_window };
         let norm_spans = [[0; 3], [1, 1, 0], [1; 3], [heads.query, key_value, 0]][norm_form];
-        Tree { branches, attention, rotary_pairs, norm_spans, scales_queries, sinks, relative: false }.check(seed);
+        let tree = Tree { branches, attention, rotary_pairs, norm_spans, scales_queries, sinks, relative: false, backward: true };
+        tree.check(seed);
+        Tree { backward: false, ..tree }.check_narrow(seed, Arithmetic::Bf16, 0.01);
     }
 
     #[test]
@@ -328,7 +456,9 @@ proptest! {
     ) {
         let heads = Heads { query: count, key_value: count, size };
         let attention = Attention { heads, scale: 0.2, soft_cap: None, causal: false, sliding_window: None };
-        Tree { branches, attention, rotary_pairs: 0, norm_spans: [0; 3], scales_queries: false, sinks: false, relative: true }.check(seed);
+        let tree = Tree { branches, attention, rotary_pairs: 0, norm_spans: [0; 3], scales_queries: false, sinks: false, relative: true, backward: false };
+        tree.check(seed);
+        tree.check_narrow(seed, Arithmetic::Bf16, 0.01);
     }
 
     #[test]

@@ -1,13 +1,10 @@
-//! How rows and weights are rounded for the narrower products. Each row is rounded on its own, so
-//! its bits do not depend on the batch. The narrow numbers lie in words that are held as f32.
-//!
-//! For int8, each group of inputs first goes through a Hadamard transform, on both sides. That
-//! leaves the product as it was, and spreads a row's few huge numbers over their whole group,
-//! where they would otherwise leave the rest with hardly a bit.
+//! The narrower arithmetics, and how rows and weights are rounded for them. Each row is rounded on
+//! its own, so its bits do not depend on the batch.
 
-use super::simd::{GROUP, GROUP_LINES, GROUP_WORDS, LANES, Line, WORDS};
+use super::simd::{GROUP, GROUP_LINES, GROUP_WORDS, Isa, Line, Product};
 
-/// The numbers in which a layer's projections are multiplied. Sums are f32 in all.
+/// The numbers in which a layer's projections are multiplied. In the two narrow ones, attention
+/// multiplies in bf16. Sums are f32 in all.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) enum Arithmetic {
     #[default]
@@ -16,21 +13,16 @@ pub(crate) enum Arithmetic {
     Int8,
 }
 
-/// Adding this rounds to an integer and leaves it in the low bits.
-const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-
-/// Arbitrary signs. Without them, the transform would gather a group's mean in one number.
-const SIGNS: [f32; GROUP] = {
-    let (mut signs, mut at, mut bits) = ([1.0; GROUP], 0, 0x9E37_79B9_7F4A_7C15_u64);
-    while at < GROUP {
-        bits ^= bits << 13;
-        bits ^= bits >> 7;
-        bits ^= bits << 17;
-        signs[at] = if bits >> 63 == 0 { 1.0 } else { -1.0 };
-        at += 1;
-    }
-    signs
-};
+/// How the factors of a product lie in 32-bit words, which are held as f32.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    F32,
+    /// Two numbers in bf16. The earlier is in the high half, whose product AVX512-BF16 adds first.
+    Pairs,
+    /// The portable twin of `Pairs`, which gives the same bits: one number, rounded to bf16.
+    Widened,
+    Bytes,
+}
 
 impl Arithmetic {
     pub fn name(self) -> &'static str {
@@ -41,155 +33,94 @@ impl Arithmetic {
         }
     }
 
-    /// The lines of a panel with so many inputs.
-    pub(super) fn lines(self, inputs: usize) -> usize {
+    pub(super) fn of_projections(self, isa: Isa) -> Form {
+        if self == Self::Int8 { Form::Bytes } else { self.of_attention(isa) }
+    }
+
+    pub(super) fn of_attention(self, isa: Isa) -> Form {
         match self {
-            Self::F32 => inputs,
-            Self::Bf16 => inputs.div_ceil(2),
-            Self::Int8 => inputs.div_ceil(GROUP) * GROUP_LINES,
+            Self::F32 => Form::F32,
+            _ if isa.has_pairs() => Form::Pairs,
+            _ => Form::Widened,
+        }
+    }
+}
+
+impl Form {
+    /// The lines of a panel with so many inputs.
+    pub fn lines(self, inputs: usize) -> usize {
+        match self {
+            Self::F32 | Self::Widened => inputs,
+            Self::Pairs => inputs.div_ceil(2),
+            Self::Bytes => inputs.div_ceil(GROUP) * GROUP_LINES,
         }
     }
 
     /// The words of a row with so many inputs.
-    pub(super) fn words(self, inputs: usize) -> usize {
-        if self == Self::Int8 { inputs.div_ceil(GROUP) * GROUP_WORDS } else { self.lines(inputs) }
+    pub fn words(self, inputs: usize) -> usize {
+        if self == Self::Bytes { inputs.div_ceil(GROUP) * GROUP_WORDS } else { self.lines(inputs) }
     }
 
     /// Fills [`words`](Self::words).
     #[inline(always)]
-    pub(super) fn round_row(self, row: &[f32], words: &mut [f32]) {
+    pub fn round_row(self, isa: Isa, row: &[f32], words: &mut [f32]) {
         match self {
             Self::F32 => words.copy_from_slice(row),
-            Self::Bf16 => {
-                let (pairs, rest) = row.as_chunks();
-                for (word, &[even, odd]) in words.iter_mut().zip(pairs) {
-                    *word = pair(even, odd);
-                }
-                if let &[last] = rest {
-                    words[pairs.len()] = pair(last, 0.0);
-                }
-            }
-            Self::Int8 => {
-                let ((groups, rest), places) = (row.as_chunks(), words.as_chunks_mut().0);
-                let mut last = [0.0; GROUP];
-                if !rest.is_empty() {
-                    last[..rest.len()].copy_from_slice(rest);
-                }
-                for (index, words) in places.iter_mut().enumerate() {
-                    round_group(groups.get(index).unwrap_or(&last), words);
-                }
-            }
+            Self::Pairs => isa.pair_row(row, words),
+            Self::Widened => words.iter_mut().zip(row).for_each(|(word, &x)| *word = to_bf16(x)),
+            Self::Bytes => isa.round_row(row, words),
         }
     }
 
     /// Fills the [`lines`](Self::lines) of at most one group of a panel, which has zeros after its end.
     #[inline(always)]
-    pub(super) fn round_lines(self, group: &mut [Line; GROUP], lines: &mut [Line]) {
+    pub fn round_lines(self, isa: Isa, group: &mut [Line; GROUP], lines: &mut [Line]) {
         match self {
-            Self::F32 => lines.copy_from_slice(&group[..lines.len()]),
-            Self::Bf16 => {
-                for (line, [even, odd]) in lines.iter_mut().zip(group.as_chunks().0) {
-                    *line = Line::each(|lane| pair(even.0[lane], odd.0[lane]));
+            Self::F32 | Self::Widened => {
+                for (line, from) in lines.iter_mut().zip(group) {
+                    self.round_row(isa, &from.0, &mut line.0);
                 }
             }
-            Self::Int8 => {
-                for (line, sign) in group.iter_mut().zip(SIGNS) {
-                    *line = Line::each(|lane| line.0[lane] * sign);
+            Self::Pairs => {
+                for (line, [earlier, later]) in lines.iter_mut().zip(group.as_chunks().0) {
+                    *line = Line::each(|lane| pair(earlier.0[lane], later.0[lane]));
                 }
-                transform_lines(group);
-                let largest = largest_in_lanes(group);
-                let factors = Line::each(|lane| 127.0 / largest.0[lane]);
-                for (line, four) in lines.iter_mut().zip(group.as_chunks::<4>().0) {
-                    *line = Line::each(|lane| {
-                        let byte =
-                            |at: usize| integer(four[at].0[lane], factors.0[lane]) << (8 * at);
-                        let word = 0x8080_8080_u32
-                            .cast_signed()
-                            .wrapping_add(byte(0) + byte(1) + byte(2) + byte(3));
-                        f32::from_bits(word.cast_unsigned())
-                    });
-                }
-                // The two transforms together multiply the product by the size of the group.
-                lines[WORDS] = Line::each(|lane| largest.0[lane] / (127 * 127 * GROUP) as f32);
+            }
+            Self::Bytes => isa.round_lines(group, lines),
+        }
+    }
+
+    /// A product whose `depth` counts inputs, and whose factors are in this form.
+    pub fn multiply(self, isa: Isa, product: Product<'_, Line>) {
+        match self {
+            Self::F32 | Self::Widened => isa.multiply(product),
+            Self::Pairs => {
+                isa.multiply_pairs(Product { depth: product.depth.div_ceil(2), ..product })
+            }
+            Self::Bytes => {
+                isa.multiply_bytes(Product { depth: product.depth.div_ceil(GROUP), ..product })
             }
         }
     }
 }
 
-/// Two numbers in bf16, each the nearest with ties to even. NaN stays NaN.
+/// The nearest bf16, with ties to even. NaN stays NaN, and subnormals become 0, as in AVX512-BF16.
 #[inline(always)]
-fn pair(even: f32, odd: f32) -> f32 {
-    let rounded = |x: f32| {
-        let bits = x.to_bits();
-        if x.is_nan() { 0x7FC0 } else { bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) >> 16 }
-    };
-    f32::from_bits(rounded(odd) << 16 | rounded(even))
+fn to_bf16(x: f32) -> f32 {
+    let bits = x.to_bits();
+    let rounded = bits.wrapping_add(0x7FFF + (bits >> 16 & 1)) & 0xFFFF_0000;
+    let special = if x.is_nan() { f32::NAN } else { 0.0 };
+    if x.abs() >= f32::MIN_POSITIVE { f32::from_bits(rounded) } else { special }
 }
 
-/// The two numbers of a [`pair`], in the order in which AVX512-BF16 adds their products.
+/// A word of [`Form::Pairs`].
 #[inline(always)]
-pub(super) fn unpair(word: f32) -> [f32; 2] {
-    [f32::from_bits(word.to_bits() & 0xFFFF_0000), f32::from_bits(word.to_bits() << 16)]
+pub(super) fn pair(earlier: f32, later: f32) -> f32 {
+    f32::from_bits(to_bf16(earlier).to_bits() | to_bf16(later).to_bits() >> 16)
 }
 
+/// A word of [`Form::Pairs`] with another later number.
 #[inline(always)]
-fn integer(x: f32, factor: f32) -> i32 {
-    x.mul_add(factor, ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed()
-}
-
-/// The largest magnitude in each lane, but enough to divide by. Bits are compared, so that a NaN
-/// wins and spoils the product as it would in f32.
-#[inline(always)]
-fn largest_in_lanes(lines: &[Line]) -> Line {
-    let mut largest = [1e-20_f32.to_bits(); LANES];
-    for line in lines {
-        for (most, x) in largest.iter_mut().zip(line.0) {
-            *most = x.abs().to_bits().max(*most);
-        }
-    }
-    Line::each(|lane| f32::from_bits(largest[lane]))
-}
-
-/// The Hadamard transform of each lane.
-#[inline(always)]
-fn transform_lines<const N: usize>(lines: &mut [Line; N]) {
-    for stage in 0..N.ilog2() {
-        for pair in 0..N / 2 {
-            let low = pair + (pair >> stage << stage);
-            let (a, b) = (lines[low], lines[low + (1 << stage)]);
-            lines[low] = Line::each(|lane| a.0[lane] + b.0[lane]);
-            lines[low + (1 << stage)] = Line::each(|lane| a.0[lane] - b.0[lane]);
-        }
-    }
-}
-
-/// One stage of the Hadamard transform along a line.
-#[inline(always)]
-fn transform_across<const DISTANCE: usize>(line: Line) -> Line {
-    let sign = |lane: usize| if lane & DISTANCE == 0 { 1.0 } else { -1.0 };
-    Line::each(|lane| line.0[lane].mul_add(sign(lane), line.0[lane ^ DISTANCE]))
-}
-
-#[inline(always)]
-fn round_group(group: &[f32; GROUP], words: &mut [f32; GROUP_WORDS]) {
-    let mut lines = [Line::default(); GROUP / LANES];
-    for (index, line) in lines.iter_mut().enumerate() {
-        let signed = Line::each(|lane| group[index * LANES + lane] * SIGNS[index * LANES + lane]);
-        *line = transform_across::<8>(transform_across::<4>(transform_across::<2>(
-            transform_across::<1>(signed),
-        )));
-    }
-    transform_lines(&mut lines);
-    let largest =
-        f32::from_bits(largest_in_lanes(&lines).0.iter().fold(0, |most, x| x.to_bits().max(most)));
-    let (factor, mut sum, mut bytes) = (127.0 / largest, 0_i32, [0; GROUP]);
-    for (byte, &x) in bytes.iter_mut().zip(super::simd::flat(&lines)) {
-        let integer = integer(x, factor);
-        (*byte, sum) = (integer as u8, sum.wrapping_add(integer));
-    }
-    for (word, &four) in words.iter_mut().zip(bytes.as_chunks().0) {
-        *word = f32::from_le_bytes(four);
-    }
-    words[WORDS] = largest;
-    words[WORDS + 1] = f32::from_bits(sum.wrapping_mul(-128).cast_unsigned());
+pub(super) fn with_later(word: f32, later: f32) -> f32 {
+    f32::from_bits(word.to_bits() & 0xFFFF_0000 | to_bf16(later).to_bits() >> 16)
 }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::activations::Activations;
+use super::arithmetic::{Form, pair};
 use super::key_values::{Head, KeyValues};
 use super::simd::{DEPTH, LANES, Product, Start};
 use super::{Cpu, math};
@@ -115,7 +116,8 @@ impl Call<'_> {
         let heads = self.attention.heads;
         let (group, size) = (heads.group(), heads.size);
         let count = task.queries.len() * group;
-        let mut queries = self.cpu.pool.rows(count, size);
+        let (isa, form) = (self.cpu.isa, self.cpu.attention_form());
+        let mut queries = self.cpu.pool.rows(count, form.words(size));
         let mut scores = self.cpu.pool.rows(count, task.score_width());
         let mut mixed = self.cpu.pool.rows(count, size);
         let mut totals = vec![0.0; count];
@@ -123,9 +125,8 @@ impl Call<'_> {
         for (index, head) in self.store.0.iter().enumerate() {
             let column = |query: usize| (index * group + query % group) * size;
             for (query, row) in queries.iter_mut().enumerate() {
-                row.copy_from_slice(
-                    &self.queries.row(task.first_row + query / group)[column(query)..][..size],
-                );
+                let numbers = &self.queries.row(task.first_row + query / group)[column(query)..];
+                form.round_row(isa, &numbers[..size], row);
             }
             self.score(task, &queries, head, &mut scores);
             if let Some(relative) = self.terms.and_then(ScoreTerms::relative) {
@@ -151,17 +152,20 @@ impl Call<'_> {
     ) {
         let output_stride = scores.stride;
         for (position, panels) in task.panels() {
-            self.cpu.isa.multiply(Product {
-                left: queries.data(),
-                left_strides: [queries.stride, 1],
-                rows: queries.len,
-                depth: queries.width,
-                panels: panels.len(),
-                panel: &|at| head.keys.get((panels.start + at) * queries.width..),
-                output: &mut scores.data_mut()[position - task.origin..],
-                output_stride,
-                start: Start::Zero,
-            });
+            self.cpu.attention_form().multiply(
+                self.cpu.isa,
+                Product {
+                    left: queries.data(),
+                    left_strides: [queries.stride, 1],
+                    rows: queries.len,
+                    depth: self.attention.heads.size,
+                    panels: panels.len(),
+                    panel: &|at| head.keys.get((panels.start + at) * queries.width..),
+                    output: &mut scores.data_mut()[position - task.origin..],
+                    output_stride,
+                    start: Start::Zero,
+                },
+            );
         }
     }
 
@@ -208,23 +212,55 @@ impl Call<'_> {
         mixed: &mut Activations,
     ) {
         let (output_stride, panels) = (mixed.stride, head.values.len());
+        let (isa, form) = (self.cpu.isa, self.cpu.attention_form());
+        let mut rounded = (form != Form::F32).then(|| weights.like(DEPTH));
+        let mut start = Start::Zero;
         for (position, slot, len) in task.runs() {
-            for offset in (0..len).step_by(DEPTH) {
-                let is_first = position + offset == task.keys.start;
-                self.cpu.isa.multiply(Product {
-                    left: &weights.data()[position + offset - task.origin..],
-                    left_strides: [weights.stride, 1],
-                    rows: weights.len,
-                    depth: DEPTH.min(len - offset),
-                    panels,
-                    // After the last panel comes the first, at the next keys.
-                    panel: &|at| {
-                        head.values[at % panels].get(slot + offset + at / panels * DEPTH..)
+            let mut done = 0;
+            while done < len {
+                // A pair of values whose earlier key is not the run's goes alone, with no weight there.
+                let is_later = form == Form::Pairs && (slot + done) % 2 == 1;
+                let depth = if is_later { 1 } else { (len - done).min(DEPTH * 2 / form.lines(2)) };
+                let (column, line) =
+                    (position + done - task.origin, form.lines(slot + done + 1) - 1);
+                let (left, stride) = match &mut rounded {
+                    None => (&weights.data()[column..], weights.stride),
+                    Some(rounded) => {
+                        isa.vectorised(
+                            #[inline(always)]
+                            || {
+                                for (words, row) in rounded.iter_mut().zip(weights.iter()) {
+                                    if is_later {
+                                        words[0] = pair(0.0, row[column]);
+                                    } else {
+                                        form.round_row(
+                                            isa,
+                                            &row[column..][..depth],
+                                            &mut words[..form.words(depth)],
+                                        );
+                                    }
+                                }
+                            },
+                        );
+                        (rounded.data(), rounded.stride)
+                    }
+                };
+                form.multiply(
+                    isa,
+                    Product {
+                        left,
+                        left_strides: [stride, 1],
+                        rows: weights.len,
+                        depth,
+                        panels,
+                        // After the last panel comes the first, at the next keys.
+                        panel: &|at| head.values[at % panels].get(line + at / panels * DEPTH..),
+                        output: mixed.data_mut(),
+                        output_stride,
+                        start,
                     },
-                    output: mixed.data_mut(),
-                    output_stride,
-                    start: if is_first { Start::Zero } else { Start::Output },
-                });
+                );
+                (done, start) = (done + depth, Start::Output);
             }
         }
     }

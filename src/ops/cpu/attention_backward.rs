@@ -32,7 +32,7 @@ pub(super) fn run(
     cpu.prepare_heads(&mut prepared, steps);
     let [store, swapped] = [false, true].map(|swapped| {
         let mut store = KeyValues::default();
-        store.store(&prepared, heads, slots, swapped);
+        store.store(cpu, &prepared, heads, slots, swapped);
         store
     });
 

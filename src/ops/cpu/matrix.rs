@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use rayon::prelude::*;
 
 use super::activations::Activations;
-use super::arithmetic::Arithmetic;
+use super::arithmetic::Form;
 use super::rounded::{self, Panel};
 use super::simd::{GROUP, Isa, LANES, Line, PanelRow, Product, Start, flat_mut};
 use crate::ops::{Result, Weight};
@@ -22,13 +22,15 @@ enum Panels {
     F32(Vec<Line>),
     Bf16(Vec<[bf16; LANES]>),
     F16(Vec<[f16; LANES]>),
-    Rounded(Arithmetic, Vec<Panel>),
+    Rounded(Vec<Panel>),
 }
 
 /// A packed weight matrix, with its bias.
 pub(crate) struct Matrix {
     panels: Panels,
     bias: Vec<Line>,
+    /// That of the rows which it multiplies.
+    pub(super) form: Form,
     pub(super) inputs: usize,
     pub(super) outputs: usize,
     /// Packed when training first needs it.
@@ -85,26 +87,22 @@ fn widen_bf16(number: bf16) -> f32 {
 }
 
 impl Matrix {
-    pub(super) fn load(
-        weight: &Weight,
-        bias: &[f32],
-        isa: Isa,
-        arithmetic: Arithmetic,
-    ) -> Result<Self> {
-        if arithmetic == Arithmetic::F32
-            && weight.bands().iter().all(|band| band.packing().is_none())
-        {
-            return Self::pack(&weight.read()?, bias);
-        }
-        let panels = Panels::Rounded(arithmetic, Panel::all(weight, isa, arithmetic)?);
-        Ok(Self::new(panels, bias, [weight.shape()[0], weight.shape()[1]]))
+    pub(super) fn load(weight: &Weight, bias: &[f32], isa: Isa, form: Form) -> Result<Self> {
+        let is_packed = weight.bands().iter().any(|band| band.packing().is_some());
+        let matrix = match form {
+            Form::F32 if !is_packed => Self::pack(&weight.read()?, bias)?,
+            Form::Widened if !is_packed => {
+                Self::pack(&weight.read()?.to_dtype(DType::BF16)?, bias)?
+            }
+            _ => {
+                let panels = Panels::Rounded(Panel::all(weight, isa, form)?);
+                Self::new(panels, bias, [weight.shape()[0], weight.shape()[1]])
+            }
+        };
+        Ok(Self { form, ..matrix })
     }
 
-    pub(super) fn arithmetic(&self) -> Arithmetic {
-        if let Panels::Rounded(arithmetic, _) = self.panels { arithmetic } else { Arithmetic::F32 }
-    }
-
-    pub(super) fn pack(weight: &Tensor, bias: &[f32]) -> Result<Self> {
+    fn pack(weight: &Tensor, bias: &[f32]) -> Result<Self> {
         let (outputs, inputs) = weight.dims2()?;
         let panels = match weight.dtype() {
             DType::BF16 => Panels::Bf16(pack(weight, |line| line)?),
@@ -117,7 +115,14 @@ impl Matrix {
     fn new(panels: Panels, bias: &[f32], [outputs, inputs]: [usize; 2]) -> Self {
         let mut bias_lines = vec![Line::default(); outputs.div_ceil(LANES)];
         flat_mut(&mut bias_lines)[..bias.len()].copy_from_slice(bias);
-        Self { panels, bias: bias_lines, inputs, outputs, transposed: OnceLock::new() }
+        Self {
+            panels,
+            bias: bias_lines,
+            form: Form::F32,
+            inputs,
+            outputs,
+            transposed: OnceLock::new(),
+        }
     }
 
     /// Calls `work` with the matrix that leads from the outputs back to the inputs. It has no bias.
@@ -128,14 +133,14 @@ impl Matrix {
                 Panels::F32(lines) => Panels::F32(transpose(lines, sides, |l| &l.0, |l| &mut l.0)),
                 Panels::Bf16(lines) => Panels::Bf16(transpose(lines, sides, |l| l, |l| l)),
                 Panels::F16(lines) => Panels::F16(transpose(lines, sides, |l| l, |l| l)),
-                Panels::Rounded(_, panels) => Panels::F32(rounded::transpose(isa, panels, sides)),
+                Panels::Rounded(panels) => Panels::F32(rounded::transpose(isa, panels, sides)),
             };
             Box::new(Self::new(panels, &[], [self.inputs, self.outputs]))
         };
-        assert_eq!(self.arithmetic(), Arithmetic::F32, "training loads no projections");
+        assert_eq!(self.form, Form::F32, "training loads no projections");
         match self.panels {
             // A quantised model would not fit if it were kept decoded.
-            Panels::Rounded(..) => work(&transposed()),
+            Panels::Rounded(_) => work(&transposed()),
             _ => work(self.transposed.get_or_init(transposed)),
         }
     }
@@ -152,16 +157,11 @@ impl Matrix {
             Panels::F16(lines) => {
                 row.zip(&lines[panel]).for_each(|(x, l)| *x = l[lane].to_f32_const() * scale)
             }
-            Panels::Rounded(_, panels) => {
+            Panels::Rounded(panels) => {
                 let mut lines = [Line::default(); GROUP];
                 for first in (0..self.inputs).step_by(GROUP) {
                     let lines = &mut lines[..GROUP.min(self.inputs - first)];
-                    panels[index / LANES].read(
-                        isa,
-                        Arithmetic::F32,
-                        first..first + lines.len(),
-                        lines,
-                    );
+                    panels[index / LANES].read(isa, Form::F32, first..first + lines.len(), lines);
                     lines.iter().zip(&mut row).for_each(|(l, x)| *x = l.0[lane] * scale);
                 }
             }
@@ -169,7 +169,7 @@ impl Matrix {
     }
 
     /// The outputs `columns`, which must start a panel, for the rows `rows` of `x`, which are
-    /// [rounded](Arithmetic::round_row). They go to the start of each row of `output`.
+    /// [rounded](Form::round_row). They go to the start of each row of `output`.
     pub(super) fn multiply(
         &self,
         isa: Isa,
@@ -178,18 +178,17 @@ impl Matrix {
         columns: Range<usize>,
         (output, output_stride): (&mut [f32], usize),
     ) {
-        let (arithmetic, first) = (self.arithmetic(), columns.start / LANES);
-        let pieces = arithmetic.words(self.inputs).div_ceil(MOST_WORDS);
-        let unit = if let Panels::Rounded(..) = self.panels { GROUP } else { LANES };
+        let (form, first) = (self.form, columns.start / LANES);
+        let pieces = form.words(self.inputs).div_ceil(MOST_WORDS);
+        let unit = if let Panels::Rounded(_) = self.panels { GROUP } else { LANES };
         let depth = self.inputs.div_ceil(pieces).next_multiple_of(unit);
         // Inputs outermost, so that the part of `x` in use stays in the second-level cache.
         for input in (0..self.inputs).step_by(depth) {
-            let inputs = input..self.inputs.min(input + depth);
             let product = Product {
-                left: &x.data()[rows.start * x.stride + arithmetic.words(input)..],
+                left: &x.data()[rows.start * x.stride + form.words(input)..],
                 left_strides: [x.stride, 1],
                 rows: rows.len(),
-                depth: inputs.len(),
+                depth: depth.min(self.inputs - input),
                 panels: columns.len().div_ceil(LANES),
                 panel: &|_| None,
                 output,
@@ -201,8 +200,8 @@ impl Matrix {
                 Panels::F32(lines) => self.multiply_by(&lines[skipped..], isa, product),
                 Panels::Bf16(lines) => self.multiply_by(&lines[skipped..], isa, product),
                 Panels::F16(lines) => self.multiply_by(&lines[skipped..], isa, product),
-                Panels::Rounded(_, panels) => {
-                    rounded::multiply(isa, arithmetic, (&panels[first..], inputs), product);
+                Panels::Rounded(panels) => {
+                    rounded::multiply(isa, form, &panels[first..], input, product);
                 }
             }
         }

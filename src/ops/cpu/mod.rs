@@ -23,6 +23,7 @@ use rayon::prelude::*;
 
 use self::activations::{Activations, Pool};
 pub(crate) use self::arithmetic::Arithmetic;
+use self::arithmetic::Form;
 use self::delta::States;
 use self::key_values::KeyValues;
 use self::math::Norm;
@@ -135,17 +136,21 @@ impl Cpu {
         }
     }
 
-    fn load_in(&self, arithmetic: Arithmetic, Affine { weight, bias }: Affine) -> Result<Matrix> {
-        let bias = bias.map(|bias| bias.read_f32()?.to_vec1()).transpose()?;
-        Matrix::load(&weight, &bias.unwrap_or_default(), self.isa, arithmetic)
+    fn attention_form(&self) -> Form {
+        self.arithmetic.of_attention(self.isa)
     }
 
-    fn rounded(&self, x: &Activations, arithmetic: Arithmetic) -> Activations {
-        let mut words = x.like(arithmetic.words(x.width));
+    fn load_in(&self, form: Form, Affine { weight, bias }: Affine) -> Result<Matrix> {
+        let bias = bias.map(|bias| bias.read_f32()?.to_vec1()).transpose()?;
+        Matrix::load(&weight, &bias.unwrap_or_default(), self.isa, form)
+    }
+
+    fn rounded(&self, x: &Activations, form: Form) -> Activations {
+        let mut words = x.like(form.words(x.width));
         self.each_row(
             &mut words,
             #[inline(always)]
-            |index, words| arithmetic.round_row(x.row(index), words),
+            |index, words| form.round_row(self.isa, x.row(index), words),
         );
         words
     }
@@ -181,11 +186,11 @@ impl Load for Cpu {
     type Relative = Relative;
 
     fn load_matrix(&self, weights: Affine) -> Result<Matrix> {
-        self.load_in(Arithmetic::F32, weights)
+        self.load_in(Form::F32, weights)
     }
 
     fn load_projection(&self, weights: Affine) -> Result<Matrix> {
-        self.load_in(self.arithmetic, weights)
+        self.load_in(self.arithmetic.of_projections(self.isa), weights)
     }
 
     fn load_matrices(&self, weights: Vec<Affine>) -> Result<Vec<Matrix>> {
@@ -205,7 +210,7 @@ impl Load for Cpu {
     }
 
     fn load_relative(&self, weights: RelativeWeights, heads: Heads) -> Result<Relative> {
-        Relative::load(weights, heads)
+        Relative::load(self, weights, heads)
     }
 }
 
@@ -289,8 +294,7 @@ impl Ops for Cpu {
             candle_core::bail!("rows of {width} cannot meet a matrix with {inputs} inputs");
         }
         let mut output = x.like(matrix.outputs);
-        let arithmetic = Some(matrix.arithmetic()).filter(|&narrow| narrow != Arithmetic::F32);
-        let rounded = arithmetic.map(|arithmetic| self.rounded(x, arithmetic));
+        let rounded = (matrix.form != Form::F32).then(|| self.rounded(x, matrix.form));
         let x = rounded.as_ref().unwrap_or(x);
         if !x.in_task && x.len > FEW_ROWS {
             let (block_rows, stride) = (block_rows(x.len), output.stride);
@@ -394,7 +398,7 @@ impl Ops for Cpu {
         let heads = steps.heads;
         self.prepare_heads(&mut joined, &steps);
         if heads.key_value > 0 {
-            store.store(&joined, heads, slots, false);
+            store.store(self, &joined, heads, slots, false);
         }
         // The queries are the start of each row, so narrowing the rows leaves just them.
         joined.width = heads.query_width();

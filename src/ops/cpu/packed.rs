@@ -87,9 +87,11 @@ impl PackedPanel {
                     let byte = |at: u8| ((levels.level(first + at) / unit) as i8).cast_unsigned();
                     i32::from_be_bytes([byte(0), byte(1), byte(2), byte(3)])
                 });
-                self.decode_by(first, lines, |code| {
-                    let (low, high) = if code & 4 == 0 { (a, c) } else { (b, d) };
-                    let word = if code & 8 == 0 { low } else { high };
+                self.decode_by(first, lines, move |code| {
+                    let choose = |bit: u32, unset: i32, set: i32| {
+                        unset ^ (unset ^ set) & (code.cast_signed() << (31 - bit) >> 31)
+                    };
+                    let word = choose(3, choose(2, a, b), choose(2, c, d));
                     (word << (code % 4 * 8) >> 24) as f32 * unit
                 });
             }

@@ -11,13 +11,13 @@ use crate::ops::{Load, Ops, Result, Weight};
 /// Intel's cores have AVX512-BF16, but run it at half the speed of its twin. Both give the same
 /// bits, so a timing may choose.
 pub(super) fn fastest(arithmetic: Arithmetic) -> Isa {
-    static FOR_BF16: OnceLock<Isa> = OnceLock::new();
+    static NARROW: OnceLock<Isa> = OnceLock::new();
     let fullest = Isa::available()[0];
-    if arithmetic != Arithmetic::Bf16 || !fullest.has_pairs() {
+    if arithmetic == Arithmetic::F32 || !fullest.has_pairs() {
         return fullest;
     }
-    *FOR_BF16.get_or_init(|| {
-        let seconds = |isa| Cpu::with(isa, arithmetic).seconds_per_product().ok();
+    *NARROW.get_or_init(|| {
+        let seconds = |isa| Cpu::with(isa, Arithmetic::Bf16).seconds_per_product().ok();
         let twin = fullest.without_pairs();
         if seconds(twin) < seconds(fullest) { twin } else { fullest }
     })

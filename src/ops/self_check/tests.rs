@@ -92,8 +92,9 @@ fn sound_16_bit_arithmetic_passes_with_room_to_spare() {
 #[test]
 fn the_tuned_cpu_kernels_pass() {
     for isa in Isa::available() {
-        let checks =
-            Kernel::ALL.map(|kernel| check(&Cpu::with(isa, Default::default()), DType::F32, kernel, Path::Tuned));
+        let checks = Kernel::ALL.map(|kernel| {
+            check(&Cpu::with(isa, Default::default()), DType::F32, kernel, Path::Tuned)
+        });
         assert_eq!(failures(&checks), [], "{isa:?}: {checks:?}");
     }
 }

@@ -1,7 +1,7 @@
 //! The micro-kernel for bytes. A group of inputs is summed in integers, which is exact, and the
 //! groups' scaled sums are added in order. So every instruction gives the same sums.
 //!
-//! A word holds four neighbouring inputs. A panel has, for each group, [`WORDS`] lines of weights
+//! A word holds four inputs. A panel has, for each group, [`WORDS`] lines of weights
 //! plus 128 and then a line of scales. A row has, for each group, [`WORDS`] words of signed bytes,
 //! its scale, and -128 times the sum of its bytes, which takes the weights' 128 out again.
 
@@ -9,8 +9,6 @@
 use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
-use std::marker::PhantomData;
-use std::mem::transmute;
 
 use super::product::{Fetcher, Product, Start};
 use super::vector::{PanelRow, Vector};
@@ -18,7 +16,7 @@ use super::{ByteDot, Isa, LANES, Line};
 
 /// Inputs that share a scale.
 pub(crate) const GROUP: usize = 64;
-pub(crate) const WORDS: usize = GROUP / 4;
+pub(super) const WORDS: usize = GROUP / 4;
 pub(crate) const GROUP_LINES: usize = WORDS + 1;
 pub(crate) const GROUP_WORDS: usize = WORDS + 2;
 
@@ -154,39 +152,46 @@ impl<S: Sums> Sums for [S; 2] {
     }
 }
 
-/// The twin for processors with none of these. `V` holds [`LANES`] numbers.
+/// The twin for processors with none of these. A group's sum is small enough to be exact in f32.
+/// `V` holds [`LANES`] numbers.
 #[derive(Clone, Copy)]
-struct Portable<V>([i32; LANES], PhantomData<V>);
+struct Portable<V>(V);
 
 impl<V: Vector> Sums for Portable<V> {
     type Floats = V;
-    type Weights = [[u8; 4]; LANES];
+    type Weights = [V; 4];
 
     #[inline(always)]
     unsafe fn start(correction: i32) -> Self {
-        Self([correction; LANES], PhantomData)
+        // SAFETY: the trait's terms.
+        Self(unsafe { V::splat(correction as f32) })
     }
 
     #[inline(always)]
-    unsafe fn weights(from: *const f32) -> Self::Weights {
-        // SAFETY: the trait's terms, and any bits are bytes.
-        unsafe { transmute(from.cast::<Line>().read_unaligned()) }
-    }
-
-    #[inline(always)]
-    unsafe fn add_dots(mut self, word: i32, weights: Self::Weights) -> Self {
-        for (sum, weights) in self.0.iter_mut().zip(weights) {
-            for (weight, byte) in weights.into_iter().zip(word.to_ne_bytes()) {
-                *sum += i32::from(i16::from(weight) * i16::from(byte.cast_signed()));
+    unsafe fn weights(from: *const f32) -> [V; 4] {
+        // SAFETY: the trait's terms.
+        unsafe {
+            let (words, mut weights) = (from.cast::<Line>().read_unaligned(), [V::splat(0.0); 4]);
+            for (at, weight) in weights.iter_mut().enumerate() {
+                *weight = Line::each(|lane| ((words.0[lane].to_bits() >> (8 * at)) as u8).into())
+                    .widened();
             }
+            weights
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_dots(mut self, word: i32, weights: [V; 4]) -> Self {
+        for (weight, byte) in weights.into_iter().zip(word.to_le_bytes()) {
+            // SAFETY: the trait's terms.
+            self.0 = unsafe { self.0.add_product(V::splat(byte.cast_signed().into()), weight) };
         }
         self
     }
 
     #[inline(always)]
     unsafe fn floats(self) -> V {
-        // SAFETY: the trait's terms, and `V` reads `LANES` numbers.
-        unsafe { V::load(self.0.map(|sum| sum as f32).as_ptr()) }
+        self.0
     }
 }
 
@@ -242,9 +247,9 @@ impl Isa {
                     (ByteDot::DotProd, _) => run!(with_dotprod, [[Sdot; 2]; 2], 6, 1),
                     #[cfg(target_arch = "aarch64")]
                     (_, super::Kind::Neon) => {
-                        strip::<Portable<[[float32x4_t; 2]; 2]>, 2, 1>(product, first)
+                        strip::<Portable<[[float32x4_t; 2]; 2]>, 4, 1>(product, first)
                     }
-                    _ => strip::<Portable<Line>, 2, 1>(product, first),
+                    _ => strip::<Portable<Line>, 6, 1>(product, first),
                 }
             };
         }
@@ -309,15 +314,16 @@ unsafe fn tile<S: Sums, const ROWS: usize, const WIDTH: usize>(
         let output =
             product.output.as_mut_ptr().add(first_row * output_stride + first_panel * LANES);
         let zero = S::Floats::splat(0.0);
-        // The registers hold the integer sums, so these wait in the first-level cache.
-        let mut totals = [[zero; WIDTH]; ROWS];
-        for (r, row) in totals.iter_mut().enumerate() {
-            for (at, total) in row.iter_mut().enumerate() {
-                *total = match start {
-                    Start::Zero => zero,
-                    Start::From(lines) => lines[first_panel + at].widened(),
-                    Start::Output => S::Floats::load(output.add(r * output_stride + at * LANES)),
-                };
+        // The registers hold the integer sums, so the totals stay in the output.
+        let total = |r: usize, at: usize| output.add(r * output_stride + at * LANES);
+        for at in 0..WIDTH {
+            let first = match start {
+                Start::Zero => zero,
+                Start::From(lines) => lines[first_panel + at].widened(),
+                Start::Output => break,
+            };
+            for r in 0..ROWS {
+                first.store(total(r, at));
             }
         }
         for group in 0..depth {
@@ -342,19 +348,18 @@ unsafe fn tile<S: Sums, const ROWS: usize, const WIDTH: usize>(
                     }
                 }
             }
-            for (r, (totals, sums)) in totals.iter_mut().zip(&sums).enumerate() {
+            let mut scales = [zero; WIDTH];
+            for (at, scale) in scales.iter_mut().enumerate() {
+                *scale = line(at, WORDS).widened();
+            }
+            for (r, row) in sums.iter().enumerate() {
                 let of_row = S::Floats::splat(*left.add(r * row_step + WORDS));
-                for (at, (total, sum)) in totals.iter_mut().zip(sums).enumerate() {
-                    let scaled = zero.add_product(sum.floats(), line(at, WORDS).widened());
-                    *total = total.add_product(scaled, of_row);
+                for (at, (sum, &scale)) in row.iter().zip(&scales).enumerate() {
+                    let scaled = zero.add_product(sum.floats(), scale);
+                    S::Floats::load(total(r, at)).add_product(scaled, of_row).store(total(r, at));
                 }
             }
             left = left.add(GROUP_WORDS);
-        }
-        for (r, row) in totals.iter().enumerate() {
-            for (at, total) in row.iter().enumerate() {
-                total.store(output.add(r * output_stride + at * LANES));
-            }
         }
     }
     ROWS

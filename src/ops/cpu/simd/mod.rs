@@ -4,10 +4,12 @@
 #![allow(unsafe_code)]
 
 mod int8;
+mod lanes;
 mod product;
+mod rounding;
 mod vector;
 
-pub(super) use self::int8::{GROUP, GROUP_LINES, GROUP_WORDS, WORDS};
+pub(super) use self::int8::{GROUP, GROUP_LINES, GROUP_WORDS};
 pub(super) use self::product::{DEPTH, Product, Start};
 pub(super) use self::vector::PanelRow;
 
@@ -20,9 +22,11 @@ pub(super) const LANES: usize = 16;
 pub(super) struct Line(pub [f32; LANES]);
 
 impl Line {
-    /// A loop that vectorises, unlike `array::from_fn`, which is not always inlined.
+    /// A line made by vector instructions, inside [`Isa::vectorised`].
     #[inline(always)]
     pub fn each(lane: impl Fn(usize) -> f32) -> Self {
+        // Opaque, or the compiler vectorises the caller's loop instead, with gathers.
+        std::hint::black_box(());
         let mut line = Self::default();
         for (index, number) in line.0.iter_mut().enumerate() {
             *number = lane(index);
