@@ -4,10 +4,11 @@ import ctypes
 import gc
 import importlib
 import multiprocessing
+import re
 import statistics
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,11 @@ from native import high_water_mark
 from workloads import Timing
 
 TOLERANCE = 1e-3
-HEADER = (
-    "| Workload | Engine | Rate | dikast's lead (range) | Largest gap | Peak memory | Of the ceiling |\n"
-    + "|---" * 7
-    + "|"
-)
+COLUMNS = ["Workload", "Engine", "Rate", "Mean error", "Largest", "Peak memory", "Of the ceiling"]
+# dikast in each arithmetic, as contests name it. Errors are measured against the first.
+OURS = {"f32": "dikast", "bf16": "dikast, bf16", "int8": "dikast, int8"}
+COLUMNS += [f"Lead of {dtype} (range)" for dtype in OURS]
+HEADER = f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|"
 
 Way = Callable[[], Timing]
 
@@ -34,8 +35,13 @@ class Contest:
     engines: dict[str, list[Way]]
     # The floating-point operations that the workload cannot do without.
     operations: float | None = None
-    # Engines that round more coarsely than f32. They are shown, but need not agree.
-    inexact: set[str] = field(default_factory=set)
+    # How far one output is from another.
+    distance: Callable[[float, float], float] = lambda a, b: abs(a - b)
+
+
+def is_exact(engine: str) -> bool:
+    """An engine whose name has a coarser type than f32 is shown, but need not agree."""
+    return not re.search(r"f16|int8|Q\d_", engine)
 
 
 def scaled(way: Way, factor: float) -> Way:
@@ -75,7 +81,7 @@ def run_here(recipe: tuple[Any, ...], method: str, arguments: tuple[Any, ...]) -
 
 
 def hold(name: str, contest: Contest, rounds: int, ceiling: Way | None = None) -> bool:
-    """Prints a line for each engine, and says whether all their outputs agree with dikast's.
+    """Prints a line for each engine, and says whether the exact ones' outputs agree with dikast's.
 
     `ceiling` gives the seconds that one operation takes in the best matrix product.
     """
@@ -88,18 +94,26 @@ def hold(name: str, contest: Contest, rounds: int, ceiling: Way | None = None) -
             timings[engine].append(way())
     fastest = min(ceiling().seconds for _ in range(rounds)) if ceiling and contest.operations else None
 
-    ours, agree = timings["dikast"], True
+    agree = True
     for engine, runs in timings.items():
         seconds = statistics.median(run.seconds for run in runs)
-        ratios = sorted(run.seconds / own.seconds for run, own in zip(runs, ours, strict=True))
         # A peer may have run only the first of the prompts.
-        gap = max(abs(a - b) for a, b in zip(runs[0].outputs, ours[0].outputs, strict=False))
-        agree &= gap < TOLERANCE or engine in contest.inexact
-        lead = f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        errors = list(map(contest.distance, runs[0].outputs, timings["dikast"][0].outputs))
+        agree &= max(errors) < TOLERANCE or not is_exact(engine)
         cells = [name, engine, f"{contest.amount / seconds:.4g} {contest.unit}/s"]
-        cells += ["", ""] if runs is ours else [lead, f"{gap:.0e}"]
+        cells += [f"{statistics.mean(errors):.2g}", f"{max(errors):.2g}"]
         cells.append(f"{runs[0].peak_bytes / 1e9:.2f} GB" if runs[0].peak_bytes else "")
         if fastest and contest.operations:
             cells.append(f"{contest.operations * fastest / seconds:.0%} of {1e-9 / fastest:.0f} GFLOP/s")
+        else:
+            cells.append("")
+        cells += [
+            lead(timings[own], runs) if own in timings and own != engine else "" for own in OURS.values()
+        ]
         print("|", " | ".join(cells), "|", flush=True)
     return agree
+
+
+def lead(ours: list[Timing], theirs: list[Timing]) -> str:
+    ratios = sorted(other.seconds / own.seconds for own, other in zip(ours, theirs, strict=True))
+    return f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"

@@ -1,8 +1,9 @@
-"""llama.cpp through its C interface, with f32 weights. Build it for this processor:
+"""llama.cpp through its C interface, in f32 or quantised. Build it for this processor:
 
 CMAKE_ARGS=-DGGML_NATIVE=ON pip install --no-binary llama-cpp-python llama-cpp-python gguf
 """
 
+import ctypes
 import os
 import tempfile
 import time
@@ -50,6 +51,14 @@ def write_gguf(checkpoint: Checkpoint, path: Path) -> None:
     writer.close()
 
 
+def quantised(path: Path, file_type: str) -> Path:
+    settings, output = llama_cpp.llama_model_quantize_default_params(), path.with_stem(file_type)
+    settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{file_type}")
+    if failure := llama_cpp.llama_model_quantize(bytes(path), bytes(output), ctypes.byref(settings)):
+        raise RuntimeError(f"llama_model_quantize gave {failure}")
+    return output
+
+
 def entries(tokens: Tokens, start: int = 0, sequence: int = 0) -> list[Entry]:
     return [(token, start + at, sequence, at + 1 == len(tokens)) for at, token in enumerate(tokens)]
 
@@ -81,12 +90,13 @@ class Context:
 
 
 class LlamaCpp:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, file_type: str = "F32") -> None:
         llama_cpp.set_verbose(False)
         llama_cpp.llama_backend_init()
         self.vocabulary = checkpoint.config["vocab_size"]
         with tempfile.TemporaryDirectory() as folder:
             write_gguf(checkpoint, path := Path(folder) / "model.gguf")
+            path = path if file_type == "F32" else quantised(path, file_type)
             self.model = llama_cpp.llama_model_load_from_file(
                 bytes(path), llama_cpp.llama_model_default_params()
             )

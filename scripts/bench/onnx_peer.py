@@ -1,16 +1,19 @@
-"""ONNX Runtime on a BERT reranker. Needs onnx and onnxruntime.
+"""ONNX Runtime on an encoder, in f32 or with its dynamic int8. Needs onnx and onnxruntime.
 
-The graph is written in the fused operators that its transformer optimiser aims for, so that no
-exporter's pattern can go unmatched.
+BERT's graph is written in the fused operators that its transformer optimiser aims for, so that no
+exporter's pattern can go unmatched. DeBERTa has no fused attention, and is exported by PyTorch.
 """
 
 import os
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy
 import onnx
 import onnxruntime
+import onnxruntime.quantization
 from checkpoints import Checkpoint
 from workloads import Pairs, Timing
 
@@ -65,11 +68,44 @@ def fused_graph(checkpoint: Checkpoint) -> bytes:
     return bytes(onnx.helper.make_model(graph, opset_imports=operators, ir_version=8).SerializeToString())
 
 
+def export(checkpoint: Checkpoint, path: Path) -> None:
+    import torch
+    from transformers_peer import Transformers
+
+    class Logits(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = Transformers(checkpoint).model
+
+        def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> Any:
+            return self.model(input_ids=ids, attention_mask=mask).logits
+
+    names, example = ["ids", "mask"], torch.ones(2, 9, dtype=torch.int32)
+    axes = {name: {0: "batch", 1: "length"} for name in names}
+    torch.onnx.export(
+        Logits().eval(), (example, example.clone()), path, input_names=names, dynamic_axes=axes, dynamo=False
+    )
+
+
 class OnnxRuntime:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, dtype: str = "f32") -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = len(os.sched_getaffinity(0))
-        self.session = onnxruntime.InferenceSession(fused_graph(checkpoint), options)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "model.onnx"
+            if checkpoint.config["model_type"] == "bert":
+                path.write_bytes(fused_graph(checkpoint))
+            else:
+                export(checkpoint, path)
+            if dtype == "int8":
+                onnxruntime.quantization.quantize_dynamic(
+                    path,
+                    path := path.with_stem(dtype),
+                    op_types_to_quantize=["MatMul", "Attention"],
+                    per_channel=True,
+                    extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+                )
+            self.session = onnxruntime.InferenceSession(path, options)
 
     def time(self, work: Pairs, batch_size: int) -> Timing:
         """In batches of like length."""
@@ -81,8 +117,12 @@ class OnnxRuntime:
             for pair in batch:
                 pair.pad(len(batch[-1].ids))
             given = {
-                name: numpy.array([getattr(pair, key) for pair in batch], numpy.int32)
-                for name, key in INPUTS.items()
+                name: numpy.array([getattr(pair, INPUTS[name]) for pair in batch], numpy.int32)
+                for name in (entry.name for entry in self.session.get_inputs())
             }
-            outputs[order[first : first + batch_size]] = self.session.run(None, given)[0][:, 0]
+            logits = self.session.run(None, given)[0]
+            if work.task == "nli":
+                logits = logits - numpy.logaddexp.reduce(logits, 1, keepdims=True)
+            label = work.checkpoint.config["label2id"]["entailment"] if work.task == "nli" else 0
+            outputs[order[first : first + batch_size]] = logits[:, label]
         return Timing(time.perf_counter() - start, outputs.tolist())

@@ -1,4 +1,6 @@
-"""Times dikast beside its peers on the CPU, in f32 and in alternating rounds, and checks that all agree.
+"""Times dikast beside its peers on the CPU, in alternating rounds.
+
+Each runs in f32, where all must agree, and in its fastest arithmetic, with its error against f32.
 
 python scripts/bench/speed.py [WORKLOAD...] [--rounds N] [--arena-rows N]
 
@@ -8,21 +10,23 @@ Needs Linux, and the libraries that llama_cpp_peer.py and onnx_peer.py name.
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from checkpoints import SHAPES, Checkpoint
-from contest import HEADER, TOLERANCE, Contest, Peer, Way, hold, scaled
+from contest import HEADER, OURS, TOLERANCE, Contest, Peer, Way, hold, is_exact, scaled
 from native import Dikast, StockCandle, built
-from workloads import Pairs, Prompts, Question, Writer
+from workloads import Pairs, Prompts, Question, Timing, Writer
 
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+JUDGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 NLI = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
 WORKLOADS = ["arena", "prefill", "reranker", "nli", "larger", "long", "generation", "hybrid", "experts"]
-FLASH = "llama.cpp, f16 flash attention"
+WORKLOADS += ["judge_prefill", "judge_arena", "judge_errors"]
 
 Engines = dict[str, list[Way]]
 
@@ -31,17 +35,38 @@ def tokens(work: Prompts) -> int:
     return sum(map(len, work.prompts))
 
 
-def transformers(checkpoint: Checkpoint) -> list[Peer]:
+def transformers(
+    checkpoint: Checkpoint, ways: Callable[[Peer], list[Way]], name: str = "transformers"
+) -> Engines:
     """As it comes, and with its linear layers on oneDNN. Which is faster depends on the processor."""
-    return [Peer("transformers_peer", name, checkpoint) for name in ("Transformers", "TransformersOnOneDnn")]
+    dtypes = {name: "float32", f"{name}, bf16": "bfloat16"}
+    return {
+        engine: [
+            way
+            for form in ("Transformers", "TransformersOnOneDnn")
+            for way in ways(Peer("transformers_peer", form, checkpoint, dtype))
+        ]
+        for engine, dtype in dtypes.items()
+    }
 
 
 def llama_cpp(checkpoint: Checkpoint, method: str, *arguments: Any) -> Engines:
-    peer = Peer("llama_cpp_peer", "LlamaCpp", checkpoint)
-    return {
-        engine: [peer.way(method, *arguments, step, engine == FLASH) for step in (128, 512)]
-        for engine in ("llama.cpp", FLASH)
+    exact, *quantised = (
+        Peer("llama_cpp_peer", "LlamaCpp", checkpoint, kind) for kind in ("F32", "Q8_0", "Q4_K_M")
+    )
+    engines = {"llama.cpp": [exact.way(method, *arguments, step, False) for step in (128, 512)]}
+    for peer in quantised:
+        settings = [(128, True), (512, True), (512, False)]
+        engines[f"llama.cpp, {peer.recipe[-1]}"] = [peer.way(method, *arguments, *one) for one in settings]
+    return engines
+
+
+def narrow_peers(contest: Contest) -> Contest:
+    """For a model of which the peers' f32 copies would not all fit in memory."""
+    kept = {
+        engine: ways for engine, ways in contest.engines.items() if engine == "dikast" or not is_exact(engine)
     }
+    return replace(contest, engines=kept)
 
 
 @dataclass(frozen=True)
@@ -54,19 +79,48 @@ class Contests:
     def random(self, shape: str) -> Checkpoint:
         return SHAPES[shape].save_random(self.scratch / shape, "bfloat16")
 
-    def unshared(self, work: Prompts | Pairs, batch_sizes: list[int], candle_sizes: list[int]) -> Engines:
-        peers = transformers(work.checkpoint)
-        engines: Engines = {
-            "dikast": [partial(self.dikast.time, work)],
-            "transformers": [peer.way("time", work, size) for peer in peers for size in batch_sizes],
-            "stock candle-transformers": [partial(self.candle.time, work, size) for size in candle_sizes],
+    def ours(self, method: Callable[[Dikast, Any], Timing], work: Any) -> Engines:
+        return {
+            engine: [
+                partial(method, replace(self.dikast, flags=[*self.dikast.flags, "--dtype", dtype]), work)
+            ]
+            for dtype, engine in OURS.items()
         }
+
+    def unshared(self, work: Prompts | Pairs, batch_sizes: list[int], candle_sizes: list[int]) -> Engines:
+        engines = self.ours(Dikast.time, work)
+        engines |= transformers(
+            work.checkpoint, lambda peer: [peer.way("time", work, size) for size in batch_sizes]
+        )
+        engines["stock candle-transformers"] = [
+            partial(self.candle.time, work, size) for size in candle_sizes
+        ]
         return {engine: ways for engine, ways in engines.items() if ways}
 
     def reading(self, work: Prompts, candle_sizes: list[int]) -> Contest:
         engines = self.unshared(work, sorted({1, len(work.prompts)}), candle_sizes)
         engines |= llama_cpp(work.checkpoint, "time", work)
-        return Contest(tokens(work), "tokens", engines, work.operations(), {FLASH})
+        return Contest(tokens(work), "tokens", engines, work.operations())
+
+    def encoding(self, work: Pairs) -> Contest:
+        engines = self.unshared(work, [1, 4, 8], [1, 4])
+        for engine, dtype in {"ONNX Runtime": "f32", "ONNX Runtime, int8": "int8"}.items():
+            onnx = Peer("onnx_peer", "OnnxRuntime", work.checkpoint, dtype)
+            engines[engine] = [onnx.way("time", work, size) for size in (1, 2, 4, 8)]
+        return Contest(len(work.pairs), "pairs", engines)
+
+    def judge_prefill(self) -> Contest:
+        return narrow_peers(self.reading(Writer(Checkpoint.download(JUDGE)).prompts(4, 480, 520), []))
+
+    def judge_arena(self) -> Contest:
+        return narrow_peers(self.judging(Writer(Checkpoint.download(JUDGE)).question(), dense=True))
+
+    def judge_errors(self) -> Contest:
+        """Many prompts, since the mean error of a few is mostly chance. Each engine runs one way."""
+        contest = narrow_peers(self.reading(Writer(Checkpoint.download(JUDGE)).prompts(96, 20, 60), []))
+        return replace(
+            contest, engines={engine: ways[1:2] or ways for engine, ways in contest.engines.items()}
+        )
 
     def prefill(self) -> Contest:
         # The stock Llama has no padding mask, so it takes one prompt at a time.
@@ -79,32 +133,25 @@ class Contests:
         return self.reading(Writer(Checkpoint.download(DECODER)).prompts(1, 8000, 8000), [])
 
     def reranker(self) -> Contest:
-        work = Writer(Checkpoint.download(RERANKER)).pairs("rerank", 128, 100, 300)
-        onnx = Peer("onnx_peer", "OnnxRuntime", work.checkpoint)
-        engines = self.unshared(work, [1, 4, 8], [1, 4])
-        engines["ONNX Runtime"] = [onnx.way("time", work, size) for size in (1, 2, 4, 8)]
-        return Contest(len(work.pairs), "pairs", engines)
+        return self.encoding(Writer(Checkpoint.download(RERANKER)).pairs("rerank", 128, 100, 300))
 
     def nli(self) -> Contest:
-        work = Writer(Checkpoint.download(NLI)).pairs("nli", 16, 110, 260)
-        return Contest(len(work.pairs), "pairs", self.unshared(work, [1, 4, 8], [1, 4]))
+        return self.encoding(Writer(Checkpoint.download(NLI)).pairs("nli", 16, 110, 260))
 
     def generation(self) -> Contest:
+        """The error is the share of replies that differ."""
         work = Writer(Checkpoint.download(DECODER)).chats(16, 10, 40, new_tokens=128)
-        engines: Engines = {
-            "dikast": [partial(self.dikast.time_generation, work)],
-            "transformers": [peer.way("time_generation", work) for peer in transformers(work.checkpoint)],
-        }
+        engines = self.ours(Dikast.time_generation, work)
+        engines |= transformers(work.checkpoint, lambda peer: [peer.way("time_generation", work)])
         engines |= llama_cpp(work.checkpoint, "time_generation", work)
-        return Contest(len(work.prompts), "replies", engines, inexact={FLASH})
+        return Contest(len(work.prompts), "replies", engines, distance=lambda a, b: float(a != b))
 
     def experts(self) -> Contest:
         work = Writer(self.random("experts")).prompts(2, 980, 1020)
         # Its weights take 13 GB in f32, so transformers is held in one form only.
         peer = Peer("transformers_peer", "TransformersOnOneDnn", work.checkpoint)
-        engines: Engines = {
-            "dikast": [partial(self.dikast.time, work)],
-            "transformers": [peer.way("time", work, size) for size in (1, 2)],
+        engines = self.ours(Dikast.time, work) | {
+            "transformers": [peer.way("time", work, size) for size in (1, 2)]
         }
         return Contest(tokens(work), "tokens", engines)
 
@@ -120,22 +167,22 @@ class Contests:
         The llama.cpp peer and the count of operations know `dense` models only.
         """
         rows = self.arena_rows
-        peers, whole, part = transformers(question.checkpoint), question.prompts(), question.prompts(rows)
-        reusing: Engines = {
-            "dikast": [partial(self.dikast.time, part)],
-            "transformers, K/V reuse": [
-                peer.way("time_with_reuse", question, rows, size) for peer in peers for size in (1, 3, 6)
-            ],
-        }
+        whole, part = question.prompts(), question.prompts(rows)
+        reusing = self.ours(Dikast.time, part) | transformers(
+            question.checkpoint,
+            lambda peer: [peer.way("time_with_reuse", question, rows, size) for size in (1, 3, 6)],
+            "transformers, K/V reuse",
+        )
         if dense:
             reusing |= llama_cpp(question.checkpoint, "time_with_reuse", question, rows)
         factor = question.tree_tokens() / question.tree_tokens(rows)
         engines = {engine: [scaled(way, factor) for way in ways] for engine, ways in reusing.items()}
         few = replace(part, prompts=part.prompts[: 2 * rows])
-        engines["transformers, plain"] = [scaled(peers[0].way("time", few), tokens(whole) / tokens(few))]
+        plain = Peer("transformers_peer", "Transformers", question.checkpoint)
+        engines["transformers, plain"] = [scaled(plain.way("time", few), tokens(whole) / tokens(few))]
         # The part's operations are scaled as its time is: its tokens lie a little earlier in their prompts.
         operations = question.operations(rows) * factor if dense else None
-        return Contest(len(whole.prompts), "pairs", engines, operations, {FLASH})
+        return Contest(len(whole.prompts), "pairs", engines, operations)
 
 
 def main() -> None:

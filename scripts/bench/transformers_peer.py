@@ -29,7 +29,7 @@ def in_sorted_batches(
 
 class Transformers:
     def __init__(
-        self, checkpoint: Checkpoint, device: str = "cpu", dtype: torch.dtype = torch.float32
+        self, checkpoint: Checkpoint, dtype: torch.dtype | str = "float32", device: str = "cpu"
     ) -> None:
         library: Any = transformers
         library.logging.disable_progress_bar()
@@ -118,7 +118,7 @@ class Transformers:
 
 
 class TransformersOnOneDnn(Transformers):
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__(checkpoint)
+    def __init__(self, checkpoint: Checkpoint, dtype: str = "float32") -> None:
+        super().__init__(checkpoint, dtype)
         # The head stays as it is, since `margins` reads two rows of it.
         pack_linear_layers(self.model.base_model)

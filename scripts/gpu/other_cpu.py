@@ -1,6 +1,7 @@
 """Checks a binary that runs on an emulated processor. See scripts/check-cpu-kernels."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from parity import Dikast, Line, check_fixtures, check_kernels, report
@@ -10,7 +11,8 @@ def main() -> int:
     dikast, expected = Dikast(Path(sys.argv[1]), "cpu", "f32"), sys.argv[2]
     kernels = check_kernels(dikast)
     chosen = Line("chosen kernels", str(dikast), expected, expected in kernels.result)
-    return report([chosen, kernels, check_fixtures(dikast, first_case_only=True)])
+    narrow = [check_kernels(replace(dikast, dtype=dtype)) for dtype in ("bf16", "int8")]
+    return report([chosen, kernels, *narrow, check_fixtures(dikast, first_case_only=True)])
 
 
 if __name__ == "__main__":

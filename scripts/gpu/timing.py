@@ -55,7 +55,7 @@ def workloads(writer: Writer, repeats: int) -> list[Workload]:
 
 def time_peer(checkpoint: Checkpoint, device: str, dtype: torch.dtype, work: list[Workload]) -> list[Timing]:
     """The best of two runs at each batch size."""
-    peer = Transformers(checkpoint, device, dtype)
+    peer = Transformers(checkpoint, dtype, device)
     return [min(workload.peer(peer, size) for size in workload.batch_sizes * 2) for workload in work]
 
 
