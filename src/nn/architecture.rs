@@ -114,10 +114,7 @@ impl Architecture {
             let (routed, dense) = match layer.mixture {
                 Some(mixture) => (
                     mixture.routing.chosen * mixture.intermediate_size,
-                    matches!(
-                        mixture.form,
-                        MixtureForm::Qwen3_5 | MixtureForm::Gemma4
-                    ),
+                    matches!(mixture.form, MixtureForm::Qwen3_5 | MixtureForm::Gemma4),
                 ),
                 None => (0, true),
             };

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::activations::Activations;
 use super::arithmetic::{Form, pair};
 use super::key_values::{Head, KeyValues};
-use super::simd::{DEPTH, LANES, Product, Start};
+use super::simd::{DEPTH, LANES, Line, Product, Start, prefetch};
 use super::{Cpu, math};
 use crate::ops::{Attention, ScoreTerms, Span};
 
@@ -123,10 +123,17 @@ impl Call<'_> {
         let mut totals = vec![0.0; count];
 
         for (index, head) in self.store.0.iter().enumerate() {
-            let column = |query: usize| (index * group + query % group) * size;
-            for (query, row) in queries.iter_mut().enumerate() {
-                let numbers = &self.queries.row(task.first_row + query / group)[column(query)..];
-                form.round_row(isa, &numbers[..size], row);
+            // Each query's row among the task's, and its first column.
+            let places = || {
+                (0..task.queries.len()).flat_map(|row| {
+                    (0..group).map(move |head| (row, (index * group + head) * size))
+                })
+            };
+            for (words, (row, column)) in queries.iter_mut().zip(places()) {
+                let numbers = &self.queries.row(task.first_row + row)[column..];
+                form.round_row(isa, &numbers[..size], words);
+                prefetch(numbers.get(group * size..(group + 1) * size).unwrap_or_default());
+                prefetch(&output[row * output_stride + column..][..size]);
             }
             self.score(task, &queries, head, &mut scores);
             if let Some(relative) = self.terms.and_then(ScoreTerms::relative) {
@@ -135,11 +142,23 @@ impl Call<'_> {
             let sinks = self.terms.and_then(ScoreTerms::sinks).map(|sinks| &sinks[index * group..]);
             self.exponentiate(task, &mut scores, sinks, &mut totals);
             self.mix_values(task, &scores, head, &mut mixed);
-            for (query, (row, total)) in mixed.iter().zip(&totals).enumerate() {
-                let share = total.recip();
-                let place = &mut output[query / group * output_stride + column(query)..][..size];
-                place.iter_mut().zip(row).for_each(|(to, sum)| *to = sum * share);
-            }
+            isa.vectorised(
+                #[inline(always)]
+                || {
+                    for ((sums, total), (row, column)) in mixed.iter().zip(&totals).zip(places()) {
+                        let (share, place) =
+                            (total.recip(), &mut output[row * output_stride + column..]);
+                        let (lines, rest) = sums.as_chunks::<LANES>();
+                        for (to, sums) in place.as_chunks_mut().0.iter_mut().zip(lines) {
+                            *to = Line::each(|lane| sums[lane] * share).0;
+                        }
+                        place[size - rest.len()..]
+                            .iter_mut()
+                            .zip(rest)
+                            .for_each(|(to, sum)| *to = sum * share);
+                    }
+                },
+            );
         }
     }
 
@@ -179,7 +198,7 @@ impl Call<'_> {
         totals: &mut [f32],
     ) {
         let attention = self.attention;
-        let group = attention.heads.group();
+        let (group, is_exact) = (attention.heads.group(), self.cpu.attention_form() == Form::F32);
         self.cpu.isa.vectorised(
             #[inline(always)]
             || {
@@ -191,14 +210,17 @@ impl Call<'_> {
                         scale = 1.0;
                     }
                     // Whole lines, so that no scalar loop is left at either end.
-                    let (start, end) = (from / LANES * LANES, to.next_multiple_of(LANES));
-                    row[start..from].fill(f32::NEG_INFINITY);
-                    row[to..end].fill(f32::NEG_INFINITY);
-                    let (max, sum) = math::exponentiate(&mut row[start..end], scale);
+                    let lines = row.as_chunks_mut().0;
+                    math::hide_outside(lines, from..to);
+                    let (lines, after) = lines.split_at_mut(to.div_ceil(LANES));
+                    let (before, lines) = lines.split_at_mut(from / LANES);
+                    let (max, sum) = match is_exact {
+                        true => math::exponentiate(lines.as_flattened_mut(), scale),
+                        false => math::exponentiate_roughly(lines, scale),
+                    };
                     *total = sum
                         + sinks.map_or(0.0, |sinks| math::exp(sinks[query % group] - max * scale));
-                    row[..start].fill(0.0);
-                    row[end..].fill(0.0);
+                    before.iter_mut().chain(after).for_each(|line| *line = Line::each(|_| 0.0).0);
                 }
             },
         );

@@ -2,8 +2,9 @@
 //! inside [`Isa::vectorised`](super::simd::Isa::vectorised).
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+use std::ops::Range;
 
-use super::simd::LANES;
+use super::simd::{LANES, Line, ROUNDER};
 use crate::ops::{Activation, CLAMPED_LIMIT, CLAMPED_SLOPE, LogitScale, NormKind};
 
 const ROOT_OF_2_OVER_PI: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
@@ -23,8 +24,6 @@ fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
 /// and NaN stays NaN.
 #[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
-    // Adding this rounds to an integer and leaves it in the low bits.
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = -2.121_944_4e-4;
     // Cephes' minimax coefficients on ±ln(2)/2.
@@ -195,14 +194,19 @@ fn max(row: &[f32]) -> f32 {
             *lane = larger(*lane, x);
         }
     }
+    rest.iter().copied().fold(fold_lanes(lanes, larger), larger)
+}
+
+#[inline(always)]
+fn fold_lanes(lanes: [f32; LANES], join: impl Fn(f32, f32) -> f32) -> f32 {
     // Opaque, as in `sum`. Halving takes four steps where a fold would take sixteen.
     let mut lanes = std::hint::black_box(lanes);
     for half in [8, 4, 2, 1] {
         for lane in 0..half {
-            lanes[lane] = larger(lanes[lane], lanes[lane + half]);
+            lanes[lane] = join(lanes[lane], lanes[lane + half]);
         }
     }
-    rest.iter().copied().fold(lanes[0], larger)
+    lanes[0]
 }
 
 /// The first half of a softmax: each number becomes `e^((x - max) * scale)`. Returns the
@@ -214,6 +218,44 @@ pub(super) fn exponentiate(row: &mut [f32], scale: f32) -> (f32, f32) {
         *x = exp((*x - max) * scale);
     }
     (max, sum(row, |x| x))
+}
+
+/// As [`exponentiate`], but only to 1e-4, which is enough for weights that are then rounded to bf16.
+#[inline(always)]
+pub(super) fn exponentiate_roughly(lines: &mut [[f32; LANES]], scale: f32) -> (f32, f32) {
+    // Of `2^x` on ±1/2, fitted for the least relative error.
+    const SERIES: [f32; 4] = [0.055_171_67, 0.242_611_12, 0.693_261, 0.999_928_1];
+    let (max, scale) = (max(lines.as_flattened()), scale * LOG2_E);
+    let mut sums = Line::default();
+    for line in lines {
+        *line = Line::each(|lane| {
+            let x = (line[lane] - max) * scale;
+            let rounded = x + ROUNDER;
+            let two_to_power = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
+            if x < -100.0 {
+                0.0
+            } else {
+                polynomial(x - (rounded - ROUNDER), SERIES) * two_to_power
+            }
+        })
+        .0;
+        sums = Line::each(|lane| sums.0[lane] + line[lane]);
+    }
+    (max, fold_lanes(sums.0, |a, b| a + b))
+}
+
+/// Sets the numbers of a row outside `seen` to minus infinity, as far as the lines that `seen` touches.
+#[inline(always)]
+pub(super) fn hide_outside(lines: &mut [[f32; LANES]], seen: Range<usize>) {
+    for index in [seen.start / LANES, (seen.end - 1) / LANES] {
+        let [from, to] =
+            [seen.start, seen.end].map(|edge| edge.saturating_sub(index * LANES).min(LANES) as u32);
+        let line = lines[index];
+        lines[index] = Line::each(|lane| {
+            if (from <= lane as u32) & (to > lane as u32) { line[lane] } else { f32::NEG_INFINITY }
+        })
+        .0;
+    }
 }
 
 pub(crate) struct Norm {
@@ -283,6 +325,18 @@ mod tests {
         }
         assert_eq!(exp(f32::NEG_INFINITY), 0.0);
         assert!(exp(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn the_rough_softmax_is_within_its_bound() {
+        let scores = Vec::from_iter(grid(30.0).take(2500 * LANES));
+        let mut weights = scores.clone();
+        let (max, sum) = exponentiate_roughly(weights.as_chunks_mut().0, 0.5);
+        for (score, weight) in scores.iter().zip(&weights) {
+            let exact = (f64::from(score - max) * 0.5).exp();
+            assert!((f64::from(*weight) / exact - 1.0).abs() < 1e-4, "{score}");
+        }
+        assert!((sum / weights.iter().sum::<f32>() - 1.0).abs() < 1e-4);
     }
 
     #[test]

@@ -10,11 +10,13 @@ mod rounding;
 mod vector;
 
 pub(super) use self::int8::{GROUP, GROUP_LINES, GROUP_WORDS};
-pub(super) use self::product::{DEPTH, Product, Start};
+pub(super) use self::product::{DEPTH, Product, Start, prefetch};
 pub(super) use self::vector::PanelRow;
 
 /// Columns in a panel, and numbers in a [`Line`].
 pub(super) const LANES: usize = 16;
+/// Adding this rounds to an integer and leaves it in the low bits.
+pub(super) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 
 /// One cache line of numbers: a row of a packed panel.
 #[derive(Clone, Copy, Default)]

@@ -67,6 +67,13 @@ impl Fetcher {
     }
 }
 
+/// Asks for numbers that will soon be needed, and that lie where the processor would not guess.
+#[inline(always)]
+pub(crate) fn prefetch(numbers: &[f32]) {
+    let mut fetcher = Fetcher { next: numbers.as_ptr().cast(), step: size_of::<Line>() };
+    numbers.chunks(LANES).for_each(|_| fetcher.advance());
+}
+
 impl<P> Product<'_, P> {
     /// Panics unless every row lies inside its slices, given that it reads so many numbers of `left`.
     pub(super) fn check(&self, numbers: usize) {

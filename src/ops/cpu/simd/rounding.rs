@@ -12,12 +12,10 @@ use std::arch::x86_64::*;
 use super::int8::{GROUP, GROUP_LINES, GROUP_WORDS, WORDS};
 use super::lanes::Lanes;
 use super::vector::{PanelRow, Vector};
-use super::{Isa, Kind, LANES, Line};
+use super::{Isa, Kind, LANES, Line, ROUNDER};
 
 const _: () = assert!(WORDS == LANES);
 
-/// Adding this rounds to an integer and leaves it in the low bits.
-const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 /// Stands in for the largest magnitude of a group of zeros, which cannot be divided by.
 const TINY: f32 = 1e-20;
 
@@ -80,18 +78,33 @@ impl Isa {
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512bf16")]
 fn pair_row(row: &[f32], words: &mut [f32]) {
-    let mask = |len: usize| ((1_u32 << len.min(LANES)) - 1) as u16;
-    for (numbers, words) in row.chunks(2 * LANES).zip(words.chunks_mut(LANES)) {
-        let (low, high) = numbers.split_at(numbers.len().min(LANES));
-        // SAFETY: the masks keep each access inside its slice, and any bits are words.
+    let paired = |low, high| {
+        // SAFETY: the types have one size, and any bits are words.
+        let pairs =
+            unsafe { std::mem::transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(high, low)) };
+        _mm512_castsi512_ps(_mm512_rol_epi32::<16>(pairs))
+    };
+    let (whole, rest) = row.as_chunks::<{ 2 * LANES }>();
+    for (words, numbers) in words.as_chunks_mut::<LANES>().0.iter_mut().zip(whole) {
+        let (low, high) = numbers.split_at(LANES);
+        // SAFETY: each of the three slices has `LANES` numbers.
         unsafe {
-            let low = _mm512_maskz_loadu_ps(mask(low.len()), low.as_ptr());
-            let high = _mm512_maskz_loadu_ps(mask(high.len()), high.as_ptr());
-            let pairs = std::mem::transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(high, low));
-            _mm512_mask_storeu_epi32(
-                words.as_mut_ptr().cast(),
+            paired(Vector::load(low.as_ptr()), Vector::load(high.as_ptr()))
+                .store(words.as_mut_ptr())
+        };
+    }
+    if !rest.is_empty() {
+        let mask = |len: usize| ((1_u32 << len) - 1) as u16;
+        let ((low, high), words) =
+            (rest.split_at(rest.len().min(LANES)), &mut words[whole.len() * LANES..]);
+        // SAFETY: each mask reaches as far as its slice, which has at most `LANES` numbers.
+        unsafe {
+            let load =
+                |numbers: &[f32]| _mm512_maskz_loadu_ps(mask(numbers.len()), numbers.as_ptr());
+            _mm512_mask_storeu_ps(
+                words.as_mut_ptr(),
                 mask(words.len()),
-                _mm512_rol_epi32::<16>(pairs),
+                paired(load(low), load(high)),
             );
         }
     }
