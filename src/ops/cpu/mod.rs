@@ -79,12 +79,6 @@ fn pieces(len: usize, step: usize) -> impl IndexedParallelIterator<Item = Range<
     (0..len).into_par_iter().step_by(step).map(move |start| start..len.min(start + step))
 }
 
-/// Gives each thread a whole number of blocks, so that none is left with the last alone.
-fn block_rows(len: usize) -> usize {
-    let blocks = len.div_ceil(BLOCK_ROWS).next_multiple_of(rayon::current_num_threads());
-    len.div_ceil(blocks).next_multiple_of(BLOCK_STEP)
-}
-
 impl Cpu {
     /// With the kernels that are fastest on this processor.
     pub fn new(arithmetic: Arithmetic) -> Self {
@@ -134,6 +128,15 @@ impl Cpu {
                 .with_min_len(BLOCK_STEP)
                 .for_each(one);
         }
+    }
+
+    /// Gives each thread a whole number of blocks, so that none is left with the last alone.
+    fn block_rows(&self, x: &Activations) -> usize {
+        // Narrow products get through a large model's weights too fast for one block to pay for them.
+        let is_large = self.arithmetic != Arithmetic::F32 && x.width >= 1024;
+        let most = if is_large { 2 * BLOCK_ROWS } else { BLOCK_ROWS };
+        let blocks = x.len.div_ceil(most).next_multiple_of(rayon::current_num_threads());
+        x.len.div_ceil(blocks).next_multiple_of(BLOCK_STEP)
     }
 
     fn attention_form(&self) -> Form {
@@ -270,7 +273,7 @@ impl Ops for Cpu {
             // Entering the thread pool once spares each step the wait for a sleeping worker.
             return rayon::scope(|_| steps(inputs.map(|input| input.copy_of(0..len))));
         }
-        let block_rows = block_rows(len);
+        let block_rows = self.block_rows(inputs[0]);
         let mut output = self.pool.rows(len, width);
         let stride = output.stride;
         let places = output.data_mut().par_chunks_mut(block_rows * stride);
@@ -297,7 +300,7 @@ impl Ops for Cpu {
         let rounded = (matrix.form != Form::F32).then(|| self.rounded(x, matrix.form));
         let x = rounded.as_ref().unwrap_or(x);
         if !x.in_task && x.len > FEW_ROWS {
-            let (block_rows, stride) = (block_rows(x.len), output.stride);
+            let (block_rows, stride) = (self.block_rows(x), output.stride);
             let places = output.data_mut().par_chunks_mut(block_rows * stride);
             pieces(x.len, block_rows).zip(places).with_max_len(1).for_each(|(rows, place)| {
                 matrix.multiply(self.isa, x, rows, 0..matrix.outputs, (place, stride));
