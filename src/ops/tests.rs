@@ -138,8 +138,8 @@ struct Projection {
     rows: usize,
     width: usize,
     bands: Vec<(Option<Packing>, usize)>,
-    /// Also reads it as a table, and runs it backwards, which only f32 does.
-    as_table: bool,
+    /// Only f32 runs backwards.
+    backward: bool,
 }
 
 impl Case for Projection {
@@ -156,8 +156,7 @@ impl Case for Projection {
         })?;
         let output = ops.linear(&inputs.rows(ops, self.rows, self.width)?, &matrix)?;
         let mut numbers = ops.to_host(&output)?;
-        if self.as_table {
-            numbers.extend(ops.to_host(&ops.embed(&matrix, &[outputs as u32 - 1, 0], 2.0)?)?);
+        if self.backward {
             let gradient = inputs.rows(ops, 3, outputs)?;
             numbers.extend(ops.to_host(&ops.linear_backward(&gradient, &matrix)?)?);
         }
@@ -423,10 +422,10 @@ proptest! {
         width in prop_oneof![4 => 1usize..300, 1 => 1000usize..4400],
         bands in prop::collection::vec((prop::option::weighted(0.6, prop::sample::select(Packing::samples())), 12usize..70), 1..4),
     ) {
-        let projection = Projection { rows, width, bands, as_table: false };
+        let projection = Projection { rows, width, bands, backward: false };
         projection.check_narrow(seed, Arithmetic::Bf16, 0.005);
         projection.check_narrow(seed, Arithmetic::Int8, 0.015);
-        Projection { as_table: true, ..projection }.check(seed);
+        Projection { backward: true, ..projection }.check(seed);
     }
 
     #[test]

@@ -129,6 +129,10 @@ impl Weight {
         Some(Self::packed(packing, *self.shape.last()?, choose(bytes.clone())))
     }
 
+    pub fn seeks(&self) -> bool {
+        self.seeks
+    }
+
     /// The same weight, read now unless a few rows can be read alone.
     pub fn seekable(&self) -> Result<Self> {
         Ok(match self.packing() {

@@ -46,6 +46,28 @@ fn only_what_changed_is_computed_again() {
 }
 
 #[test]
+fn each_arithmetic_has_its_own_results_whatever_the_threads() {
+    let (sandbox, model) = (Sandbox::offline(), fixture_model("qwen3"));
+    let rows = Vec::from_iter((1..9).map(
+        |count| json!({"text": format!("{count} {}", "The river runs north. ".repeat(count))}),
+    ));
+    let mut seen = Vec::new();
+    for dtype in ["f32", "bf16", "int8"] {
+        let score = |more: &[&str]| {
+            sandbox
+                .score("fluency", &model, &rows, &[&["--json", "--dtype", dtype], more].concat())
+                .document()
+        };
+        let first = score(&["--threads", "1"]);
+        assert_eq!((work(&first), &first["runtime"]["dtype"]), ((8, 0), &json!(dtype)));
+        assert_eq!(score(&["--threads", "5", "--no-cache"])["rows"], first["rows"]);
+        assert_eq!(work(&score(&[])), (0, 8));
+        assert!(!seen.contains(&first["rows"]));
+        seen.push(first["rows"].clone());
+    }
+}
+
+#[test]
 fn new_weights_under_the_old_name_and_date_reuse_nothing() {
     let sandbox = Sandbox::offline();
     sandbox.copy_model("qwen3", "model");

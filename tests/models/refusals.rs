@@ -146,7 +146,7 @@ fn bad_arguments_and_templates() {
         (&["--rubric", "rubrik.txt"], "rubrik.txt"),
         (&["--temperature", "0.5"], "need --reasoning"),
         (&["--label", "x"], "does not apply"),
-        (&["--dtype", "bf16"], "f32"),
+        (&["--dtype", "f16"], "f32, bf16 or int8"),
     ] {
         sandbox.score("judge", &fixture_model("llama"), &row(), arguments).refused(cause);
     }

@@ -1,6 +1,7 @@
 //! Batching, replicas and running out of memory must never change or lose a reply.
 
 mod adapters;
+mod narrow;
 mod stages;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
