@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 FIXTURES = Path(__file__).resolve().parents[2] / "tests/fixtures/models"
+# Between them: blocks of FP8, zeros, MXFP4, packed experts and tables, and every type of GGUF.
+QUANTISED = ["quantised/fp8-block", "quantised/awq", "quantised/mxfp4", "gguf/every-type", "gguf/gemma4"]
 # As a share of a number's size, or absolutely below 1. The fixtures' large random weights magnify
 # rounding, so the 16-bit limits are wider than a trained model needs.
 TOLERANCES = {"f32": 1e-3, "f16": 2e-2, "bf16": 1.5e-1}
@@ -92,13 +94,15 @@ def case_error(dikast: Dikast, folder: Path, case: dict[str, Any]) -> float:
         if "config" in case:
             folder = Path(shutil.copytree(folder, Path(scratch) / "model"))
             (folder / "config.json").write_text(json.dumps(case["config"]))
-        rows = dikast.score(case["task"], folder, case["rows"], *arguments)["rows"]
+        model = min(folder.glob("*.gguf"), default=folder)
+        rows = dikast.score(case["task"], model, case["rows"], *arguments)["rows"]
     return max(errors(rows, case["expected"]))
 
 
 def check_fixtures(dikast: Dikast, *, first_case_only: bool = False) -> Line:
-    """Every tiny checkpoint, against what transformers gave for it in f32 on a CPU."""
+    """Every tiny checkpoint and some quantised ones, against what transformers gave for it in f32 on a CPU."""
     files = sorted(FIXTURES.glob("*/expected.json"))
+    files += [FIXTURES.parent / name / "expected.json" for name in QUANTISED]
     end = 1 if first_case_only else None
     cases = [(file.parent, case) for file in files for case in json.loads(file.read_bytes())[:end]]
 

@@ -160,15 +160,16 @@ fn bad_rows_are_named_before_training() {
 #[test]
 fn a_family_trains_or_is_refused_before_any_work() {
     for (name, obstacle) in [
-        ("qwen3_5", Some("gated delta layers")),
-        ("qwen3-moe", Some("a mixture of experts")),
-        ("gemma4-unified", Some("Gemma 4")),
-        ("granite", None),
-        ("ministral3", None),
-        ("olmo3", None),
+        ("models/qwen3_5", Some("gated delta layers")),
+        ("models/qwen3-moe", Some("a mixture of experts")),
+        ("models/gemma4-unified", Some("Gemma 4")),
+        ("models/granite", None),
+        ("models/ministral3", None),
+        ("models/olmo3", None),
+        ("quantised/awq", None),
     ] {
         let sandbox = Sandbox::offline();
-        let model = format!("--model @tests/fixtures/models/{name}");
+        let model = format!("--model @tests/fixtures/{name}");
         let run = sandbox.run_on_cpu(&format!(
             "tune lora @tests/fixtures/training/answers.jsonl {model} --out tuned --epochs 4 --lr 1e-3 --validation 0"
         ));
