@@ -100,7 +100,7 @@ def case_error(dikast: Dikast, folder: Path, case: dict[str, Any]) -> float:
 
 
 def check_fixtures(dikast: Dikast, *, first_case_only: bool = False) -> Line:
-    """Every tiny checkpoint and some quantised ones, against what transformers gave for it in f32 on a CPU."""
+    """Every tiny checkpoint and some quantised ones, against what transformers gave in f32 on a CPU."""
     files = sorted(FIXTURES.glob("*/expected.json"))
     files += [FIXTURES.parent / name / "expected.json" for name in QUANTISED]
     end = 1 if first_case_only else None
