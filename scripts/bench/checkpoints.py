@@ -93,13 +93,11 @@ class Shape:
     family: str = "qwen3"
     settings: dict[str, Any] = field(default_factory=dict)
 
-    def save_random(self, folder: Path, dtype: Any, device: str = "cpu") -> Checkpoint:
-        """Random weights, with a tokenizer that reads the word `700` as token 700."""
-        # Imported here, so that they are no part of the other peers' memory.
-        import torch
+    def config(self, tied: bool = True) -> Any:
+        # Imported here, so that it is no part of the other peers' memory.
         import transformers
 
-        config = transformers.AutoConfig.for_model(
+        return transformers.AutoConfig.for_model(
             self.family,
             vocab_size=self.vocabulary,
             hidden_size=self.width,
@@ -108,13 +106,19 @@ class Shape:
             num_attention_heads=self.heads,
             num_key_value_heads=self.key_heads,
             head_dim=self.head_size,
-            tie_word_embeddings=True,
+            tie_word_embeddings=tied,
             **self.settings,
         )
+
+    def save_random(self, folder: Path, dtype: Any, device: str = "cpu") -> Checkpoint:
+        """Random weights, with a tokenizer that reads the word `700` as token 700."""
+        import torch
+        import transformers
+
         torch.manual_seed(0)
         models: Any = transformers.AutoModelForCausalLM
         with torch.device(device):
-            models.from_config(config, dtype=dtype).save_pretrained(folder)
+            models.from_config(self.config(), dtype=dtype).save_pretrained(folder)
         words = {str(token): token for token in range(self.vocabulary)}
         tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, unk_token="0"))
         tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()

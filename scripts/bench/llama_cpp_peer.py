@@ -16,6 +16,7 @@ import gguf
 import llama_cpp
 import numpy
 from checkpoints import Checkpoint, Tokens
+from gguf_file import finish, write_config
 from workloads import Chats, Prompts, Question, Timing
 
 # A token, its position, its sequence, and whether its logits are read.
@@ -26,17 +27,7 @@ def write_gguf(checkpoint: Checkpoint, path: Path) -> None:
     """For Llama and Qwen3. The file has no vocabulary, since prompts come as tokens."""
     config, family = checkpoint.config, checkpoint.config["model_type"]
     writer = gguf.GGUFWriter(path, family)
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_key_length(checkpoint.head_size)
-    writer.add_value_length(checkpoint.head_size)
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config.get("rope_parameters", config)["rope_theta"])
-    writer.add_vocab_size(config["vocab_size"])
+    write_config(writer, config)
     writer.add_tokenizer_model("none")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], config["num_hidden_layers"])
     for name, weight in checkpoint.weights().items():
@@ -45,10 +36,7 @@ def write_gguf(checkpoint: Checkpoint, path: Path) -> None:
             halves = weight.reshape(-1, 2, checkpoint.head_size // 2, weight.shape[1])
             weight = halves.swapaxes(1, 2).reshape(weight.shape)
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weight)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
 
 
 def quantised(path: Path, file_type: str) -> Path:

@@ -76,17 +76,18 @@ class Dikast:
         command = [str(self.binary), "score", task, "-", "--model", str(folder), "--json", "--no-cache"]
         return run_for_json([*command, "--max-unscored", "0", *self.flags], json_lines(rows))
 
-    def time(self, work: Prompts | Pairs) -> Timing:
-        checkpoint = work.checkpoint
+    def time(self, work: Prompts | Pairs, model: Path | None = None) -> Timing:
+        """`model` has the tokenizer of the work's checkpoint, and takes its place."""
+        checkpoint, model = work.checkpoint, model or work.checkpoint.folder
         if isinstance(work, Prompts):
             choices = [checkpoint.spell([label]) for label in work.labels]
             rows = [{"prompt": checkpoint.spell(prompt), "choices": choices} for prompt in work.prompts]
-            result, peak = self.score("choice", checkpoint.folder, rows)
+            result, peak = self.score("choice", model, rows)
             outputs = [math.log(a / b) for a, b in (row["probabilities"] for row in result["rows"])]
         else:
             fields = ("query", "passage") if work.task == "rerank" else ("premise", "hypothesis")
             rows = [dict(zip(fields, pair, strict=True)) for pair in work.pairs]
-            result, peak = self.score(work.task, checkpoint.folder, rows)
+            result, peak = self.score(work.task, model, rows)
             outputs = [
                 row["score"] if "score" in row else math.log(row["entailment"]) for row in result["rows"]
             ]
