@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,7 @@ def high_water_mark(process: int | str) -> int:
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])  # type: ignore[index]
 
 
+@cache
 def built(*cargo_arguments: str) -> Path:
     """Builds one target, and gives its executable. Only a bench target optimises Candle fully."""
     profile = "bench" if "--bench" in cargo_arguments else "release"
@@ -105,9 +107,9 @@ class Dikast:
 
 @dataclass(frozen=True)
 class StockCandle:
-    """benches/stock_candle.rs."""
+    """benches/stock_candle.rs. Without a `binary`, it is built when it is first needed."""
 
-    binary: Path
+    binary: Path | None
 
     def time(self, work: Prompts | Pairs, batch_size: int = 1) -> Timing:
         job: dict[str, Any] = {"folder": str(work.checkpoint.folder), "batch_size": batch_size}
@@ -120,5 +122,7 @@ class StockCandle:
         else:
             pairs = work.checkpoint.tokenizer.encode_batch(work.pairs)
             job |= {"task": work.task, "inputs": [{"ids": p.ids, "type_ids": p.type_ids} for p in pairs]}
-        result, peak = run_for_json([self.binary, "--job"], json.dumps(job))
+        result, peak = run_for_json(
+            [self.binary or built("--bench", "stock_candle"), "--job"], json.dumps(job)
+        )
         return Timing(result["seconds"], result["outputs"], peak)

@@ -2,12 +2,13 @@
 
 Each runs in f32, where all must agree, and in its fastest arithmetic, with its error against f32.
 
-python scripts/bench/speed.py [WORKLOAD...] [--rounds N] [--arena-rows N]
+python scripts/bench/speed.py [WORKLOAD...] [--rounds N] [--arena-rows N] [--without REGEX]
 
 Needs Linux, and the libraries that llama_cpp_peer.py and onnx_peer.py name.
 """
 
 import argparse
+import re
 import sys
 import tempfile
 from collections.abc import Callable
@@ -61,12 +62,14 @@ def llama_cpp(checkpoint: Checkpoint, method: str, *arguments: Any) -> Engines:
     return engines
 
 
+def only(contest: Contest, wanted: Callable[[str], bool]) -> Contest:
+    kept = {engine: ways for engine, ways in contest.engines.items() if engine == "dikast" or wanted(engine)}
+    return replace(contest, engines=kept)
+
+
 def narrow_peers(contest: Contest) -> Contest:
     """For a model of which the peers' f32 copies would not all fit in memory."""
-    kept = {
-        engine: ways for engine, ways in contest.engines.items() if engine == "dikast" or not is_exact(engine)
-    }
-    return replace(contest, engines=kept)
+    return only(contest, lambda engine: not is_exact(engine))
 
 
 @dataclass(frozen=True)
@@ -190,21 +193,24 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--arena-rows", type=int, default=1, help="of the 19 rows of 18 pairs, run this many")
+    parser.add_argument("--without", metavar="REGEX", help="leave out the peers whose names match")
     parser.add_argument("--dikast", type=Path, help="a binary to time [default: build this checkout]")
     parser.add_argument("--stock-candle", type=Path, help="the same, for benches/stock_candle.rs")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload: {', '.join(unknown)}")
     dikast = Dikast(arguments.dikast or built("--bin", "dikast"))
-    candle = StockCandle(arguments.stock_candle or built("--bench", "stock_candle"))
+    candle = StockCandle(arguments.stock_candle)
     ceiling = Peer("ceiling", "Ceiling").way("time")
     print(HEADER)
     with tempfile.TemporaryDirectory() as scratch:
         contests = Contests(dikast, candle, arguments.arena_rows, Path(scratch))
-        agreements = [
-            hold(name, getattr(contests, name)(), arguments.rounds, ceiling)
-            for name in arguments.workloads or WORKLOADS
-        ]
+        agreements = []
+        for name in arguments.workloads or WORKLOADS:
+            contest = getattr(contests, name)()
+            if arguments.without:
+                contest = only(contest, lambda engine: not re.search(arguments.without, engine))
+            agreements.append(hold(name, contest, arguments.rounds, ceiling))
     if not all(agreements):
         sys.exit(f"the outputs differ by more than {TOLERANCE}")
 
