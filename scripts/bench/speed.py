@@ -28,6 +28,7 @@ RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 NLI = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
 WORKLOADS = ["arena", "prefill", "reranker", "nli", "larger", "long", "generation", "hybrid", "experts"]
 WORKLOADS += ["judge_prefill", "judge_arena", "judge_errors"]
+FLASH = "llama.cpp, f16 flash attention"
 
 Engines = dict[str, list[Way]]
 
@@ -55,7 +56,10 @@ def llama_cpp(checkpoint: Checkpoint, method: str, *arguments: Any) -> Engines:
     exact, *quantised = (
         Peer("llama_cpp_peer", "LlamaCpp", checkpoint, kind) for kind in ("F32", "Q8_0", "Q4_K_M")
     )
-    engines = {"llama.cpp": [exact.way(method, *arguments, step, False) for step in (128, 512)]}
+    engines = {
+        engine: [exact.way(method, *arguments, step, engine == FLASH) for step in (128, 512)]
+        for engine in ("llama.cpp", FLASH)
+    }
     for peer in quantised:
         settings = [(128, True), (512, True), (512, False)]
         engines[f"llama.cpp, {peer.recipe[-1]}"] = [peer.way(method, *arguments, *one) for one in settings]
@@ -69,7 +73,7 @@ def only(contest: Contest, wanted: Callable[[str], bool]) -> Contest:
 
 def narrow_peers(contest: Contest) -> Contest:
     """For a model of which the peers' f32 copies would not all fit in memory."""
-    return only(contest, lambda engine: not is_exact(engine))
+    return only(contest, lambda engine: not is_exact(engine) and engine != FLASH)
 
 
 @dataclass(frozen=True)
