@@ -69,9 +69,9 @@ def check_kernels(dikast: Dikast) -> Line:
     faults = [f"{check['path']} {check['operation']}: {check['fault']}" for check in checks if check["fault"]]
     if faults:
         return Line("kernels", str(dikast), "; ".join(faults), False)
-    worst = max(check["error"] for check in checks)
-    result = f"{devices[0]['backend']}: {len(checks)} checks, worst error {worst:.1e}"
-    return Line("kernels", str(dikast), f"{result} of {checks[0]['tolerance']:.0e}", True)
+    worst = max(checks, key=lambda check: check["error"] / check["tolerance"])
+    result = f"{devices[0]['backend']}: {len(checks)} checks, worst error {worst['error']:.1e}"
+    return Line("kernels", str(dikast), f"{result} of {worst['tolerance']:.0e}", True)
 
 
 def errors(found: Any, expected: Any) -> Iterator[float]:
