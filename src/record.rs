@@ -1,13 +1,15 @@
 //! The records that users supply, after reading and checking.
 
 pub(crate) mod article;
+mod conversation;
 mod preference;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::preference::{Message, Pick, Prediction, Preference, RowKey};
+pub(crate) use self::conversation::{Conversation, Message};
+pub(crate) use self::preference::{Pick, Prediction, Preference, RowKey};
 use crate::error::{Error, Result, listed};
 
 /// A retrieved passage. An answer cites it as `[id]`.
@@ -95,7 +97,10 @@ impl Index {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
+/// A row's other columns, under their canonical names.
+pub(crate) type Meta = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Answer {
     pub query: usize,
     pub system: usize,
@@ -105,6 +110,10 @@ pub(crate) struct Answer {
     pub reference: Option<Arc<str>>,
     /// Shared between answers that retrieved the same.
     pub passages: Arc<[Passage]>,
+    pub conversation: Arc<Conversation>,
+    /// Whether the passages answer the query, where the data say.
+    pub answerable: Option<bool>,
+    pub meta: Meta,
 }
 
 impl Answer {

@@ -276,6 +276,18 @@ impl<'a> Reader<'a> {
             text: canonical_text(&text),
             reference: reference.map(|text| share(&mut self.texts, text.into())),
             passages: share(&mut self.passages, passages),
+            conversation: Arc::default(),
+            answerable: row.field("answerable")?,
+            meta: row.others(&[
+                "query_id",
+                "query",
+                "system",
+                "answer",
+                "language",
+                "reference",
+                "passages",
+                "answerable",
+            ]),
         };
         let query = Query { id, language: entry.language.unwrap_or_default() };
         let system = canonical_name(&system);

@@ -159,6 +159,15 @@ impl Row {
         self.fields.as_object().into_iter().flat_map(Map::keys).map(String::as_str)
     }
 
+    /// The fields that `used` does not name.
+    pub(super) fn others(&self, used: &[&str]) -> Map<String, Value> {
+        let fields = self.fields.as_object().into_iter().flatten();
+        fields
+            .filter(|(name, _)| !used.contains(&name.as_str()))
+            .map(|(k, v)| (k.clone(), v.clone()))
+            .collect()
+    }
+
     /// An input error at this row's file and line.
     pub fn error(&self, cause: impl Display) -> Error {
         Error::input(&self.path, Some(self.line), cause)

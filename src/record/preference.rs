@@ -2,12 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// One turn of a conversation.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Message {
-    pub role: String,
-    pub content: String,
-}
+use super::Message;
 
 /// Where a row belongs, as the file has it.
 #[derive(Debug, Clone, Default)]
