@@ -1,44 +1,60 @@
 //! The judges. A pairwise model reads each pair; the others score each answer once.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::settings::{EVIDENCE, GROUNDING, LONGEST, RECORDED};
 use crate::error::Result;
-use crate::features::focused_support;
+use crate::features::quality;
 use crate::features::scorers::{Role, Scorers};
 use crate::outcome::Outcome;
-use crate::record::{Answer, AnswerSet, Verdict, Winner};
-use crate::score::{BothOrders, JudgeInput, JudgeOptions, Model, RewardInput, RewardOptions};
+use crate::record::{Answer, Verdict, Winner};
+use crate::score::{
+    BothOrders, JudgeInput, JudgeOptions, Model, RatingInput, RatingOptions, RewardInput,
+    RewardOptions,
+};
 use crate::stats::summary::sigmoid;
-use crate::text::answer::{passages_for, prose};
 use crate::text::citation::{Pooled, pool};
-use crate::text::shape::distinct_share;
-use crate::text::words::words;
 
-/// Reranker logits run from about -10 to 10; this spreads them over the sigmoid's slope.
-const RELEVANCE_TEMPERATURE: f64 = 3.0;
-/// The log-odds that `grounding` gives a perfect answer against a worthless one.
-const GROUNDING_LOG_ODDS: f64 = 6.0;
-/// A run of this many words, longer than most sentences, is copied and not just quoted.
-const COPIED_RUN: usize = 25;
+/// The log-odds of a perfect answer against a worthless one, where scores have such bounds.
+const MOST_LOG_ODDS: f64 = 6.0;
+/// Ratings run from 1 to 5.
+const RATING_RANGE: f64 = 4.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum JudgeKind {
     Pairwise,
+    Pointwise,
     Reward,
+    Evidence,
     Grounding,
     Longest,
     Recorded,
 }
 
 impl JudgeKind {
+    /// A model counts as pairwise until it is open.
+    pub fn named(judge: &str) -> Self {
+        match judge {
+            EVIDENCE => Self::Evidence,
+            GROUNDING => Self::Grounding,
+            LONGEST => Self::Longest,
+            RECORDED => Self::Recorded,
+            _ => Self::Pairwise,
+        }
+    }
+
+    pub fn needs_passages(self) -> bool {
+        matches!(self, Self::Evidence | Self::Grounding)
+    }
+
     /// The models that it uses.
     pub fn roles(self) -> &'static [Role] {
         match self {
-            Self::Pairwise | Self::Reward => &[Role::Judge],
-            Self::Grounding => &[Role::Reranker, Role::Nli],
+            Self::Pairwise | Self::Pointwise | Self::Reward => &[Role::Judge],
+            Self::Evidence | Self::Grounding => &[Role::Reranker, Role::Nli],
             Self::Longest | Self::Recorded => &[],
         }
     }
@@ -65,7 +81,9 @@ impl VerdictDetail {
 
 pub(crate) enum Judge<'a> {
     Pairwise(&'a Model, &'a JudgeOptions),
+    Pointwise(&'a Model, &'a JudgeOptions),
     Reward(&'a Model),
+    Evidence(&'a Scorers<'a>),
     Grounding(&'a Scorers<'a>),
     Longest,
 }
@@ -88,7 +106,9 @@ impl<'a> Judge<'a> {
     ) -> Result<Option<Self>> {
         Ok(Some(match kind {
             JudgeKind::Pairwise => Self::Pairwise(scorers.models.require(Role::Judge)?, options),
+            JudgeKind::Pointwise => Self::Pointwise(scorers.models.require(Role::Judge)?, options),
             JudgeKind::Reward => Self::Reward(scorers.models.require(Role::Judge)?),
+            JudgeKind::Evidence => Self::Evidence(scorers),
             JudgeKind::Grounding => Self::Grounding(scorers),
             JudgeKind::Longest => Self::Longest,
             JudgeKind::Recorded => return Ok(None),
@@ -96,15 +116,22 @@ impl<'a> Judge<'a> {
     }
 
     pub fn compare(&self, pairs: &[[&Answer; 2]]) -> Result<Vec<Outcome<Verdict<VerdictDetail>>>> {
+        let bounded = |lead: f64| sigmoid(MOST_LOG_ODDS * lead);
         match *self {
             Self::Pairwise(model, options) => pairwise(pairs, model, options),
+            Self::Pointwise(model, options) => pointwise(
+                pairs,
+                |answers| ratings(answers, model, options),
+                |lead| bounded(lead / RATING_RANGE),
+            ),
             // A reward model is trained so that a difference of rewards is the log-odds.
             Self::Reward(model) => pointwise(pairs, |answers| rewards(answers, model), sigmoid),
-            Self::Grounding(scorers) => pointwise(
-                pairs,
-                |answers| grounding(answers, scorers),
-                |lead| sigmoid(GROUNDING_LOG_ODDS * lead),
-            ),
+            Self::Evidence(scorers) => {
+                pointwise(pairs, |answers| quality::evidence(answers, scorers), bounded)
+            }
+            Self::Grounding(scorers) => {
+                pointwise(pairs, |answers| quality::grounding(answers, scorers), bounded)
+            }
             Self::Longest => {
                 let length = |answer: &&Answer| Outcome::Scored {
                     value: answer.length() as f64,
@@ -154,42 +181,24 @@ fn rewards(answers: &[&Answer], model: &Model) -> Result<Vec<Outcome<f64>>> {
     model.reward(&Vec::from_iter(inputs), &RewardOptions::default())
 }
 
-/// From 0 to 1: support, times relevance to the query, times the share that is not copied.
-fn grounding(answers: &[&Answer], scorers: &Scorers) -> Result<Vec<Outcome<f64>>> {
-    let relevance = scorers.answer_relevance(answers)?;
-    let support = focused_support(answers, scorers)?;
-    let quality = |(answer, measured): (&&Answer, _)| match measured {
-        (Some(Outcome::Unscored(reason)), _) | (_, Some(Outcome::Unscored(reason))) => {
-            Outcome::Unscored(reason)
-        }
-        (
-            Some(Outcome::Scored { value: logit, cut_tokens }),
-            Some(Outcome::Scored { value: support, cut_tokens: more }),
-        ) => {
-            let value =
-                support * sigmoid(logit / RELEVANCE_TEMPERATURE) * originality(scorers.set, answer);
-            Outcome::Scored { value, cut_tokens: cut_tokens + more }
-        }
-        _ if words(&prose(answer).text).is_empty() => Outcome::Scored { value: 0.0, cut_tokens: 0 },
-        _ => Outcome::Unscored("there are no passages to check the answer against".into()),
-    };
-    Ok(answers.iter().zip(relevance.into_iter().zip(support)).map(quality).collect())
+pub(crate) fn rating_options(options: &JudgeOptions) -> RatingOptions {
+    RatingOptions { rubric: options.rubric.clone(), template: options.template.clone() }
 }
 
-/// Repeating a supported sentence, or pasting a passage, would otherwise earn full support.
-fn originality(set: &AnswerSet, answer: &Answer) -> f64 {
-    let written = words(&prose(answer).text);
-    let passages: Vec<_> =
-        passages_for(set, answer).iter().map(|passage| words(&passage.text)).collect();
-    let runs: HashSet<_> = passages.iter().flat_map(|words| words.windows(COPIED_RUN)).collect();
-    let mut copied = vec![false; written.len()];
-    for (start, _) in written.windows(COPIED_RUN).enumerate().filter(|(_, run)| runs.contains(run))
-    {
-        copied[start..][..COPIED_RUN].fill(true);
-    }
-    let copied_share =
-        copied.iter().filter(|&&copied| copied).count() as f64 / written.len().max(1) as f64;
-    distinct_share(&written, 3).unwrap_or(1.0) * (1.0 - copied_share / 2.0)
+pub(super) fn ratings(
+    answers: &[&Answer],
+    model: &Model,
+    options: &JudgeOptions,
+) -> Result<Vec<Outcome<f64>>> {
+    let turns =
+        Vec::from_iter(answers.iter().map(|Answer { conversation, question, text, .. }| {
+            (conversation.asking(question), conversation.answering(text))
+        }));
+    let inputs = answers.iter().zip(&turns).map(|(Answer { passages, .. }, (query, answer))| {
+        RatingInput { query, answer, reference: None, passages }
+    });
+    let outcomes = model.rate(&Vec::from_iter(inputs), &rating_options(options))?;
+    Ok(outcomes.into_iter().map(|outcome| outcome.map(|rating| rating.score)).collect())
 }
 
 /// Scores each distinct answer once. `chance` turns A's lead into the probability that it wins.

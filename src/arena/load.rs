@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::Arena;
-use super::judge::JudgeKind;
+use super::judge::{JudgeKind, ratings};
 use super::run::{self, manifest::ArenaManifest};
-use super::settings::{GROUNDING, LONGEST, Settings};
+use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::features::Feature;
 use crate::features::scorers::Role;
@@ -70,11 +70,10 @@ impl Arena {
         let labels = read_aligned(&files.labels, index, reading, &mut warnings)?
             .unwrap_or_default()
             .verdicts;
-        let judge = match settings.judge.as_str() {
-            _ if recorded.is_some() => JudgeKind::Recorded,
-            GROUNDING => JudgeKind::Grounding,
-            LONGEST => JudgeKind::Longest,
-            _ => JudgeKind::Pairwise,
+        let judge = if recorded.is_some() {
+            JudgeKind::Recorded
+        } else {
+            JudgeKind::named(&settings.judge)
         };
         let mut arena = Self {
             budget: settings.budget,
@@ -115,13 +114,13 @@ impl Arena {
             ))
         } else if settings.paper.is_some() && self.features.is_empty() {
             Some("--paper tests the forest, which needs features".into())
-        } else if settings.judge == GROUNDING && !set.has_passages() {
-            Some(
-                "the grounding judge checks answers against their passages, and these answers have none. \
-                 Use --judge with a language or reward model, --verdicts FILE, or --judge longest as a baseline. \
-                 Use --preset compact for a small reward model"
-                    .into(),
-            )
+        } else if self.judge.needs_passages() && !set.has_passages() {
+            Some(format!(
+                "the {} judge checks answers against their passages, and these answers have none. \
+                 Use --preset compact, whose small reward model needs none, or --judge with a language or \
+                 reward model, --verdicts FILE, or --judge longest as a baseline",
+                settings.judge
+            ))
         } else if settings.method.position && self.recorded.is_none() {
             Some("--position applies only to --verdicts; the arena's own verdicts already combine both orders".into())
         } else {
@@ -169,6 +168,9 @@ impl Arena {
         if self.judge == JudgeKind::Pairwise {
             let model = models.insert(Role::Judge, runtime.open(&settings.judge)?);
             self.judge = match model.kind() {
+                ModelKind::Causal if settings.pointwise => {
+                    ratings(&[], model, &settings.judge_options).map(|_| JudgeKind::Pointwise)?
+                }
                 ModelKind::Causal => {
                     model.judge(&[], &settings.judge_options).map(|_| JudgeKind::Pairwise)?
                 }
@@ -176,11 +178,16 @@ impl Arena {
             };
         }
         let plain = JudgeOptions { seed: settings.judge_options.seed, ..JudgeOptions::default() };
-        if self.judge != JudgeKind::Pairwise && settings.judge_options != plain {
-            return Err(Error::Usage(
-                "a rubric, a template and reasoning apply only when the judge is a language model"
-                    .into(),
-            ));
+        let JudgeOptions { rubric, template, .. } = settings.judge_options.clone();
+        let misuse = match self.judge {
+            JudgeKind::Pairwise => None,
+            JudgeKind::Pointwise => (settings.judge_options != JudgeOptions { rubric, template, ..plain })
+                .then_some("--pointwise reads a rating from the judge's first token, so the flags for reasoning do not apply"),
+            _ => (settings.pointwise || settings.judge_options != plain)
+                .then_some("--pointwise, a rubric, a template and reasoning apply only when the judge is a language model"),
+        };
+        if let Some(cause) = misuse {
+            return Err(Error::Usage(cause.into()));
         }
         let has_input = |feature: &&Feature| feature.has_input(&self.set, self.reference_system);
         let for_features = self.features.iter().filter(has_input).filter_map(|f| f.role());

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::judge::Judge;
 use crate::error::Result;
+use crate::features::evidence::{abstains, answerable};
 use crate::ranking::ratings::Ratings;
 use crate::record::{Answer, AnswerSet, Winner};
 use crate::stats::random::stable_hash;
@@ -68,9 +69,15 @@ pub(super) fn probe(
         pool.sort_by_cached_key(|a| {
             stable_hash(seed, &["probe", &set.query_of(a).id, &set.index.systems[a.system]])
         });
+        // No copy is plainly worse than an abstention, or than an answer that should not have been given.
+        let answers =
+            |answer: &&Answer| answerable(set, answer) != Some(false) && !abstains(set, answer);
         let long_enough = |answer: &&Answer| words(&prose(answer).text).len() >= FEWEST_WORDS;
-        let (long, short): (Vec<_>, Vec<_>) =
-            pool.into_iter().take(count.saturating_mul(CANDIDATES)).partition(long_enough);
+        let (long, short): (Vec<_>, Vec<_>) = pool
+            .into_iter()
+            .filter(answers)
+            .take(count.saturating_mul(CANDIDATES))
+            .partition(long_enough);
         let (originals, probes) =
             if long.is_empty() { (short, &Probe::ALL[..1]) } else { (long, &Probe::ALL[..]) };
         let originals = &originals[..count.min(originals.len())];

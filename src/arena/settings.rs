@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::judge::JudgeKind;
 use super::schedule::Pairing;
 use crate::error::{Error, Result};
 use crate::features::scorers::Role;
@@ -15,6 +16,7 @@ use crate::ranking::ratings::FitOptions;
 use crate::score::JudgeOptions;
 use crate::surrogate::Rows;
 
+pub(crate) const EVIDENCE: &str = "evidence";
 pub(crate) const GROUNDING: &str = "grounding";
 pub(crate) const LONGEST: &str = "longest";
 /// The judge's name when verdicts come from files.
@@ -39,10 +41,13 @@ pub(crate) struct Settings {
     /// The preset's caveats.
     #[serde(default)]
     pub notes: Vec<String>,
-    /// A model, [`GROUNDING`], [`LONGEST`] or [`RECORDED`].
+    /// A model, [`EVIDENCE`], [`GROUNDING`], [`LONGEST`] or [`RECORDED`].
     pub judge: String,
     #[serde(default)]
     pub judge_options: JudgeOptions,
+    /// A language model rates each answer alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pointwise: bool,
     /// The models behind the features.
     pub models: BTreeMap<Role, String>,
     pub features: Selection,
@@ -81,7 +86,7 @@ impl Settings {
     }
 
     pub fn judge_is_model(&self) -> bool {
-        ![GROUNDING, LONGEST, RECORDED].contains(&self.judge.as_str())
+        JudgeKind::named(&self.judge).roles() == [Role::Judge]
     }
 
     pub(super) fn selected_features(&self) -> Result<BTreeSet<Feature>> {
@@ -95,8 +100,10 @@ impl Settings {
             )));
         }
         let Selection { all, text, named } = &self.features;
+        // With another judge, `all` stays as it was, so that earlier runs keep their forests.
+        let is_judges = |f: &Feature| *f == Feature::EvidenceSupport && self.judge == EVIDENCE;
         let wanted = |f: &Feature| {
-            (*all && has_model(f) && !f.is_opt_in())
+            (*all && has_model(f) && (!f.is_opt_in() || is_judges(f)))
                 || (*text && f.role().is_none())
                 || named.contains(f)
         };

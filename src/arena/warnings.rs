@@ -35,9 +35,12 @@ pub(super) fn conclusion(
 /// Limits that come with the method, whatever the data.
 pub(super) fn notes(arena: &Arena, scorers: &Scorers, has_forest: bool) -> Vec<String> {
     let mut notes = Vec::new();
-    if arena.judge == JudgeKind::Grounding {
-        notes.push("The grounding judge detects off-topic and invented text, but agrees with people's preferences only at chance.".into());
-        let inputs = [Feature::FocusedSupport, Feature::AnswerRelevance];
+    if arena.judge.needs_passages() {
+        notes.push(match arena.judge {
+            JudgeKind::Evidence => "The evidence judge rewards what the passages back, and cannot tell whether they are right.",
+            _ => "The grounding judge detects off-topic and invented text, but agrees with people's preferences only at chance.",
+        }.into());
+        let inputs = [Feature::EvidenceSupport, Feature::FocusedSupport, Feature::AnswerRelevance];
         if has_forest && inputs.iter().any(|input| arena.features.contains(input)) {
             notes.push(
                 "Its inputs are also features of the forest, which flatters the forest's tau."

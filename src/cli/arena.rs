@@ -10,9 +10,11 @@ use super::output;
 use super::rank::{FitArgs, share};
 use super::runtime::{RuntimeArgs, adapted};
 use crate::arena::Arena;
+use crate::arena::judge::JudgeKind;
 use crate::arena::plan::plan;
+use crate::arena::run::manifest::continued;
 use crate::arena::schedule::Pairing;
-use crate::arena::settings::{Files, GROUNDING, LONGEST, RECORDED, Settings};
+use crate::arena::settings::{Files, RECORDED, Settings};
 use crate::error::{Error, Result};
 use crate::features::Selection;
 use crate::features::scorers::Role;
@@ -78,9 +80,13 @@ pub(super) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Judging")]
 struct Judging {
-    /// A language model, a reward model, `grounding` or `longest` [default: the preset's]
+    /// A language model, a reward model, `evidence`, `grounding` or `longest` [default: that of the
+    /// run that is continued, or else the preset's]
     #[arg(long, value_name = "M")]
     judge: Option<String>,
+    /// Let a language model rate each answer alone, from 1 to 5, instead of comparing pairs
+    #[arg(long, conflicts_with = "verdicts")]
+    pointwise: bool,
     /// A LoRA adapter for that judge, ours or PEFT's: a folder or a Hub id
     #[arg(long, value_name = "DIR", requires = "judge")]
     adapter: Option<String>,
@@ -107,9 +113,10 @@ struct Judging {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Features and the forest")]
 struct Forest {
-    /// all, text (needs no model), none, or names separated by commas
-    #[arg(long, default_value = "all", value_name = "LIST")]
-    features: Selection,
+    /// all, text (needs no model), none, or names separated by commas [default: those of the run
+    /// that is continued, or else all]
+    #[arg(long, value_name = "LIST")]
+    features: Option<Selection>,
     /// Measure overlap with this system's answers, instead of the `reference` field
     #[arg(long, value_name = "NAME")]
     reference_system: Option<String>,
@@ -141,7 +148,18 @@ struct Forest {
 }
 
 impl Args {
-    fn settings(&self, preset: Preset) -> Result<Settings> {
+    /// The settings of the run that this one continues, unless another preset is named.
+    fn continued(&self, mode: &ShardMode) -> Option<Settings> {
+        let merged = if let ShardMode::Merge(shards) = mode { Some(shards) } else { None };
+        let out = self.out.as_deref().filter(|_| !self.overwrite);
+        let earlier = continued(merged, out, self.since.as_deref());
+        earlier.filter(|earlier| self.preset.as_ref().is_none_or(|name| *name == earlier.preset))
+    }
+
+    /// What the flags leave open comes from the `earlier` run, and then from the preset.
+    fn settings(&self, earlier: Option<&Settings>, usual: &str) -> Result<Settings> {
+        let preset = self.preset.as_ref().or(earlier.map(|earlier| &earlier.preset));
+        let preset = Preset::named(preset.map_or(usual, String::as_str))?;
         let (judging, forest, paper) = (&self.judging, &self.forest, self.forest.paper);
         let method =
             self.method.method(if paper { paper::ROUNDS } else { FitOptions::default().bootstrap });
@@ -150,13 +168,23 @@ impl Args {
             (Role::Reranker, &forest.reranker_model, Some(preset.reranker)),
             (Role::Fluency, &forest.fluency_model, Some(preset.fluency)),
             (Role::Rater, &forest.rater_model, preset.rater),
-        ];
+        ]
+        .map(|(role, given, usual)| {
+            let kept = earlier.and_then(|earlier| earlier.models.get(&role));
+            (role, given.as_ref().or(kept).or(usual.as_ref()).cloned(), usual)
+        });
         let all_replaced =
-            models.iter().all(|(_, given, usual)| given.is_some() || usual.is_none());
-        let judge = judging.judge.as_ref().unwrap_or(&preset.judge);
-        if judging.adapter.is_some() && [GROUNDING, LONGEST].contains(&judge.as_str()) {
+            models.iter().all(|(_, chosen, usual)| chosen != usual || usual.is_none());
+        let kept = earlier.filter(|earlier| {
+            judging.judge.is_none() && judging.verdicts.is_empty() && earlier.judge != RECORDED
+        });
+        let judge =
+            judging.judge.as_ref().or(kept.map(|kept| &kept.judge)).unwrap_or(&preset.judge);
+        if judging.adapter.is_some() && JudgeKind::named(judge) != JudgeKind::Pairwise {
             return Err(Error::Usage(format!("--adapter needs a model as --judge, not `{judge}`")));
         }
+        let kept_options = kept.map(|kept| kept.judge_options.clone()).unwrap_or_default();
+        let features = forest.features.as_ref().or(earlier.map(|earlier| &earlier.features));
         Ok(Settings {
             files: Files {
                 answers: self.answers.clone(),
@@ -172,12 +200,13 @@ impl Args {
             } else {
                 RECORDED.into()
             },
-            judge_options: self.prompt.options(method.seed)?,
+            judge_options: self.prompt.options_over(kept_options, method.seed)?,
+            pointwise: judging.pointwise || kept.is_some_and(|kept| kept.pointwise),
             models: models
                 .into_iter()
-                .filter_map(|(role, given, usual)| Some((role, given.clone().or(usual)?)))
+                .filter_map(|(role, chosen, _)| Some((role, chosen?)))
                 .collect(),
-            features: forest.features.clone(),
+            features: features.cloned().unwrap_or(Selection { all: true, ..Selection::default() }),
             language: self.language.clone(),
             hints: self.input.options(),
             reference_system: forest.reference_system.clone(),
@@ -203,7 +232,7 @@ impl Args {
 pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
     let context = args.runtime.context()?;
     let usual = if context.on_gpu()? { "standard" } else { "small" };
-    let settings = args.settings(Preset::named(args.preset.as_deref().unwrap_or(usual))?)?;
+    let settings = args.settings(args.continued(mode).as_ref(), usual)?;
     let out = args.out.map(|path| Output { path, overwrite: args.overwrite });
     if args.dry_run {
         let plan = plan(settings, out.as_ref(), &context)?;

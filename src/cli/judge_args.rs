@@ -42,12 +42,17 @@ fn read_rubric(given: &str) -> Result<String> {
 
 impl JudgeArgs {
     pub fn options(&self, seed: u64) -> Result<JudgeOptions> {
+        self.options_over(JudgeOptions::default(), seed)
+    }
+
+    /// What the flags leave open is as in `kept`.
+    pub fn options_over(&self, kept: JudgeOptions, seed: u64) -> Result<JudgeOptions> {
         Ok(JudgeOptions {
-            rubric: self.rubric.as_deref().map(read_rubric).transpose()?,
-            template: self.template.as_deref().map(read_text).transpose()?,
-            reasoning: self.reasoning,
-            max_new_tokens: self.max_new_tokens,
-            temperature: self.temperature,
+            rubric: self.rubric.as_deref().map(read_rubric).transpose()?.or(kept.rubric),
+            template: self.template.as_deref().map(read_text).transpose()?.or(kept.template),
+            reasoning: self.reasoning.or(kept.reasoning),
+            max_new_tokens: self.max_new_tokens.or(kept.max_new_tokens),
+            temperature: self.temperature.or(kept.temperature),
             seed,
         })
     }

@@ -1,8 +1,10 @@
 //! Cheap measurements of each answer. A value that cannot be measured stays missing.
 
 mod claims;
+pub(crate) mod evidence;
 pub(crate) mod failures;
 mod memo;
+pub(crate) mod quality;
 pub(crate) mod scorers;
 mod text;
 
@@ -52,6 +54,7 @@ pub(crate) enum Feature {
     SupportNeutral,
     SupportContradiction,
     FocusedSupport,
+    EvidenceSupport,
     InfoF1,
     CiteF1,
     Fluency,
@@ -69,17 +72,17 @@ impl Feature {
         use Feature::*;
         match self {
             RerankerScore | AnswerRelevance => Some(Role::Reranker),
-            SupportEntailment | SupportNeutral | SupportContradiction | FocusedSupport | InfoF1
-            | CiteF1 => Some(Role::Nli),
+            SupportEntailment | SupportNeutral | SupportContradiction | FocusedSupport
+            | EvidenceSupport | InfoF1 | CiteF1 => Some(Role::Nli),
             Fluency => Some(Role::Fluency),
             AnswerOverlapScore | FluencyScore => Some(Role::Rater),
             _ => None,
         }
     }
 
-    /// Whether `all` leaves it out, for its cost.
+    /// Whether `all` leaves it out, unless the judge measures it anyway.
     pub fn is_opt_in(self) -> bool {
-        matches!(self, Self::InfoF1 | Self::CiteF1)
+        matches!(self, Self::EvidenceSupport | Self::InfoF1 | Self::CiteF1)
     }
 
     /// Features of one family are left out together in an ablation.
@@ -92,7 +95,8 @@ impl Feature {
             TargetLanguage | EnglishLanguage | OtherLanguage => "language",
             Uncited | CitationRecall | CitationMap => "citation",
             RerankerScore | AnswerRelevance => "reranker",
-            SupportEntailment | SupportNeutral | SupportContradiction | FocusedSupport => "support",
+            SupportEntailment | SupportNeutral | SupportContradiction | FocusedSupport
+            | EvidenceSupport => "support",
             InfoF1 | CiteF1 => "claims",
             AnswerOverlapScore | FluencyScore => "rated",
         }
@@ -213,6 +217,7 @@ fn by_model(
         Feature::SupportNeutral => scorers.passage_support(answers, |p| p.neutral),
         Feature::SupportContradiction => scorers.passage_support(answers, |p| p.contradiction),
         Feature::FocusedSupport => focused_support(answers, scorers),
+        Feature::EvidenceSupport => evidence::support(answers, scorers),
         Feature::InfoF1 => claims::f1(Metric::Info, &feature.name(), answers, scorers),
         Feature::CiteF1 => claims::f1(Metric::Cite, &feature.name(), answers, scorers),
         Feature::Fluency => scorers.fluency(answers),
@@ -225,10 +230,7 @@ fn by_model(
 }
 
 /// The mean support of each answer's sentences.
-pub(crate) fn focused_support(
-    answers: &[&Answer],
-    scorers: &Scorers,
-) -> Result<Vec<Measured<f64>>> {
+fn focused_support(answers: &[&Answer], scorers: &Scorers) -> Result<Vec<Measured<f64>>> {
     Ok(map_all(scorers.sentence_support(answers)?, |sentences| mean(sentences).unwrap_or(0.0)))
 }
 

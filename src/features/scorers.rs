@@ -14,7 +14,7 @@ use crate::score::{Nli, RatingInput, RatingOptions, Runtime};
 use crate::stats::summary::mean;
 use crate::text::answer::{passages_for, prose, sentences_of};
 use crate::text::citation::Cited;
-use crate::text::evidence::{Evidence, Sources};
+use crate::text::evidence::{Claim, Evidence, Sources};
 use crate::text::layout::Layout;
 use crate::text::sentences::{Sentence, cited_sentences};
 
@@ -48,21 +48,15 @@ pub(crate) struct Scorers<'a> {
     inference: Memo<Nli>,
 }
 
-/// A sentence of an answer, with the evidence for it if its passages have any text.
-type Claim = (Sentence, Option<Evidence>);
-
 pub(crate) fn claims(set: &AnswerSet, answer: &Answer) -> Vec<Claim> {
     let passages = passages_for(set, answer);
     let sources = Sources::new(&passages, set.query_of(answer).base_language());
-    let with_evidence = |sentence: Sentence| {
-        let evidence = sources.pick(&sentence.text, &answer.question, &sentence.cites);
-        (sentence, evidence)
-    };
-    sentences_of(set, answer).into_iter().map(with_evidence).collect()
+    let sentences = sentences_of(set, answer).into_iter();
+    sentences.map(|sentence| sources.claim(sentence, &answer.question)).collect()
 }
 
 /// All the values of one answer, or its first failure.
-fn together<T>(outcomes: Vec<Outcome<T>>) -> Measured<Vec<T>> {
+pub(super) fn together<T>(outcomes: Vec<Outcome<T>>) -> Measured<Vec<T>> {
     let (mut values, mut all_cut) = (Vec::new(), 0);
     for outcome in outcomes {
         match outcome {
@@ -102,10 +96,15 @@ impl<'a> Scorers<'a> {
         }))
     }
 
+    pub(super) fn inferences(
+        &self,
+        groups: &[Vec<(&str, &str)>],
+    ) -> Result<Vec<Vec<Outcome<Nli>>>> {
+        self.inference.score(groups, |pairs| self.models.require(Role::Nli)?.nli(pairs))
+    }
+
     fn infer(&self, groups: &[Vec<(&str, &str)>]) -> Result<Vec<Measured<Vec<Nli>>>> {
-        let outcomes =
-            self.inference.score(groups, |pairs| self.models.require(Role::Nli)?.nli(pairs))?;
-        Ok(outcomes.into_iter().map(together).collect())
+        Ok(self.inferences(groups)?.into_iter().map(together).collect())
     }
 
     /// The reranker's mean logit for the distinct passages that each answer cites.

@@ -86,7 +86,7 @@ pub(super) const CARDS: &[(&str, &str)] = cards![
 #[serde(deny_unknown_fields)]
 pub(crate) struct Preset {
     pub name: String,
-    /// A model, or `grounding`.
+    /// A model, or `evidence`.
     pub judge: String,
     pub nli: String,
     pub reranker: String,
@@ -121,7 +121,7 @@ impl Preset {
         let all =
             [&self.judge, &self.nli, &self.reranker, &self.fluency].into_iter().chain(&self.rater);
         let models: std::collections::BTreeSet<&str> =
-            all.map(String::as_str).filter(|&name| name != "grounding").collect();
+            all.map(String::as_str).filter(|&name| name != "evidence").collect();
         models.into_iter().collect()
     }
 }

@@ -110,7 +110,7 @@ impl<K: RunKind> Manifest<K> {
     }
 
     /// Whether or not the folder's files are sound.
-    pub(super) fn read(folder: &Path) -> Result<Self> {
+    pub fn read(folder: &Path) -> Result<Self> {
         if let Some(path) = locate(folder, MANIFEST) {
             return K::FORMAT.read(&path);
         }

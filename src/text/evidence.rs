@@ -1,16 +1,20 @@
 //! Picks the few sentences of the passages that a claim rests on. NLI models are near chance on
 //! whole passages and much better, and faster, on these.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
-use super::sentences::sentences;
+use super::sentences::{Sentence, sentences};
+use super::words::{numbers, spaced};
 use crate::record::Passage;
 
 const MAX_SENTENCES: usize = 3;
 /// A further sentence must cover at least this share of the claim.
 const MIN_GAIN: f64 = 0.05;
 
-type Gram = [char; 4];
+type Grams<const N: usize = 4> = HashSet<[char; N]>;
+
+/// A sentence of an answer, with the evidence for it if its passages have any text.
+pub(crate) type Claim = (Sentence, Option<Evidence>);
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Evidence {
@@ -21,61 +25,127 @@ pub(crate) struct Evidence {
 }
 
 /// The sentences of a list of passages, ready to be searched.
-pub(crate) struct Sources<'a>(Vec<Source<'a>>);
+pub(crate) struct Sources<'a> {
+    sentences: Vec<Source<'a>>,
+    grams: fn(&str) -> Grams,
+}
 
 struct Source<'a> {
     passage: usize,
     text: &'a str,
-    grams: HashSet<Gram>,
+    grams: Grams,
 }
 
 impl<'a> Sources<'a> {
     pub fn new(passages: &'a [Passage], language: &str) -> Self {
+        Self::with_grams(passages, language, plain_grams)
+    }
+
+    pub fn with_grams(passages: &'a [Passage], language: &str, grams: fn(&str) -> Grams) -> Self {
         let mut sources = Vec::new();
         for (passage, Passage { text, .. }) in passages.iter().enumerate() {
             let texts = sentences(text, language).into_iter().map(|range| &text[range]);
             sources.extend(texts.map(|text| Source { passage, text, grams: grams(text) }));
         }
-        Self(sources)
+        Self { sentences: sources, grams }
+    }
+
+    pub fn claim(&self, sentence: Sentence, question: &str) -> Claim {
+        let evidence = self.pick(&sentence.text, question, &sentence.cites);
+        (sentence, evidence)
     }
 
     /// Greedily covers `claim` from the passages that it cites, or from all if it cites none.
     /// `None` where those passages have no text.
     pub fn pick(&self, claim: &str, question: &str, cites: &[usize]) -> Option<Evidence> {
+        let Self { sentences, grams } = self;
         let whole = grams(claim);
         let mut uncovered = whole.clone();
-        let allowed = |&index: &usize| cites.is_empty() || cites.contains(&self.0[index].passage);
+        let allowed =
+            |&index: &usize| cites.is_empty() || cites.contains(&sentences[index].passage);
         let mut picked: Vec<usize> = Vec::new();
         while picked.len() < MAX_SENTENCES {
-            let gain = |index: usize| (uncovered.intersection(&self.0[index].grams).count(), index);
+            let gain =
+                |index: usize| (uncovered.intersection(&sentences[index].grams).count(), index);
             // Of equal sentences, `max_by_key` keeps the last that it sees: the earliest.
             let (gain, best) =
-                (0..self.0.len()).rev().filter(allowed).map(gain).max_by_key(|g| g.0)?;
+                (0..sentences.len()).rev().filter(allowed).map(gain).max_by_key(|g| g.0)?;
             if !picked.is_empty() && (gain as f64) < MIN_GAIN * whole.len().max(1) as f64 {
                 break;
             }
-            uncovered.retain(|gram| !self.0[best].grams.contains(gram));
+            uncovered.retain(|gram| !sentences[best].grams.contains(gram));
             picked.push(best);
         }
         picked.sort_unstable();
-        let premise = picked.iter().map(|&index| self.0[index].text).collect::<Vec<_>>().join(" ");
-        // Retrieved passages share the question's words whatever the answer, so echoing them
-        // shows nothing. A claim that adds nothing is taken whole.
-        let added =
-            Some(&whole - &grams(question)).filter(|added| !added.is_empty()).unwrap_or(whole);
+        let premise =
+            picked.iter().map(|&index| sentences[index].text).collect::<Vec<_>>().join(" ");
+        let added = added(whole, &grams(question));
         let covered = added.difference(&uncovered).count();
         Some(Evidence { premise, overlap: covered as f64 / added.len().max(1) as f64 })
     }
 }
 
-/// Character 4-grams need no word boundaries and forgive inflection, so they suit every language.
-fn grams(text: &str) -> HashSet<Gram> {
-    let lowered = text.to_lowercase();
-    let separates =
-        |c: char| c.is_whitespace() || c.is_ascii_punctuation() || "。、，।«»„“”’¿¡".contains(c);
-    let mut characters = vec![' '];
-    for word in lowered.split(separates).filter(|word| !word.is_empty()) {
-        characters.extend(word.chars().chain([' ']));
+/// Retrieved passages share the question's words whatever the answer, so echoing them shows
+/// nothing. A claim that adds nothing is taken whole.
+fn added<const N: usize>(claim: Grams<N>, question: &Grams<N>) -> Grams<N> {
+    Some(&claim - question).filter(|added| !added.is_empty()).unwrap_or(claim)
+}
+
+/// The phrases and numbers of a question and its passages. Any two texts in one language share many
+/// 4-grams, so phrases are 6-grams.
+pub(crate) struct Wording {
+    question: Grams<6>,
+    passages: Vec<Grams<6>>,
+    numbers: HashSet<String>,
+}
+
+impl Wording {
+    pub fn new(passages: &[Passage], question: &str) -> Self {
+        let texts = || passages.iter().map(|passage| passage.text.as_str());
+        let found = texts().chain([question]).flat_map(numbers);
+        Self {
+            question: grams(question),
+            passages: texts().map(grams).collect(),
+            numbers: found.flat_map(|groups| [vec![groups.concat()], groups].concat()).collect(),
+        }
     }
-    characters.array_windows().copied().collect()
+
+    /// The largest share that one passage has of what `claim` adds to the question.
+    pub fn overlap(&self, claim: &str) -> f64 {
+        let added = added(grams(claim), &self.question);
+        let shared = self.passages.iter().map(|passage| added.intersection(passage).count());
+        shared.max().unwrap_or(0) as f64 / added.len().max(1) as f64
+    }
+
+    /// Whether it has every number of `claim`, however their digits are grouped.
+    pub fn has_numbers_of(&self, claim: &str) -> bool {
+        let has = |digits: &String| self.numbers.contains(digits);
+        numbers(claim).iter().all(|groups| has(&groups.concat()) || groups.iter().all(has))
+    }
+}
+
+/// The share of what `facts` add to `question` that is in `claims`. Each 4-gram counts once, with the
+/// best credit of a claim that has it. `None` if there are no facts.
+pub(crate) fn coverage(claims: &[(&str, f64)], facts: &[&str], question: &str) -> Option<f64> {
+    let facts = added::<4>(facts.iter().flat_map(|text| grams(text)).collect(), &grams(question));
+    let mut earned = BTreeMap::new();
+    for &(text, credit) in claims {
+        for &gram in grams(text).intersection(&facts) {
+            earned.entry(gram).and_modify(|best| *best = credit.max(*best)).or_insert(credit);
+        }
+    }
+    (!facts.is_empty()).then(|| earned.values().sum::<f64>() / facts.len() as f64)
+}
+
+/// Character n-grams need no word boundaries and forgive inflection, so they suit every language.
+/// A Chinese character, a kana or a Hangul syllable counts as three letters.
+pub(crate) fn grams<const N: usize>(text: &str) -> Grams<N> {
+    let is_syllable = |c| matches!(c, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}');
+    let letters = |c| std::iter::repeat_n(c, if is_syllable(c) { 3 } else { 1 });
+    Vec::from_iter(spaced(text).chars().flat_map(letters)).array_windows().copied().collect()
+}
+
+/// With every character as one letter, as `focused_support` is defined.
+fn plain_grams(text: &str) -> Grams {
+    Vec::from_iter(spaced(text).chars()).array_windows().copied().collect()
 }

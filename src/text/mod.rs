@@ -1,5 +1,6 @@
 //! What can be learnt from text without a model.
 
+pub(crate) mod abstention;
 pub(crate) mod answer;
 pub(crate) mod bleu;
 pub(crate) mod citation;

@@ -1,10 +1,9 @@
 //! Ways to make an answer plainly worse, for testing a judge.
 
 use super::citation::Cited;
+use super::words::digit;
 use crate::record::Passage;
 
-/// The first digit of each script that writes numbers in one of the languages we know.
-const ZEROS: [char; 8] = ['0', '٠', '۰', '०', '০', '౦', '๐', '０'];
 const INVENTED_NAMES: [&str; 4] = ["Varenko", "Telmark", "Ossiani", "Brundel"];
 
 /// `text` with every number changed or, if it has none, its capitalised words. Citations stay as
@@ -24,12 +23,9 @@ pub(crate) fn change_facts(text: &str, passages: &[Passage]) -> Option<String> {
 
 fn change_numbers(text: &str) -> String {
     let shift = |c: char| {
-        let zero = ZEROS
-            .iter()
-            .map(|&zero| zero as u32)
-            .find(|zero| (*zero..zero + 10).contains(&(c as u32)))?;
+        let value = digit(c)?;
         // Among 1 to 9, so that no number comes to start with 0.
-        char::from_u32(zero + (c as u32 - zero + 3) % 9 + 1)
+        char::from_u32(c as u32 - value + (value + 3) % 9 + 1)
     };
     let change_line = |line: &str| {
         // The number of a list item is not a fact.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::sentences::without_list_marker;
+use super::words::words;
 
 /// Markdown headings, list items and bold spans.
 pub(crate) fn markdown_marks(text: &str) -> usize {
@@ -14,6 +15,13 @@ pub(crate) fn markdown_marks(text: &str) -> usize {
 pub(crate) fn ends_sentence(text: &str) -> bool {
     let text = text.trim_end().trim_end_matches(['"', '\'', ')', '*', '”', '“', '»', '」', '）']);
     text.ends_with(['.', '!', '?', '。', '！', '？', '।', '؟', '۔'])
+}
+
+/// The number of words in the line that a word stands in, on average.
+pub(crate) fn paragraph_length(text: &str) -> f64 {
+    let lengths = Vec::from_iter(text.lines().map(|line| words(line).len()));
+    let squares: usize = lengths.iter().map(|length| length * length).sum();
+    squares as f64 / lengths.iter().sum::<usize>().max(1) as f64
 }
 
 /// The share of the runs of `n` words that are not repeats. `None` with fewer than `n` words.

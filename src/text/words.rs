@@ -39,6 +39,35 @@ pub(crate) fn words(text: &str) -> Vec<String> {
     words
 }
 
+/// `text` in lower case, with one space for each run of spaces and punctuation, and one at each end.
+pub(super) fn spaced(text: &str) -> String {
+    let separates =
+        |c: char| c.is_whitespace() || c.is_ascii_punctuation() || "。、，।«»„“”’¿¡".contains(c);
+    let lowered = text.to_lowercase();
+    let words = lowered.split(separates).filter(|word| !word.is_empty());
+    words.fold(" ".into(), |text: String, word| text + word + " ")
+}
+
+/// The value of a digit, in any script that writes numbers in one of the languages we know.
+pub(super) fn digit(c: char) -> Option<u32> {
+    let zeros = ['0', '٠', '۰', '०', '০', '౦', '๐', '０'];
+    zeros
+        .into_iter()
+        .find_map(|zero| (c as u32).checked_sub(zero as u32).filter(|&value| value < 10))
+}
+
+/// Each number of `text`, as its groups of ASCII digits: `1,642.5` has three.
+pub(super) fn numbers(text: &str) -> Vec<Vec<String>> {
+    let ascii = |c| digit(c).and_then(|value| char::from_digit(value, 10)).unwrap_or(c);
+    let text: String = text.chars().map(ascii).collect();
+    let joins = [',', '.', '٬', '٫', '\u{a0}', '\u{202f}'];
+    let groups = |number: &str| {
+        Vec::from_iter(number.split(joins).filter(|group| !group.is_empty()).map(str::to_owned))
+    };
+    let found = text.split(|c: char| !c.is_ascii_digit() && !joins.contains(&c)).map(groups);
+    found.filter(|groups| !groups.is_empty()).collect()
+}
+
 /// How many n-grams of `answer` are in `reference`, each counted at most as often as it is there.
 pub(super) fn clipped_matches<T: Eq + Hash>(answer: &[T], reference: &[T], n: usize) -> usize {
     let mut left = HashMap::<_, isize>::new();

@@ -223,7 +223,7 @@ fn bad_input_is_refused_before_any_model_is_sought() {
     }
     sandbox.assert_refused(
         "arena a.jsonl --out run --preset small",
-        "these answers have none. Use --judge",
+        "have none. Use --preset compact",
     );
     for (key, value, cause) in [
         ("answer", json!(null), "a.jsonl, line 2: field `answer` is null"),

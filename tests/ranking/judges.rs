@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const MODELS: &str = "--nli-model @tests/fixtures/models/deberta-v3 --reranker-model @tests/fixtures/models/bert \
+pub const MODELS: &str = "--nli-model @tests/fixtures/models/deberta-v3 --reranker-model @tests/fixtures/models/bert \
     --fluency-model @tests/fixtures/models/llama --offline";
 const PAIRWISE: &str = "arena a.jsonl --judge @tests/fixtures/models/llama --features none";
 
@@ -44,7 +44,7 @@ fn assert_close(ours: &Value, theirs: &Value) {
 fn model_features_read_the_right_texts() {
     let sandbox = sandbox();
     let run = sandbox.json(&format!(
-        "arena a.jsonl --preset small {MODELS} --rater-model @tests/fixtures/models/llama --out run"
+        "arena a.jsonl --preset small {MODELS} --rater-model @tests/fixtures/models/llama --judge grounding --out run"
     ));
     let [good, _, silent, ..] = &sandbox.read_rows("run/features.jsonl")[..] else {
         panic!("six rows")
@@ -143,6 +143,62 @@ fn a_reward_model_scores_each_answer_once() {
         "arena a.jsonl --judge longest --rubric Be~kind --features none --out other",
         "only when the judge is a language model",
     );
+}
+
+#[test]
+fn a_pointwise_judge_rates_each_answer_once() {
+    let sandbox = sandbox();
+    let pointwise = format!("{PAIRWISE} --pointwise --probes 0 --rubric Prefer~dates --out run");
+    let run = sandbox.json(&pointwise);
+    assert_eq!((&run["judge"]["kind"], &run["work"]["computed"]), (&json!("pointwise"), &json!(6)));
+    let good = &answers()[0];
+    let row =
+        json!({"query": good["query"], "answer": good["answer"], "passages": good["passages"]});
+    let rating = score(&sandbox, "rate --rubric Prefer~dates", "llama", row);
+    assert_close(&sandbox.read_rows("run/verdicts.jsonl")[0]["scores"][0], &rating["score"]);
+    assert_eq!(sandbox.json("verify run")["passed"], true);
+
+    let next = sandbox.json("arena a.jsonl --probes 0 --since run --out next");
+    assert_eq!((&next["systems"], &next["work"]["computed"]), (&run["systems"], &json!(0)));
+    sandbox.assert_refused(&pointwise.replace(" --pointwise", ""), "differs in --pointwise");
+    sandbox.assert_refused(&format!("{PAIRWISE} --pointwise --reasoning --out o"), "first token");
+    sandbox.assert_refused("arena a.jsonl --judge longest --pointwise --out o", "language model");
+}
+
+#[test]
+fn a_continued_run_keeps_its_judge_and_features() {
+    let sandbox = sandbox();
+    let arena = |flags: &str| sandbox.json(&format!("arena a.jsonl --probes 0 --offline {flags}"));
+    let has = |run: &str, feature: &str| {
+        sandbox.read_rows(&format!("{run}/features.jsonl"))[0].get(feature).is_some()
+    };
+    let models = MODELS.replace("--offline", "");
+    let old = arena(&format!("{models} --judge grounding --out old"));
+    for flags in ["--out old", "--preset small --since old --out next"] {
+        let run = arena(flags);
+        assert_eq!(
+            (&run["judge"]["name"], &run["systems"]),
+            (&json!("grounding"), &old["systems"])
+        );
+    }
+    assert!(has("next", "focused_support") && !has("next", "evidence_support"));
+    assert_eq!(
+        arena("--since old --judge longest --features length --out named")["judge"]["name"],
+        "longest"
+    );
+    assert_eq!(arena("--out named")["judge"]["name"], "longest");
+    assert!(has("named", "length") && !has("named", "lines"));
+    let new = arena(&format!("{models} --preset small --overwrite --out old"));
+    assert!(new["judge"]["name"] == "evidence" && has("old", "evidence_support"));
+
+    // Shards whose command named no judge, as an earlier release wrote them.
+    arena(&format!("{models} --judge grounding --shard 0/1 --out shards"));
+    let (file, named) = ("shards/shards/0-of-1.shard", r#""judge":["grounding"],"#);
+    let bytes = std::fs::read(sandbox.path(file)).unwrap();
+    let at = bytes.windows(named.len()).position(|window| window == named.as_bytes()).unwrap();
+    sandbox.write(file, &[&bytes[..at], &bytes[at + named.len()..]].concat());
+    assert_eq!(sandbox.json("merge shards --out merged")["systems"], old["systems"]);
+    assert_eq!(arena("--shard 0/1 --out shards")["work"]["computed"], 0);
 }
 
 #[test]

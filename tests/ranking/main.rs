@@ -5,6 +5,7 @@ mod audit;
 mod cases;
 mod claims;
 mod config;
+mod evidence;
 #[cfg(unix)]
 mod faults;
 #[cfg(unix)]

@@ -1,13 +1,14 @@
 //! The arena's part of a manifest: enough to tell whether another run is the same.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{CSV, EXAMPLES, FEATURES, LEADERBOARD, MARKDOWN, TEXTS, UNSCORED, VERDICTS};
-use crate::arena::judge::JudgeKind;
-use crate::arena::settings::{Files, GROUNDING, RECORDED, Settings};
+use crate::arena::judge::{JudgeKind, rating_options};
+use crate::arena::settings::{Files, RECORDED, Settings};
 use crate::error::Result;
 use crate::features::scorers::Role;
 use crate::job::ModelSet;
@@ -15,6 +16,7 @@ use crate::ranking::ratings::FitOptions;
 use crate::record::AnswerSet;
 use crate::score::{JudgeOptions, RatingOptions, RuntimeInfo, canonical_name};
 use crate::store::files::{joined, without};
+use crate::store::shard::{self, Shards};
 use crate::store::{Format, InputFile, Manifest, REPORT, RunKind};
 
 pub(crate) type ArenaManifest = Manifest<ArenaRun>;
@@ -54,7 +56,7 @@ impl RunKind for ArenaRun {
         let same_answers =
             earlier.job.systems.iter().all(|(name, hash)| new.job.systems.get(name) == Some(hash));
         let (judge, was) = (&new.job.judge, &earlier.job.judge);
-        let kind = if judge.name == GROUNDING { JudgeKind::Grounding } else { JudgeKind::Pairwise };
+        let kind = JudgeKind::named(&judge.name);
         let has_changed = |role: &Role| {
             let both = new.models.get(&role.name()).zip(earlier.models.get(&role.name()));
             both.is_some_and(|(now, was)| now.weights != was.weights || now.context != was.context)
@@ -65,6 +67,8 @@ impl RunKind for ArenaRun {
             != (&was.options.rubric, &was.options.template)
         {
             "with another rubric or template"
+        } else if new.settings["pointwise"] != earlier.settings["pointwise"] {
+            "which differs in --pointwise"
         } else if kind.roles().iter().any(has_changed) {
             "whose judge had other weights or another limit on tokens"
         } else if !all_kept("answers") && !same_answers {
@@ -127,6 +131,8 @@ impl ArenaRun {
         let mut templates = BTreeMap::new();
         if judge == JudgeKind::Pairwise {
             templates.insert("judge".into(), self.judge.options.fingerprint());
+        } else if judge == JudgeKind::Pointwise {
+            templates.insert("judge".into(), rating_options(&self.judge.options).fingerprint());
         }
         if models.get(Role::Rater).is_some() {
             templates.insert(
@@ -151,8 +157,38 @@ impl ArenaManifest {
     pub fn has_judge_of(&self, other: &Self) -> bool {
         let asked = |judge: &JudgeRecord| JudgeOptions { seed: 0, ..judge.options.clone() };
         let (ours, theirs) = (&self.job.judge, &other.job.judge);
-        ours.canonical_name == theirs.canonical_name && asked(ours) == asked(theirs)
+        ours.canonical_name == theirs.canonical_name
+            && asked(ours) == asked(theirs)
+            && self.settings["pointwise"] == other.settings["pointwise"]
     }
+}
+
+/// The settings of the run that a new one continues: that of the shards to be `merged`, of the run or
+/// the shards in `out`, or of the run `since`. A folder that cannot be read is left for the job to refuse.
+pub(crate) fn continued(
+    merged: Option<&Shards>,
+    out: Option<&Path>,
+    since: Option<&Path>,
+) -> Option<Settings> {
+    let [own, since] = [out, since].map(|folder| {
+        let ArenaManifest { settings, job, .. } = ArenaManifest::read(folder?).ok()?;
+        Some(Settings {
+            judge_options: job.judge.options,
+            ..serde_json::from_value(settings).ok()?
+        })
+    });
+    let of_shards = match merged {
+        Some(shards) => Some(shards.settings().clone()),
+        None => out.filter(|_| own.is_none()).and_then(shard::settings_in),
+    };
+    let run = own.or(since);
+    let Some(shards) = of_shards.and_then(|found| serde_json::from_value::<Settings>(found).ok())
+    else {
+        return run;
+    };
+    // Shards hold only a hash of the judge's options.
+    let options = run.filter(|run| run.judge == shards.judge).map(|run| run.judge_options);
+    Some(Settings { judge_options: options.unwrap_or_default(), ..shards })
 }
 
 pub(super) fn system_hashes(set: &AnswerSet) -> BTreeMap<String, String> {

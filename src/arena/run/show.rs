@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::{Run, VERDICTS, VerdictRow, required};
 use crate::arena::judge::{JudgeKind, judge_input, pooled};
 use crate::error::{Error, Result};
+use crate::features::evidence;
 use crate::features::scorers::{self, Role};
 use crate::input::{ReadContext, for_each_row};
 use crate::job::Context;
@@ -28,7 +29,7 @@ pub(crate) struct Shown {
     pub answers: Option<[String; 2]>,
     /// A pairwise judge's two prompts: with `model_a` first, then second.
     pub prompts: Vec<Prompt>,
-    /// What the grounding judge's NLI model read.
+    /// What the NLI model of `evidence` or `grounding` read.
     pub claims: Vec<ShownClaim>,
     pub warnings: Vec<String>,
 }
@@ -65,9 +66,14 @@ impl Run {
             (JudgeKind::Pairwise, Some(used)) => {
                 shown.prompts = self.prompts(pair, used, model, context)?
             }
-            (JudgeKind::Grounding, _) => {
+            (kind @ (JudgeKind::Evidence | JudgeKind::Grounding), _) => {
+                let claims = if kind == JudgeKind::Evidence {
+                    evidence::statements
+                } else {
+                    scorers::claims
+                };
                 for answer in pair {
-                    for (sentence, evidence) in scorers::claims(set, answer) {
+                    for (sentence, evidence) in claims(set, answer) {
                         let (overlap, premise) = evidence.map(|e| (e.overlap, e.premise)).unzip();
                         let system = set.index.systems[answer.system].clone();
                         shown.claims.push(ShownClaim {

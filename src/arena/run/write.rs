@@ -82,6 +82,8 @@ struct TextRow<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     reference: Option<&'a str>,
     passages: &'a [Passage],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answerable: Option<bool>,
 }
 
 impl<'a> TextRow<'a> {
@@ -95,6 +97,7 @@ impl<'a> TextRow<'a> {
             answer: &answer.text,
             reference: answer.reference.as_deref(),
             passages: &answer.passages,
+            answerable: answer.answerable,
         }
     }
 }

@@ -70,6 +70,12 @@ fn open(path: &Path) -> Result<(Header, BufReader<File>)> {
     Ok((FORMAT.parse(header, path)?, file))
 }
 
+/// The settings of the first shard in `run`, if it has one that can be read.
+pub(crate) fn settings_in(run: &Path) -> Option<serde_json::Value> {
+    let (header, _) = open(&Shard::all_in(run).first()?.path_in(run)).ok()?;
+    Some(header.fingerprint.settings().clone())
+}
+
 /// Passes on every sound batch. Returns where they end, and whether the shard was finished.
 fn replay(
     path: &Path,
@@ -223,6 +229,10 @@ impl Shards {
         }
         let paths = shards.iter().map(|shard| shard.path_in(run)).collect();
         Ok(Self { paths, command_line, fingerprint })
+    }
+
+    pub fn settings(&self) -> &serde_json::Value {
+        self.fingerprint.settings()
     }
 
     /// Gives `cache` every reply, if the merge's `manifest` matches the shards'.

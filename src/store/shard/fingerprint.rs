@@ -35,6 +35,10 @@ impl Fingerprint {
         })))
     }
 
+    pub fn settings(&self) -> &Value {
+        &self.0["settings"]
+    }
+
     pub fn differences(&self, other: &Self) -> impl Iterator<Item = Difference> + use<> {
         differences("", &self.0, &other.0).into_iter()
     }

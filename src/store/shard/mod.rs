@@ -9,7 +9,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::file::{CommandLine, ShardFile, Shards};
+pub(crate) use self::file::{CommandLine, ShardFile, Shards, settings_in};
 
 /// One of `count` parts. They may be counted from 0 or from 1, so `0/4` and `4/4` are one shard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

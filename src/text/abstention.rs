@@ -1,0 +1,113 @@
+//! Tells the clauses of an answer that decline to answer from those that state something.
+//! The cues of every language are tried, since a system may abstain in another than the query's.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
+use serde::Deserialize;
+
+use super::words::{is_unspaced, spaced};
+
+static LANGUAGES: LazyLock<Vec<Language>> = LazyLock::new(|| {
+    let languages: BTreeMap<String, Language> =
+        toml::from_str(include_str!("abstention.toml")).expect("the cues are built in");
+    languages.into_values().collect()
+});
+
+/// `abstention.toml` explains the fields.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Language {
+    refusal: Cues,
+    negation: Cues,
+    telling: Cues,
+    source: Cues,
+    attribution: Cues,
+    aside: Cues,
+    contrast: String,
+    concession: Cues,
+}
+
+/// Each is folded, with a space where a word must start or end.
+#[derive(Deserialize)]
+#[serde(from = "String")]
+struct Cues(Vec<String>);
+
+impl From<String> for Cues {
+    fn from(list: String) -> Self {
+        let is_open = |c: char| c == '*' || is_unspaced(c);
+        let pattern = |cue: &str| {
+            let folded = fold(cue);
+            let start = if cue.starts_with(is_open) { folded.trim_start() } else { &folded };
+            if cue.ends_with(is_open) { start.trim_end() } else { start }.to_owned()
+        };
+        Self(list.split_terminator('|').map(pattern).collect())
+    }
+}
+
+impl Cues {
+    fn found_in(&self, folded: &str) -> bool {
+        self.0.iter().any(|cue| folded.contains(cue))
+    }
+}
+
+/// Without the accents, vowel marks and joiners that writers often leave out.
+fn fold(text: &str) -> String {
+    let is_optional =
+        |c: char| matches!(c, '\u{300}'..='\u{36f}' | '\u{64b}'..='\u{655}' | '\u{200c}');
+    let apart = DecomposingNormalizerBorrowed::new_nfd().normalize(text).replace(is_optional, "");
+    let apart = apart.replace(['،', '؟', '！', '？', '…'], " ");
+    spaced(&ComposingNormalizerBorrowed::new_nfc().normalize(&apart))
+}
+
+impl Language {
+    fn is_about_sources(&self, folded: &str) -> bool {
+        self.source.found_in(folded) && !self.attribution.found_in(folded)
+    }
+}
+
+/// Whether `text` says that the answer is not known, or not in the sources.
+pub(crate) fn declines(text: &str) -> bool {
+    let text = &fold(text);
+    LANGUAGES.iter().any(|language| {
+        language.refusal.found_in(text)
+            || (language.negation.found_in(text)
+                && (language.telling.found_in(text) || language.is_about_sources(text)))
+    })
+}
+
+/// Whether `text`, where it stands beside a clause that [`declines`], only apologises, advises or
+/// says what the sources are about.
+pub(crate) fn is_aside(text: &str) -> bool {
+    let text = &fold(text);
+    LANGUAGES
+        .iter()
+        .any(|language| language.aside.found_in(text) || language.is_about_sources(text))
+}
+
+/// `sentence`, split where a hedge may give way to an answer: at "but", "although" and their like.
+pub(crate) fn clauses(sentence: &str) -> Vec<String> {
+    let contrasts = LANGUAGES.iter().flat_map(|language| language.contrast.split('|'));
+    let (inner, words): (Vec<_>, Vec<_>) =
+        contrasts.partition(|cue| cue.starts_with('*') || cue.contains(is_unspaced));
+    let text = inner
+        .iter()
+        .fold(sentence.to_owned(), |text, cue| text.replace(cue.trim_matches('*'), ";"));
+    let (mut marked, mut concedes) = (String::new(), false);
+    for token in text.split_inclusive(' ') {
+        let opens = LANGUAGES.iter().any(|language| language.concession.found_in(&fold(token)));
+        if opens || words.contains(&spaced(token).trim()) {
+            concedes = opens;
+            marked.push(';');
+        } else if let Some(last) = token.trim_end().strip_suffix([',', '،']).filter(|_| concedes) {
+            concedes = false;
+            marked.extend([last, ";"]);
+        } else {
+            marked.push_str(token);
+        }
+    }
+    let pieces = marked.split([';', '；', '؛', '—']);
+    let pieces = pieces.map(|piece| piece.trim_matches([' ', ',', '，', '،', '、']));
+    pieces.filter(|piece| piece.contains(char::is_alphanumeric)).map(str::to_owned).collect()
+}
