@@ -17,6 +17,7 @@ mod features;
 #[doc(hidden)]
 pub mod fuzzing;
 mod generate;
+mod grade;
 mod input;
 mod job;
 mod library;

@@ -8,6 +8,7 @@ use std::path::Path;
 const LAYERS: &[&[&str]] = &[
     &["cli", "library", "fuzzing"],
     &["report"],
+    &["grade"],
     &["arena", "audit", "generate", "score_rows", "tune"],
     &["surrogate"],
     &["features"],

@@ -17,7 +17,7 @@ use crate::stats::summary::{Interval, mean};
 
 /// A judge is near chance below these shares of all probes, or of the off-topic ones, which are the
 /// easiest; or below this agreement with human labels. Each needs enough cases to count.
-const PROBES_BAR: (f64, usize) = (0.65, 8);
+pub(crate) const PROBES_BAR: (f64, usize) = (0.65, 8);
 const OFF_TOPIC_BAR: (f64, usize) = (0.75, 6);
 const AGREEMENT_BAR: (f64, usize) = (0.55, 30);
 
@@ -37,10 +37,21 @@ pub(crate) struct Rate {
 }
 
 impl Rate {
-    fn of(scores: impl IntoIterator<Item = f64>) -> Option<Self> {
+    pub fn of(scores: impl IntoIterator<Item = f64>) -> Option<Self> {
         let scores: Vec<_> = scores.into_iter().collect();
         Some(Self { count: scores.len(), share: mean(scores)? })
     }
+}
+
+/// From the shares of all probes passed, of the off-topic ones, and of agreement with people.
+pub(crate) fn is_near_chance(
+    probes: Option<Rate>,
+    off_topic: Option<Rate>,
+    agreement: Option<Rate>,
+) -> bool {
+    let bars = [(probes, PROBES_BAR), (off_topic, OFF_TOPIC_BAR), (agreement, AGREEMENT_BAR)];
+    bars.iter()
+        .any(|&(rate, (share, count))| rate.is_some_and(|it| it.count >= count && it.share < share))
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -179,17 +190,13 @@ fn stats(
             compared.iter().map(|(label, _)| agreement(style.longest(label), label.winner.score())),
         ),
     };
-    let below = |rate: Option<Rate>, (share, count)| {
-        rate.is_some_and(|rate| rate.count >= count && rate.share < share)
-    };
-    stats.near_chance = below(stats.all_probes, PROBES_BAR)
-        || below(stats.probes.get(&Probe::OffTopic).copied(), OFF_TOPIC_BAR)
-        || below(stats.agreement, AGREEMENT_BAR);
+    let off_topic = stats.probes.get(&Probe::OffTopic).copied();
+    stats.near_chance = is_near_chance(stats.all_probes, off_topic, stats.agreement);
     stats
 }
 
 /// 1 if `score` favours the side that won, 0 if the other, a half if neither.
-fn agreement(score: f64, won: f64) -> f64 {
+pub(crate) fn agreement(score: f64, won: f64) -> f64 {
     1.0 - (Winner::favoured_by(score).score() - won).abs()
 }
 

@@ -61,6 +61,26 @@ pub(super) fn probe(
         })
     };
     let good: Vec<_> = (0..set.index.systems.len()).map(is_good).collect();
+    let cases = cases(set, &good, count, seed);
+    let pairs: Vec<_> = cases.iter().map(|(_, original, degraded)| [*original, degraded]).collect();
+    let verdicts = judge.compare(&pairs)?;
+    let results = cases.iter().zip(&verdicts).filter_map(|(&(probe, original, _), verdict)| {
+        Some(ProbeResult {
+            probe,
+            query: original.query,
+            score: Winner::favoured_by(verdict.value()?.score()).score(),
+        })
+    });
+    Ok(results.collect())
+}
+
+/// Originals and their degraded copies, for `count` answers of each language by the `good` systems.
+pub(crate) fn cases<'a>(
+    set: &'a AnswerSet,
+    good: &[bool],
+    count: usize,
+    seed: u64,
+) -> Vec<(Probe, &'a Answer, Answer)> {
     let mut cases = Vec::new();
     for language in set.index.languages() {
         let in_pool =
@@ -91,16 +111,7 @@ pub(super) fn probe(
             }));
         }
     }
-    let pairs: Vec<_> = cases.iter().map(|(_, original, degraded)| [*original, degraded]).collect();
-    let verdicts = judge.compare(&pairs)?;
-    let results = cases.iter().zip(&verdicts).filter_map(|(&(probe, original, _), verdict)| {
-        Some(ProbeResult {
-            probe,
-            query: original.query,
-            score: Winner::favoured_by(verdict.value()?.score()).score(),
-        })
-    });
-    Ok(results.collect())
+    cases
 }
 
 fn degrade(probe: Probe, original: &Answer, unrelated: Option<&Answer>) -> Option<Answer> {

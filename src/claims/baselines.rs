@@ -115,7 +115,7 @@ fn bert_score(articles: &[Article], cards: &mut [Scorecard], model: &Model) -> R
     Ok(())
 }
 
-fn alce(article: &Article, card: &mut Scorecard) {
+pub(crate) fn alce(article: &Article, card: &mut Scorecard) {
     let (mut by_sentence, mut by_citation) = (Vec::new(), Vec::new());
     for (statement, item) in article.statements.iter().zip(card.items_of(Measure::Citations)) {
         let cites = &statement.cites;

@@ -2,7 +2,7 @@
 //! citations bear it out.
 
 pub(crate) mod articles;
-mod baselines;
+pub(crate) mod baselines;
 pub(crate) mod calibration;
 mod decompose;
 mod folder;

@@ -4,27 +4,39 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::output;
-use crate::arena::run::Run;
-use crate::arena::run::compare::{Question, Requirement};
+use crate::arena::run::{Run, compare::Question};
 use crate::error::{Error, Result};
+use crate::grade;
 use crate::input::language_code;
 use crate::report::terminal;
+use crate::stats::gate::Requirement;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example, as a release gate:\n  dikast compare runs/next candidate production --require non-inferior --margin 0.2"
-)]
+#[command(after_help = "Examples, as release gates:
+  dikast compare runs/next candidate production --require non-inferior --margin 0.2
+  dikast compare runs/next --against runs/last --criterion faithfulness --require no-regression")]
 pub(super) struct Args {
     /// A run folder
     run: PathBuf,
-    /// The system in question
-    a: String,
+    /// In an arena, the system in question
+    #[arg(required_unless_present_any = ["against", "criterion"])]
+    a: Option<String>,
     /// The system to compare it with
-    b: String,
-    /// Exit with 1 unless A is this, against B
+    #[arg(required_unless_present_any = ["against", "criterion"])]
+    b: Option<String>,
+    /// For a folder of grades, the earlier one to compare it with
+    #[arg(long, value_name = "OLD_RUN", requires = "criterion", conflicts_with_all = ["a", "b", "style_control"])]
+    against: Option<PathBuf>,
+    /// The criterion to compare on
+    #[arg(long, value_name = "NAME")]
+    criterion: Option<String>,
+    /// The system whose grades to compare, where the run has several
+    #[arg(long, value_name = "NAME", requires = "against")]
+    system: Option<String>,
+    /// Exit with 1 unless A is this against B, or the run against the old one
     #[arg(long, value_enum)]
     require: Option<Requirement>,
-    /// The difference in log-odds that matters to --require
+    /// The difference that matters to --require: in log-odds, or in grades from 0 to 1
     #[arg(long, value_name = "X", default_value_t = 0.0, requires = "require")]
     margin: f64,
     /// Use only this language's verdicts
@@ -46,20 +58,35 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         return Err(Error::Usage("--margin must be 0 or more".into()));
     }
     let language = args.language.as_deref().map(language_code);
-    let question = Question {
-        systems: [&args.a, &args.b],
-        language: language.as_deref(),
-        style_control: args.style_control,
-        examples: args.examples,
+    let (language, examples) = (language.as_deref(), args.examples);
+    let gate = args.require.map(|requirement| (requirement, args.margin));
+    let is_graded = grade::folder::Run::is_in(&args.run);
+    let gate = match (args.against.as_ref().zip(args.criterion.as_deref()), args.a.zip(args.b)) {
+        (Some(_), _) if args.margin >= 1.0 => {
+            return Err(Error::Usage("grades run from 0 to 1, so --margin must be below 1".into()));
+        }
+        (Some((old, criterion)), _) => {
+            let system = args.system.as_deref();
+            let question = grade::compare::Question { criterion, system, language, examples, gate };
+            let [new, old] = [&args.run, old].map(|folder| grade::folder::Run::open(folder));
+            let found = new?.compare(&old?, &question)?;
+            output::result(&found, &found.warnings, args.json, terminal::grade_comparison)?;
+            found.gate
+        }
+        (None, Some((a, b))) if !is_graded => {
+            let style_control = args.style_control;
+            let question = Question { systems: [&a, &b], language, style_control, examples, gate };
+            let found = Run::open(&args.run)?.compare(&question)?;
+            output::result(&found, &found.warnings, args.json, terminal::comparison)?;
+            found.gate
+        }
+        _ if is_graded => {
+            return Err(Error::file(
+                &args.run,
+                "it holds grades, so give --against and --criterion",
+            ));
+        }
+        _ => return Err(Error::Usage("name the two systems to compare".into())),
     };
-    let mut comparison = Run::open(&args.run)?.compare(&question)?;
-    if let Some(requirement) = args.require {
-        comparison.apply_gate(requirement, args.margin);
-    }
-    output::result(&comparison, &comparison.warnings, args.json, terminal::comparison)?;
-    Ok(if comparison.gate.is_none_or(|gate| gate.passed) {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    Ok(if gate.is_none_or(|gate| gate.passed) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -6,7 +6,7 @@ use clap::Parser;
 
 use super::flags::{self, Flags};
 use super::runtime::RuntimeArgs;
-use super::{Cli, Command, arena, audit, claims, definition};
+use super::{Cli, Command, arena, audit, claims, definition, grade};
 use crate::error::{Error, Result};
 use crate::job::ShardMode;
 use crate::store::shard::Shards;
@@ -64,6 +64,7 @@ pub(super) fn run(args: &Args, mut given: Flags) -> Result<()> {
     drop(std::env::set_current_dir(&original.working_folder));
     match cli.command {
         Command::Arena(args) => arena::run(&ShardMode::Merge(shards), *args),
+        Command::Grade(args) => grade::run(&ShardMode::Merge(shards), *args),
         Command::Audit(args) => audit::run(&ShardMode::Merge(shards), *args),
         Command::Claims(args) => claims::run(&ShardMode::Merge(shards), *args),
         _ => Err(unknown(&original.command)),

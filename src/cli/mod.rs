@@ -12,6 +12,7 @@ mod config;
 mod doctor;
 mod flags;
 mod generate;
+mod grade;
 mod input;
 mod job_args;
 mod judge_args;
@@ -65,6 +66,8 @@ Exit codes: 0 done; 1 the run failed, or too many items went unscored; 2 bad arg
 enum Command {
     /// Rank systems from their answers: features, a judge, Bradley-Terry, a forest and a report
     Arena(Box<arena::Args>),
+    /// Grade each answer from 0 to 1, on built-in criteria or your own
+    Grade(Box<grade::Args>),
     /// Rank systems from recorded verdicts, with Bradley-Terry
     Rank(rank::Args),
     /// Train a forest that predicts strength from a table of features, or use one
@@ -77,13 +80,13 @@ enum Command {
     Agree(agree::Args),
     /// Write a run's report again, as HTML, Markdown or CSV
     Report(report::Args),
-    /// Compare two systems of a run, with an exit code that can gate a release
+    /// Compare two systems of a run, or two runs' grades, with an exit code that can gate a release
     Compare(compare::Args),
     /// Print one verdict of a run, with the judge's exact prompts and probabilities
     Show(show::Args),
     /// Check a run's hashes, and score a sample of it again
     Verify(verify::Args),
-    /// Join the shards of an arena, an audit or a claims run into its results
+    /// Join the shards of an arena, grade, audit or claims run into its results
     Merge(merge::Args),
     /// Score each row of a file with one model, and print JSON Lines
     Score(Box<score::Args>),
@@ -106,6 +109,7 @@ impl Command {
         };
         match self {
             Self::Arena(args) => arena::run(&mode(&args.shard), *args)?,
+            Self::Grade(args) => grade::run(&mode(&args.output.shard), *args)?,
             Self::Audit(args) => audit::run(&mode(&args.output.shard), *args)?,
             Self::Claims(args) => claims::run(&mode(&args.output.shard), *args)?,
             Self::Rank(args) => rank::run(args)?,

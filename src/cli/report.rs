@@ -2,12 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::output;
-use crate::arena::run::Run;
 use crate::arena::run::changes::Changes;
+use crate::arena::run::manifest::ArenaRun;
+use crate::arena::run::{Run, examples};
 use crate::error::{Error, Result};
-use crate::report::{export, page::page};
-use crate::store::REPORT;
+use crate::grade::folder::{self as grades, GradeRun};
+use crate::report::export;
+use crate::report::page::{grade_page, page};
+use crate::store::{Output, REPORT, RunKind};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -31,7 +37,7 @@ pub(super) struct Args {
     /// Replace that file even if it is not a report
     #[arg(long, requires = "out")]
     overwrite: bool,
-    /// Also print the leaderboard as one JSON document
+    /// Also print the results as one JSON document
     #[arg(long, conflicts_with = "format")]
     json: bool,
 }
@@ -45,36 +51,57 @@ enum Format {
 }
 
 pub(super) fn run(args: Args) -> Result<()> {
-    let mut run = Run::open(&args.run)?;
+    if grades::Run::is_in(&args.run) {
+        if args.since.is_some() {
+            return Err(Error::Usage(
+                "--since applies to an arena; for grades, use `compare --against`".into(),
+            ));
+        }
+        let grades::Run { results, manifest, .. } = &grades::Run::open(&args.run)?;
+        let text = match args.format() {
+            Format::Html => grade_page(results, manifest, &args.examples()?),
+            Format::Markdown => export::grades_markdown(results, manifest),
+            Format::Csv => export::grades_csv(results),
+        };
+        return args.deliver::<GradeRun>(&text, results);
+    }
+    let Run { mut leaderboard, manifest, .. } = Run::open(&args.run)?;
     if let Some(since) = &args.since {
-        run.leaderboard.since =
-            Some(Changes::new(&Run::open(since)?, &run.leaderboard.boards.overall, &run.manifest));
+        leaderboard.since =
+            Some(Changes::new(&Run::open(since)?, &leaderboard.boards.overall, &manifest));
     }
-    let by_name =
-        |path: &PathBuf| clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok();
-    let format =
-        args.format.or_else(|| args.out.as_ref().and_then(by_name)).unwrap_or(Format::Html);
-    let (leaderboard, manifest) = (&run.leaderboard, &run.manifest);
-    let text = match format {
-        Format::Html => {
-            page(leaderboard, manifest, &if args.no_text { Vec::new() } else { run.examples()? })
-        }
-        Format::Markdown => export::markdown(leaderboard, manifest),
-        Format::Csv => export::csv(leaderboard),
+    let text = match args.format() {
+        Format::Html => page(&leaderboard, &manifest, &args.examples()?),
+        Format::Markdown => export::markdown(&leaderboard, &manifest),
+        Format::Csv => export::csv(&leaderboard),
     };
-    let out = args.out.or_else(|| (format == Format::Html).then(|| args.run.join(REPORT)));
-    match out.filter(|out| out != Path::new("-")) {
-        Some(out) => {
-            run.save_report(&out, &text, args.overwrite)?;
-            output::note(&format!("Report: {}", out.display()));
-        }
-        None if args.json => {
-            return Err(Error::Usage("--json and --out - cannot share standard output".into()));
-        }
-        None => output::print(&text)?,
+    args.deliver::<ArenaRun>(&text, &leaderboard)
+}
+
+impl Args {
+    fn format(&self) -> Format {
+        let by_name =
+            |path: &PathBuf| clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok();
+        self.format.or_else(|| self.out.as_ref().and_then(by_name)).unwrap_or(Format::Html)
     }
-    if args.json {
-        output::print_json(leaderboard)?;
+
+    fn examples<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        if self.no_text { Ok(Vec::new()) } else { examples(&self.run) }
     }
-    Ok(())
+
+    fn deliver<K: RunKind>(&self, report: &str, results: &impl Serialize) -> Result<()> {
+        let usual = || (self.format() == Format::Html).then(|| self.run.join(REPORT));
+        match self.out.clone().or_else(usual).filter(|out| out != Path::new("-")) {
+            Some(path) => {
+                let out = Output { path, overwrite: self.overwrite };
+                out.save_report::<K>(&self.run, report)?;
+                output::note(&format!("Report: {}", out.path.display()));
+            }
+            None if self.json => {
+                return Err(Error::Usage("--json and --out - cannot share standard output".into()));
+            }
+            None => output::print(report)?,
+        }
+        if self.json { output::print_json(results) } else { Ok(()) }
+    }
 }

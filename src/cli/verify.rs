@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use super::output;
 use super::rank::share;
 use super::runtime::RuntimeArgs;
-use crate::arena::run::verify::{Asked, verify};
+use crate::arena::run::verification::Asked;
 use crate::error::Result;
 use crate::report::terminal;
+use crate::{arena, grade};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -19,7 +20,7 @@ The exit code is 1 if anything has changed or drifted. The result cache is never
 pub(super) struct Args {
     /// A run folder
     run: PathBuf,
-    /// How many queries to score again; 0 checks only the hashes and the boards
+    /// How many queries to score again; 0 checks only the hashes, and the boards or means
     #[arg(long, value_name = "N", default_value_t = 10)]
     sample: usize,
     /// The largest difference that does not count as drift
@@ -37,7 +38,10 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<ExitCode> {
     let Args { sample, tolerance, seed, .. } = args;
-
+    let verify = match grade::folder::Run::is_in(&args.run) {
+        true => grade::verify::verify,
+        false => arena::run::verify::verify,
+    };
     let found = verify(&args.run, &Asked { sample, tolerance, seed }, &args.runtime.context()?)?;
     output::result(&found, &found.warnings, args.json, terminal::verification)?;
     Ok(if found.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -23,7 +23,7 @@ use crate::stats::summary::mean;
 use scorers::{Measured, Role, Scorers};
 
 /// Models get this many answers at a time, which bounds the memory that their inputs take.
-const ANSWERS_A_CALL: usize = 10_000;
+pub(crate) const ANSWERS_A_CALL: usize = 10_000;
 
 /// `docs/features.md` defines each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]

@@ -16,7 +16,7 @@ use crate::text::shape::{distinct_share, paragraph_length};
 use crate::text::words::words;
 
 /// Reranker logits run from about -10 to 10; this spreads them over the sigmoid's slope.
-const RELEVANCE_TEMPERATURE: f64 = 3.0;
+pub(crate) const RELEVANCE_TEMPERATURE: f64 = 3.0;
 /// Backed answers score above an abstention, and the others below.
 const ABSTENTION: f64 = 0.5;
 /// An answer is backed if one of its statements has this much entailment.

@@ -5,6 +5,7 @@
 
 mod answers;
 mod articles;
+mod columns;
 mod context;
 
 mod draft;
@@ -36,6 +37,7 @@ pub(crate) use self::answers::{
     as_answers, as_queries, is_foreign_answer, read_answers, reread_answers,
 };
 pub(crate) use self::articles::{is_text_file, read_predictions, read_references, source_id};
+pub(crate) use self::columns::column;
 pub(crate) use self::context::{ReadContext, ReadOptions};
 pub(crate) use self::folder::{data_files, files_below, stem};
 pub(crate) use self::format::read_whole;
@@ -43,7 +45,7 @@ pub(crate) use self::labels::read_labels;
 pub(crate) use self::language::{is_known_language, language_code, language_name};
 pub(crate) use self::mapping::{Condition, Mapping};
 pub(crate) use self::preferences::ReadPreference;
-pub(crate) use self::row::Row;
+pub(crate) use self::row::{Row, field_name};
 pub(crate) use self::spelling::lookalikes;
 pub(crate) use self::verdicts::{read_verdicts, verdicts_of};
 use crate::error::Result;

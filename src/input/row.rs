@@ -33,7 +33,7 @@ pub(super) type Place = (Arc<Path>, usize);
 pub(super) type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
 
 /// `Query ID` and `query_id` name the same field.
-pub(super) fn field_name(written: &str) -> String {
+pub(crate) fn field_name(written: &str) -> String {
     written.trim().to_lowercase().replace(' ', "_")
 }
 
@@ -106,7 +106,7 @@ impl Row {
     }
 
     /// The first of `fields` that holds an id, in its canonical spelling.
-    pub(super) fn id(&self, fields: &[&str]) -> Result<Option<String>> {
+    pub fn id(&self, fields: &[&str]) -> Result<Option<String>> {
         Ok(self.first::<String>(fields)?.map(|written| {
             let id = canonical_name(&written);
             // pandas writes the id 7 as 7.0 once its column has had a gap.

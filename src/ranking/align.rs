@@ -53,7 +53,7 @@ pub(crate) fn align(
 }
 
 /// The language may go unstated on either side, as long as the id alone is enough.
-fn find_query(query: &Query, index: &Index) -> Result<Option<usize>, String> {
+pub(crate) fn find_query(query: &Query, index: &Index) -> Result<Option<usize>, String> {
     if query.id.is_empty() {
         return Err("every verdict needs a query_id, to join it to its answers".into());
     }
@@ -72,7 +72,7 @@ fn find_query(query: &Query, index: &Index) -> Result<Option<usize>, String> {
     match same_id {
         [only] if [only, query].iter().any(|q| q.language == UNKNOWN_LANGUAGE) => Ok(Some(start)),
         [_, _, ..] if query.language == UNKNOWN_LANGUAGE => Err(format!(
-            "the query `{}` exists in several languages, so its verdicts need a `language`",
+            "the query `{}` exists in several languages, so its rows need a `language`",
             query.id
         )),
         _ => Ok(None),

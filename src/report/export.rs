@@ -1,11 +1,14 @@
-//! A run's boards for spreadsheets and documents. Users' text stays text in both.
+//! A run's boards or grades for spreadsheets and documents. Users' text stays text in both.
 
-use super::run_tables;
 use super::tables::{self, Table};
+use super::{grade_tables, run_tables};
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::run::manifest::ArenaManifest;
+use crate::grade::folder::GradeManifest;
+use crate::grade::results::Results;
 use crate::ranking::board::Standing;
 use crate::ranking::ratings::Source;
+use crate::stats::bounded::Mean;
 
 /// One row for each system on each board.
 pub(crate) fn csv(leaderboard: &Leaderboard) -> String {
@@ -34,6 +37,23 @@ pub(crate) fn csv(leaderboard: &Leaderboard) -> String {
     csv
 }
 
+/// One row for each mean.
+pub(crate) fn grades_csv(results: &Results) -> String {
+    let mut all = vec![("main", "", "", &results.systems)];
+    for (field, slices) in grade_tables::slicings(results) {
+        all.extend(slices.iter().map(|(value, slice)| ("main", field, &**value, &slice.systems)));
+    }
+    all.extend(results.corrected.iter().map(|corrected| ("corrected", "", "", &corrected.systems)));
+    let mut csv = String::from("means,field,value,criterion,system,mean,low,high,count\n");
+    for (kind, field, value, means) in all {
+        for (criterion, system, Mean { mean, low, high, count }) in grade_tables::lines(means) {
+            let names = [field, value, criterion, system].map(text_cell).join(",");
+            csv += &format!("{kind},{names},{mean:.6},{low:.6},{high:.6},{count}\n");
+        }
+    }
+    csv
+}
+
 /// A spreadsheet runs a cell that starts like a formula, even in quotes; an apostrophe stops it.
 fn text_cell(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
@@ -54,9 +74,7 @@ fn text_cell(text: &str) -> String {
 
 pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> String {
     let (boards, main) = (&leaderboard.boards, &leaderboard.boards.overall);
-    let mut parts =
-        vec!["# Leaderboard".to_owned(), format!("**{}**", escaped(&leaderboard.conclusion))];
-    parts.extend(main.warnings.iter().map(|warning| format!("> Warning: {}", escaped(warning))));
+    let mut parts = opening("Leaderboard", &leaderboard.conclusion, &main.warnings);
     parts.extend(main.groups().map(|group| pipe_table(&tables::standings(group))));
     parts.extend(leaderboard.notes.iter().map(|note| escaped(note)));
     let several = boards.languages.len() > 1;
@@ -74,6 +92,38 @@ pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> S
         ("Cut or failed", Some(run_tables::failures(leaderboard))),
         ("Provenance", Some(run_tables::provenance(leaderboard, manifest))),
     ];
+    with_sections(parts, sections)
+}
+
+pub(crate) fn grades_markdown(results: &Results, manifest: &GradeManifest) -> String {
+    let mut parts = opening("Grades", &results.summary(), &results.warnings);
+    parts.push(pipe_table(&grade_tables::means(results)));
+    parts.extend(results.notes.iter().map(|note| escaped(note)));
+    let mut sections = vec![("Corrected by human labels".into(), grade_tables::corrected(results))];
+    for (field, slices) in grade_tables::slicings(results) {
+        sections.push((format!("By {}", escaped(field)), grade_tables::slices(field, slices)));
+    }
+    sections.extend([
+        ("The judges".into(), grade_tables::judges(results)),
+        ("Cut or failed".into(), grade_tables::failures(results)),
+        ("Provenance".into(), grade_tables::provenance(results, manifest)),
+    ]);
+    with_sections(parts, sections.into_iter().map(|(title, table)| (title, Some(table))))
+}
+
+fn opening(title: &str, conclusion: &str, warnings: &[String]) -> Vec<String> {
+    let warnings = warnings.iter().map(|warning| format!("> Warning: {}", escaped(warning)));
+    [format!("# {title}"), format!("**{}**", escaped(conclusion))]
+        .into_iter()
+        .chain(warnings)
+        .collect()
+}
+
+/// The document, with a section for each table that has rows.
+fn with_sections(
+    mut parts: Vec<String>,
+    sections: impl IntoIterator<Item = (impl std::fmt::Display, Option<Table>)>,
+) -> String {
     for (title, table) in sections {
         if let Some(table) = table.filter(|table| !table.rows.is_empty()) {
             parts.push(format!("## {title}\n\n{}", pipe_table(&table)));

@@ -1,5 +1,6 @@
 //! How numbers and notes are written, in every kind of report.
 
+use crate::arena::diagnostics::Rate;
 use crate::ranking::board::Standing;
 use crate::ranking::ratings::Source;
 use crate::stats::summary::Interval;
@@ -18,6 +19,10 @@ pub(super) fn decimal(value: Option<f64>) -> String {
 
 pub(super) fn percent(share: Option<f64>) -> String {
     share.map_or(NONE.into(), |share| format!("{:.0}%", 100.0 * share))
+}
+
+pub(super) fn rate(Rate { share, count }: Rate) -> String {
+    format!("{} of {count}", percent(Some(share)))
 }
 
 pub(super) fn range(low: Option<f64>, high: Option<f64>) -> String {

@@ -4,6 +4,7 @@ mod audit_tables;
 mod claims_tables;
 pub(crate) mod export;
 mod format;
+mod grade_tables;
 pub(crate) mod page;
 mod render;
 mod run_tables;

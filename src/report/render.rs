@@ -1,12 +1,12 @@
 //! Which text and pages each job's report has.
 
-use super::page::{audit_page, claims_page, page};
+use super::page::{audit_page, claims_page, grade_page, page};
 use super::{export, terminal, training};
 use crate::arena::run::{CSV, MARKDOWN};
 use crate::job::{JobReport, Render};
 use crate::store::REPORT;
 use crate::tune::{head, lora};
-use crate::{arena, audit, claims};
+use crate::{arena, audit, claims, grade};
 
 impl Render for arena::Report {
     fn text(&self) -> String {
@@ -23,6 +23,25 @@ impl Render for arena::Report {
             (REPORT, page(leaderboard, manifest, examples)),
             (MARKDOWN, export::markdown(leaderboard, manifest)),
             (CSV, export::csv(leaderboard)),
+        ]
+    }
+}
+
+impl Render for grade::Report {
+    fn text(&self) -> String {
+        terminal::grades(&self.results)
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.results.warnings
+    }
+
+    fn pages(&self) -> Vec<(&'static str, String)> {
+        let Self { results, manifest, examples, .. } = self;
+        vec![
+            (REPORT, grade_page(results, manifest, examples)),
+            (grade::folder::MARKDOWN, export::grades_markdown(results, manifest)),
+            (grade::folder::CSV, export::grades_csv(results)),
         ]
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::format::{NONE, applying, decimal, percent, range, short_hash, signed, with_range};
+use super::format::{NONE, applying, decimal, range, short_hash, signed, with_range};
 use super::tables::{self, Column, Table};
 use crate::arena::diagnostics::{JudgeDiagnostics, JudgeStats, Rate};
 use crate::arena::leaderboard::Leaderboard;
@@ -11,7 +11,6 @@ use crate::arena::probes::Probe;
 use crate::arena::run::changes::{Change, Changes};
 use crate::arena::run::manifest::ArenaManifest;
 use crate::arena::style::StyleControl;
-use crate::features::failures::FailureCount;
 use crate::progress::duration;
 use crate::ranking::board::{Board, Standing};
 use crate::ranking::ratings::FitOptions;
@@ -20,9 +19,7 @@ use crate::surrogate::paper::PaperTest;
 
 /// Each measure's name, and its value where it has one.
 fn measures(stats: &JudgeStats) -> Vec<(&'static str, Option<String>)> {
-    let rate = |rate: Option<Rate>| {
-        rate.map(|rate| format!("{} of {}", percent(Some(rate.share)), rate.count))
-    };
+    let rate = |rate: Option<Rate>| rate.map(super::format::rate);
     let probe = |probe| rate(stats.probes.get(&probe).copied());
     let tested = stats.all_probes.or(stats.agreement).is_some();
     vec![
@@ -108,17 +105,7 @@ pub(super) fn changes(changes: &Changes) -> Table {
 }
 
 pub(super) fn failures(leaderboard: &Leaderboard) -> Table {
-    let columns: &[Column<&FailureCount>] = &[
-        ("Stage", &|count| count.stage.clone()),
-        ("System", &|count| count.system.clone()),
-        ("Language", &|count| count.language.clone()),
-        ("Items", &|count| count.items.to_string()),
-        ("What happened", &|count| match &count.reason {
-            Some(reason) => format!("unscored: {reason}"),
-            None => format!("cut by {} tokens in all", count.tokens.unwrap_or(0)),
-        }),
-    ];
-    Table::of(leaderboard.failures.iter().chain(&leaderboard.cuts), columns)
+    tables::failures("Stage", &leaderboard.failures, &leaderboard.cuts)
 }
 
 pub(super) fn paper(tests: &BTreeMap<String, PaperTest>) -> Table {

@@ -5,6 +5,7 @@ use std::iter::once;
 use super::format::{
     NONE, caveats, decimal, percent, range, rank_range, short_hash, signed, timestamp,
 };
+use crate::features::failures::FailureCount;
 use crate::ranking::board::{Boards, Standing};
 use crate::score::{LabelShare, ModelInfo, RuntimeInfo, Work};
 use crate::store::Provenance;
@@ -37,6 +38,13 @@ impl Table {
         let rows =
             rows.into_iter().map(|(name, cells)| once(name.to_string()).chain(cells).collect());
         Self { header: once(corner.into()).chain(titles).collect(), rows: rows.collect() }
+    }
+
+    pub fn without_empty_columns(&self) -> Self {
+        let used = |&column: &usize| self.rows.iter().any(|row| !row[column].is_empty());
+        let columns: Vec<_> = (0..self.header.len()).filter(used).collect();
+        let cells = |row: &Vec<String>| columns.iter().map(|&column| row[column].clone()).collect();
+        Self { header: cells(&self.header), rows: self.rows.iter().map(cells).collect() }
     }
 
     pub fn new<const N: usize>(
@@ -121,6 +129,21 @@ pub(super) fn predictions(predictions: &Predictions) -> Table {
         ("Outside the training range", &|p| p.outside_training_range.join(", ")),
     ];
     Table::of(&predictions.systems, columns)
+}
+
+/// `stage` is the title of the first column.
+pub(super) fn failures(stage: &str, unscored: &[FailureCount], cuts: &[FailureCount]) -> Table {
+    let columns: &[Column<&FailureCount>] = &[
+        (stage, &|count| count.stage.clone()),
+        ("System", &|count| count.system.clone()),
+        ("Language", &|count| count.language.clone()),
+        ("Items", &|count| count.items.to_string()),
+        ("What happened", &|count| match &count.reason {
+            Some(reason) => format!("unscored: {reason}"),
+            None => format!("cut by {} tokens in all", count.tokens.unwrap_or(0)),
+        }),
+    ];
+    Table::of(unscored.iter().chain(cuts), columns)
 }
 
 /// `method` has the rows that are particular to the job.

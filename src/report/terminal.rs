@@ -2,19 +2,22 @@
 
 use super::format::{percent, range, signed, with_range};
 use super::tables::{self, Column, Table};
-use super::{audit_tables, claims_tables, run_tables};
+use super::{audit_tables, claims_tables, grade_tables, run_tables};
 use crate::arena::judge::VerdictDetail;
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::plan::Plan;
-use crate::arena::run::compare::{Comparison, Finding};
+use crate::arena::run::compare::Comparison;
 use crate::arena::run::show::Shown;
-use crate::arena::run::verify::{Drift, Verification};
+use crate::arena::run::verification::{Drift, Verification};
 use crate::audit::Audit;
 use crate::claims::results::Results;
+use crate::grade;
 use crate::progress::duration;
 use crate::ranking::agree::Agreement;
 use crate::ranking::board::{Board, Boards};
 use crate::record::Winner;
+use crate::score::Work;
+use crate::stats::gate::{Finding, Gate};
 use crate::surrogate::Evaluation;
 use crate::surrogate::saved::Predictions;
 
@@ -35,10 +38,8 @@ pub(crate) fn inert(text: &str) -> String {
 }
 
 fn draw(table: &Table) -> String {
-    let used = |&column: &usize| table.rows.iter().any(|row| !row[column].is_empty());
-    let columns: Vec<_> = (0..table.header.len()).filter(used).collect();
-    let cells =
-        |row: &[String]| columns.iter().map(|&column| inert(&row[column])).collect::<Vec<_>>();
+    let table = table.without_empty_columns();
+    let cells = |row: &[String]| Vec::from_iter(row.iter().map(|cell| inert(cell)));
     let mut drawn = comfy_table::Table::new();
     drawn.load_style(comfy_table::presets::NOTHING).set_header(cells(&table.header));
     drawn.add_rows(table.rows.iter().map(|row| cells(row)));
@@ -99,14 +100,25 @@ pub(crate) fn leaderboard(leaderboard: &Leaderboard) -> String {
     );
     more.push(run_tables::failures(leaderboard));
     parts.extend(draw_all(more));
-    let (work, kept) = (&leaderboard.work, leaderboard.schedule.kept);
+    let kept = leaderboard.schedule.kept;
     let kept =
         if kept > 0 { format!(" {kept} pairs kept from an earlier run.") } else { String::new() };
-    parts.push(format!(
-        "Preset {}. Model requests: {} computed ({} tokens), {} cached.{kept}",
-        leaderboard.preset, work.computed, work.tokens, work.cached
-    ));
+    parts.push(work(&leaderboard.preset, leaderboard.work) + &kept);
     paragraphs(parts)
+}
+
+fn work(preset: &str, Work { computed, tokens, cached, .. }: Work) -> String {
+    format!(
+        "Preset {preset}. Model requests: {computed} computed ({tokens} tokens), {cached} cached."
+    )
+}
+
+pub(crate) fn grades(results: &grade::results::Results) -> String {
+    let mut tables = vec![grade_tables::means(results), grade_tables::corrected(results)];
+    tables.extend(results.slices.iter().map(|(field, slices)| grade_tables::slices(field, slices)));
+    tables.extend([grade_tables::judges(results), grade_tables::failures(results)]);
+    let opening = [results.summary()].into_iter();
+    paragraphs(opening.chain(draw_all(tables)).chain([work(&results.preset, results.work)]))
 }
 
 pub(crate) fn plan(plan: &Plan) -> String {
@@ -128,11 +140,7 @@ pub(crate) fn plan(plan: &Plan) -> String {
 
 pub(crate) fn comparison(comparison: &Comparison) -> String {
     let Comparison { model_a: a, model_b: b, .. } = comparison;
-    let finding = match comparison.finding {
-        Finding::Better => "is better than",
-        Finding::Worse => "is worse than",
-        Finding::CannotBeSeparated => "cannot be separated from",
-    };
+    let finding = finding(comparison.finding);
     let (difference, interval) =
         (signed(comparison.difference), range(comparison.low, comparison.high));
     let mut parts =
@@ -144,13 +152,6 @@ pub(crate) fn comparison(comparison: &Comparison) -> String {
             percent(comparison.win_rate)
         ));
     }
-    let excerpt = |text: &Option<String>| {
-        let text =
-            text.as_deref().unwrap_or("(no text)").split_whitespace().collect::<Vec<_>>().join(" ");
-        text.char_indices()
-            .nth(EXCERPT)
-            .map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
-    };
     for verdict in &comparison.examples {
         let winner = if verdict.p_a > 0.5 { a } else { b };
         let [query, ours, theirs] =
@@ -160,10 +161,56 @@ pub(crate) fn comparison(comparison: &Comparison) -> String {
             verdict.query_id, verdict.p_a
         ));
     }
-    if let Some(gate) = &comparison.gate {
-        parts.push(format!("The gate {}.", if gate.passed { "passed" } else { "FAILED" }));
+    paragraphs(parts.into_iter().chain(comparison.gate.as_ref().map(gate)))
+}
+
+pub(crate) fn grade_comparison(comparison: &grade::compare::Comparison) -> String {
+    let grade::compare::Comparison {
+        criterion,
+        system,
+        old_system,
+        mean,
+        old_mean,
+        difference,
+        low,
+        high,
+        count,
+        ..
+    } = comparison;
+    let mut parts = vec![
+        format!(
+            "On {criterion}, {system} {} the old run's {old_system}: {difference:+.3}, 95% interval {low:+.3} to {high:+.3}.",
+            finding(comparison.finding)
+        ),
+        format!(
+            "On the {count} queries that both runs graded, the mean was {old_mean:.3} and is {mean:.3}."
+        ),
+    ];
+    for change in &comparison.examples {
+        let [query, old, new] = [&change.query, &change.old_answer, &change.answer].map(excerpt);
+        parts.push(format!(
+            "Query {} went from {:.2} to {:.2}: {query}\n  old: {old}\n  new: {new}",
+            change.query_id, change.old_grade, change.grade
+        ));
     }
-    paragraphs(parts)
+    paragraphs(parts.into_iter().chain(comparison.gate.as_ref().map(gate)))
+}
+
+fn finding(finding: Finding) -> &'static str {
+    match finding {
+        Finding::Better => "is better than",
+        Finding::Worse => "is worse than",
+        Finding::CannotBeSeparated => "cannot be separated from",
+    }
+}
+
+fn excerpt(text: &Option<String>) -> String {
+    let text = Vec::from_iter(text.as_deref().unwrap_or("(no text)").split_whitespace()).join(" ");
+    text.char_indices().nth(EXCERPT).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+fn gate(gate: &Gate) -> String {
+    format!("The gate {}.", if gate.passed { "passed" } else { "FAILED" })
 }
 
 pub(crate) fn shown(shown: &Shown) -> String {

@@ -5,7 +5,9 @@
 //! whatever would be refused later, and costs nothing.
 
 mod answer;
+mod assess;
 mod choice;
+mod criteria;
 mod decide;
 mod fit;
 mod fluency;
@@ -35,7 +37,9 @@ mod media_tests;
 mod tests;
 
 pub(crate) use self::answer::{AnswerInput, AnswerOptions};
+pub(crate) use self::assess::{Asked, AssessInput, assess_fingerprint};
 pub(crate) use self::choice::ChoiceInput;
+pub(crate) use self::criteria::Criterion;
 pub(crate) use self::decide::DecideInput;
 pub(crate) use self::helper::HelperPrompt;
 pub(crate) use self::judge::{BothOrders, JudgeInput, JudgeOptions};

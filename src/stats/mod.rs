@@ -3,12 +3,14 @@
 
 pub(crate) mod agreement;
 pub(crate) mod bootstrap;
+pub(crate) mod bounded;
 pub(crate) mod bradley_terry;
 pub(crate) mod calibration;
 pub(crate) mod concordance;
 pub(crate) mod correction;
 pub(crate) mod estimate;
 pub(crate) mod forest;
+pub(crate) mod gate;
 pub(crate) mod graph;
 mod lbfgs;
 pub(crate) mod linear_reward;

@@ -88,6 +88,19 @@ pub(crate) struct Provenance {
     pub models: BTreeMap<String, ModelInfo>,
 }
 
+impl<K> Manifest<K> {
+    /// The settings of the run in `folder`, but for its [`OPTIONS`].
+    pub fn settings_as<S: DeserializeOwned>(&self, folder: &Path) -> Result<S> {
+        S::deserialize(&self.settings)
+            .map_err(|cause| Error::file(folder, format!("the manifest is damaged: {cause}")))
+    }
+
+    /// The share of its items that the run was allowed to lose.
+    pub fn max_unscored(&self) -> f64 {
+        self.options["max_unscored"].as_f64().unwrap_or_default()
+    }
+}
+
 impl<K: RunKind> Manifest<K> {
     pub fn new(inputs: Vec<InputFile>, settings: Value, job: K) -> Self {
         Self {

@@ -1,11 +1,11 @@
 //! The folder that a job writes, and when it may replace what is there.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::commit::{INCOMPLETE_MANIFEST, names_in, recover};
-use super::files::{hash_of, json};
+use super::files::{bytes, hash_of, json, write_whole};
 use super::{MANIFEST, Manifest, RunKind, Staging, locate};
 use crate::error::{Error, Result};
 
@@ -75,6 +75,20 @@ impl Output {
         tried.map(drop).map_err(|cause| Error::file(path, cause))
     }
 
+    /// Writes a report of the run in `folder`, and never over its data.
+    pub fn save_report<K: RunKind>(&self, folder: &Path, report: &str) -> Result<()> {
+        let (path, target) = (&self.path, self.path.canonicalize().ok());
+        let is_target = |name: &&str| folder.join(name).canonicalize().ok() == target;
+        let cause = if target.is_some() && K::DATA_FILES.iter().chain([&MANIFEST]).any(is_target) {
+            "this is part of the run; choose another --out"
+        } else if !self.overwrite && holds_something_else(path, report) {
+            "this file is not a report; choose another --out, or replace it with --overwrite"
+        } else {
+            return write_whole(path, bytes(report));
+        };
+        Err(Error::file(path, cause))
+    }
+
     /// Makes the folder, keeps other runs out of it, recovers from a killed save, and tries a write.
     pub fn lock(&self) -> Result<OutputDir> {
         let lock = || {
@@ -91,6 +105,17 @@ impl Output {
             Error::file(&self.path, format!("the results cannot be saved here: {error}"))
         })
     }
+}
+
+/// Every report of one format opens with the same words.
+fn holds_something_else(path: &Path, report: &str) -> bool {
+    const OPENING: usize = 140;
+    let first_line = report.lines().next().unwrap_or_default().as_bytes();
+    let opening = &first_line[..first_line.len().min(OPENING)];
+    let mut found = Vec::new();
+    let read =
+        File::open(path).and_then(|file| file.take(opening.len() as u64).read_to_end(&mut found));
+    read.is_ok_and(|bytes| bytes > 0) && found != opening
 }
 
 /// A folder that no other dikast writes, until this is dropped or the process ends.

@@ -8,6 +8,7 @@ mod config;
 mod evidence;
 #[cfg(unix)]
 mod faults;
+mod grade;
 #[cfg(unix)]
 mod guide;
 mod judges;

@@ -9,6 +9,7 @@ use crate::error::{Error, Result, listed};
 use crate::ranking::board::{Standing, in_language};
 use crate::ranking::ratings::{Ratings, Source};
 use crate::record::{AnswerSet, Index, Verdict};
+use crate::stats::gate::{Finding, Gate, Requirement};
 use crate::stats::summary::{Interval, mean};
 
 pub(crate) struct Question<'a> {
@@ -17,26 +18,8 @@ pub(crate) struct Question<'a> {
     pub style_control: bool,
     /// How many examples to give for each side.
     pub examples: usize,
-}
-
-/// What A must be, for a release gate to pass.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Requirement {
-    /// Shown to be ahead by more than the margin
-    Better,
-    /// Shown to be behind by less than the margin, if at all
-    NonInferior,
-    /// Not shown to be behind by more than the margin; weak data pass
-    NoRegression,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Finding {
-    Better,
-    Worse,
-    CannotBeSeparated,
+    /// The requirement and its margin.
+    pub gate: Option<(Requirement, f64)>,
 }
 
 #[derive(Debug, Serialize)]
@@ -63,13 +46,6 @@ pub(crate) struct Comparison {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Gate {
-    pub require: Requirement,
-    pub margin: f64,
-    pub passed: bool,
-}
-
-#[derive(Debug, Serialize)]
 pub(crate) struct DirectVerdict {
     pub query_id: String,
     pub language: String,
@@ -78,18 +54,6 @@ pub(crate) struct DirectVerdict {
     pub query: Option<String>,
     pub answer_a: Option<String>,
     pub answer_b: Option<String>,
-}
-
-impl Comparison {
-    /// No gate passes without an interval, or on a comparison that cannot be trusted.
-    pub fn apply_gate(&mut self, require: Requirement, margin: f64) {
-        let met = self.low.zip(self.high).is_some_and(|(low, high)| match require {
-            Requirement::Better => low > margin,
-            Requirement::NonInferior => low > -margin,
-            Requirement::NoRegression => high >= -margin,
-        });
-        self.gate = Some(Gate { require, margin, passed: met && self.trusted });
-    }
 }
 
 impl Run {
@@ -153,7 +117,7 @@ impl Run {
                 standing.system
             ));
         }
-        let direct = direct(&verdicts, [a, b]);
+        let (direct, interval) = (direct(&verdicts, [a, b]), difference.low.zip(difference.high));
         Ok(Comparison {
             model_a: standings[0].system.clone(),
             model_b: standings[1].system.clone(),
@@ -161,16 +125,12 @@ impl Run {
             difference: difference.value,
             low: difference.low,
             high: difference.high,
-            finding: match difference {
-                Interval { low: Some(low), .. } if low > 0.0 => Finding::Better,
-                Interval { high: Some(high), .. } if high < 0.0 => Finding::Worse,
-                _ => Finding::CannotBeSeparated,
-            },
+            finding: Finding::of(interval),
             verdicts: direct.len(),
             win_rate: mean(direct.iter().map(|&(_, score)| score)),
             judge_near_chance,
             trusted,
-            gate: None,
+            gate: question.gate.map(|gate| Gate::new(gate, interval, trusted)),
             examples: examples(&direct, question.examples, [a, b], &index, answers.as_ref()),
             warnings,
         })

@@ -191,7 +191,7 @@ pub(crate) fn continued(
     Some(Settings { judge_options: options.unwrap_or_default(), ..shards })
 }
 
-pub(super) fn system_hashes(set: &AnswerSet) -> BTreeMap<String, String> {
+pub(crate) fn system_hashes(set: &AnswerSet) -> BTreeMap<String, String> {
     let mut hashers = vec![blake3::Hasher::new(); set.index.systems.len()];
     for answer in &set.answers {
         let query = set.query_of(answer);

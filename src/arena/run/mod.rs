@@ -6,33 +6,32 @@ pub(crate) mod compare;
 
 pub(crate) mod manifest;
 pub(crate) mod show;
+pub(crate) mod verification;
 pub(crate) mod verify;
-pub(super) mod write;
+pub(crate) mod write;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use self::manifest::{ArenaManifest, ArenaRun};
-use crate::arena::examples::Example;
 use crate::arena::judge::VerdictDetail;
 use crate::arena::leaderboard::Leaderboard;
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, read_answers, read_verdicts};
 use crate::ranking::align::align;
 use crate::record::{AnswerSet, Index, Verdict, VerdictSet, Winner};
-use crate::store::files::{bytes, read_json, write_whole};
-use crate::store::{MANIFEST, RunKind, locate};
+use crate::store::files::read_json;
+use crate::store::{RunKind, locate};
 
 const LEADERBOARD: &str = "leaderboard.json";
 pub(super) const VERDICTS: &str = "verdicts.jsonl";
 const UNSCORED: &str = "unscored.jsonl";
 const FEATURES: &str = "features.jsonl";
 /// These two hold the user's text, and are left out on request.
-const TEXTS: &str = "texts.jsonl";
-const EXAMPLES: &str = "examples.json";
+pub(crate) const TEXTS: &str = "texts.jsonl";
+pub(crate) const EXAMPLES: &str = "examples.json";
 
 pub(crate) const MARKDOWN: &str = "leaderboard.md";
 pub(crate) const CSV: &str = "leaderboard.csv";
@@ -60,8 +59,19 @@ pub(crate) struct Run {
 }
 
 /// Where to read a file that every run has.
-fn required(folder: &Path, name: &str) -> Result<PathBuf> {
+pub(crate) fn required(folder: &Path, name: &str) -> Result<PathBuf> {
     locate(folder, name).ok_or_else(|| Error::file(folder, format!("{name} is missing")))
+}
+
+/// A run's answers, if it kept its text.
+pub(crate) fn texts(folder: &Path) -> Result<Option<AnswerSet>> {
+    let read = |path| read_answers(&[path], None, &ReadContext::default());
+    locate(folder, TEXTS).map(read).transpose()
+}
+
+/// The answers that a run's report shows; none, if it kept no text.
+pub(crate) fn examples<T: DeserializeOwned>(folder: &Path) -> Result<Vec<T>> {
+    locate(folder, EXAMPLES).map_or(Ok(Vec::new()), |path| read_json(&path))
 }
 
 pub(super) fn leaderboard(folder: &Path) -> Result<Leaderboard> {
@@ -86,37 +96,6 @@ impl Run {
 
     /// `None` for a run that kept no text.
     pub fn answers(&self) -> Result<Option<AnswerSet>> {
-        let read = |path| read_answers(&[path], None, &ReadContext::default());
-        locate(&self.folder, TEXTS).map(read).transpose()
+        texts(&self.folder)
     }
-
-    pub fn examples(&self) -> Result<Vec<Example>> {
-        locate(&self.folder, EXAMPLES).map_or(Ok(Vec::new()), |path| read_json(&path))
-    }
-
-    /// Writes one of the run's reports, and never over its data.
-    pub fn save_report(&self, path: &Path, report: &str, overwrite: bool) -> Result<()> {
-        let target = path.canonicalize().ok();
-        let is_target = |name: &&str| self.folder.join(name).canonicalize().ok() == target;
-        let cause =
-            if target.is_some() && ArenaRun::DATA_FILES.iter().chain([&MANIFEST]).any(is_target) {
-                "this is part of the run; choose another --out"
-            } else if !overwrite && holds_something_else(path, report) {
-                "this file is not a report; choose another --out, or replace it with --overwrite"
-            } else {
-                return write_whole(path, bytes(report));
-            };
-        Err(Error::file(path, cause))
-    }
-}
-
-/// Every report of one format opens with the same words.
-fn holds_something_else(path: &Path, report: &str) -> bool {
-    const OPENING: usize = 140;
-    let first_line = report.lines().next().unwrap_or_default().as_bytes();
-    let opening = &first_line[..first_line.len().min(OPENING)];
-    let mut found = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(opening.len() as u64).read_to_end(&mut found));
-    read.is_ok_and(|bytes| bytes > 0) && found != opening
 }

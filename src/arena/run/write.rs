@@ -73,7 +73,7 @@ fn feature_rows<'a>(
 
 /// An answer in the layout that `arena` reads.
 #[derive(Serialize)]
-struct TextRow<'a> {
+pub(crate) struct TextRow<'a> {
     query_id: &'a str,
     language: &'a str,
     query: &'a str,
@@ -87,7 +87,7 @@ struct TextRow<'a> {
 }
 
 impl<'a> TextRow<'a> {
-    fn new(set: &'a AnswerSet, answer: &'a Answer) -> Self {
+    pub fn new(set: &'a AnswerSet, answer: &'a Answer) -> Self {
         let query = set.query_of(answer);
         Self {
             query_id: &query.id,

@@ -7,9 +7,11 @@ use maud::{Markup, html};
 
 use super::frame::shade;
 use crate::arena::leaderboard::Leaderboard;
+use crate::grade::results::Results;
 use crate::ranking::board::{Board, Standing};
 use crate::ranking::ratings::Source;
 use crate::report::format::{NONE, caveats, decimal, percent, range, rank_range, signed};
+use crate::report::grade_tables::{lines, span};
 use crate::report::tables::by_importance;
 use crate::surrogate::Evaluation;
 
@@ -50,6 +52,30 @@ impl Axis {
         let multiples = (self.low / step).ceil() as i32..=(self.high / step).floor() as i32;
         multiples.map(|n| (f64::from(n) * step * 1e6).round() / 1e6).collect()
     }
+
+    /// The head of a column of [`cell`](Self::cell)s.
+    fn heading(&self) -> Markup {
+        html! {
+            th.plot scope="col" { svg aria-hidden="true" {
+                @for tick in self.ticks() { text x=(self.percent(tick)) y="80%" { (tick) } }
+            } }
+        }
+    }
+
+    /// A dot on its interval.
+    fn cell(&self, value: f64, interval: Option<(f64, f64)>, is_hollow: bool) -> Markup {
+        html! {
+            td.plot { svg.predicted[is_hollow] aria-hidden="true" {
+                @for tick in self.ticks() {
+                    line.grid.zero[tick == 0.0] x1=(self.percent(tick)) x2=(self.percent(tick)) y1="0" y2="100%" {}
+                }
+                @if let Some((low, high)) = interval {
+                    line.bar x1=(self.percent(low)) x2=(self.percent(high)) y1="50%" y2="50%" {}
+                }
+                circle cx=(self.percent(value)) cy="50%" r="5" {}
+            } }
+        }
+    }
 }
 
 pub(super) fn board(board: &Board) -> Markup {
@@ -65,14 +91,11 @@ pub(super) fn board(board: &Board) -> Markup {
 fn intervals(standings: &[Standing]) -> Markup {
     let axis =
         Axis::over(standings.iter().flat_map(|s| [Some(s.strength), s.low, s.high]).flatten());
-    let ticks = axis.ticks();
     html! {
         .scroll { table.board {
             thead { tr {
                 th.number scope="col" { "Rank" } th scope="col" { "System" }
-                th.plot scope="col" { svg aria-hidden="true" {
-                    @for &tick in &ticks { text x=(axis.percent(tick)) y="80%" { (tick) } }
-                } }
+                (axis.heading())
                 @for name in ["Strength", "95% interval", "Rank range", "Verdicts"] { th.number scope="col" { (name) } }
             } }
             tbody { @for s in standings {
@@ -82,15 +105,7 @@ fn intervals(standings: &[Standing]) -> Markup {
                         bdi { (s.system) }
                         @if !caveats(s).is_empty() { " " small title=(s.outside_training_range.join(", ")) { (caveats(s)) } }
                     }
-                    td.plot { svg.predicted[s.source == Source::Predicted] aria-hidden="true" {
-                        @for &tick in &ticks {
-                            line.grid.zero[tick == 0.0] x1=(axis.percent(tick)) x2=(axis.percent(tick)) y1="0" y2="100%" {}
-                        }
-                        @if let Some((low, high)) = s.low.zip(s.high) {
-                            line.bar x1=(axis.percent(low)) x2=(axis.percent(high)) y1="50%" y2="50%" {}
-                        }
-                        circle cx=(axis.percent(s.strength)) cy="50%" r="5" {}
-                    } }
+                    (axis.cell(s.strength, s.low.zip(s.high), s.source == Source::Predicted))
                     td.number { (signed(s.strength)) }
                     td.number { (range(s.low, s.high)) }
                     td.number title=[(!s.inseparable_from.is_empty()).then(|| format!("cannot be separated from {}", s.inseparable_from.join(", ")))] {
@@ -98,6 +113,30 @@ fn intervals(standings: &[Standing]) -> Markup {
                     }
                     td.number { (s.verdicts) }
                 }
+            } }
+        } }
+    }
+}
+
+pub(super) fn grades(results: &Results) -> Markup {
+    let (axis, lines) = (Axis::over([1.0].into_iter()), lines(&results.systems));
+    html! {
+        .scroll { table.board {
+            thead { tr {
+                th scope="col" { "Criterion" } th scope="col" { "System" } (axis.heading())
+                @for name in ["Mean", "95% interval", "Answers"] { th.number scope="col" { (name) } }
+            } }
+            @for lines in lines.chunk_by(|a, b| a.0 == b.0) { tbody {
+                @for (at, &(criterion, system, mean)) in lines.iter().enumerate() { tr {
+                    @if at == 0 {
+                        th scope="rowgroup" rowspan=(lines.len()) {
+                            bdi { (criterion) } @if results.criteria[criterion].overall.near_chance { " ⚠" }
+                        }
+                    }
+                    td { bdi { (system) } }
+                    (axis.cell(mean.mean, Some((mean.low, mean.high)), false))
+                    @for cell in [decimal(Some(mean.mean)), span(mean), mean.count.to_string()] { td.number { (cell) } }
+                } }
             } }
         } }
     }

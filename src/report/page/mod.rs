@@ -4,8 +4,10 @@ mod audit;
 mod charts;
 mod claims;
 mod frame;
+mod grade;
 mod run;
 
 pub(crate) use self::audit::audit_page;
 pub(crate) use self::claims::claims_page;
+pub(crate) use self::grade::grade_page;
 pub(crate) use self::run::page;

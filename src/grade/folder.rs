@@ -1,0 +1,239 @@
+//! A grading run's folder: writing it, and reading it back. `docs/grade.md` describes the files.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Report;
+use super::criteria::Criteria;
+use super::grader::{Graded, value};
+use super::results::Results;
+use super::settings::Settings;
+use crate::arena::run::manifest::system_hashes;
+use crate::arena::run::write::TextRow;
+use crate::arena::run::{EXAMPLES, TEXTS, required};
+use crate::error::{Error, Result};
+use crate::outcome::Outcome;
+use crate::record::{AnswerSet, Meta, Query};
+use crate::stats::random::stable_hash;
+use crate::store::files::{joined, json, json_lines, read_json, without};
+use crate::store::{Format, InputFile, MANIFEST, Manifest, REPORT, RunKind, Staging, locate};
+
+const RESULTS: &str = "results.json";
+const GRADES: &str = "grades.jsonl";
+pub(crate) const MARKDOWN: &str = "grades.md";
+pub(crate) const CSV: &str = "grades.csv";
+/// The report shows this many answers for each criterion.
+const EXAMPLES_A_CRITERION: usize = 3;
+
+/// The fields of a [`GradeRow`], which no criterion may be named after.
+pub(super) const ROW_KEYS: [&str; 6] =
+    ["query_id", "query_language", "query_hash", "system", "unscored", "meta"];
+
+/// A line of `grades.jsonl`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct GradeRow {
+    pub query_id: String,
+    /// `language` is a criterion.
+    pub query_language: String,
+    /// Of the query's text, so that no gate pairs two queries which only share an id.
+    pub query_hash: String,
+    pub system: String,
+    /// Null where a criterion does not apply, or went unscored.
+    #[serde(flatten)]
+    pub grades: BTreeMap<String, Option<f64>>,
+    /// The reason, by criterion.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    unscored: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Meta::is_empty")]
+    meta: Meta,
+}
+
+impl GradeRow {
+    pub fn query(&self) -> Query {
+        Query { id: self.query_id.clone(), language: self.query_language.clone() }
+    }
+
+    pub fn grade(&self, criterion: &str) -> Option<f64> {
+        *self.grades.get(criterion)?
+    }
+
+    /// The place of its answer in `set`.
+    pub fn find_in(&self, set: &AnswerSet) -> Option<usize> {
+        set.find(
+            set.index.queries.binary_search(&self.query()).ok()?,
+            set.index.system(&self.system)?,
+        )
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Example {
+    pub criterion: String,
+    pub grade: f64,
+    pub system: String,
+    pub query_id: String,
+    pub language: String,
+    pub query: String,
+    pub answer: String,
+}
+
+impl Example {
+    /// The answers with the lowest grades on each criterion, of those below a half.
+    pub(super) fn lowest(set: &AnswerSet, graded: &Graded) -> Vec<Self> {
+        let mut examples = Vec::new();
+        for (criterion, column) in graded {
+            let grades =
+                column.iter().zip(&set.answers).filter_map(|(it, of)| Some((value(it)?, of)));
+            let mut grades = Vec::from_iter(grades.filter(|&(grade, _)| grade < 0.5));
+            grades.sort_by(|a, b| a.0.total_cmp(&b.0));
+            examples.extend(grades.into_iter().take(EXAMPLES_A_CRITERION).map(
+                |(grade, answer)| Self {
+                    criterion: criterion.clone(),
+                    grade,
+                    system: set.index.systems[answer.system].clone(),
+                    query_id: set.query_of(answer).id.clone(),
+                    language: set.query_of(answer).language.clone(),
+                    query: answer.question.to_string(),
+                    answer: answer.text.clone(),
+                },
+            ));
+        }
+        examples
+    }
+}
+
+pub(crate) type GradeManifest = Manifest<GradeRun>;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct GradeRun {
+    /// A hash of each system's answers, with their queries and passages.
+    pub systems: BTreeMap<String, String>,
+    pub criteria: Criteria,
+    /// A hash of the prompt of each criterion that a judge grades.
+    pub templates: BTreeMap<String, String>,
+}
+
+impl RunKind for GradeRun {
+    const FORMAT: Format = Format { name: "dikast-grades", migrations: &[] };
+    const DATA_FILES: &[&str] = &[RESULTS, GRADES, TEXTS, EXAMPLES];
+    const REPORTS: &[&str] = &[REPORT, MARKDOWN, CSV];
+
+    /// Criteria, labels and slices may be added, as long as every grade keeps its meaning.
+    fn conflict(new: &GradeManifest, earlier: &GradeManifest) -> Option<String> {
+        let has_changed =
+            |name: &&String| new.job.criteria.get(*name) != earlier.job.criteria.get(*name);
+        if let Some(name) = earlier.job.criteria.keys().find(has_changed) {
+            return Some(format!("grades on `{name}`, which this run lacks or words otherwise"));
+        }
+        let [new, earlier] = [new, earlier].map(|manifest| {
+            let mut kept = manifest.clone();
+            kept.settings =
+                without(kept.settings, &["only", "by", "probes", "seed", "models", "preset"]);
+            kept.settings["judge"] = manifest.settings["models"]["judge"].clone();
+            kept.inputs.retain(|input| input.role != "criteria");
+            kept
+        });
+        new.conflict_with(&earlier)
+    }
+
+    fn shard_settings(manifest: &GradeManifest) -> Value {
+        joined([manifest.settings.clone(), json!({"prompts": manifest.job.templates})])
+    }
+}
+
+impl GradeRun {
+    pub(super) fn manifest(
+        settings: &Settings,
+        set: &AnswerSet,
+        criteria: &Criteria,
+    ) -> Result<GradeManifest> {
+        let files = &settings.files;
+        let inputs = InputFile::all(&[
+            ("answers", &files.answers),
+            ("criteria", files.criteria.as_slice()),
+            ("labels", &files.labels),
+            ("queries", &files.queries),
+            ("passages", &files.passages),
+        ])?;
+        let templates = Self::templates(criteria, settings.has_judge());
+        let job = Self { systems: system_hashes(set), criteria: criteria.clone(), templates };
+        Ok(Manifest::new(inputs, json!(settings), job))
+    }
+
+    /// As this release writes them.
+    pub(super) fn templates(criteria: &Criteria, has_judge: bool) -> BTreeMap<String, String> {
+        let judged = criteria.iter().filter(|_| has_judge);
+        judged.filter_map(|(name, definition)| Some((name.clone(), definition.prompt()?))).collect()
+    }
+}
+
+pub(super) fn write(
+    set: &AnswerSet,
+    report: &Report,
+    keep_text: bool,
+    files: &Staging,
+) -> Result<()> {
+    let rows = set.answers.iter().enumerate().map(|(at, answer)| {
+        let (query, graded) = (set.query_of(answer), report.graded.iter());
+        let reason = |(name, column): (&String, &Vec<_>)| match &column[at] {
+            Some(Outcome::Unscored(reason)) => Some((name.clone(), String::clone(reason))),
+            _ => None,
+        };
+        GradeRow {
+            query_id: query.id.clone(),
+            query_language: query.language.clone(),
+            query_hash: format!("{:016x}", stable_hash(0, &[&answer.question])),
+            system: set.index.systems[answer.system].clone(),
+            grades: graded
+                .clone()
+                .map(|(name, column)| (name.clone(), value(&column[at])))
+                .collect(),
+            unscored: graded.filter_map(reason).collect(),
+            meta: if keep_text { answer.meta.clone() } else { Meta::new() },
+        }
+    });
+    files.write(RESULTS, json(&report.results))?;
+    files.write(GRADES, json_lines(rows))?;
+    if keep_text {
+        files
+            .write(TEXTS, json_lines(set.answers.iter().map(|answer| TextRow::new(set, answer))))?;
+        files.write(EXAMPLES, json(&report.examples))?;
+    }
+    Ok(())
+}
+
+/// A finished run, whose files are as they were saved.
+pub(crate) struct Run {
+    pub folder: PathBuf,
+    pub manifest: GradeManifest,
+    pub results: Results,
+}
+
+impl Run {
+    /// Whether `grade` wrote the folder.
+    pub fn is_in(folder: &Path) -> bool {
+        let manifest = locate(folder, MANIFEST).and_then(|path| read_json::<Value>(&path).ok());
+        manifest.is_some_and(|manifest| manifest["format"] == GradeRun::FORMAT.name)
+    }
+
+    pub fn open(folder: &Path) -> Result<Self> {
+        let manifest = GradeManifest::open(folder)?;
+        GradeRun::DATA_FILES.iter().try_for_each(|name| manifest.check_file(folder, name))?;
+        Ok(Self {
+            folder: folder.to_owned(),
+            manifest,
+            results: read_json(&required(folder, RESULTS)?)?,
+        })
+    }
+
+    /// In the order of their queries.
+    pub(super) fn rows(&self) -> Result<Vec<GradeRow>> {
+        let path = required(&self.folder, GRADES)?;
+        let file = std::fs::File::open(&path).map_err(Error::io(&path))?;
+        let rows = serde_json::Deserializer::from_reader(std::io::BufReader::new(file)).into_iter();
+        rows.collect::<Result<_, _>>().map_err(|cause| Error::file(&path, cause))
+    }
+}

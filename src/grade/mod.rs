@@ -1,0 +1,150 @@
+//! Grades from 0 to 1 for each answer on each criterion, and each system's means.
+
+pub(crate) mod compare;
+pub(crate) mod criteria;
+pub(crate) mod folder;
+mod grader;
+mod labels;
+pub(crate) mod probes;
+pub(crate) mod results;
+pub(crate) mod settings;
+pub(crate) mod verify;
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use self::criteria::Criteria;
+use self::folder::{Example, GradeManifest, GradeRun};
+use self::grader::{Graded, grade};
+use self::labels::Labels;
+use self::probes::probe;
+use self::results::{Results, slice_names};
+use self::settings::Settings;
+use crate::error::{Error, Result, listed};
+use crate::features::scorers::{Role, Scorers};
+use crate::input::{ReadContext, read_answers};
+use crate::job::{Context, Finished, Job, Setup};
+use crate::record::AnswerSet;
+use crate::score::Task;
+use crate::store::Staging;
+use crate::store::shard::Shard;
+
+pub(crate) struct Grading {
+    set: AnswerSet,
+    settings: Settings,
+    criteria: Criteria,
+    labels: Labels,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    #[serde(flatten)]
+    pub results: Results,
+    #[serde(skip)]
+    pub manifest: GradeManifest,
+    /// None, if the run is to keep no text.
+    #[serde(skip)]
+    pub examples: Vec<Example>,
+    #[serde(skip)]
+    graded: Graded,
+}
+
+impl Job for Grading {
+    type Settings = Settings;
+    type Data = Self;
+    type Role = Role;
+    type Kind = GradeRun;
+    type Report = Report;
+
+    fn read(mut settings: Settings, context: &Context) -> Result<(Self, GradeManifest)> {
+        let (files, mut warnings) = (&settings.files, Vec::new());
+        let reading = &ReadContext::new(
+            settings.hints.clone(),
+            files.queries.clone(),
+            files.passages.clone(),
+        );
+        let set = read_answers(&files.answers, settings.language.as_deref(), reading)?;
+        let criteria = criteria::choose(&set, &settings, &mut warnings)?;
+        let labels = labels::read(&files.labels, &set, &criteria, reading, &mut warnings)?;
+        warnings.extend(gaps(&set, &settings.by)?);
+        warnings.extend(context.finish_reading(reading)?);
+
+        let roles = criteria.values().flat_map(|definition| definition.roles(settings.has_judge()));
+        let roles = BTreeSet::from_iter(roles);
+        settings.models.retain(|role, _| roles.contains(role));
+        settings.notes.retain(|_| roles.contains(&Role::Reranker));
+        let manifest = GradeRun::manifest(&settings, &set, &criteria)?;
+        Ok((Self { set, settings, criteria, labels, warnings }, manifest))
+    }
+
+    fn open(job: Self, setup: &mut Setup<Self>) -> Result<Self> {
+        let names = Vec::from_iter(job.criteria.keys().map(String::as_str)).join(", ");
+        setup.context.note(&format!("Preset {}. Criteria: {names}.", job.settings.preset));
+        setup.context.warn(&job.warnings);
+        for (&role, name) in &job.settings.models {
+            let model = setup.models.insert(role, setup.context.runtime()?.open(name)?);
+            match role {
+                Role::Nli => model.check(Task::Nli)?,
+                Role::Reranker => model.check(Task::Rerank)?,
+                _ => drop(model.assess(&[])?),
+            }
+        }
+        Ok(job)
+    }
+
+    /// The probes depend on all the grades, and are left to the merge.
+    fn run_shard(&mut self, shard: Shard, setup: &Setup<Self>) -> Result<()> {
+        let answers = self.set.answers.iter().filter(|answer| shard.has(answer.query));
+        grade(&self.criteria, &Vec::from_iter(answers), &self.scorers(setup)?).map(drop)
+    }
+
+    fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
+        let (scorers, settings) = (&self.scorers(setup)?, &self.settings);
+        let graded = grade(&self.criteria, &Vec::from_iter(&self.set.answers), scorers)?;
+        let probed = probe(&self.criteria, &graded, scorers, settings.probes, settings.seed)?;
+        let results = self.results(&graded, &probed, setup.context);
+        results.notes.iter().for_each(|note| setup.context.note(&format!("note: {note}")));
+        let examples =
+            if settings.no_text { Vec::new() } else { Example::lowest(&self.set, &graded) };
+        let (excess, manifest) = (results.too_many_unscored.clone(), setup.manifest.clone());
+        let report = Report { results, manifest, examples, graded };
+        Ok(Finished::new(report, excess, settings.max_unscored))
+    }
+
+    fn write(&self, report: &Report, _: &Setup<Self>, files: &Staging) -> Result<()> {
+        folder::write(&self.set, report, !self.settings.no_text, files)
+    }
+}
+
+impl Grading {
+    fn scorers<'a>(&'a self, setup: &'a Setup<Self>) -> Result<Scorers<'a>> {
+        Ok(Scorers::new(&self.set, None, &setup.models, setup.context.runtime()?))
+    }
+}
+
+/// Warnings of the answers that a system lacks, and of those that lack a column of `--by`.
+fn gaps(set: &AnswerSet, by: &[String]) -> Result<Vec<String>> {
+    let (mut warnings, queries) = (Vec::new(), set.index.queries.len());
+    let mut answered = vec![0; set.index.systems.len()];
+    set.answers.iter().for_each(|answer| answered[answer.system] += 1);
+    let short = set.index.systems.iter().zip(answered).filter(|&(_, count)| count < queries);
+    let short = listed(short.map(|(name, count)| format!("{name} ({count} of {queries})")));
+    if !short.is_empty() {
+        warnings.push(format!(
+            "These systems answered only some queries, and are graded on those: {short}."
+        ));
+    }
+    for field in by {
+        match set.answers.iter().filter(|it| slice_names(set, it, field).is_empty()).count() {
+            0 => {}
+            all if all == set.answers.len() => {
+                return Err(Error::Usage(format!("--by {field}: no answer has that column")));
+            }
+            some => warnings
+                .push(format!("{some} answers have no `{field}`, and are in none of its slices.")),
+        }
+    }
+    Ok(warnings)
+}

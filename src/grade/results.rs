@@ -1,0 +1,308 @@
+//! Everything that a grading run found. It holds no text of the user's but names, the criteria and
+//! the values of `--by`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Grading;
+use super::criteria::Definition;
+use super::grader::{Graded, value};
+use super::probes::{Probe, Probed};
+use crate::arena::diagnostics::{PROBES_BAR, Rate, agreement, is_near_chance};
+use crate::arena::probes::Probe::OffTopic;
+use crate::error::listed;
+use crate::features::failures::{FailureCount, StageFailures};
+use crate::input::column;
+use crate::job::{Context, Failures};
+use crate::record::{Answer, AnswerSet, UNKNOWN_LANGUAGE};
+use crate::score::{Criterion, LabelShare, Work};
+use crate::stats::bounded::Mean;
+use crate::stats::summary::mean;
+use crate::stats::threshold::auc;
+
+/// With fewer labels than this on one side, the AUC says too little to condemn a judge.
+const FEWEST_OF_A_CLASS: usize = 5;
+
+/// By system, and then by criterion.
+pub(crate) type Means = BTreeMap<String, BTreeMap<String, Mean>>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Results {
+    pub answers: usize,
+    pub queries: usize,
+    pub systems: Means,
+    pub languages: BTreeMap<String, Slice>,
+    /// By the column of `--by`, and then by its value.
+    pub slices: BTreeMap<String, BTreeMap<String, Slice>>,
+    /// The means that people would give, where there are labels.
+    pub corrected: Option<Slice>,
+    pub criteria: BTreeMap<String, JudgeRecord>,
+    pub preset: String,
+    /// Limits of the models, whatever the data.
+    pub notes: Vec<String>,
+    pub unscored: usize,
+    pub failures: Vec<FailureCount>,
+    pub cuts: Vec<FailureCount>,
+    /// What lost too large a share of its answers, if anything did. The run then counts as failed.
+    pub too_many_unscored: Option<String>,
+    pub work: Work,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub label_shares: Vec<LabelShare>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Slice {
+    pub systems: Means,
+}
+
+/// What grades a criterion, and how far it can be trusted.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct JudgeRecord {
+    /// The wording of a lab's own criterion.
+    #[serde(flatten)]
+    pub own: Option<Criterion>,
+    pub models: Vec<String>,
+    #[serde(flatten)]
+    pub overall: Tests,
+    /// Where there are several.
+    pub languages: BTreeMap<String, Tests>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tests {
+    pub near_chance: bool,
+    pub probes: BTreeMap<Probe, Rate>,
+    pub all_probes: Option<Rate>,
+    /// How often the grade is on the same side of a half as the human label.
+    pub agreement: Option<Rate>,
+    /// The chance that an answer which people pass gets a higher grade than one which they fail.
+    pub auc: Option<f64>,
+}
+
+impl Tests {
+    /// `labelled` has a grade and a label for each answer.
+    fn new(probed: &[&Probed], labelled: &[(f64, f64)]) -> Self {
+        let rate =
+            |wanted| Rate::of(probed.iter().filter(|it| it.probe == wanted).map(|it| it.score));
+        let kinds = BTreeSet::from_iter(probed.iter().map(|it| it.probe));
+        let decided = labelled.iter().filter(|(_, label)| *label != 0.5);
+        let decided = Vec::from_iter(decided.map(|&(grade, label)| (grade, label > 0.5)));
+        let passed = decided.iter().filter(|(_, passed)| *passed).count();
+        let (all_probes, auc) = (Rate::of(probed.iter().map(|it| it.score)), auc(&decided));
+        // Where most answers pass, a judge that passes them all agrees often. Its AUC is a half.
+        let separation = auc
+            .filter(|_| passed.min(decided.len() - passed) >= FEWEST_OF_A_CLASS)
+            .map(|share| Rate { share, count: decided.len() });
+        Self {
+            near_chance: is_near_chance(all_probes, rate(Probe::Degraded(OffTopic)), separation),
+            probes: kinds.into_iter().filter_map(|probe| Some((probe, rate(probe)?))).collect(),
+            all_probes,
+            agreement: Rate::of(
+                decided.iter().map(|&(grade, passed)| agreement(grade, passed.into())),
+            ),
+            auc,
+        }
+    }
+}
+
+impl JudgeRecord {
+    /// What a reader must know before trusting the criterion `name`.
+    pub fn warning(&self, name: &str) -> Option<String> {
+        let Tests { near_chance, all_probes, agreement, auc, .. } = self.overall;
+        let weak = listed(self.languages.iter().filter(|it| it.1.near_chance).map(|it| it.0));
+        if near_chance {
+            let share = |Rate { share, count }| format!("{:.0}% of {count}", 100.0 * share);
+            let off_topic = self.overall.probes.get(&Probe::Degraded(OffTopic));
+            let evidence = [
+                all_probes.map(|rate| format!("it passed {} probes", share(rate))),
+                off_topic.map(|&rate| format!("it rejected {} off-topic answers", share(rate))),
+                auc.map(|auc| format!("its AUC on human labels is {auc:.2}")),
+            ];
+            let evidence = Vec::from_iter(evidence.into_iter().flatten()).join("; ");
+            Some(format!(
+                "The judge of `{name}` is near chance, so do not trust its grades: {evidence}."
+            ))
+        } else if !weak.is_empty() {
+            Some(format!(
+                "The judge of `{name}` is near chance in {weak}; do not trust its grades there."
+            ))
+        } else {
+            let tried = all_probes.iter().chain(&agreement).map(|rate| rate.count).max();
+            (!self.models.is_empty() && tried < Some(PROBES_BAR.1)).then(|| {
+                format!("The judge of `{name}` had too few probes or --labels to test it, so it may be guessing.")
+            })
+        }
+    }
+}
+
+/// The values of a column, for `--by`. An answer with a list is in the slice of each item.
+pub(super) fn slice_names(set: &AnswerSet, answer: &Answer, field: &str) -> BTreeSet<String> {
+    let name =
+        |value: &Value| value.as_str().map_or_else(|| value.to_string(), |it| it.trim().into());
+    match column(set, answer, field) {
+        Some(Value::Array(items)) => items.iter().map(name).collect(),
+        other => other.iter().map(name).collect(),
+    }
+}
+
+impl Grading {
+    /// `estimate` gets the query id, the grade and the label of each of one system's graded answers
+    /// among those at `places`.
+    fn means(
+        &self,
+        graded: &Graded,
+        places: impl IntoIterator<Item = usize>,
+        estimate: fn(&[(&str, f64, Option<f64>)]) -> Option<Mean>,
+    ) -> Means {
+        let mut by_system = BTreeMap::<_, Vec<_>>::new();
+        places
+            .into_iter()
+            .for_each(|at| by_system.entry(self.set.answers[at].system).or_default().push(at));
+        let of_system = |(system, places): (usize, Vec<usize>)| {
+            let of_criterion = |(name, column): (&String, &Vec<_>)| {
+                let item = |&at: &usize| {
+                    let id = self.set.query_of(&self.set.answers[at]).id.as_str();
+                    Some((id, value(&column[at])?, self.label(name, at)))
+                };
+                Some((name.clone(), estimate(&Vec::from_iter(places.iter().filter_map(item)))?))
+            };
+            (
+                self.set.index.systems[system].clone(),
+                graded.iter().filter_map(of_criterion).collect(),
+            )
+        };
+        by_system.into_iter().map(of_system).collect()
+    }
+
+    /// The mean of people's labels on an answer.
+    fn label(&self, criterion: &str, answer: usize) -> Option<f64> {
+        mean(self.labels.get(criterion)?.get(&answer)?.iter().copied())
+    }
+
+    fn slices(&self, graded: &Graded, field: &str) -> BTreeMap<String, Slice> {
+        let mut places = BTreeMap::<_, Vec<_>>::new();
+        for (at, answer) in self.set.answers.iter().enumerate() {
+            for name in slice_names(&self.set, answer, field) {
+                places.entry(name).or_default().push(at);
+            }
+        }
+        let slice = |places| Slice { systems: self.means(graded, places, mean_grade) };
+        places.into_iter().map(|(name, places)| (name, slice(places))).collect()
+    }
+
+    fn record(&self, name: &str, graded: &Graded, probed: &[Probed]) -> JudgeRecord {
+        let (set, definition) = (&self.set, &self.criteria[name]);
+        let tests = |language: Option<&str>| {
+            let in_scope =
+                |query: usize| language.is_none_or(|it| set.index.queries[query].language == it);
+            let labelled = self.labels.get(name).into_iter().flat_map(BTreeMap::keys);
+            let labelled = labelled
+                .filter(|&&at| in_scope(set.answers[at].query))
+                .filter_map(|&at| value(&graded[name][at]).zip(self.label(name, at)));
+            let probed = Vec::from_iter(probed.iter().filter(|it| in_scope(it.query)));
+            Tests::new(&probed, &Vec::from_iter(labelled))
+        };
+        let codes = Some(set.index.languages()).filter(|codes| codes.len() > 1).unwrap_or_default();
+        let roles = definition.roles(self.settings.has_judge()).iter();
+        JudgeRecord {
+            own: if let Definition::Own(own) = definition { Some(own.clone()) } else { None },
+            models: roles.filter_map(|role| self.settings.models.get(role).cloned()).collect(),
+            overall: tests(None),
+            languages: codes.into_iter().map(|code| (code.into(), tests(Some(code)))).collect(),
+        }
+    }
+
+    pub(super) fn results(
+        &self,
+        graded: &Graded,
+        probed: &BTreeMap<String, Vec<Probed>>,
+        context: &Context,
+    ) -> Results {
+        let (set, settings, all) = (&self.set, &self.settings, 0..self.set.answers.len());
+        let (mut stages, mut by_system) =
+            (StageFailures::new(&set.index), BTreeMap::<_, Failures>::new());
+        for (name, column) in graded {
+            for (answer, outcome) in set.answers.iter().zip(column) {
+                let Some(outcome) = outcome else { continue };
+                stages.record(name, &[answer], outcome);
+                by_system
+                    .entry((name, &set.index.systems[answer.system]))
+                    .or_default()
+                    .record(outcome, "");
+            }
+        }
+        let groups = by_system.into_iter().map(|((name, system), failures)| {
+            (failures, format!("answers of {system} went unscored on `{name}`"))
+        });
+        let (failures, cuts) = stages.counts();
+        let record = |name: &String| {
+            (name.clone(), self.record(name, graded, probed.get(name).map_or(&[], Vec::as_slice)))
+        };
+        let mut languages = self.slices(graded, "language");
+        languages.retain(|code, _| code != UNKNOWN_LANGUAGE || set.index.languages().len() > 1);
+        let mut corrected = self.means(graded, all.clone(), |items| Mean::corrected(items));
+        corrected.retain(|_, means| !means.is_empty());
+        let mut results = Results {
+            answers: set.answers.len(),
+            queries: set.index.queries.len(),
+            systems: self.means(graded, all, mean_grade),
+            languages,
+            slices: settings
+                .by
+                .iter()
+                .map(|field| (field.clone(), self.slices(graded, field)))
+                .collect(),
+            corrected: (!corrected.is_empty()).then_some(Slice { systems: corrected }),
+            criteria: graded.keys().map(record).collect(),
+            preset: settings.preset.clone(),
+            notes: settings.notes.clone(),
+            unscored: stages.unscored(),
+            failures,
+            cuts,
+            too_many_unscored: Failures::excess(groups, settings.max_unscored),
+            work: context.work(),
+            label_shares: context.label_shares(),
+            warnings: Vec::new(),
+        };
+        results.warnings = [results.caveats(), self.warnings.clone(), context.warnings()].concat();
+        results
+    }
+}
+
+fn mean_grade(items: &[(&str, f64, Option<f64>)]) -> Option<Mean> {
+    Mean::of(&Vec::from_iter(items.iter().map(|&(id, grade, _)| (id, grade))))
+}
+
+impl Results {
+    pub fn summary(&self) -> String {
+        let systems = match Vec::from_iter(self.systems.keys())[..] {
+            [only] => only.clone(),
+            ref all => format!("{} systems", all.len()),
+        };
+        format!("Grades of {} answers from {systems} to {} queries.", self.answers, self.queries)
+    }
+
+    fn caveats(&self) -> Vec<String> {
+        let is_graded = |name: &String| self.systems.values().any(|means| means.contains_key(name));
+        let (graded, empty): (Vec<_>, Vec<_>) =
+            self.criteria.iter().partition(|it| is_graded(it.0));
+        let empty = listed(empty.iter().map(|it| it.0));
+        let reasons = BTreeSet::from_iter(self.failures.iter().filter_map(|it| it.reason.as_ref()));
+        let cut = listed(BTreeSet::from_iter(self.cuts.iter().map(|cut| &cut.stage)));
+        let others = [
+            (self.unscored > 0).then(|| {
+                format!(
+                    "{} grades went unscored and are left out: {}.",
+                    self.unscored,
+                    listed(reasons)
+                )
+            }),
+            (!empty.is_empty()).then(|| format!("No answer has a grade on: {empty}.")),
+            (!cut.is_empty()).then(|| format!("Some inputs were cut to fit a model, for: {cut}.")),
+        ];
+        graded.iter().map(|(name, record)| record.warning(name)).chain(others).flatten().collect()
+    }
+}
