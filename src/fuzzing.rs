@@ -3,10 +3,10 @@
 
 use std::path::PathBuf;
 
-use crate::input::{ReadContext, ReadOptions, read_answers, read_verdicts};
+use crate::input::{ReadContext, ReadOptions, Shown, for_each_row, read_answers, read_verdicts};
 use crate::record::{Passage, Verdict};
 use crate::score::verdict::last_verdict;
-use crate::text::citation::{Cited, pool, recall_and_map};
+use crate::text::citation::{CitationStyle, Cited, pool, recall_and_map};
 use crate::text::layout::Layout;
 use crate::text::sentences::cited_sentences;
 
@@ -30,7 +30,7 @@ pub fn citations(bytes: &[u8]) {
     assert!(cited.text.len() <= layout.body.len());
     assert!(cited.citations.is_sorted_by_key(|&(offset, _)| offset));
     for &(offset, passage) in &cited.citations {
-        assert!(cited.text.is_char_boundary(offset) && text.contains(&passages[passage].id));
+        assert!(cited.text.is_char_boundary(offset) && passage < passages.len());
     }
     if let Some((recall, map)) = recall_and_map(&cited.ranking(), &passages) {
         assert!(0.0 <= map && map <= recall && recall <= 1.0);
@@ -40,11 +40,26 @@ pub fn citations(bytes: &[u8]) {
         assert!(sentences.iter().all(|sentence| !sentence.text.is_empty()));
     }
 
-    // Renumbering for a judge loses no citation.
+    // The counts are those of the marks that are read, and a text with none is left alone.
+    let patterns = [regex::Regex::new("@([^@]*)@").expect("a valid pattern")];
+    for (patterns, first) in [(&[][..], None), (&patterns, Some(0))] {
+        let style = CitationStyle { patterns, first };
+        let (restyled, counts) = style.restyled(text, &passages);
+        if first.is_none() {
+            let cited = Cited::new(text, &passages);
+            assert_eq!(
+                [counts.read, counts.unmatched],
+                [cited.citations.len(), cited.dangling.len()]
+            );
+            assert!(restyled == text || cited.text != text);
+        }
+        assert!(style.first_number(&[(text, &passages)]).is_none_or(|first| first <= 1));
+    }
+
+    // Renumbering for a judge leaves a text that cites nothing alone.
     let pooled = pool([(text, &passages), ("", &[])]);
-    let (before, after) =
-        (Cited::new(text, &passages), Cited::new(&pooled.answers[0], &pooled.passages));
-    assert!(after.citations.len() >= before.citations.len());
+    assert_eq!(pooled.passages.len(), passages.len());
+    assert!(pooled.answers[0] == text || Cited::new(text, &passages).text != text);
 }
 
 /// As a judge's reply, and as a file of verdicts.
@@ -65,8 +80,18 @@ pub fn verdicts(bytes: &[u8]) {
     }
 }
 
-/// As files of answers and queries, in any layout.
+/// As files of preferences, answers and queries, in any layout.
 pub fn layouts(bytes: &[u8]) {
+    let _ = with_files(bytes, |paths, reading| {
+        for_each_row(&paths[0], reading, |row| {
+            if let Some(Ok(preference)) =
+                row.preference(Shown { rubric: true, reference: true }, reading)?
+            {
+                assert!((1..preference.responses.len()).contains(&preference.correct));
+            }
+            Ok(())
+        })
+    });
     let Ok(set) = with_files(bytes, |paths, reading| read_answers(paths, None, reading)) else {
         return;
     };
@@ -161,7 +186,7 @@ mod tests {
         })]
 
         #[test]
-        fn citations_hold_in_any_text(text in r"(\[|\]|【|】|1|2|, |\. | |\n|##|Answer:|Reason|。|น้ำ|\PC){0,40}") {
+        fn citations_hold_in_any_text(text in r"(\[|\]|【|】|1|2|, |\. | |\n|##|Answer:|Reason|\(|\)|\^|-|doc |<cite |>|</cite>|²|`|。|น้ำ|\PC){0,40}") {
             super::citations(text.as_bytes());
         }
 

@@ -9,9 +9,9 @@ use crate::load::Sources;
 use crate::outcome::Outcome;
 use crate::ranking::board;
 use crate::ranking::ratings::FitOptions;
+use crate::record::Exchange;
 use crate::score::{
-    self, CacheLocation, JudgeInput, JudgeOptions, Nli, RewardInput, RewardOptions, Runtime,
-    RuntimeOptions,
+    self, CacheLocation, JudgeOptions, Nli, RewardOptions, Runtime, RuntimeOptions,
 };
 
 /// Where a model runs and where it comes from. The defaults are those of the command line's flags.
@@ -62,24 +62,15 @@ impl Model {
 
     /// For a query and two answers, the chance that the first is better, over both orders.
     pub fn judge(&self, items: &[(&str, &str, &str)]) -> Result<Vec<Outcome<f64>>> {
-        let inputs = items.iter().map(|&(query, answer_a, answer_b)| JudgeInput {
-            query,
-            answer_a,
-            answer_b,
-            passages: &[],
-        });
+        let inputs =
+            items.iter().map(|&(query, a, b)| [a, b].map(|answer| Exchange::new(query, answer)));
         let outcomes = self.0.judge(&Vec::from_iter(inputs), &JudgeOptions::default())?;
         Ok(outcomes.into_iter().map(|outcome| outcome.map(|orders| orders.p_a())).collect())
     }
 
     /// For a prompt and a response, the reward.
     pub fn reward(&self, items: &[(&str, &str)]) -> Result<Vec<Outcome<f64>>> {
-        let inputs = items.iter().map(|&(prompt, response)| RewardInput {
-            earlier: &[],
-            prompt,
-            response,
-            passages: &[],
-        });
+        let inputs = items.iter().map(|&(prompt, response)| Exchange::new(prompt, response));
         self.0.reward(&Vec::from_iter(inputs), &RewardOptions::default())
     }
 

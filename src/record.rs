@@ -1,14 +1,14 @@
 //! The records that users supply, after reading and checking.
 
 pub(crate) mod article;
-mod conversation;
+mod exchange;
 mod preference;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::conversation::{Conversation, Message};
+pub(crate) use self::exchange::{Conversation, Exchange, Message, OwnedExchange, transcript};
 pub(crate) use self::preference::{Pick, Prediction, Preference, RowKey};
 use crate::error::{Error, Result, listed};
 
@@ -70,6 +70,20 @@ impl Query {
     }
 }
 
+/// The id of one of several parts of a query: `what` is `sample` or `pair`.
+pub(crate) fn part_id(id: &str, what: &str, part: usize) -> String {
+    format!("{id} ({what} {part})")
+}
+
+/// `id` without the ending of a [`part_id`]. The parts of a query are resampled together.
+pub(crate) fn cluster_id(mut id: &str) -> &str {
+    for ending in [" (pair ", " (sample "] {
+        let parts = id.strip_suffix(')').and_then(|id| id.rsplit_once(ending));
+        id = parts.filter(|(_, part)| part.parse::<usize>().is_ok()).map_or(id, |(id, _)| id);
+    }
+    id
+}
+
 /// The systems and queries that answers and verdicts refer to by index. Both lists are sorted, so
 /// the order of a file's rows never matters.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -104,7 +118,7 @@ pub(crate) type Meta = serde_json::Map<String, serde_json::Value>;
 pub(crate) struct Answer {
     pub query: usize,
     pub system: usize,
-    /// The text of the query.
+    /// The text of the query. In a conversation, it is the user's last turn.
     pub question: Arc<str>,
     pub text: String,
     pub reference: Option<Arc<str>>,
@@ -120,6 +134,31 @@ impl Answer {
     /// In characters, without surrounding space.
     pub fn length(&self) -> usize {
         self.text.trim().chars().count()
+    }
+
+    /// Every turn before the answer, if there are any besides the question.
+    pub fn messages(&self) -> Option<Vec<Message>> {
+        (!self.conversation.is_empty()).then(|| self.conversation.around(&self.question))
+    }
+
+    pub fn exchange(&self) -> Exchange<'_> {
+        Exchange {
+            conversation: &self.conversation,
+            passages: &self.passages,
+            reference: self.reference.as_deref(),
+            ..Exchange::new(&self.question, &self.text)
+        }
+    }
+
+    pub fn to_exchange(&self) -> OwnedExchange {
+        OwnedExchange {
+            conversation: Conversation::clone(&self.conversation),
+            question: self.question.to_string(),
+            answer: self.text.clone(),
+            passages: Arc::clone(&self.passages),
+            reference: self.reference.as_deref().map(Into::into),
+            rubric: None,
+        }
     }
 }
 
@@ -144,6 +183,21 @@ impl AnswerSet {
 
     pub fn has_passages(&self) -> bool {
         self.answers.iter().any(|answer| !answer.passages.is_empty())
+    }
+
+    pub fn has_references(&self) -> bool {
+        self.answers.iter().any(|answer| answer.reference.is_some())
+    }
+
+    /// A warning, for a `reader` that sees only each question and its answer.
+    pub fn unseen_turns(&self, reader: &str) -> Option<String> {
+        let count = self.answers.iter().filter(|answer| !answer.conversation.is_empty()).count();
+        (count > 0).then(|| {
+            format!(
+                "{count} answers have a system prompt, earlier turns or tool calls, which {reader} \
+                 does not read."
+            )
+        })
     }
 
     pub fn query_of(&self, answer: &Answer) -> &Query {

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Result};
-use crate::input::{ReadContext, ReadOptions, Row, read_rows};
+use crate::input::{ReadContext, ReadOptions, Row, Shown, read_rows};
 use crate::job::{Context, Failures, Finished, ModelUsage};
 use crate::outcome::Outcome;
-use crate::record::Passage;
+use crate::record::OwnedExchange;
 use crate::score::{
-    BothOrders, ChoiceInput, DecideInput, Implicit, JudgeInput, JudgeOptions, Model, Question,
-    RatingInput, RatingOptions, RerankOptions, RewardInput, RewardOptions, Task,
+    BothOrders, ChoiceInput, DecideInput, Implicit, JudgeOptions, Model, Question, RatingOptions,
+    RerankOptions, RewardOptions, Task,
 };
 use crate::store::files::joined;
 
@@ -50,7 +50,7 @@ type Scorer = Box<dyn Fn(&Model, std::ops::Range<usize>) -> Result<Vec<Outcome<V
 /// Parses every row now, so that bad input is found before any model loads.
 fn scorer<R: DeserializeOwned + 'static, T: Serialize>(
     rows: &[Row],
-    score: impl Fn(&Model, &[(R, Vec<Passage>)]) -> Result<Vec<Outcome<T>>> + 'static,
+    score: impl Fn(&Model, &[R]) -> Result<Vec<Outcome<T>>> + 'static,
 ) -> Result<Scorer> {
     scorer_parsing(rows, Row::parse, score)
 }
@@ -58,10 +58,9 @@ fn scorer<R: DeserializeOwned + 'static, T: Serialize>(
 fn scorer_parsing<R: 'static, T: Serialize>(
     rows: &[Row],
     parse: impl Fn(&Row) -> Result<R>,
-    score: impl Fn(&Model, &[(R, Vec<Passage>)]) -> Result<Vec<Outcome<T>>> + 'static,
+    score: impl Fn(&Model, &[R]) -> Result<Vec<Outcome<T>>> + 'static,
 ) -> Result<Scorer> {
-    let parsed: Vec<_> =
-        rows.iter().map(|row| Ok((parse(row)?, row.passages()?))).collect::<Result<_>>()?;
+    let parsed: Vec<_> = rows.iter().map(parse).collect::<Result<_>>()?;
     Ok(Box::new(move |model, range| {
         Ok(score(model, &parsed[range])?
             .into_iter()
@@ -75,13 +74,10 @@ macro_rules! row_layouts {
 }
 
 row_layouts! {
-    JudgeRow { query: String, answer_a: String, answer_b: String }
-    RewardRow { response: String }
     RerankRow { query: String, passage: String }
     NliRow { premise: String, hypothesis: String }
     FluencyRow { text: String }
     ChoiceRow { prompt: String, choices: Vec<String> }
-    RateRow { query: String, answer: String, reference: Option<String> }
     DecideRow { questions: Map<String, Value>, assets: Option<Map<String, Value>> }
 }
 
@@ -97,23 +93,21 @@ fn state_and_questions(row: &Row) -> Result<(Value, Vec<Question>)> {
     Ok((state.clone(), parsed.collect::<Result<_, _>>().map_err(|cause| row.error(cause))?))
 }
 
-fn each<'a, R, I>(
-    rows: &'a [(R, Vec<Passage>)],
-    input: impl Fn(&'a R, &'a [Passage]) -> I,
-) -> Vec<I> {
-    rows.iter().map(|(row, passages)| input(row, passages)).collect()
+fn each<'a, R, I>(rows: &'a [R], input: impl Fn(&'a R) -> I) -> Vec<I> {
+    rows.iter().map(input).collect()
 }
 
 impl Settings {
     /// A flag that the task would ignore is an error.
     fn check_flags(&self, prompt: &JudgeOptions) -> Result<()> {
         use Task::{Decide, Judge, Rate, Rerank, Reward};
-        let flags: [(&str, bool, &[Task]); 8] = [
+        let flags: [(&str, bool, &[Task]); 9] = [
             ("--label", self.label.is_some(), &[Reward, Rerank]),
             ("--reference-model", self.reference_model.is_some(), &[Reward]),
             ("--implicit", self.implicit.is_some(), &[Reward]),
             ("--rubric", prompt.rubric.is_some(), &[Judge, Rate]),
             ("--template", prompt.template.is_some(), &[Judge, Rate, Rerank, Decide]),
+            ("--show-reference", prompt.show_reference, &[Judge]),
             ("--reasoning", prompt.reasoning.is_some(), &[Judge]),
             ("--max-new-tokens", prompt.max_new_tokens.is_some(), &[Judge]),
             ("--temperature", prompt.temperature.is_some(), &[Judge]),
@@ -130,62 +124,68 @@ impl Settings {
         Ok(())
     }
 
-    fn scorer(&self, rows: &[Row]) -> Result<Scorer> {
+    fn scorer(&self, rows: &[Row], reading: &ReadContext) -> Result<Scorer> {
         let prompt = self.prompt.clone();
         self.check_flags(&prompt)?;
         let label = self.label.clone();
         match self.task {
-            Task::Judge => scorer(rows, move |model, rows| {
-                let inputs = each(rows, |JudgeRow { query, answer_a, answer_b }, passages| {
-                    JudgeInput { query, answer_a, answer_b, passages }
-                });
-                let row = |orders: BothOrders| {
-                    joined([json!({"p_a": orders.p_a(), "winner": orders.winner()}), json!(orders)])
+            Task::Judge => {
+                let shown = Shown { rubric: true, reference: prompt.shows_reference() };
+                let side = |row: &Row, field| {
+                    row.exchange([&["query", "prompt"], &[field]], shown, reading)
                 };
-                Ok(model
-                    .judge(&inputs, &prompt)?
-                    .into_iter()
-                    .map(|outcome| outcome.map(row))
-                    .collect())
-            }),
+                let parse = |row: &Row| Ok([side(row, "answer_a")?, side(row, "answer_b")?]);
+                prompt.check_references(rows.iter().any(|row| row.has("reference")))?;
+                scorer_parsing(rows, parse, move |model, rows| {
+                    let pairs = each(rows, |pair| pair.each_ref().map(OwnedExchange::borrowed));
+                    let row = |orders: BothOrders| {
+                        joined([
+                            json!({"p_a": orders.p_a(), "winner": orders.winner()}),
+                            json!(orders),
+                        ])
+                    };
+                    let outcomes = model.judge(&pairs, &prompt)?.into_iter();
+                    Ok(outcomes.map(|outcome| outcome.map(row)).collect())
+                })
+            }
             Task::Reward => {
                 let options = RewardOptions { label, implicit: self.implicit, clip: None };
-                let parse = |row: &Row| Ok((row.conversation()?, row.parse()?));
+                let fields = [&["prompt", "query"], &["response", "completion", "answer"][..]];
+                let parse = |row: &Row| row.exchange(fields, Shown::default(), reading);
                 scorer_parsing(rows, parse, move |model, rows| {
-                    model.reward(
-                        &each(rows, |((earlier, prompt), RewardRow { response }), passages| {
-                            RewardInput { earlier, prompt, response, passages }
-                        }),
-                        &options,
-                    )
+                    model.reward(&each(rows, OwnedExchange::borrowed), &options)
                 })
             }
             Task::Rerank => {
                 let options = RerankOptions { label, template: prompt.template };
                 scorer(rows, move |model, rows| {
                     model.rerank_with(
-                        &each(rows, |row: &RerankRow, _| (&*row.query, &*row.passage)),
+                        &each(rows, |row: &RerankRow| (&*row.query, &*row.passage)),
                         &options,
                     )
                 })
             }
             Task::Nli => scorer(rows, |model, rows| {
-                model.nli(&each(rows, |row: &NliRow, _| (&*row.premise, &*row.hypothesis)))
+                model.nli(&each(rows, |row: &NliRow| (&*row.premise, &*row.hypothesis)))
             }),
             Task::Fluency => scorer(rows, |model, rows| {
-                model.fluency(&each(rows, |row: &FluencyRow, _| &*row.text))
+                model.fluency(&each(rows, |row: &FluencyRow| &*row.text))
             }),
             Task::Choice => {
                 for row in rows {
                     let ChoiceRow { choices, .. } = row.parse()?;
-                    if choices.is_empty() || choices.iter().any(String::is_empty) {
+                    if choices.len() == 1
+                        && row.get("choices").is_some_and(|one| *one == choices[0])
+                    {
+                        return Err(row.error("`choices` is one text; write it as a list"));
+                    } else if choices.is_empty() || choices.iter().any(String::is_empty) {
                         return Err(
                             row.error("`choices` must hold at least one choice, and no empty one")
                         );
                     }
                 }
                 scorer(rows, |model, rows| {
-                    model.choice(&each(rows, |ChoiceRow { prompt, choices }, _| ChoiceInput {
+                    model.choice(&each(rows, |ChoiceRow { prompt, choices }| ChoiceInput {
                         prompt,
                         choices,
                     }))
@@ -193,15 +193,16 @@ impl Settings {
             }
             Task::Rate => {
                 let options = RatingOptions { rubric: prompt.rubric, template: prompt.template };
-                scorer(rows, move |model, rows| {
-                    let inputs = each(rows, |RateRow { query, answer, reference }, passages| {
-                        RatingInput { query, answer, reference: reference.as_deref(), passages }
-                    });
-                    model.rate(&inputs, &options)
-                })
+                let fields = [&["query", "prompt"], &["answer", "response", "completion"][..]];
+                let shown = Shown { rubric: true, reference: true };
+                scorer_parsing(
+                    rows,
+                    |row| row.exchange(fields, shown, reading),
+                    move |model, rows| model.rate(&each(rows, OwnedExchange::borrowed), &options),
+                )
             }
             Task::Decide => scorer_parsing(rows, state_and_questions, move |model, rows| {
-                let inputs = each(rows, |(state, questions), _| DecideInput { state, questions });
+                let inputs = each(rows, |(state, questions)| DecideInput { state, questions });
                 model.decide(&inputs, prompt.template.as_deref())
             }),
         }
@@ -222,6 +223,9 @@ fn row_out(row: &Row, outcome: Outcome<Value>) -> Value {
         }
         Outcome::Unscored(reason) => fields.extend([("unscored".to_owned(), reason.into())]),
     }
+    let mut meta = row.meta();
+    meta.shift_remove("id");
+    fields.extend((!meta.is_empty()).then(|| ("meta".to_owned(), meta.into())));
     fields.into()
 }
 
@@ -234,8 +238,11 @@ pub(crate) fn run(
 ) -> Result<Finished<Report>> {
     let reading = ReadContext::new(settings.hints.clone(), Vec::new(), Vec::new());
     let rows = read_rows(&settings.file, &reading)?;
-    let score = settings.scorer(&rows)?;
-    context.finish_reading(&reading)?;
+    let score = settings.scorer(&rows, &reading)?;
+    // It is printed beside each score.
+    reading.uses(["id"]);
+    let mut warnings = context.finish_reading(&reading)?;
+    context.warn(&warnings);
     let name = &settings.model;
     let model = match settings.task {
         Task::Decide => context.runtime()?.open_to_decide(name)?,
@@ -261,7 +268,8 @@ pub(crate) fn run(
     for share in context.label_shares().iter().filter(|share| share.warning().is_none()) {
         context.note(&format!("In {}", share.summary()));
     }
-    let (Failures { unscored, cut, .. }, mut warnings) = (&failures, context.warnings());
+    let Failures { unscored, cut, .. } = &failures;
+    warnings.extend(context.warnings());
     let limit = model.info().context;
     warnings
         .extend((*cut > 0).then(|| format!("{cut} of {total} rows were cut to {limit} tokens")));

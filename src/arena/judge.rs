@@ -9,13 +9,9 @@ use crate::error::Result;
 use crate::features::quality;
 use crate::features::scorers::{Role, Scorers};
 use crate::outcome::Outcome;
-use crate::record::{Answer, Verdict, Winner};
-use crate::score::{
-    BothOrders, JudgeInput, JudgeOptions, Model, RatingInput, RatingOptions, RewardInput,
-    RewardOptions,
-};
+use crate::record::{Answer, Exchange, Verdict, Winner};
+use crate::score::{BothOrders, JudgeOptions, Model, RatingOptions, RewardOptions};
 use crate::stats::summary::sigmoid;
-use crate::text::citation::{Pooled, pool};
 
 /// The log-odds of a perfect answer against a worthless one, where scores have such bounds.
 const MOST_LOG_ODDS: f64 = 6.0;
@@ -88,15 +84,6 @@ pub(crate) enum Judge<'a> {
     Longest,
 }
 
-pub(crate) fn pooled<'a>(pair: [&'a Answer; 2]) -> Pooled<'a> {
-    pool(pair.map(|answer| (answer.text.as_str(), &*answer.passages)))
-}
-
-pub(crate) fn judge_input<'a>(query: &'a str, pooled: &'a Pooled) -> JudgeInput<'a> {
-    let [answer_a, answer_b] = &pooled.answers;
-    JudgeInput { query, answer_a, answer_b, passages: &pooled.passages }
-}
-
 impl<'a> Judge<'a> {
     /// Recorded verdicts have no judge.
     pub fn new(
@@ -161,8 +148,7 @@ fn pairwise(
     model: &Model,
     options: &JudgeOptions,
 ) -> Result<Vec<Outcome<Verdict<VerdictDetail>>>> {
-    let pools: Vec<_> = pairs.iter().map(|&pair| pooled(pair)).collect();
-    let inputs = pairs.iter().zip(&pools).map(|([a, _], pooled)| judge_input(&a.question, pooled));
+    let inputs = pairs.iter().map(|pair| pair.map(Answer::exchange));
     let decide = |(&pair, outcome): (_, Outcome<BothOrders>)| {
         outcome.map(|orders| {
             verdict(pair, orders.winner(), orders.p_a(), VerdictDetail::Pairwise(orders))
@@ -172,12 +158,7 @@ fn pairwise(
 }
 
 fn rewards(answers: &[&Answer], model: &Model) -> Result<Vec<Outcome<f64>>> {
-    let inputs = answers.iter().map(|Answer { question, text, passages, .. }| RewardInput {
-        earlier: &[],
-        prompt: question,
-        response: text,
-        passages,
-    });
+    let inputs = answers.iter().map(|answer| answer.exchange());
     model.reward(&Vec::from_iter(inputs), &RewardOptions::default())
 }
 
@@ -190,12 +171,9 @@ pub(super) fn ratings(
     model: &Model,
     options: &JudgeOptions,
 ) -> Result<Vec<Outcome<f64>>> {
-    let turns =
-        Vec::from_iter(answers.iter().map(|Answer { conversation, question, text, .. }| {
-            (conversation.asking(question), conversation.answering(text))
-        }));
-    let inputs = answers.iter().zip(&turns).map(|(Answer { passages, .. }, (query, answer))| {
-        RatingInput { query, answer, reference: None, passages }
+    let inputs = answers.iter().map(|answer| answer.exchange()).map(|whole| Exchange {
+        reference: whole.reference.filter(|_| options.show_reference),
+        ..whole
     });
     let outcomes = model.rate(&Vec::from_iter(inputs), &rating_options(options))?;
     Ok(outcomes.into_iter().map(|outcome| outcome.map(|rating| rating.score)).collect())

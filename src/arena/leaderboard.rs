@@ -16,6 +16,7 @@ use crate::score::{LabelShare, Work};
 use crate::stats::bradley_terry::Count;
 use crate::surrogate::Evaluation;
 use crate::surrogate::paper::PaperTest;
+use crate::text::citation::CitationCounts;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Leaderboard {
@@ -36,6 +37,9 @@ pub(crate) struct Leaderboard {
     pub head_to_head: Vec<HeadToHead>,
     pub failures: Vec<FailureCount>,
     pub cuts: Vec<FailureCount>,
+    /// By system, of those that have passages.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub citations: BTreeMap<String, CitationCounts>,
     pub work: Work,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub label_shares: Vec<LabelShare>,

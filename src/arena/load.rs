@@ -1,6 +1,6 @@
 //! Everything that can refuse a run, before the long work starts.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Arena;
 use super::judge::{JudgeKind, ratings};
@@ -9,40 +9,13 @@ use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::features::Feature;
 use crate::features::scorers::Role;
-use crate::input::{ReadContext, read_answers, read_verdicts};
+use crate::input::read_answers;
 use crate::job::{Context, ModelSet};
-use crate::ranking::align::{Aligned, align};
-use crate::record::{Index, Verdict};
+use crate::ranking::align::read_aligned;
 use crate::score::{JudgeOptions, ModelKind, Runtime, Task};
 use crate::store::locate;
 use crate::surrogate::MIN_SYSTEMS;
 use crate::surrogate::paper::FEWEST_HELD_OUT;
-
-/// The verdicts of all `paths`, if there are any paths.
-fn read_aligned(
-    paths: &[PathBuf],
-    index: &Index,
-    reading: &ReadContext,
-    warnings: &mut Vec<String>,
-) -> Result<Option<Aligned>> {
-    let mut all: Option<Aligned> = None;
-    for path in paths {
-        let set = read_verdicts(std::slice::from_ref(path), None, reading)?;
-        let (aligned, left_out) = align(&set, index, path)?;
-        if aligned.verdicts.is_empty() {
-            let cause = left_out.map_or("no row has a winner".into(), |cause| {
-                format!("no verdict matches the answers: {cause}")
-            });
-            return Err(Error::file(path, cause));
-        }
-        warnings.extend(left_out.map(|cause| format!("In {}, {cause}.", path.display())));
-        let all = all.get_or_insert_default();
-        all.verdicts.extend(aligned.verdicts);
-        all.verdicts.sort_by(Verdict::order);
-        all.unscored += aligned.unscored;
-    }
-    Ok(all)
-}
 
 impl Arena {
     pub(super) fn load(settings: Settings, context: &Context) -> Result<Self> {
@@ -88,12 +61,16 @@ impl Arena {
             since: None,
             earlier: Vec::new(),
             interrupted: None,
+            citations: reading.citation_counts(),
             warnings,
         };
+        arena.warnings.extend(context.finish_reading(reading)?);
         if let Some(cause) = arena.refusal() {
+            // They may say why there is nothing to compare.
+            context.warn(&arena.warnings);
             return Err(Error::Usage(cause));
         }
-        arena.warnings.extend(context.finish_reading(reading)?);
+        arena.settings.judge_options.check_references(arena.set.has_references())?;
         Ok(arena)
     }
 
@@ -178,13 +155,13 @@ impl Arena {
             };
         }
         let plain = JudgeOptions { seed: settings.judge_options.seed, ..JudgeOptions::default() };
-        let JudgeOptions { rubric, template, .. } = settings.judge_options.clone();
+        let JudgeOptions { rubric, template, show_reference, .. } = settings.judge_options.clone();
         let misuse = match self.judge {
             JudgeKind::Pairwise => None,
-            JudgeKind::Pointwise => (settings.judge_options != JudgeOptions { rubric, template, ..plain })
+            JudgeKind::Pointwise => (settings.judge_options != JudgeOptions { rubric, template, show_reference, ..plain })
                 .then_some("--pointwise reads a rating from the judge's first token, so the flags for reasoning do not apply"),
             _ => (settings.pointwise || settings.judge_options != plain)
-                .then_some("--pointwise, a rubric, a template and reasoning apply only when the judge is a language model"),
+                .then_some("--pointwise, --show-reference, a rubric, a template and reasoning apply only when the judge is a language model"),
         };
         if let Some(cause) = misuse {
             return Err(Error::Usage(cause.into()));

@@ -14,7 +14,7 @@ pub(crate) mod settings;
 pub(crate) mod style;
 mod warnings;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -43,6 +43,7 @@ use crate::store::{Output, Staging};
 use crate::surrogate::inputs::Inputs;
 use crate::surrogate::paper::test_languages;
 use crate::surrogate::predict::predict;
+use crate::text::citation::CitationCounts;
 
 pub(crate) struct Arena {
     set: AnswerSet,
@@ -62,6 +63,7 @@ pub(crate) struct Arena {
     interrupted: Option<Schedule>,
     /// How many further pairs may be judged.
     budget: Option<usize>,
+    citations: BTreeMap<String, CitationCounts>,
     warnings: Vec<String>,
 }
 
@@ -239,6 +241,7 @@ impl Arena {
             head_to_head: head_to_head(index, &verdicts, method),
             failures: unscored,
             cuts,
+            citations: self.citations.clone(),
             work: scorers.runtime.work(),
             label_shares: scorers.runtime.label_shares(),
             too_many_unscored: failures.excess(settings.max_unscored),

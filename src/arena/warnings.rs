@@ -9,7 +9,7 @@ use super::judging::Judged;
 use super::leaderboard::{Corrected, Leaderboard};
 use crate::error::listed;
 use crate::features::failures::FailureCount;
-use crate::features::scorers::Scorers;
+use crate::features::scorers::{Role, Scorers};
 use crate::features::{Feature, Features};
 use crate::ranking::board::Board;
 use crate::ranking::ratings::Source;
@@ -50,6 +50,12 @@ pub(super) fn notes(arena: &Arena, scorers: &Scorers, has_forest: bool) -> Vec<S
     }
     if scorers.models.iter().any(|(role, _)| arena.settings.models.contains_key(role)) {
         notes.extend_from_slice(&arena.settings.notes);
+    }
+    let is_hidden = arena.set.has_references() && !arena.settings.judge_options.shows_reference();
+    if [JudgeKind::Pairwise, JudgeKind::Pointwise].contains(&arena.judge) && is_hidden {
+        notes.push(
+            "The judge is not shown each query's `reference`; --show-reference shows it.".into(),
+        );
     }
     if let Some(name) = &arena.settings.reference_system {
         notes.push(format!("{name} is the reference, so it has no overlap features and the forest does not learn from it."));
@@ -97,6 +103,9 @@ fn about_answers(arena: &Arena, features: &Features) -> impl Iterator<Item = Str
                 "These systems lack answers to some queries, and are rated on the rest: {short}."
             )
         }),
+        (!arena.judge.roles().contains(&Role::Judge) && arena.recorded.is_none())
+            .then(|| set.unseen_turns(&format!("the judge `{}`", arena.settings.judge)))
+            .flatten(),
         (blank > 0).then(|| format!("Blank answers are judged like any other; there are {blank}.")),
         (!empty.is_empty())
             .then(|| format!("These features have no value for any answer: {empty}.")),

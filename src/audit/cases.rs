@@ -9,8 +9,8 @@ use super::benchmark::{Benchmark, TIES, is_translation};
 use super::languages::is_foreign;
 use super::sources::{Source, TRANSLATION, language_in_name};
 use crate::error::{Error, Result};
-use crate::input::{Row, language_code, lookalikes};
-use crate::record::{RowKey, UNKNOWN_LANGUAGE};
+use crate::input::{language_code, lookalikes};
+use crate::record::{RowKey, UNKNOWN_LANGUAGE, cluster_id};
 use crate::stats::random::stable_hash;
 
 /// The subset of rows that name none.
@@ -52,7 +52,7 @@ impl Case {
     pub fn cluster(&self) -> u64 {
         match (&self.id, self.ties_part()) {
             (_, Some((_, question))) => stable_hash(0, &[TIES, question]),
-            (Id::Given(id), _) => stable_hash(0, &[&self.subset, id]),
+            (Id::Given(id), _) => stable_hash(0, &[&self.subset, cluster_id(id)]),
             (Id::Counted(place), _) => {
                 stable_hash(0, &[&self.subset, &self.language, &place.to_string()])
             }
@@ -100,7 +100,7 @@ impl Cases {
     pub fn enter(
         &mut self,
         source: &Source,
-        row: &Row,
+        place: Place,
         row_key: RowKey,
         seen: &mut Seen,
     ) -> Result<Option<usize>> {
@@ -119,7 +119,7 @@ impl Cases {
         if *spelling != written {
             *spelling = language.to_string();
         }
-        self.subsets.entry(Arc::clone(&subset)).or_insert_with(|| row.place());
+        self.subsets.entry(Arc::clone(&subset)).or_insert_with(|| place.clone());
         let id = row_key.id.map(|id| Id::Given(id.into())).unwrap_or_else(|| {
             let count = seen.without_id.entry((language.clone(), subset.clone())).or_default();
             *count += 1;
@@ -131,14 +131,18 @@ impl Cases {
             self.list.len() - 1
         });
         match seen.places.entry(index) {
-            Entry::Vacant(free) => drop(free.insert(row.place())),
+            Entry::Vacant(free) => drop(free.insert(place)),
             Entry::Occupied(taken) => {
                 let (path, line) = taken.get();
-                return Err(row.error(format!(
-                    "duplicate id `{}`: {}, line {line} has it too, in the same subset and language",
-                    self.list[index].given_id().unwrap_or_default(),
-                    path.display(),
-                )));
+                return Err(Error::input(
+                    &place.0,
+                    Some(place.1),
+                    format!(
+                        "duplicate id `{}`: {}, line {line} has it too, in the same subset and language",
+                        self.list[index].given_id().unwrap_or_default(),
+                        path.display(),
+                    ),
+                ));
             }
         }
         Ok(Some(index))

@@ -12,7 +12,7 @@ pub(crate) use super::model::ScoringOptions;
 use super::preferences::PreferenceSet;
 use super::{Audit, GradingOptions};
 use crate::error::{Error, Result};
-use crate::input::{ReadContext, ReadOptions, language_code};
+use crate::input::{ReadContext, ReadOptions, Shown, language_code};
 use crate::job::{Context, Finished, Job, ModelSet, Setup};
 use crate::store::files::{joined, without};
 use crate::store::shard::Shard;
@@ -25,6 +25,10 @@ pub(crate) const NONE: &str = "none";
 pub(crate) struct Files {
     /// Files, folders, or a benchmark's name.
     pub preferences: Vec<PathBuf>,
+    /// Verdicts, if the `preferences` are answers; and the files that are joined to those.
+    pub labels: Vec<PathBuf>,
+    pub queries: Vec<PathBuf>,
+    pub passages: Vec<PathBuf>,
     pub scores: Vec<PathBuf>,
     /// Of the scores if there are any, and else of the preferences.
     pub other_translation: Vec<PathBuf>,
@@ -82,22 +86,38 @@ impl Job for AuditJob {
             return Err(Error::Usage(format!("--model {} is given twice", models[again])));
         }
         let languages = Vec::from_iter(settings.languages.iter().map(|code| language_code(code)));
-        let reading = ReadContext::new(settings.hints.clone(), Vec::new(), Vec::new());
+        let reading =
+            ReadContext::new(settings.hints.clone(), files.queries.clone(), files.passages.clone());
         let fetch = |set: &str, file: &str| context.options.sources.dataset_file(set, file);
-        let read = |preferences, scores| {
-            PreferenceSet::read(preferences, scores, &languages, *benchmark, &reading, &fetch)
+        let shown = Shown { rubric: true, reference: scoring.judge.shows_reference() };
+        let read = |preferences, labels, scores| {
+            PreferenceSet::read(
+                [preferences, labels, scores],
+                shown,
+                &languages,
+                *benchmark,
+                &reading,
+                &fetch,
+            )
         };
         let other_translation = match (files.other_translation.as_slice(), files.scores.is_empty())
         {
             ([], _) => None,
-            (other, true) => Some(read(other, &[])?),
-            (other, false) => Some(read(&[], other)?),
+            (other, true) => Some(read(other, &files.labels, &[])?),
+            (other, false) => Some(read(&[], &[], other)?),
         };
-        let set = read(&files.preferences, &files.scores)?;
-        context.finish_reading(&reading)?;
+        let mut set = read(&files.preferences, &files.labels, &files.scores)?;
+        set.warnings.extend(context.finish_reading(&reading)?);
+        scoring.judge.check_references(set.has_references)?;
 
         let other = other_translation.as_ref().map_or(&[][..], |other| &other.files);
-        let inputs = InputFile::all(&[("rows", &set.files), ("other translation", other)])?;
+        let inputs = InputFile::all(&[
+            ("rows", &set.files),
+            ("other translation", other),
+            ("labels", &files.labels),
+            ("queries", &files.queries),
+            ("passages", &files.passages),
+        ])?;
         // A rubric may be private, so only the prompt's hash is recorded.
         let mut recorded = without(json!(settings), &["files", "models", "judge"]);
         recorded["prompt"] = json!(scoring.judge.fingerprint());

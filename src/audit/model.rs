@@ -6,11 +6,8 @@ use super::benchmark::Benchmark;
 use super::preferences::{Entry, Kind, ModelResults, PreferenceSet};
 use crate::error::{Error, Result};
 use crate::outcome::Outcome;
-use crate::record::{Pick, Prediction, Preference};
-use crate::score::{
-    Implicit, JudgeInput, JudgeOptions, Model, ModelKind, RatingInput, RatingOptions, RewardInput,
-    RewardOptions,
-};
+use crate::record::{OwnedExchange, Pick, Prediction, Preference};
+use crate::score::{Implicit, JudgeOptions, Model, ModelKind, RatingOptions, RewardOptions};
 use crate::store::shard::Shard;
 
 /// How models are asked. Each takes what applies to its kind.
@@ -52,6 +49,10 @@ impl ScoringOptions {
             (
                 "--rubric or --template",
                 (rubric.is_some() || template.is_some()) && !any(&[Kind::Generative, Kind::Rating]),
+            ),
+            (
+                "--show-reference",
+                self.judge.show_reference && !any(&[Kind::Generative, Kind::Rating]),
             ),
             ("--reasoning, --max-new-tokens or --temperature", writes && !any(&[Kind::Generative])),
         ];
@@ -139,46 +140,17 @@ impl<'a> AuditedModel<'a> {
     }
 
     fn ask(&self, rows: &[&Preference]) -> Result<Vec<Entry>> {
-        let queries = || rows.iter().map(|row| as_one_text(row)).collect::<Vec<_>>();
+        let responses = rows.iter().flat_map(|row| &row.responses).map(OwnedExchange::borrowed);
+        let responses = Vec::from_iter(responses);
         match &self.question {
-            Question::Reward(options) => {
-                let inputs =
-                    rows.iter().flat_map(|Preference { earlier, prompt, responses, .. }| {
-                        responses.iter().map(|response| RewardInput {
-                            earlier,
-                            prompt,
-                            response,
-                            passages: &[],
-                        })
-                    });
-                Ok(by_row(rows, self.model.reward(&inputs.collect::<Vec<_>>(), options)?))
-            }
+            Question::Reward(options) => Ok(by_row(rows, self.model.reward(&responses, options)?)),
             Question::Rating(options) => {
-                let queries = queries();
-                let inputs = rows.iter().zip(&queries).flat_map(|(row, query)| {
-                    row.responses.iter().map(|answer| RatingInput {
-                        query,
-                        answer,
-                        reference: None,
-                        passages: &[],
-                    })
-                });
-                let ratings = self.model.rate(&inputs.collect::<Vec<_>>(), options)?;
-                Ok(by_row(
-                    rows,
-                    ratings.into_iter().map(|rating| rating.map(|rating| rating.score)),
-                ))
+                let ratings = self.model.rate(&responses, options)?.into_iter();
+                Ok(by_row(rows, ratings.map(|rating| rating.map(|rating| rating.score))))
             }
             Question::Choice(options) => {
-                let queries = queries();
-                let inputs = rows.iter().zip(&queries).map(|(row, query)| JudgeInput {
-                    query,
-                    answer_a: &row.responses[0],
-                    answer_b: &row.responses[1],
-                    passages: &[],
-                });
                 let written = self.model.reasons(options);
-                let choices = self.model.choose(&inputs.collect::<Vec<_>>(), options)?;
+                let choices = self.model.choose(responses.as_chunks().0, options)?;
                 let entry = |outcome| match outcome {
                     Outcome::Scored { value, cut_tokens } => {
                         Entry { prediction: verdicts(value, written), cut_tokens }
@@ -193,15 +165,6 @@ impl<'a> AuditedModel<'a> {
 
 fn unscored(reason: &str) -> Entry {
     Entry { prediction: Prediction::Unscored(reason.into()), cut_tokens: 0 }
-}
-
-/// A judge is shown a conversation as a part of its question.
-fn as_one_text(row: &Preference) -> String {
-    if row.earlier.is_empty() {
-        return row.prompt.clone();
-    }
-    let turns = row.earlier.iter().map(|turn| format!("{}: {}\n\n", turn.role, turn.content));
-    turns.chain([format!("user: {}", row.prompt)]).collect()
 }
 
 /// Gathers the responses' scores, which come one row after another.

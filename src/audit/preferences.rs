@@ -11,12 +11,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::benchmark::Benchmark;
-use super::cases::{Cases, Place, Seen};
+use super::cases::{Cases, Seen};
 use super::grading::Unparsed;
 use super::sources::{Fetch, Source, Sources};
 use crate::error::{Error, Result};
-use crate::input::{ReadContext, ReadPreference, Row, for_each_row, stem};
-use crate::record::{Prediction, Preference};
+use crate::input::{ReadContext, ReadPreference, Row, Shown, read_answers, stem};
+use crate::ranking::align::read_aligned;
+use crate::record::{Answer, OwnedExchange, Prediction, Preference, RowKey, Winner, part_id};
 use crate::score::ModelInfo;
 
 const ROWS_AT_A_TIME: usize = 2048;
@@ -79,23 +80,14 @@ pub(crate) struct PreferenceSet {
     pub(super) warnings: Vec<String>,
     /// A JSON line for each case: its index, and its texts or why it has none.
     texts: File,
+    /// Some row gives a reference to show.
+    pub(super) has_references: bool,
 }
 
-/// The first row of some sort, and how many there are.
-#[derive(Default)]
-struct RowWarning(Option<(Place, usize)>);
-
-impl RowWarning {
-    fn note(&mut self, row: &Row) {
-        self.0.get_or_insert_with(|| (row.place(), 0)).1 += 1;
-    }
-
-    fn warning(self, what: &str) -> Option<String> {
-        let ((path, line), rows) = self.0?;
-        Some(
-            Error::input(&path, Some(line), format!("{what} (rows like this: {rows})")).to_string(),
-        )
-    }
+/// Where the rows' texts go while they are read.
+struct Spool {
+    texts: BufWriter<File>,
+    seen: Seen,
 }
 
 fn spool_failure(source: impl Into<std::io::Error>) -> Error {
@@ -104,16 +96,18 @@ fn spool_failure(source: impl Into<std::io::Error>) -> Error {
 
 impl PreferenceSet {
     /// Reads and checks everything. With both kinds of file, the preferences give the baseline.
+    /// With `labels`, the `preferences` are the answers that those compare.
     pub fn read(
-        preferences: &[PathBuf],
-        scores: &[PathBuf],
+        [preferences, labels, scores]: [&[PathBuf]; 3],
+        shown: Shown,
         languages: &[String],
         benchmark: Option<Benchmark>,
         reading: &ReadContext,
         fetch: Fetch<'_>,
     ) -> Result<Self> {
-        let preferences = Sources::find(preferences, languages, fetch)?;
-        let scores = Sources::find(scores, languages, &|name, _| {
+        let answers = preferences;
+        let preferences = Sources::find(preferences, reading, languages, fetch)?;
+        let scores = Sources::find(scores, reading, languages, &|name, _| {
             Err(Error::Usage(format!("--scores needs recorded scores, and {name} holds texts")))
         })?;
         let mut set = Self {
@@ -122,6 +116,7 @@ impl PreferenceSet {
             longest: ModelResults::new("longest", Kind::Recorded, None),
             benchmark: Benchmark::Plain,
             from_llmbar: false,
+            has_references: false,
             files: preferences
                 .files
                 .iter()
@@ -131,55 +126,122 @@ impl PreferenceSet {
             warnings: [preferences.warnings, scores.warnings].concat(),
             texts: tempfile::tempfile().map_err(spool_failure)?,
         };
-        let with_texts = set.read_preferences(&preferences.files, reading)?;
+        let mut spool = Spool {
+            texts: BufWriter::new(set.texts.try_clone().map_err(spool_failure)?),
+            seen: Seen::default(),
+        };
+        match labels {
+            [] => set.read_preferences(&preferences.files, shown, &mut spool, reading)?,
+            _ => set.read_labelled([answers, labels], shown, &mut spool, reading)?,
+        }
+        spool.texts.flush().map_err(spool_failure)?;
         set.read_scores(
             &scores.files,
-            (!preferences.files.is_empty()).then_some(&with_texts),
+            (!preferences.files.is_empty()).then_some(&spool.seen),
             reading,
         )?;
+        if let (0, [], Some(path)) = (set.rows(), languages, set.files.first()) {
+            return Err(reading.nothing_in(path, "no row says which of two responses is better"));
+        }
         set.benchmark =
             set.cases.benchmark(benchmark.or(preferences.benchmark), &mut set.warnings)?;
         Ok(set)
     }
 
-    fn read_preferences(&mut self, files: &[Source], reading: &ReadContext) -> Result<Seen> {
-        let (mut seen, mut spool) = (Seen::default(), BufWriter::new(&self.texts));
-        let [mut guessed, mut blank, mut alike] = <[RowWarning; 3]>::default();
+    fn read_preferences(
+        &mut self,
+        files: &[Source],
+        shown: Shown,
+        spool: &mut Spool,
+        reading: &ReadContext,
+    ) -> Result<()> {
         for source in files {
-            for_each_row(&source.path, reading, |row| {
-                let ReadPreference { preference, prompt_guessed } = row.preference()?;
-                let Some(case) = self.cases.enter(source, &row, row.row_key()?, &mut seen)? else {
+            source.for_each_row(reading, |row| {
+                let row_key = row.row_key()?;
+                if row.has("answer") && !row.is_preference() {
+                    return Err(
+                        row.error("these are answers; give the labels on them with --labels")
+                    );
+                }
+                let Some(preference) = row.preference(shown, reading)? else { return Ok(()) };
+                let Some(case) = self.cases.enter(source, row.place(), row_key, &mut spool.seen)?
+                else {
                     return Ok(());
                 };
-                if let Ok(Preference { responses, correct, .. }) = &preference {
-                    let (right, wrong) = responses.split_at(*correct);
-                    for (row_warning, holds) in [
-                        (&mut guessed, prompt_guessed),
-                        (&mut blank, responses.iter().any(|text| text.trim().is_empty())),
-                        (&mut alike, right.iter().any(|text| wrong.contains(text))),
-                    ] {
-                        if holds {
-                            row_warning.note(&row);
-                        }
+                if let Ok(preference) = &preference {
+                    if preference.responses.iter().any(|one| one.answer.trim().is_empty()) {
+                        row.warn("a side is blank, and is taken for an empty response");
                     }
-                    self.cases.several_wrong |= responses.len() > 2;
-                    let scores = responses.iter().map(|text| text.chars().count() as f64).collect();
-                    let prediction = Prediction::Scores { scores, correct: *correct };
-                    self.longest.set(case, Entry { prediction, cut_tokens: 0 });
+                    if preference.has_twins() {
+                        row.warn("the chosen and the rejected response are the same");
+                    }
                 }
-                serde_json::to_writer(&mut spool, &(case, preference)).map_err(spool_failure)?;
-                writeln!(spool).map_err(spool_failure)
+                self.add(case, preference, spool)
             })?;
         }
-        spool.flush().map_err(spool_failure)?;
-        let row_warnings = [
-            guessed
-                .warning("there is no prompt, so the common start of both sides is taken for it"),
-            blank.warning("a side is blank, and is taken for an empty response"),
-            alike.warning("the chosen and the rejected response are the same"),
-        ];
-        self.warnings.extend(row_warnings.into_iter().flatten());
-        Ok(seen)
+        Ok(())
+    }
+
+    /// A row for each label that prefers one of two answers.
+    fn read_labelled(
+        &mut self,
+        [answers, labels]: [&[PathBuf]; 2],
+        shown: Shown,
+        spool: &mut Spool,
+        reading: &ReadContext,
+    ) -> Result<()> {
+        let set = read_answers(answers, None, reading)?;
+        let aligned =
+            read_aligned(labels, &set.index, reading, &mut self.warnings)?.unwrap_or_default();
+        let source = Source { path: labels[0].clone(), language: None, in_folder: false };
+        let mut left_out = aligned.unscored;
+        for of_query in aligned.verdicts.chunk_by(|a, b| a.query == b.query) {
+            for (number, label) in (1..).zip(of_query) {
+                let systems = match label.winner {
+                    Winner::ModelA => Some([label.a, label.b]),
+                    Winner::ModelB => Some([label.b, label.a]),
+                    Winner::Tie => None,
+                };
+                let answer = |system| set.find(label.query, system).map(|at| &set.answers[at]);
+                let Some([Some(chosen), Some(rejected)]) = systems.map(|pair| pair.map(answer))
+                else {
+                    left_out += 1;
+                    continue;
+                };
+                let query = &set.index.queries[label.query];
+                let (id, language) =
+                    (Some(part_id(&query.id, "pair", number)), Some(query.language.clone()));
+                let (place, row_key) =
+                    ((source.path.as_path().into(), 1), RowKey { id, subset: None, language });
+                let response = |answer: &Answer| {
+                    let exchange = answer.to_exchange();
+                    OwnedExchange {
+                        reference: exchange.reference.filter(|_| shown.reference),
+                        ..exchange
+                    }
+                };
+                if let Some(case) = self.cases.enter(&source, place, row_key, &mut spool.seen)? {
+                    let responses = [chosen, rejected].map(response).into();
+                    self.add(case, Ok(Preference { responses, correct: 1 }), spool)?;
+                }
+            }
+        }
+        self.warnings.extend((left_out > 0).then(|| {
+            format!("Labels that are ties, are blank or lack an answer are left out: {left_out}.")
+        }));
+        Ok(())
+    }
+
+    fn add(&mut self, case: usize, preference: ReadPreference, spool: &mut Spool) -> Result<()> {
+        if let Ok(Preference { responses, correct }) = &preference {
+            self.cases.several_wrong |= responses.len() > 2;
+            self.has_references |= responses.iter().any(|one| one.reference.is_some());
+            let scores = responses.iter().map(|one| one.answer.chars().count() as f64).collect();
+            let prediction = Prediction::Scores { scores, correct: *correct };
+            self.longest.set(case, Entry { prediction, cut_tokens: 0 });
+        }
+        serde_json::to_writer(&mut spool.texts, &(case, preference)).map_err(spool_failure)?;
+        writeln!(spool.texts).map_err(spool_failure)
     }
 
     fn read_scores(
@@ -197,17 +259,18 @@ impl PreferenceSet {
                     (ModelResults::new(name, Kind::Recorded, None), Seen::default())
                 });
                 let prediction = row.prediction()?;
-                let entered = match (self.cases.enter(source, row, row.row_key()?, seen), position)
-                {
-                    // Most of RewardBench 2's published score files repeat ten ids.
-                    (Err(duplicate), Some(position)) if with_texts.is_none() => {
-                        self.warnings
-                            .push(format!("{duplicate}; entry {position} is kept without its id"));
-                        let row_key = crate::record::RowKey { id: None, ..row.row_key()? };
-                        self.cases.enter(source, row, row_key, seen)
-                    }
-                    (entered, _) => entered,
-                };
+                let entered =
+                    match (self.cases.enter(source, row.place(), row.row_key()?, seen), position) {
+                        // Most of RewardBench 2's published score files repeat ten ids.
+                        (Err(duplicate), Some(position)) if with_texts.is_none() => {
+                            self.warnings.push(format!(
+                                "{duplicate}; entry {position} is kept without its id"
+                            ));
+                            let row_key = RowKey { id: None, ..row.row_key()? };
+                            self.cases.enter(source, row.place(), row_key, seen)
+                        }
+                        (entered, _) => entered,
+                    };
                 let Some(case) = entered? else { return Ok(()) };
                 if with_texts.is_some_and(|texts| !texts.has(case)) {
                     return Err(
@@ -239,7 +302,7 @@ impl PreferenceSet {
                 );
                 Ok(())
             };
-            for_each_row(&source.path, reading, |row| match row.score_file_rows()? {
+            source.for_each_row(reading, |row| match row.score_file_rows()? {
                 Some(rows) => {
                     (1..).zip(&rows).try_for_each(|(position, row)| add(row, Some(position)))
                 }

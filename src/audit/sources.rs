@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use super::benchmark::Benchmark;
 use super::languages::{ENGLISH, PROFILES};
 use crate::error::{Error, Result, listed};
-use crate::input::{data_files, is_known_language, language_code, stem};
+use crate::input::{
+    ReadContext, Row, data_files, distinct_paths, is_known_language, language_code, rows_of_file,
+    stem,
+};
 
 const MULTILINGUAL: &str = "CohereLabsCommunity/multilingual-reward-bench";
 const FIRST: &str = "allenai/reward-bench";
@@ -22,6 +25,17 @@ pub(super) struct Source {
     pub path: PathBuf,
     /// The language of all its rows, whatever they say.
     pub language: Option<String>,
+    pub in_folder: bool,
+}
+
+impl Source {
+    pub fn for_each_row(
+        &self,
+        reading: &ReadContext,
+        visit: impl FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        rows_of_file(&self.path, self.in_folder, reading, visit).map(drop)
+    }
 }
 
 #[derive(Default)]
@@ -46,9 +60,14 @@ pub(super) fn language_in_name(path: &Path) -> Option<String> {
 
 impl Sources {
     /// `wanted` are language codes; a named benchmark's other languages are not fetched.
-    pub fn find(named: &[PathBuf], wanted: &[String], fetch: Fetch<'_>) -> Result<Self> {
+    pub fn find(
+        named: &[PathBuf],
+        reading: &ReadContext,
+        wanted: &[String],
+        fetch: Fetch<'_>,
+    ) -> Result<Self> {
         let mut sources = Self::default();
-        for path in named {
+        for path in distinct_paths(named, reading) {
             let text = path.to_string_lossy();
             let (name, revision) = text.split_at(text.find('@').unwrap_or(text.len()));
             let (benchmark, repository) = match name.to_lowercase().as_str() {
@@ -76,7 +95,8 @@ impl Sources {
 
     fn add_local(&mut self, path: &Path) -> Result<()> {
         let mut files = data_files(path)?;
-        if path.is_dir() {
+        let in_folder = path.is_dir();
+        if in_folder {
             // A benchmark's repository keeps older translations and unfiltered splits beside its own.
             let splits = ["test-", "test.", "filtered-", "filtered."];
             let is_split = |name: &str| splits.iter().any(|start| name.starts_with(start));
@@ -99,7 +119,7 @@ impl Sources {
         self.files.extend(files.into_iter().map(|path| {
             let folder = path.parent().map(file_name);
             let language = folder.filter(|name| name.contains('_') && is_known_language(name));
-            Source { language: language.map(str::to_owned), path }
+            Source { language: language.map(str::to_owned), path, in_folder }
         }));
         Ok(())
     }
@@ -113,7 +133,7 @@ impl Sources {
     ) -> Result<()> {
         let is_wanted = |code: &str| wanted.is_empty() || wanted.contains(&language_code(code));
         let mut add = |path, language: &str| {
-            self.files.push(Source { path, language: Some(language.into()) })
+            self.files.push(Source { path, language: Some(language.into()), in_folder: false })
         };
         match benchmark {
             Benchmark::First => add(fetch(repository, FIRST_FILE)?, "eng_Latn"),
@@ -128,7 +148,9 @@ impl Sources {
                 }
                 if is_wanted(TRANSLATION) {
                     match fetch(repository, &format!("{TRANSLATION}/{TEST_FILE}")) {
-                        Ok(path) => self.files.push(Source { path, language: None }),
+                        Ok(path) => {
+                            self.files.push(Source { path, language: None, in_folder: false })
+                        }
                         Err(error) if wanted.is_empty() => {
                             self.warnings.push(format!("the translation task is left out: {error}"))
                         }

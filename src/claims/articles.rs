@@ -8,11 +8,11 @@ use super::{naming, usage};
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, for_each_row, read_predictions, read_references};
 use crate::record::article::{Article, Claim, Fact, Origin, Reference, Statement};
-use crate::record::{Answer, AnswerSet, Passage, UNKNOWN_LANGUAGE};
+use crate::record::{Answer, AnswerSet, Passage, UNKNOWN_LANGUAGE, cluster_id};
 use crate::text::answer::{passages_for, prose};
 use crate::text::citation::Cited;
 use crate::text::layout::Layout;
-use crate::text::sentences::cited_sentences;
+use crate::text::sentences::{Sentence, cited_sentences};
 
 /// By system, the topics on which it wrote nothing.
 type Missing = BTreeMap<String, Vec<String>>;
@@ -25,21 +25,25 @@ pub(super) fn read(
     warnings: &mut Vec<String>,
 ) -> Result<(Vec<Article>, Missing)> {
     let (mut articles, set) = read_predictions(&files.predictions, language, reading)?;
+    warnings.extend(set.unseen_turns("a verifier of claims"));
     let unsplit = articles.len();
     let queries = &set.index.queries;
     let ids_repeat =
         queries.iter().map(|query| &query.id).collect::<HashSet<_>>().len() < queries.len();
     articles.extend(set.answers.iter().map(|answer| {
         let (article, query) = (from_answer(&set, answer), set.query_of(answer));
+        let (id, sample) = query.id.split_at(cluster_id(&query.id).len());
         let topic =
-            if ids_repeat { format!("{}/{}", query.id, query.language) } else { article.topic };
+            if ids_repeat { format!("{id}/{}{sample}", query.language) } else { article.topic };
         Article { topic, ..article }
     }));
 
     let references =
         files.references.as_deref().map(|path| read_references(path, reading)).transpose()?;
     for (place, article) in articles.iter_mut().enumerate() {
-        if let Some(stated) = references.as_ref().and_then(|all| all.get(&article.topic)) {
+        if let Some(stated) =
+            references.as_ref().and_then(|all| all.get(cluster_id(&article.topic)))
+        {
             join(article, stated);
         }
         if article.language == UNKNOWN_LANGUAGE {
@@ -62,9 +66,9 @@ pub(super) fn read(
     let mut topics: BTreeSet<String> =
         articles.iter().map(|article| article.topic.clone()).collect();
     if let Some((references, path)) = references.zip(files.references.as_ref()) {
-        let unknown = topics.iter().filter(|&topic| !references.contains_key(topic));
+        let unknown = topics.iter().filter(|&topic| !references.contains_key(cluster_id(topic)));
         warnings.extend(naming("Topics left out, since the references lack them", unknown));
-        articles.retain(|article| references.contains_key(&article.topic));
+        articles.retain(|article| references.contains_key(cluster_id(&article.topic)));
         if let Some(system) =
             systems.iter().find(|&name| articles.iter().all(|a| a.system != *name))
         {
@@ -120,7 +124,11 @@ pub(crate) fn from_answer(set: &AnswerSet, answer: &Answer) -> Article {
 fn statements(cited: &Cited, language: &str, passages: &[Passage]) -> Vec<Statement> {
     let ids = |cites: Vec<usize>| cites.into_iter().map(|at| passages[at].id.clone()).collect();
     let sentences = cited_sentences(cited, language).into_iter();
-    sentences.map(|sentence| Statement::whole(sentence.text, ids(sentence.cites))).collect()
+    let statement = |Sentence { text, cites, dangling }| Statement {
+        dangling,
+        ..Statement::whole(text, ids(cites))
+    };
+    sentences.map(statement).collect()
 }
 
 /// A claim for each sentence. If the text cites passages, those are what attests its claims.
@@ -198,7 +206,7 @@ pub(super) fn settle_citations(
                     || has_file(id)
                     || article.passages.iter().any(|passage| passage.id == *id)
             };
-            (statement.cites, statement.dangling) = statement.cites.drain(..).partition(exists);
+            statement.dangling.extend(statement.cites.extract_if(.., |id| !exists(id)));
         }
         if article.given.is_empty() {
             article.given = article.cited().into_iter().cloned().collect();

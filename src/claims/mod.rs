@@ -38,6 +38,7 @@ use crate::record::article::{Article, EvidenceRef, Label};
 use crate::score::ModelInfo;
 use crate::store::shard::Shard;
 use crate::store::{Manifest, Provenance, Staging};
+use crate::text::citation::CitationCounts;
 
 /// Articles and their evidence, read and checked.
 pub(crate) struct ClaimsJob {
@@ -51,6 +52,7 @@ pub(crate) struct ClaimsJob {
     calibration: Option<Calibration>,
     /// By system, the topics on which it wrote nothing.
     missing: BTreeMap<String, Vec<String>>,
+    citations: BTreeMap<String, CitationCounts>,
     warnings: Vec<String>,
 }
 
@@ -123,6 +125,7 @@ impl Job for ClaimsJob {
             labelled,
             calibration,
             missing,
+            citations: reading.citation_counts(),
             warnings,
         };
         Ok((job, manifest))

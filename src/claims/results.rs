@@ -12,9 +12,11 @@ use super::settings::Against;
 use super::verifier::{Check, Medium};
 use crate::job::Failures;
 use crate::record::article::{Article, Claim, Origin};
+use crate::record::cluster_id;
 use crate::stats::estimate::Resampler;
 use crate::stats::random::stable_hash;
 use crate::stats::summary::{Interval, TAIL, mean, student_quantile, variance};
+use crate::text::citation::CitationCounts;
 
 /// Always in the results, if only as nulls. The conclusion is about the first that has values.
 const CENTRAL: [(&str, &str); 6] = [
@@ -44,6 +46,9 @@ pub(crate) struct Results {
     /// Times that a claim could not be held against all of a piece of evidence.
     pub failed_checks: usize,
     pub failures: Vec<Failure>,
+    /// By system, of those whose answers came with passages.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub citations: BTreeMap<String, CitationCounts>,
     pub warnings: Vec<String>,
 }
 
@@ -116,7 +121,7 @@ impl Results {
         for written in scored.chunk_by(|a, b| a.0.system == b.0.system) {
             let interval = |&name: &&str| {
                 let terms = written.iter().filter_map(|(article, card)| {
-                    Some((stable_hash(0, &[&article.topic]), card.score(name)?))
+                    Some((stable_hash(0, &[cluster_id(&article.topic)]), card.score(name)?))
                 });
                 Some((name.to_owned(), resampler.mean(terms)?.few_shares_interval()))
             };
@@ -175,6 +180,7 @@ impl Results {
             systems,
             failed_checks: checks.iter().filter(|check| check.failure.is_some()).count(),
             failures: all_failures,
+            citations: job.citations.clone(),
             warnings,
         }
     }
@@ -195,9 +201,15 @@ fn conclusion(systems: &BTreeMap<String, SystemScores>) -> String {
             [] => {}
             [(only, _, score)] => return format!("The {title} of {only} is {score:.2}."),
             [(best, ours, score), (next, theirs, _), ..] => {
-                let leads = ours.topics.iter().filter_map(|(topic, scores)| {
-                    Some(value(scores)? - value(theirs.topics.get(topic)?)?)
-                });
+                let mut leads = BTreeMap::<&str, Vec<f64>>::new();
+                for (topic, scores) in &ours.topics {
+                    let both = value(scores).zip(theirs.topics.get(topic).and_then(value));
+                    both.into_iter()
+                        .for_each(|(a, b)| leads.entry(cluster_id(topic)).or_default().push(a - b));
+                }
+                let leads = leads
+                    .values()
+                    .map(|samples| samples.iter().sum::<f64>() / samples.len() as f64);
                 let lead = if lowest_mean(&leads.collect::<Vec<_>>()) > Some(0.0) {
                     "and leads"
                 } else {

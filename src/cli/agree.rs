@@ -39,8 +39,9 @@ pub(super) fn run(args: Args) -> Result<()> {
     let reading = ReadContext::new(args.input.options(), Vec::new(), Vec::new());
     let metric = Scores::read(&args.metric, &args.column, &reading)?;
     let human = Scores::read(&args.human, &args.human_column, &reading)?;
-    context_without_models().finish_reading(&reading)?;
+    let warnings = context_without_models().finish_reading(&reading)?;
     let BootstrapArgs { bootstrap, seed } = args.resampling;
-    let agreement = Agreement::new(&metric, &human, bootstrap, seed)?;
+    let mut agreement = Agreement::new(&metric, &human, bootstrap, seed)?;
+    agreement.warnings.extend(warnings);
     output::result(&agreement, &agreement.warnings, args.json, terminal::agreement)
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::input::InputArgs;
+use super::input::AnswerArgs;
 use super::job_args::{BootstrapArgs, OutputArgs};
 use super::judge_args::JudgeArgs;
 use super::rank::share;
@@ -20,11 +20,15 @@ use crate::score::Implicit;
 #[command(after_help = "Examples:
   dikast audit m-rewardbench --model skywork-reward-v2-qwen3-4b --languages he,ko,en --out runs/audit
   dikast audit our-pairs.jsonl --model qwen3-8b --model aya-expanse-8b
+  dikast audit answers.jsonl --labels votes.csv --model qwen3-8b
   dikast audit --scores recorded.jsonl")]
 pub(super) struct Args {
     /// Files or folders with prompt, chosen and rejected; or m-rewardbench, rewardbench or rewardbench-2
     #[arg(required_unless_present = "scores")]
     preferences: Vec<PathBuf>,
+    /// People's verdicts, as `arena` takes them; the files are then the answers. May be repeated
+    #[arg(long, value_name = "FILE", alias = "verdicts", requires = "preferences")]
+    labels: Vec<PathBuf>,
     /// A judge or reward model; repeat it to compare several
     #[arg(long, value_name = "M", required_unless_present = "scores")]
     model: Vec<String>,
@@ -72,7 +76,7 @@ pub(super) struct Args {
     #[arg(long, help_heading = "Models")]
     upstream_limits: bool,
     #[command(flatten)]
-    input: InputArgs,
+    input: AnswerArgs,
     #[command(flatten)]
     prompt: JudgeArgs,
     #[command(flatten)]
@@ -94,7 +98,14 @@ pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
     let BootstrapArgs { bootstrap, seed } = args.resampling;
     let (judge, upstream_limits) = (args.prompt.options(seed)?, args.upstream_limits);
     let settings = Settings {
-        files: Files { preferences, scores, other_translation },
+        files: Files {
+            preferences,
+            labels: args.labels,
+            queries: args.input.queries.clone(),
+            passages: args.input.passages.clone(),
+            scores,
+            other_translation,
+        },
         models: args
             .model
             .iter()

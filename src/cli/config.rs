@@ -20,6 +20,8 @@ const HELPERS: [&str; 7] = ["report", "compare", "show", "verify", "merge", "mod
 /// So these are all that they take from the top of the file.
 const OF_THE_MACHINE: [&str; 7] =
     ["device", "dtype", "threads", "cache", "no-cache", "offline", "models-dir"];
+/// At the top of the file these are for the answers, and `audit` more often reads other files.
+const OF_ANSWERS: [&str; 5] = ["labels", "queries", "passages", "system", "answer-columns"];
 
 #[derive(clap::Args)]
 pub(super) struct ConfigArgs {
@@ -67,6 +69,7 @@ pub(super) fn extended(root: &Command, mut line: Vec<OsString>) -> Result<Vec<Os
     let mut settings = Vec::new();
     collect(root, table.get_ref(), &[], &mut settings).map_err(refuse)?;
     settings.retain(|setting| match setting.section.is_empty() {
+        true if path[0] == "audit" && OF_ANSWERS.contains(&setting.name.as_str()) => false,
         true => !HELPERS.contains(&path[0]) || OF_THE_MACHINE.contains(&setting.name.as_str()),
         false => path.starts_with(&setting.section),
     });

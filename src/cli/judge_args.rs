@@ -15,6 +15,9 @@ pub(super) struct JudgeArgs {
     /// A Jinja template that replaces the whole prompt
     #[arg(long, value_name = "FILE")]
     template: Option<PathBuf>,
+    /// Show a pairwise judge each query's reference answer
+    #[arg(long)]
+    show_reference: bool,
     /// Let the judge write its reasons, and read its last verdict
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     reasoning: Option<bool>,
@@ -50,6 +53,7 @@ impl JudgeArgs {
         Ok(JudgeOptions {
             rubric: self.rubric.as_deref().map(read_rubric).transpose()?.or(kept.rubric),
             template: self.template.as_deref().map(read_text).transpose()?.or(kept.template),
+            show_reference: self.show_reference || kept.show_reference,
             reasoning: self.reasoning.or(kept.reasoning),
             max_new_tokens: self.max_new_tokens.or(kept.max_new_tokens),
             temperature: self.temperature.or(kept.temperature),

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 use crate::job::{Finished, Render};
-use crate::report::terminal::inert;
+use crate::report::terminal::{inert, is_active};
 
 /// Prints `text` and ends the line if `text` does not. A closed pipe is not an error: the reader
 /// has seen all that it wants.
@@ -24,7 +24,17 @@ pub(super) fn print(text: &str) -> Result<()> {
 
 /// Prints one JSON document.
 pub(super) fn print_json(document: &impl Serialize) -> Result<()> {
-    print(&serde_json::to_string_pretty(document).map_err(|error| Error::Run(error.to_string()))?)
+    let text = serde_json::to_string_pretty(document);
+    print_json_text(&text.map_err(|error| Error::Run(error.to_string()))?)
+}
+
+/// JSON need not escape every character that acts on a terminal, but it may.
+pub(super) fn print_json_text(text: &str) -> Result<()> {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_active(c) { escaped += &format!("\\u{:04x}", c as u32) } else { escaped.push(c) }
+    }
+    print(&escaped)
 }
 
 /// Gives a command's warnings, then prints its result as JSON or as `text` writes it.

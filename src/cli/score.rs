@@ -65,7 +65,9 @@ pub(super) fn run(args: Args) -> Result<()> {
     };
     let finished = score_rows::run(&settings, &args.runtime.context()?, |rows| match json {
         true => Ok(()),
-        false => output::print(&String::from_iter(rows.drain(..).map(|row| format!("{row}\n")))),
+        false => output::print_json_text(&String::from_iter(
+            rows.drain(..).map(|row| format!("{row}\n")),
+        )),
     })?;
     output::finish(finished, |report| {
         report.warnings.iter().for_each(|warning| output::warn(warning));

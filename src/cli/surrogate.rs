@@ -61,22 +61,22 @@ pub(super) fn run(args: Args) -> Result<()> {
     match args.action {
         Action::Fit { table, save, trees, seed, input } => {
             let reading = ReadContext::new(input.options(), Vec::new(), Vec::new());
-            let (table, warning) = Table::read(&table, &reading)?;
-            context_without_models().finish_reading(&reading)?;
+            let table = Table::read(&table, &reading)?;
+            let warnings = context_without_models().finish_reading(&reading)?;
             save.as_deref().map(Surrogate::check_destination).transpose()?;
             let mut surrogate = Surrogate::fit(
                 table,
                 &Settings { trees: trees.into(), ..Settings::unpruned(seed) },
             );
-            surrogate.evaluation.warnings.extend(warning);
+            surrogate.evaluation.warnings.extend(warnings);
             save.map(|path| surrogate.save(&path)).transpose()?;
             let evaluation = &surrogate.evaluation;
             output::result(evaluation, &evaluation.warnings, args.json, terminal::evaluation)?;
         }
         Action::Predict { forest, table, input } => {
             let reading = ReadContext::new(input.options(), Vec::new(), Vec::new());
-            let predictions = Surrogate::load(&forest)?.predict(&table, &reading)?;
-            context_without_models().finish_reading(&reading)?;
+            let mut predictions = Surrogate::load(&forest)?.predict(&table, &reading)?;
+            predictions.warnings.extend(context_without_models().finish_reading(&reading)?);
             output::result(&predictions, &predictions.warnings, args.json, terminal::predictions)?;
         }
     }

@@ -85,7 +85,7 @@ pub(crate) fn statements(set: &AnswerSet, answer: &Answer) -> Vec<Claim> {
         }
         hedges = true;
         for text in parts.into_iter().filter(|part| !declines(part) && !is_aside(part)) {
-            let rest = Sentence { text, cites: sentence.cites.clone() };
+            let rest = Sentence { text, ..sentence.clone() };
             statements.push(sources.claim(rest, &answer.question));
         }
     }

@@ -9,8 +9,8 @@ use super::text::reference_for;
 use crate::error::Result;
 use crate::job::ModelSet;
 use crate::outcome::Outcome;
-use crate::record::{Answer, AnswerSet};
-use crate::score::{Nli, RatingInput, RatingOptions, Runtime};
+use crate::record::{Answer, AnswerSet, Exchange};
+use crate::score::{Nli, RatingOptions, Runtime};
 use crate::stats::summary::mean;
 use crate::text::answer::{passages_for, prose, sentences_of};
 use crate::text::citation::Cited;
@@ -140,7 +140,7 @@ impl<'a> Scorers<'a> {
         let sentences: Vec<_> = answers.par_iter().map(reasoning).collect();
         let mut groups = vec![Vec::new(); answers.len()];
         for ((answer, sentences), group) in answers.iter().zip(&sentences).zip(&mut groups) {
-            for Sentence { text, cites } in sentences {
+            for Sentence { text, cites, .. } in sentences {
                 group.extend(
                     cites.iter().map(|&p| (answer.passages[p].text.as_str(), text.as_str())),
                 );
@@ -200,14 +200,12 @@ impl<'a> Scorers<'a> {
         let finals: Vec<_> =
             answers.iter().map(|answer| super::text::final_answer(answer)).collect();
         let input = |index: usize| {
-            let Answer { question, text, passages, .. } = answers[index];
-            Some(if against_reference {
-                let (answer, reference) =
-                    (finals[index].as_deref()?, references[index].as_deref()?);
-                RatingInput { query: question, answer, reference: Some(reference), passages: &[] }
-            } else {
-                RatingInput { query: question, answer: text, reference: None, passages }
-            })
+            let whole = Exchange { reference: None, ..answers[index].exchange() };
+            if !against_reference {
+                return Some(whole);
+            }
+            let (answer, reference) = (finals[index].as_deref()?, references[index].as_deref()?);
+            Some(Exchange { answer, reference: Some(reference), passages: &[], ..whole })
         };
         let inputs = (0..answers.len()).map(input).collect();
         let outcomes = where_present(inputs, |inputs| {

@@ -16,7 +16,7 @@ use crate::job::{Context, Failures, Finished, ModelUsage};
 use crate::store::Output;
 use crate::store::files::{json_lines, write_whole};
 
-use crate::record::{Passage, UNKNOWN_LANGUAGE};
+use crate::record::{Message, Meta, Passage, UNKNOWN_LANGUAGE, transcript};
 use crate::score::{AnswerInput, AnswerOptions, Model, Runtime, Written};
 
 /// Queries answered at a time, which bounds the memory that their tokens take.
@@ -58,7 +58,7 @@ pub(crate) struct Report {
 }
 
 /// A query, in the fields of an answer record.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub(crate) struct Query {
     query_id: String,
     #[serde(skip_serializing_if = "is_unknown")]
@@ -67,6 +67,13 @@ pub(crate) struct Query {
     #[serde(skip_serializing_if = "Option::is_none")]
     reference: Option<String>,
     passages: Vec<Passage>,
+    /// The turns up to the query, if there are any before it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    messages: Vec<Message>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answerable: Option<bool>,
+    #[serde(skip_serializing_if = "Meta::is_empty")]
+    meta: Meta,
 }
 
 fn is_unknown(language: &str) -> bool {
@@ -101,12 +108,19 @@ fn read_queries(rows: &[Row], language: Option<&str>) -> Result<Vec<Query>> {
     let (mut queries, mut places) = (Vec::<Query>::new(), HashMap::new());
     for row in rows {
         let stated: Option<String> = row.field("language")?;
+        // A tool's steps, after the query, belong to the system that took them.
+        let mut messages: Vec<Message> = row.field("messages")?.unwrap_or_default();
+        while messages.pop_if(|turn| turn.role != "user").is_some() {}
+        messages.truncate(if messages.len() > 1 { usize::MAX } else { 0 });
         let query = Query {
             query_id: row.name("query_id")?,
             language: language_code(stated.as_deref().or(language).unwrap_or_default()),
             query: row.name("query")?,
             reference: row.field("reference")?,
             passages: row.passages()?,
+            messages,
+            answerable: row.field("answerable")?,
+            meta: row.meta(),
         };
         let key = (query.query_id.clone(), query.language.clone());
         let &mut (place, line) = places.entry(key).or_insert((queries.len(), row.place().1));
@@ -134,10 +148,13 @@ fn answer(
     let mut outcomes = model.answer(&[], options)?;
     runtime.in_parts(asked.chunks(QUERIES_AT_A_TIME).collect(), |part| {
         let names: Vec<_> = part.iter().map(|(query, _)| language_name(&query.language)).collect();
-        let inputs = part.iter().zip(&names).map(|((query, passages), name)| AnswerInput {
-            query: &query.query,
-            passages,
-            language: name.as_deref(),
+        let logs = Vec::from_iter(part.iter().map(|(query, _)| transcript(&query.messages)));
+        let inputs = part.iter().zip(&names).zip(&logs).map(|(((query, passages), name), log)| {
+            AnswerInput {
+                query: if log.is_empty() { &query.query } else { log },
+                passages,
+                language: name.as_deref(),
+            }
         });
         model.answer(&Vec::from_iter(inputs), options).map(|answers| outcomes.extend(answers))
     })?;

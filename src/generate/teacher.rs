@@ -212,9 +212,8 @@ mod tests {
         let query = |id: &str, language: &str, passages| Query {
             query_id: id.into(),
             language: language.into(),
-            query: String::new(),
-            reference: None,
             passages,
+            ..Query::default()
         };
         let given = vec![
             query(

@@ -10,6 +10,7 @@ use crate::arena::run::texts;
 use crate::error::{Error, Result, listed};
 use crate::features::scorers::Role;
 use crate::record::AnswerSet;
+use crate::record::cluster_id;
 use crate::stats::bounded::Mean;
 use crate::stats::gate::{Finding, Gate, Requirement};
 use crate::stats::summary::mean;
@@ -96,7 +97,8 @@ impl Run {
             Some([new, *old?])
         });
         let pairs: Vec<Pair> = pairs.collect();
-        let rises = Vec::from_iter(pairs.iter().map(|pair| (&pair[0].0.query_id, rise(pair))));
+        let rises =
+            Vec::from_iter(pairs.iter().map(|pair| (cluster_id(&pair[0].0.query_id), rise(pair))));
         let side = |side: usize| mean(pairs.iter().map(|pair| pair[side].1));
         let (Some(Mean { mean: difference, low, high, count }), Some(mean), Some(old_mean)) =
             (Mean::between(-1.0, 1.0, &rises), side(0), side(1))

@@ -86,7 +86,10 @@ impl BuiltIn {
             Self::Faithfulness => !passages_for(set, answer).is_empty(),
             Self::Relevance => true,
             Self::Correctness | Self::Completeness => has("reference"),
-            Self::CitationPrecision => !prose(answer).citations.is_empty(),
+            Self::CitationPrecision => {
+                let cited = prose(answer);
+                !cited.citations.is_empty() || !cited.dangling.is_empty()
+            }
             Self::CitationCoverage => !answer.passages.is_empty(),
             Self::Abstention => answerable(set, answer).is_some(),
             Self::Language => set.query_of(answer).language != UNKNOWN_LANGUAGE,

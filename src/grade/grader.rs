@@ -18,7 +18,7 @@ use crate::features::evidence::{abstains, answerable, support};
 use crate::features::quality::RELEVANCE_TEMPERATURE;
 use crate::features::scorers::{Measured, Role, Scorers};
 use crate::outcome::Outcome;
-use crate::record::{Answer, AnswerSet};
+use crate::record::{Answer, AnswerSet, Exchange};
 use crate::score::{Asked, AssessInput};
 use crate::stats::summary::{mean, sigmoid};
 use crate::text::answer::{passages_for, prose};
@@ -54,18 +54,11 @@ pub(super) fn ask(
     questions: &[(&Answer, Vec<Asked>)],
     scorers: &Scorers,
 ) -> Result<Vec<Outcome<Vec<Vec<f64>>>>> {
-    let shown = Vec::from_iter(questions.iter().map(|(answer, _)| {
-        let Answer { conversation, question, text, .. } = answer;
-        (
-            conversation.asking(question),
-            conversation.answering(text),
-            passages_for(scorers.set, answer),
-        )
-    }));
-    let inputs =
-        questions.iter().zip(&shown).map(|((of, questions), (query, answer, passages))| {
-            AssessInput { query, answer, reference: of.reference.as_deref(), passages, questions }
-        });
+    let passages =
+        Vec::from_iter(questions.iter().map(|(answer, _)| passages_for(scorers.set, answer)));
+    let inputs = questions.iter().zip(&passages).map(|((answer, questions), passages)| {
+        AssessInput { exchange: Exchange { passages, ..answer.exchange() }, questions }
+    });
     scorers.models.require(Role::Judge)?.assess(&Vec::from_iter(inputs))
 }
 

@@ -10,11 +10,11 @@ pub(crate) mod results;
 pub(crate) mod settings;
 pub(crate) mod verify;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use self::criteria::Criteria;
+use self::criteria::{Criteria, Definition};
 use self::folder::{Example, GradeManifest, GradeRun};
 use self::grader::{Graded, grade};
 use self::labels::Labels;
@@ -29,12 +29,14 @@ use crate::record::AnswerSet;
 use crate::score::Task;
 use crate::store::Staging;
 use crate::store::shard::Shard;
+use crate::text::citation::CitationCounts;
 
 pub(crate) struct Grading {
     set: AnswerSet,
     settings: Settings,
     criteria: Criteria,
     labels: Labels,
+    citations: BTreeMap<String, CitationCounts>,
     warnings: Vec<String>,
 }
 
@@ -69,6 +71,15 @@ impl Job for Grading {
         let criteria = criteria::choose(&set, &settings, &mut warnings)?;
         let labels = labels::read(&files.labels, &set, &criteria, reading, &mut warnings)?;
         warnings.extend(gaps(&set, &settings.by)?);
+        for (name, definition) in &criteria {
+            match definition {
+                Definition::Own(criterion) => reading.uses(criterion.columns()),
+                Definition::BuiltIn(_) => reading.uses([name]),
+            }
+        }
+        reading.uses(&settings.by);
+        warnings
+            .extend(set.unseen_turns("a run with no --judge").filter(|_| !settings.has_judge()));
         warnings.extend(context.finish_reading(reading)?);
 
         let roles = criteria.values().flat_map(|definition| definition.roles(settings.has_judge()));
@@ -76,7 +87,8 @@ impl Job for Grading {
         settings.models.retain(|role, _| roles.contains(role));
         settings.notes.retain(|_| roles.contains(&Role::Reranker));
         let manifest = GradeRun::manifest(&settings, &set, &criteria)?;
-        Ok((Self { set, settings, criteria, labels, warnings }, manifest))
+        let citations = reading.citation_counts();
+        Ok((Self { set, settings, criteria, labels, citations, warnings }, manifest))
     }
 
     fn open(job: Self, setup: &mut Setup<Self>) -> Result<Self> {

@@ -16,11 +16,12 @@ use crate::error::listed;
 use crate::features::failures::{FailureCount, StageFailures};
 use crate::input::column;
 use crate::job::{Context, Failures};
-use crate::record::{Answer, AnswerSet, UNKNOWN_LANGUAGE};
+use crate::record::{Answer, AnswerSet, UNKNOWN_LANGUAGE, cluster_id};
 use crate::score::{Criterion, LabelShare, Work};
 use crate::stats::bounded::Mean;
 use crate::stats::summary::mean;
 use crate::stats::threshold::auc;
+use crate::text::citation::CitationCounts;
 
 /// With fewer labels than this on one side, the AUC says too little to condemn a judge.
 const FEWEST_OF_A_CLASS: usize = 5;
@@ -45,6 +46,9 @@ pub(crate) struct Results {
     pub unscored: usize,
     pub failures: Vec<FailureCount>,
     pub cuts: Vec<FailureCount>,
+    /// By system, of those that have passages.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub citations: BTreeMap<String, CitationCounts>,
     /// What lost too large a share of its answers, if anything did. The run then counts as failed.
     pub too_many_unscored: Option<String>,
     pub work: Work,
@@ -164,7 +168,7 @@ impl Grading {
         let of_system = |(system, places): (usize, Vec<usize>)| {
             let of_criterion = |(name, column): (&String, &Vec<_>)| {
                 let item = |&at: &usize| {
-                    let id = self.set.query_of(&self.set.answers[at]).id.as_str();
+                    let id = cluster_id(&self.set.query_of(&self.set.answers[at]).id);
                     Some((id, value(&column[at])?, self.label(name, at)))
                 };
                 Some((name.clone(), estimate(&Vec::from_iter(places.iter().filter_map(item)))?))
@@ -262,6 +266,7 @@ impl Grading {
             unscored: stages.unscored(),
             failures,
             cuts,
+            citations: self.citations.clone(),
             too_many_unscored: Failures::excess(groups, settings.max_unscored),
             work: context.work(),
             label_shares: context.label_shares(),

@@ -1,24 +1,26 @@
 //! Files of answers.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::{Map, json};
 
-use super::draft::{Draft, assemble};
+use super::draft::{Draft, assemble, choose_ids};
 use super::format::{self, STANDARD_INPUT, Source};
 use super::join::JoinedFiles;
 use super::layouts::{
-    Entries, Entry, NATIVE, Passages, answers, left_out, queries, recognise, unrecognised, verdicts,
+    Entries, Entry, NATIVE, Passages, answers, id_of_text, queries, recognise, unrecognised,
+    verdicts,
 };
+use super::mapping::answer_columns;
 use super::row::{Place, Visit, advised};
 use super::spelling::{canonical_name, canonical_text};
 use super::{ReadContext, Row, folder, language_code};
 use crate::error::{Error, Result};
 use crate::limits::{ANSWER_BYTES, PASSAGES, too_large};
-use crate::record::{Answer, AnswerSet, Passage, Query, UNKNOWN_LANGUAGE};
+use crate::record::{Answer, AnswerSet, Conversation, Message, Passage, Query, UNKNOWN_LANGUAGE};
 
 /// Reads and checks answers in any layout. Rows that state no language are in `language`, if one
 /// is given.
@@ -27,10 +29,11 @@ pub(crate) fn read_answers(
     language: Option<&str>,
     reading: &ReadContext,
 ) -> Result<AnswerSet> {
-    let set = read_files(&folder::expanded(paths)?, language, reading)?;
+    let set = read_files(&folder::expanded(paths, reading)?, language, reading)?;
     if let ([], Some(path)) = (set.answers.as_slice(), paths.first()) {
-        reading.blame_conditions()?;
-        return Err(Error::file(path, "no row holds an answer"));
+        let cause =
+            "no row holds an answer; null, an empty cell and a log with no reply count as none";
+        return Err(reading.nothing_in(path, cause));
     }
     Ok(set)
 }
@@ -71,11 +74,15 @@ pub(crate) fn is_foreign_answer(row: &Row) -> bool {
     recognise(answers::LAYOUTS, row).is_some_and(|layout| layout.name != NATIVE)
 }
 
+/// FastChat keeps the reference answers in a folder of this name, in the layout of its systems'.
+const REFERENCE_FOLDER: &str = "reference_answer";
+
 /// What a file holds, going by its first row.
 #[derive(Clone, Copy)]
 enum FileKind {
     Answers(&'static Entries),
     Queries(&'static Entries),
+    References(&'static Entries),
     /// Something else, in a folder that was named.
     Other,
 }
@@ -90,7 +97,8 @@ pub(super) struct Reader<'a> {
     joined_files: JoinedFiles,
     texts: HashSet<Arc<str>>,
     passages: HashSet<Arc<[Passage]>>,
-    /// The first call that failed, and how many did.
+    conversations: HashSet<Arc<Conversation>>,
+    /// The first row that has no answer, and how many have none.
     failed: Option<(Place, usize)>,
     /// What to say if the first row that lacks its query's text gets none.
     lacks_query: Option<Error>,
@@ -107,6 +115,7 @@ impl<'a> Reader<'a> {
             joined_files: JoinedFiles::default(),
             texts: HashSet::new(),
             passages: HashSet::new(),
+            conversations: HashSet::new(),
             failed: None,
             lacks_query: None,
         }
@@ -114,7 +123,7 @@ impl<'a> Reader<'a> {
 
     pub fn read(&mut self, source: Source, in_folder: bool) -> Result<()> {
         let (path, reading) = (Arc::clone(&source.path), self.reading);
-        self.read_file(&path, in_folder, |visit| source.rows(reading, visit))
+        self.read_file(&path, in_folder, |visit| source.rows(in_folder, reading, visit).map(drop))
     }
 
     fn translate(mut self, rows: Vec<Row>) -> Result<Vec<Row>> {
@@ -132,6 +141,9 @@ impl<'a> Reader<'a> {
                 ("answer", json!(answer.text)),
                 ("reference", json!(answer.reference.as_deref())),
                 ("passages", json!(*answer.passages)),
+                ("messages", json!(answer.messages())),
+                ("answerable", json!(answer.answerable)),
+                ("meta", json!(answer.meta)),
             ];
             Row::new(&path, line, Map::from_iter(fields.map(|(name, value)| (name.into(), value))))
         };
@@ -146,7 +158,7 @@ impl<'a> Reader<'a> {
     ) -> Result<()> {
         let (reading, before) = (self.reading, self.drafts.len());
         let (mut known, mut rows, mut named_after_file) = (None, 0, false);
-        each_row(&mut |row| {
+        let mut visit = |row: Row| {
             rows += 1;
             let file_kind = match known {
                 Some(file_kind) => file_kind,
@@ -167,9 +179,13 @@ impl<'a> Reader<'a> {
                     Ok(())
                 }
                 FileKind::Queries(layout) => self.joined_files.add_query(layout, &row, reading),
+                FileKind::References(layout) => {
+                    self.joined_files.add_reference(layout, &row, reading)
+                }
                 FileKind::Other => Ok(()),
             }
-        })?;
+        };
+        each_row(&mut |row| by_system(row, reading).into_iter().try_for_each(&mut visit))?;
         match known {
             Some(FileKind::Answers(layout)) => {
                 if let (None, Some(code)) = (&self.language, layout.language_in(path)) {
@@ -183,6 +199,9 @@ impl<'a> Reader<'a> {
             }
             Some(FileKind::Queries(layout)) => {
                 reading.note_read(path, "queries", layout.name, rows)
+            }
+            Some(FileKind::References(layout)) => {
+                reading.note_read(path, "reference answers", layout.name, rows)
             }
             _ => {}
         }
@@ -200,8 +219,19 @@ impl<'a> Reader<'a> {
         let only_asks =
             queries::PLAIN.fits(row) && row.names().all(|name| OF_A_QUERY.contains(&name));
         let asked = recognise(queries::LAYOUTS, row).filter(|_| !row.has("answer"));
+        let (path, _) = row.place();
+        let votes = recognise(verdicts::LAYOUTS, row)
+            .filter(|layout| layout.name != verdicts::GRADES.name || !row.has("answer"));
+        if votes.is_some_and(|layout| layout.name != verdicts::GRADES.name) {
+            self.reading.note_verdicts(&path, false);
+        }
         if let Some(layout) = recognise(answers::LAYOUTS, row) {
-            return Ok(FileKind::Answers(layout));
+            let are_references =
+                path.parent().is_some_and(|folder| folder.ends_with(REFERENCE_FOLDER));
+            return Ok(match are_references && self.several_files {
+                true => FileKind::References(layout),
+                false => FileKind::Answers(layout),
+            });
         } else if self.only_queries {
             return Ok(FileKind::Answers(asked.unwrap_or(&queries::PLAIN)));
         } else if let Some(layout) =
@@ -211,17 +241,17 @@ impl<'a> Reader<'a> {
         }
         let ours =
             ["query_id", "query", "system", "answer"].iter().filter(|field| row.has(field)).count();
-        match (recognise(verdicts::LAYOUTS, row), in_folder) {
+        match (votes, in_folder) {
             (Some(_), true) => Ok(FileKind::Other),
             (Some(layout), false) => Err(row.error(format!(
-                "this file holds verdicts (layout: {}), and answers are needed here; `rank` and --verdicts read it",
+                "this file holds verdicts (layout: {}), and answers are needed here; `rank` reads it, and so does --verdicts, which may be repeated",
                 layout.name
             ))),
             (None, true) if ours < 2 => {
-                self.reading.warn(left_out(row, "answers"));
+                self.reading.leave_out(&path, "is in no known layout of answers", unknown(row));
                 Ok(FileKind::Other)
             }
-            (None, _) if !row.has("query_id") => Err(unrecognised(answers::LAYOUTS, row, "query_id")),
+            (None, _) if !row.has("query_id") || !row.has("answer") && !row.has("system") => Err(unknown(row)),
             (None, _) => Ok(FileKind::Answers(&answers::PLAIN)),
         }
     }
@@ -241,7 +271,13 @@ impl<'a> Reader<'a> {
         entry.note_author(row, self.reading)?;
         let id = canonical_name(&entry.query_id.ok_or_else(|| row.missing("query_id"))?);
         let place = row.place();
-        let (Some(text), Some(system)) = (entry.answer, entry.system) else {
+        let (answer, conversation) = match self.reading.is_stored {
+            true => (entry.answer, entry.conversation),
+            false => {
+                (entry.answer.and_then(|text| row.said(&text)), row.spoken(&entry.conversation))
+            }
+        };
+        let (Some(text), Some(system)) = (answer, entry.system) else {
             let same_answer = |last: &&mut Draft| last.query.id == id && last.place.0 == place.0;
             match (self.drafts.last_mut().filter(same_answer), entry.passages) {
                 (Some(last), Passages::Given(more)) if entry.continues => {
@@ -276,31 +312,38 @@ impl<'a> Reader<'a> {
             text: canonical_text(&text),
             reference: reference.map(|text| share(&mut self.texts, text.into())),
             passages: share(&mut self.passages, passages),
-            conversation: Arc::default(),
-            answerable: row.field("answerable")?,
-            meta: row.others(&[
-                "query_id",
-                "query",
-                "system",
-                "answer",
-                "language",
-                "reference",
-                "passages",
-                "answerable",
-            ]),
+            conversation: share(&mut self.conversations, canonical(&conversation)),
+            answerable: entry.answerable,
+            meta: entry.meta,
         };
         let query = Query { id, language: entry.language.unwrap_or_default() };
         let system = canonical_name(&system);
-        self.drafts.push(Draft { query, system, answer, pending, recurs: entry.recurs, place });
+        let Entry { recurs, has_id_of_turns, log_id, sample, variant, .. } = entry;
+        let has_own_wording = entry.is_logged || self.reading.is_stored;
+        self.drafts.push(Draft {
+            query,
+            system,
+            answer,
+            pending,
+            recurs,
+            has_own_wording,
+            has_id_of_turns,
+            log_id,
+            sample,
+            variant,
+            place,
+        });
         Ok(())
     }
 
     pub fn finish(self) -> Result<AnswerSet> {
-        assemble(self.joined()?)
+        let reading = self.reading;
+        assemble(self.joined()?, reading)
     }
 
     fn joined(mut self) -> Result<Vec<Draft>> {
         let mut drafts = std::mem::take(&mut self.drafts);
+        choose_ids(&mut drafts);
         self.joined_files
             .read(self.reading, drafts.iter().filter_map(|draft| draft.pending.as_ref()))?;
         let names_some =
@@ -309,9 +352,12 @@ impl<'a> Reader<'a> {
             self.reading.warn("The answers name their passages only by id, so they are read without any; --passages gives the texts.".into());
         }
         drafts.iter_mut().try_for_each(|draft| self.join(draft))?;
+        if !self.reading.is_stored && !self.only_queries {
+            restyle_citations(&mut drafts, self.reading);
+        }
         if let Some(((path, line), count)) = &self.failed {
             self.reading.warn(format!(
-                "Calls that failed and gave no answer are left out: {count}, the first in {}, line {line}.",
+                "Rows with no answer (null, an empty cell, a failed call, or a log or reasoning that ends before the reply) are left out: {count}, the first in {}, line {line}.",
                 path.display()
             ));
         }
@@ -346,6 +392,17 @@ impl<'a> Reader<'a> {
             };
             answer.question = share(&mut self.texts, text.into());
         }
+        if let Some(Entry { conversation: asked, answerable, meta, .. }) = query {
+            answer.answerable = answer.answerable.or(*answerable);
+            for (name, value) in meta {
+                answer.meta.entry(name).or_insert_with(|| value.clone());
+            }
+            if !asked.is_empty() && answer.conversation.earlier.is_empty() {
+                let steps = [&asked.steps[..], &answer.conversation.steps].concat();
+                let whole = canonical(&Conversation { earlier: asked.earlier.clone(), steps });
+                answer.conversation = share(&mut self.conversations, whole);
+            }
+        }
         let reference = query.and_then(|query| query.reference.as_ref());
         if let (None, Some(text)) = (&answer.reference, reference) {
             answer.reference = Some(share(&mut self.texts, canonical_text(text).into()));
@@ -368,6 +425,69 @@ impl<'a> Reader<'a> {
         answer.passages = share(&mut self.passages, checked(passages).map_err(fault)?);
         Ok(())
     }
+}
+
+/// The error for a row in no known layout.
+fn unknown(row: &Row) -> Error {
+    let lacking = if row.has("query_id") { "answer" } else { "query_id" };
+    let error = unrecognised(answers::LAYOUTS, row, lacking);
+    let is_wide = !row.has("system") && !row.has("answer") && row.names().count() > 2;
+    if is_wide {
+        advised(error, "if each system has a column, list them in --answer-columns")
+    } else {
+        error
+    }
+}
+
+/// A row for each of its `--answer-columns`, or else the row itself.
+fn by_system(row: Row, reading: &ReadContext) -> Vec<Row> {
+    let mut columns = Vec::new();
+    for column in &reading.hints.answer_columns {
+        let found = answer_columns(&row, column);
+        if !found.is_empty() {
+            reading.met(&format!("--answer-columns {column}"));
+        }
+        columns.extend(found);
+    }
+    if columns.is_empty() {
+        return vec![row];
+    }
+    let mut asked = row.clone();
+    asked.retain(|name| columns.iter().all(|&(_, field)| field != name));
+    if let Some(query) = ["query", "question", "prompt"].iter().find_map(|field| row.get(field)) {
+        let id = ["query_id", "question_id", "id"].iter().find_map(|field| row.get(field)).cloned();
+        asked.set(
+            "query_id",
+            id.unwrap_or_else(|| {
+                id_of_text(&query.as_str().map_or_else(|| query.to_string(), Into::into)).into()
+            }),
+        );
+        asked.set("query", query.clone());
+    }
+    let answer = |(system, field): &(String, &str)| {
+        let mut one = asked.clone();
+        one.set("system", system.as_str().into());
+        one.set("answer", row.get(field).cloned().unwrap_or_default());
+        one
+    };
+    columns.iter().map(answer).collect()
+}
+
+fn restyle_citations(drafts: &mut [Draft], reading: &ReadContext) {
+    let mut citations = reading.citations();
+    let mut by_system = BTreeMap::<&str, Vec<_>>::new();
+    for Draft { system, answer, .. } in drafts.iter().filter(|one| !one.answer.passages.is_empty())
+    {
+        by_system.entry(system).or_default().push((answer.text.as_str(), &*answer.passages));
+    }
+    by_system.iter().for_each(|(system, answers)| citations.survey(system, answers));
+    for Draft { system, answer, place, .. } in drafts {
+        citations.restyle(system, &mut answer.text, &answer.passages, place);
+    }
+}
+
+fn canonical(conversation: &Conversation) -> Arc<Conversation> {
+    conversation.map(|turn| Message::new(&turn.role, canonical_text(&turn.content))).into()
 }
 
 /// One answer's passages, in their canonical spelling.

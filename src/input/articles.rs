@@ -56,7 +56,7 @@ pub(crate) fn read_predictions(
     language: &str,
     reading: &ReadContext,
 ) -> Result<(Vec<Article>, AnswerSet)> {
-    let files = folder::expanded(paths)?;
+    let files = folder::expanded(paths, reading)?;
     let language = Some(language).filter(|&code| code != UNKNOWN_LANGUAGE);
     let (mut articles, mut answers) = (Vec::new(), Reader::new(reading, language, files.len()));
     for (path, in_folder) in &files {
@@ -73,7 +73,11 @@ pub(crate) fn read_predictions(
             }
         }
     }
-    Ok((articles, answers.finish()?))
+    let answers = answers.finish()?;
+    match paths.first().filter(|_| articles.is_empty() && answers.answers.is_empty()) {
+        Some(path) => Err(reading.nothing_in(path, "no row holds an answer")),
+        None => Ok((articles, answers)),
+    }
 }
 
 fn prediction(row: &Row) -> Result<Article> {

@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::format::Source;
 use super::layouts::{Entries, Entry, NATIVE, Passages, queries, recognise};
+use super::passages::TEXT_FIELDS;
 use super::row::Place;
 use super::spelling::canonical_name;
 use super::{ReadContext, Row, folder, format};
@@ -37,17 +39,24 @@ impl JoinedFiles {
         for (paths, of_queries) in reading.joined_files().into_iter().zip([true, false]) {
             let queries = self.queries.values().flatten();
             wanted.extend(queries.flat_map(|(query, _)| named(&query.passages)));
-            for (path, _) in folder::expanded(paths)? {
+            for (path, in_folder) in folder::expanded(paths, reading)? {
                 let (mut layout, mut count) = (None, 0);
-                format::open(&path)?.rows(reading, &mut |row| {
-                    count += 1;
-                    let plain = || (of_queries || row.has("passages")).then_some(&queries::PLAIN);
-                    let detect = || recognise(queries::LAYOUTS, &row).or_else(plain);
-                    match *layout.get_or_insert_with(detect) {
-                        Some(layout) => self.add_query(layout, &row, reading),
-                        None => self.add_passage(&row, &wanted),
-                    }
-                })?;
+                let unnamed =
+                    Some(if of_queries { ["query_id", "query"] } else { ["passage_id", "text"] });
+                Source { unnamed, ..format::open(&path)? }.rows(
+                    in_folder,
+                    reading,
+                    &mut |row| {
+                        count += 1;
+                        let plain =
+                            || (of_queries || row.has("passages")).then_some(&queries::PLAIN);
+                        let detect = || recognise(queries::LAYOUTS, &row).or_else(plain);
+                        match *layout.get_or_insert_with(detect) {
+                            Some(layout) => self.add_query(layout, &row, reading),
+                            None => self.add_passage(&row, &wanted),
+                        }
+                    },
+                )?;
                 match layout.flatten() {
                     Some(layout) => reading.note_read(&path, "queries", layout.name, count),
                     None => reading.note_read(&path, "passages", NATIVE, count),
@@ -57,9 +66,30 @@ impl JoinedFiles {
         Ok(())
     }
 
-    /// Two files may describe one query, as long as they agree on its text.
     pub fn add_query(&mut self, layout: &Entries, row: &Row, reading: &ReadContext) -> Result<()> {
-        for mut new in layout.entries(row, reading)? {
+        self.add_entries(layout, row, layout.entries(row, reading)?)
+    }
+
+    /// A row of answers, as the reference of its query.
+    pub fn add_reference(
+        &mut self,
+        layout: &Entries,
+        row: &Row,
+        reading: &ReadContext,
+    ) -> Result<()> {
+        let reference = |Entry { query_id, language, answer, .. }| Entry {
+            query_id,
+            language,
+            reference: answer,
+            ..Entry::default()
+        };
+        let first = layout.entries(row, reading)?.into_iter().take(1);
+        self.add_entries(layout, row, first.map(reference).collect())
+    }
+
+    /// Two files may describe one query, as long as they agree on its text.
+    fn add_entries(&mut self, layout: &Entries, row: &Row, entries: Vec<Entry>) -> Result<()> {
+        for mut new in entries {
             let (place, id) = (row.place(), new.query_id.take());
             let id = canonical_name(&id.ok_or_else(|| row.missing("query_id"))?);
             new.language = new.language.or_else(|| layout.language_in(&place.0));
@@ -75,6 +105,20 @@ impl JoinedFiles {
             if differs || Arc::ptr_eq(&other.0, &place.0) {
                 return Err(twice(row, "query", &id, other));
             }
+            if old.is_logged && new.is_logged && old.conversation != new.conversation {
+                row.warn("two requests have one id and other system messages or turns; those that differ are dropped");
+                old.conversation.earlier.retain(|turn| new.conversation.earlier.contains(turn));
+                old.conversation.steps.retain(|turn| new.conversation.steps.contains(turn));
+            } else if !old.is_logged && old.conversation.is_empty() {
+                (old.conversation, old.is_logged) = (new.conversation, new.is_logged);
+            }
+            if old.reference.is_some() && new.reference.is_some() && old.reference != new.reference
+            {
+                row.note("another file gave the query a reference, and that one is used");
+            }
+            old.answerable = old.answerable.or(new.answerable);
+            new.meta.extend(std::mem::take(&mut old.meta));
+            old.meta = new.meta;
             old.query = old.query.take().or(new.query);
             old.language = old.language.take().or(new.language);
             old.reference = old.reference.take().or(new.reference);
@@ -90,7 +134,7 @@ impl JoinedFiles {
         self.has_passages = true;
         let id = row.id(&["passage_id", "docid", "doc_id", "_id", "id"])?;
         let id = id.ok_or_else(|| row.missing("passage_id"))?;
-        let text = row.first(&["passage", "text", "segment", "contents"])?;
+        let text = row.first(&[&["passage"], &TEXT_FIELDS[..]].concat())?;
         let text = text.ok_or_else(|| row.missing("text"))?;
         let passage = Passage { id: id.clone(), text, relevant: row.field("relevant")? };
         let Some(query) = row.id(&["query_id"])? else {

@@ -6,9 +6,10 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::folder::expanded;
 use super::keyed::{Contents, in_topic, read_contents};
 use super::spelling::{canonical_name, canonical_text, keyword};
-use super::{ReadContext, Row, data_files, source_id};
+use super::{ReadContext, Row, source_id};
 use crate::error::{Error, Result};
 use crate::record::article::{Article, EvidenceRef, Label};
 
@@ -40,7 +41,7 @@ pub(crate) fn read_labels(
         by_topic.entry(article.topic.as_str()).or_default().push(place);
     }
     let mut reader = Reader { articles, by_topic, system: None, labels: Vec::new(), unmatched: 0 };
-    for file in data_files(path)? {
+    for (file, in_folder) in expanded(&[path.to_owned()], reading)? {
         let name = canonical_name(&file.file_name().unwrap_or_default().to_string_lossy());
         let systems = articles.iter().map(|article| article.system.as_str());
         let starts_name =
@@ -50,9 +51,9 @@ pub(crate) fn read_labels(
             Contents::Keyed(topics) => topics.iter().try_for_each(|(topic, row)| {
                 reader.judgments(topic, row).map_err(in_topic(topic))
             })?,
-            Contents::Rows(source) => source.rows(reading, &mut |row| {
+            Contents::Rows(source) => drop(source.rows(in_folder, reading, &mut |row| {
                 if row.has("video_id") { reader.grounding(&row) } else { reader.native(&row) }
-            })?,
+            })?),
         }
     }
     if reader.labels.is_empty() {

@@ -1,4 +1,4 @@
-//! `--map` and `--where`: what a user says about the fields of a file.
+//! `--map`, `--map-value`, `--where` and `--answer-columns`: what a user says about the fields of a file.
 
 use std::fmt;
 use std::str::FromStr;
@@ -20,10 +20,18 @@ pub(crate) struct Mapping {
     theirs: String,
 }
 
+/// One of a file's values in a field, and ours for it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ValueMapping {
+    #[serde(flatten)]
+    theirs: Condition,
+    ours: String,
+}
+
 /// Keeps the rows whose field has this value.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Condition {
-    field: String,
+    pub(super) field: String,
     value: String,
 }
 
@@ -45,6 +53,26 @@ impl FromStr for Mapping {
             return Err(format!("our name comes first, and `{ours}` is none of: {known}"));
         }
         Ok(Self { ours, theirs: theirs.into() })
+    }
+}
+
+impl FromStr for ValueMapping {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const FORM: &str = "FIELD:THEIRS=OURS, as in winner:0=tie";
+        let (field, values) = text.split_once(':').ok_or(format!("expected {FORM}"))?;
+        let (value, ours) = halves(values, FORM)?;
+        Ok(Self {
+            theirs: Condition { field: field_name(field), value: value.into() },
+            ours: ours.into(),
+        })
+    }
+}
+
+impl fmt::Display for ValueMapping {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}:{}={}", self.theirs.field, self.theirs.value, self.ours)
     }
 }
 
@@ -73,10 +101,10 @@ impl fmt::Display for Condition {
 fn find(row: &Row, path: &str) -> Option<Value> {
     let whole = field_name(path);
     if row.has(&whole) {
-        return Some(row.get(&whole).cloned().unwrap_or_default());
+        return Some(row.peek(&whole).cloned().unwrap_or_default());
     }
     let (first, rest) = path.split_once('.')?;
-    let outer = row.get(&field_name(first))?;
+    let outer = row.peek(&field_name(first))?;
     let in_cell = outer.as_str().and_then(nested_in);
     in_cell.as_ref().unwrap_or(outer).pointer(&format!("/{}", rest.replace('.', "/"))).cloned()
 }
@@ -93,9 +121,14 @@ impl Mapping {
     /// `None` where the row lacks a field that this names.
     pub(super) fn value(&self, row: &Row) -> Option<Value> {
         if !self.theirs.contains('{') {
+            // Its value lives on under our name, and need not be kept twice.
+            let theirs = field_name(&self.theirs);
+            if theirs != self.ours && row.has(&theirs) {
+                row.mark_read(&theirs);
+            }
             return find(row, &self.theirs);
         }
-        let (path, _) = row.place();
+        let (path, line) = row.place();
         let mut parts = self.theirs.split('{');
         let mut text = parts.next()?.to_owned();
         for part in parts {
@@ -103,6 +136,7 @@ impl Mapping {
             text += &match (find(row, name), name) {
                 (Some(value), _) => plain(&value),
                 (None, "file") => stem(&path),
+                (None, "line") => line.to_string(),
                 (None, "folder") => {
                     let path = std::path::absolute(&path).ok()?;
                     path.parent()?.file_name()?.to_string_lossy().into()
@@ -115,8 +149,36 @@ impl Mapping {
     }
 
     pub(super) fn reads(&self, field: &str) -> bool {
-        self.theirs.split(['{', '}']).any(|name| field_name(name) == field)
+        self.theirs.split(['{', '}']).any(|name| is_within(name, field))
     }
+}
+
+/// Whether `path` is the field, or leads into it.
+pub(super) fn is_within(path: &str, field: &str) -> bool {
+    field_name(path)
+        .strip_prefix(field)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+impl ValueMapping {
+    /// The field and its new value, if the row has the value. `None` where it lacks the field.
+    pub(super) fn change(&self, row: &Row) -> Option<Option<(&str, Value)>> {
+        let holds = self.theirs.holds(row)?;
+        Some(holds.then(|| (self.theirs.field.as_str(), self.ours.as_str().into())))
+    }
+}
+
+/// The system and the field of each of a row's `columns`. A `*` stands for the system's name.
+pub(super) fn answer_columns<'a>(row: &'a Row, column: &str) -> Vec<(String, &'a str)> {
+    let wanted = field_name(column);
+    let system = |name: &str| match wanted.split_once('*') {
+        Some((start, end)) => Some(name.strip_prefix(start)?.strip_suffix(end)?.to_owned()),
+        None => (name == wanted).then(|| column.trim().to_owned()),
+    };
+    let found = row.names().filter_map(|name| Some((system(name)?, name)));
+    found
+        .filter(|(system, name)| !system.is_empty() && (wanted != "*" || !OURS.contains(name)))
+        .collect()
 }
 
 impl Condition {

@@ -5,10 +5,12 @@
 
 mod answers;
 mod articles;
+mod citations;
 mod columns;
 mod context;
-
+mod conversation;
 mod draft;
+mod exchange;
 mod folder;
 mod format;
 mod index;
@@ -20,14 +22,15 @@ mod layouts;
 mod lenient;
 mod literal;
 mod mapping;
+mod number;
+mod passages;
 mod predictions;
 mod preferences;
 mod row;
-
 mod spelling;
-
 #[cfg(test)]
 mod tests;
+mod usage;
 mod verdicts;
 mod vocabulary;
 
@@ -37,13 +40,15 @@ pub(crate) use self::answers::{
     as_answers, as_queries, is_foreign_answer, read_answers, reread_answers,
 };
 pub(crate) use self::articles::{is_text_file, read_predictions, read_references, source_id};
+pub(crate) use self::citations::{FirstNumber, citation_pattern};
 pub(crate) use self::columns::column;
 pub(crate) use self::context::{ReadContext, ReadOptions};
-pub(crate) use self::folder::{data_files, files_below, stem};
+pub(crate) use self::exchange::Shown;
+pub(crate) use self::folder::{data_files, distinct_paths, files_below, stem};
 pub(crate) use self::format::read_whole;
 pub(crate) use self::labels::read_labels;
 pub(crate) use self::language::{is_known_language, language_code, language_name};
-pub(crate) use self::mapping::{Condition, Mapping};
+pub(crate) use self::mapping::{Condition, Mapping, ValueMapping};
 pub(crate) use self::preferences::ReadPreference;
 pub(crate) use self::row::{Row, field_name};
 pub(crate) use self::spelling::lookalikes;
@@ -66,5 +71,20 @@ pub(crate) fn for_each_row(
     reading: &ReadContext,
     mut visit: impl FnMut(Row) -> Result<()>,
 ) -> Result<()> {
-    data_files(path)?.iter().try_for_each(|file| format::open(file)?.rows(reading, &mut visit))
+    let mut is_empty = true;
+    for (file, in_folder) in folder::expanded(&[path.to_owned()], reading)? {
+        is_empty &= !rows_of_file(&file, in_folder, reading, &mut visit)?;
+    }
+    if is_empty { Err(reading.nothing_in(path, "the files have no rows")) } else { Ok(()) }
+}
+
+/// Visits one file's rows, and says whether it has any. Having none is an error, unless the file
+/// was found `in_folder`.
+pub(crate) fn rows_of_file(
+    file: &Path,
+    in_folder: bool,
+    reading: &ReadContext,
+    mut visit: impl FnMut(Row) -> Result<()>,
+) -> Result<bool> {
+    format::open(file)?.rows(in_folder, reading, &mut visit)
 }

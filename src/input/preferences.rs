@@ -2,94 +2,116 @@
 
 use serde_json::Value;
 
-use super::Row;
-use super::literal::nested_in;
-use super::spelling::canonical_name;
+use super::conversation::{Dialogue, LOGS, Side};
+use super::layouts::instruction;
+use super::row::advised;
+use super::spelling::keyword;
+use super::{ReadContext, Row, Shown};
 use crate::error::Result;
 use crate::record::{Message, Preference, RowKey};
 
-const PROMPT_FIELDS: [&str; 5] = ["prompt", "question", "input", "instruction", "query"];
-/// LLMBar and JudgeBench number the responses, and name the better one in `label`.
-const NUMBERED_FIELDS: [[&str; 2]; 2] = [["output_1", "output_2"], ["response_a", "response_b"]];
+const PROMPT_FIELDS: [&str; 6] = ["prompt", "question", "instruction", "input", "query", "context"];
+/// Two responses whose `label` names the better one.
+const NUMBERED_FIELDS: [[&str; 2]; 8] = [
+    ["answer_a", "answer_b"],
+    ["output_1", "output_2"],
+    ["response_a", "response_b"],
+    ["response_1", "response_2"],
+    ["response1", "response2"],
+    ["answer_1", "answer_2"],
+    ["answer1", "answer2"],
+    ["conversation_a", "conversation_b"],
+];
+const TIES: [&str; 7] = ["tie", "draw", "equal", "c", "a=b", "tie (bothbad)", "both_bad"];
 /// How a transcript in one string marks its turns.
 const TURN_MARKS: [(&str, &str); 2] = [("\n\nHuman:", "user"), ("\n\nAssistant:", "assistant")];
 
-/// A row that was understood.
-pub(crate) struct ReadPreference {
-    /// Or why no model can be asked about it.
-    pub preference: Result<Preference, &'static str>,
-    /// The row has no prompt, and the common start of its two texts was taken for one.
-    pub prompt_guessed: bool,
-}
-
-enum Side {
-    Text(String),
-    Turns(Vec<Message>),
-}
+/// A row that was understood, or why no model can be asked about it.
+pub(crate) type ReadPreference = Result<Preference, &'static str>;
 
 impl Row {
     pub fn row_key(&self) -> Result<RowKey> {
-        let first = |fields: &[&str]| -> Result<Option<String>> {
-            Ok(self.first::<String>(fields)?.map(|text| canonical_name(&text)))
-        };
         Ok(RowKey {
-            id: first(&["id", "pair_id", "row"])?,
-            subset: first(&["subset", "source"])?,
-            language: first(&["language", "target_language"])?,
+            id: self.id(&["id", "pair_id", "row"])?,
+            subset: self.id(&["subset", "source"])?,
+            language: self
+                .first::<String>(&["language", "target_language"])?
+                .map(|name| name.trim().into()),
         })
     }
 
-    pub fn preference(&self) -> Result<ReadPreference> {
-        let prompt_field = PROMPT_FIELDS.into_iter().find(|field| self.get(field).is_some());
-        let prompt = prompt_field.map(|field| self.side(field)).transpose()?;
-        let prompt =
-            prompt.filter(|side| !matches!(side, Side::Text(text) if text.trim().is_empty()));
-        let no_prompt = || self.missing(prompt_field.unwrap_or("prompt"));
-        let mut prompt_guessed = false;
-        let (context, responses, correct) = if self.lists_responses() {
-            let [right, wrong] = ["chosen", "rejected"].map(|field| self.texts(field));
-            let right = right?;
-            let correct = right.len();
-            (prompt.ok_or_else(no_prompt)?.turns("user"), [right, wrong?].concat(), correct)
-        } else {
-            let [chosen, rejected] = self.sides()?;
-            match (prompt, chosen, rejected) {
-                (Some(prompt), Side::Text(chosen), Side::Text(rejected)) => {
-                    (prompt.turns("user"), vec![chosen, rejected], 1)
-                }
-                (None, Side::Text(chosen), Side::Text(rejected)) => {
-                    let (context, responses) = split_texts(&chosen, &rejected);
-                    if context.is_empty() || prompt_field.is_some() {
-                        return Err(no_prompt());
-                    }
-                    prompt_guessed = true;
-                    (context, responses.into(), 1)
-                }
-                (prompt, chosen, rejected) => {
-                    let sides = [chosen, rejected].map(|side| side.turns("assistant"));
-                    match split_conversations(prompt, sides) {
-                        Ok((context, _)) if context.is_empty() => return Err(no_prompt()),
-                        Ok((context, responses)) => (context, responses.into(), 1),
-                        Err(why) => {
-                            return Ok(ReadPreference { preference: Err(why), prompt_guessed });
-                        }
-                    }
-                }
-            }
-        };
-        let mut earlier = context;
-        let preference = pop_turn(&mut earlier, "user")
-            .map(|prompt| Preference { earlier, prompt, responses, correct })
-            .ok_or("the prompt does not end with a turn of the user");
-        Ok(ReadPreference { preference, prompt_guessed })
+    /// Whether it has the fields of two responses and which is better.
+    pub fn is_preference(&self) -> bool {
+        self.has("chosen") || NUMBERED_FIELDS.iter().any(|[first, _]| self.has(first))
     }
 
-    /// A `prompt` that is text or a conversation: the turns before the user's last, and that turn.
-    pub fn conversation(&self) -> Result<(Vec<Message>, String)> {
-        let mut turns = self.side("prompt")?.turns("user");
-        let prompt = pop_turn(&mut turns, "user");
-        let fault = || self.error("field `prompt`: it must end with a turn of the user");
-        Ok((turns, prompt.ok_or_else(fault)?))
+    /// `None` for a tie, and for a pair that has no label yet.
+    pub fn preference(
+        &self,
+        shown: Shown,
+        reading: &ReadContext,
+    ) -> Result<Option<ReadPreference>> {
+        let (responses, correct) = if self.lists_responses() {
+            let (right, wrong) = (self.texts("chosen")?, self.texts("rejected")?);
+            let correct = right.len();
+            (right.into_iter().chain(wrong).map(Side::Text).collect(), correct)
+        } else {
+            let Some(fields) = self.sides()? else { return Ok(None) };
+            let side = |field| self.side(field)?.ok_or_else(|| self.missing(field));
+            (vec![side(fields[0])?, side(fields[1])?], 1)
+        };
+        let prompt_field = PROMPT_FIELDS.into_iter().find(|field| self.peek(field).is_some());
+        let no_prompt = || self.missing(prompt_field.unwrap_or("prompt"));
+        let has_log = LOGS.iter().any(|field| self.has(field));
+        let (prompt, responses) = match (self.prompt(prompt_field)?, &responses[..]) {
+            (None, [Side::Text(chosen), Side::Text(rejected)])
+                if !has_log && !self.lists_responses() =>
+            {
+                let (context, responses) = split_texts(chosen, rejected);
+                if context.is_empty() || prompt_field.is_some() {
+                    return Err(no_prompt());
+                }
+                self.warn("there is no prompt, so the common start of both sides is taken for it");
+                (Some(Side::Turns(context)), responses.map(Side::Text).into())
+            }
+            (prompt, _) => (prompt, responses),
+        };
+        let is_whole = |side: &Side| matches!(side, Side::Turns(turns) if turns.len() > 1);
+        if prompt.as_ref().is_some_and(Side::is_answered) && !responses.iter().any(is_whole) {
+            return Ok(Some(Err("the prompt does not end with a turn of the user")));
+        }
+        // In training sets, `system` is the system prompt. A system's name is seldom a sentence.
+        let system =
+            self.peek("system").and_then(Value::as_str).filter(|text| text.trim().contains(' '));
+        let system =
+            system.map(|text| Message::new("system", text)).inspect(|_| self.mark_read("system"));
+        let mut exchanges = Vec::new();
+        for response in responses {
+            let mut dialogue = self.dialogue(prompt.clone(), Some(response))?;
+            match dialogue {
+                Dialogue { answer: None, .. } => {
+                    return Ok(Some(Err("a side does not end with a turn of the assistant")));
+                }
+                Dialogue { question: None, .. } => return Err(no_prompt()),
+                _ => {}
+            }
+            let earlier = &mut dialogue.conversation.earlier;
+            let lacking = system.clone().filter(|system| !earlier.contains(system));
+            earlier.splice(..0, lacking);
+            exchanges.push(self.completed(dialogue, shown, reading)?);
+        }
+        if exchanges.iter().any(|exchange| exchange.question != exchanges[0].question) {
+            return Ok(Some(Err("the two conversations differ before their last turn")));
+        }
+        Ok(Some(Ok(Preference { responses: exchanges, correct })))
+    }
+
+    fn prompt(&self, field: Option<&str>) -> Result<Option<Side>> {
+        let prompt = match field {
+            Some("instruction") if self.has("input") => instruction(self)?.map(Side::Text),
+            field => field.map(|field| self.side(field)).transpose()?.flatten(),
+        };
+        Ok(prompt.filter(|side| !matches!(side, Side::Text(text) if text.trim().is_empty())))
     }
 
     /// RewardBench 2's layout: several right and several wrong responses.
@@ -103,103 +125,51 @@ impl Row {
         if texts.is_empty() { Err(self.missing(field)) } else { Ok(texts) }
     }
 
-    /// The chosen side, then the rejected one.
-    fn sides(&self) -> Result<[Side; 2]> {
+    /// The field of the chosen side and that of the rejected one, unless neither is better.
+    fn sides(&self) -> Result<Option<[&'static str; 2]>> {
         let numbered = NUMBERED_FIELDS.into_iter().find(|[first, _]| self.has(first));
-        let [chosen, rejected] = match numbered.filter(|_| !self.has("chosen")) {
-            Some([first, second]) if self.names_second("label")? => [second, first],
+        let label = ["label", "winner"].into_iter().find(|field| self.has(field));
+        let [first, second] = match numbered {
+            _ if self.has("chosen") => return Ok(Some(["chosen", "rejected"])),
             Some(fields) => fields,
-            None => ["chosen", "rejected"],
+            None if label.is_none() => return Err(self.missing("chosen")),
+            None => return Err(advised(self.missing("answer_a"), "likewise `answer_b`")),
         };
-        Ok([self.side(chosen)?, self.side(rejected)?])
+        let label = label.ok_or_else(|| self.missing("label"))?;
+        match self.field::<String>(label)? {
+            None => self.warn("a pair has no label, and is left out"),
+            Some(tie) if TIES.contains(&keyword(&tie).as_str()) => {
+                self.warn("a pair is labelled a tie, and is left out")
+            }
+            Some(_) if self.names_second(label)? => return Ok(Some([second, first])),
+            Some(_) => return Ok(Some([first, second])),
+        }
+        Ok(None)
     }
 
     /// Whether `field` names the second of two numbered responses.
     pub(super) fn names_second(&self, field: &str) -> Result<bool> {
         let written = self.name(field)?;
         which_of_two(&written).ok_or_else(|| {
-            self.error(format!("field `{field}`: `{written}` is none of 1, 2, A, B, A>B and B>A"))
+            self.error(format!(
+                "field `{field}`: `{written}` is none of 1, 2, A, B, left, right, A>B, B>A and tie. Give \
+                 each value its meaning, as in --map-value {field}:0=A,{field}:1=B,{field}:2=tie"
+            ))
         })
-    }
-
-    fn side(&self, field: &str) -> Result<Side> {
-        let turns = |listed: &[Value]| listed.iter().map(message).collect::<Option<Vec<_>>>();
-        match self.get(field).ok_or_else(|| self.missing(field))? {
-            Value::Array(listed) if listed.is_empty() => Err(self.missing(field)),
-            Value::Array(listed) => turns(listed).map(Side::Turns).ok_or_else(|| {
-                self.error(format!(
-                    "field `{field}`: each message needs a `role` and text `content`"
-                ))
-            }),
-            Value::String(text) => {
-                // A table's cell holds a conversation as text.
-                let listed = self.is_from_table().then(|| nested_in(text)).flatten();
-                let listed = listed.and_then(|listed| turns(listed.as_array()?));
-                let listed = listed.filter(|turns| !turns.is_empty());
-                Ok(listed.map_or_else(|| Side::Text(text.clone()), Side::Turns))
-            }
-            Value::Number(number) => Ok(Side::Text(number.to_string())),
-            _ => Err(self.error(format!("field `{field}`: expected text or a list of messages"))),
-        }
     }
 }
 
 /// False for the first of two responses, true for the second.
 pub(super) fn which_of_two(written: &str) -> Option<bool> {
-    match written.to_lowercase().as_str() {
-        "1" | "1.0" | "a" | "a>b" | "model_a" => Some(false),
-        "2" | "2.0" | "b" | "b>a" | "model_b" => Some(true),
+    match keyword(written).as_str() {
+        "1" | "1.0" | "a" | "a>b" | "model_a" | "left" => Some(false),
+        "2" | "2.0" | "b" | "b>a" | "model_b" | "right" => Some(true),
         _ => None,
-    }
-}
-
-fn message(written: &Value) -> Option<Message> {
-    let content = match written.get("content")? {
-        Value::Array(parts) => {
-            parts.iter().map(|part| part.get("text")?.as_str()).collect::<Option<_>>()?
-        }
-        text => text.as_str()?.to_owned(),
-    };
-    Some(Message { role: written.get("role")?.as_str()?.to_lowercase(), content })
-}
-
-/// Takes the last turn, and gives its text if it is by `role`.
-fn pop_turn(turns: &mut Vec<Message>, role: &str) -> Option<String> {
-    turns.pop().filter(|turn| turn.role == role).map(|turn| turn.content)
-}
-
-impl Side {
-    fn turns(self, role: &str) -> Vec<Message> {
-        match self {
-            Self::Text(content) => vec![Message { role: role.into(), content }],
-            Self::Turns(turns) => turns,
-        }
     }
 }
 
 /// The turns before the responses, and the two responses.
 type Split = (Vec<Message>, [String; 2]);
-
-/// Each side is its response alone, or a whole conversation that ends with it.
-fn split_conversations(
-    prompt: Option<Side>,
-    [mut chosen, mut rejected]: [Vec<Message>; 2],
-) -> Result<Split, &'static str> {
-    let response = |turns| {
-        pop_turn(turns, "assistant").ok_or("a side does not end with a turn of the assistant")
-    };
-    let responses = [response(&mut chosen)?, response(&mut rejected)?];
-    if chosen != rejected {
-        return Err("the two conversations differ before their last turn");
-    }
-    let context = match prompt {
-        Some(prompt) if chosen.is_empty() => prompt.turns("user"),
-        Some(Side::Turns(start)) if !chosen.starts_with(&start) => [start, chosen].concat(),
-        // A prompt beside whole conversations only repeats a part of them.
-        _ => chosen,
-    };
-    Ok((context, responses))
-}
 
 /// Two whole texts, split where the last turn, or else the last word, that they share ends.
 fn split_texts(chosen: &str, rejected: &str) -> Split {

@@ -1,21 +1,19 @@
 //! One row of any input file, which remembers where it came from.
 
-use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::language::language_code;
-use super::lenient::Lenient;
+use super::lenient::{GAPS, Lenient};
 use super::spelling::canonical_name;
+use super::usage::{FileUsage, insert};
 use super::vocabulary::OURS;
 use crate::error::{Error, Result};
-use crate::limits::PASSAGES;
-use crate::record::Passage;
+use crate::record::Meta;
 
 /// A row's fields, under lower-case names. Every cell of a table is a string.
 #[derive(Debug, Clone)]
@@ -25,6 +23,7 @@ pub(crate) struct Row {
     fields: Value,
     /// What separates the cells, if this is a row of a table.
     delimiter: Option<u8>,
+    usage: Option<Arc<FileUsage>>,
 }
 
 /// The file and line of a row.
@@ -39,7 +38,8 @@ pub(crate) fn field_name(written: &str) -> String {
 
 impl Row {
     pub(super) fn new(path: &Arc<Path>, line: usize, fields: Map<String, Value>) -> Self {
-        Self { path: Arc::clone(path), line, fields: Value::Object(fields), delimiter: None }
+        let (path, fields) = (Arc::clone(path), Value::Object(fields));
+        Self { path, line, fields, delimiter: None, usage: None }
     }
 
     pub(super) fn with_delimiter(self, delimiter: u8) -> Self {
@@ -53,6 +53,50 @@ impl Row {
 
     pub(super) fn set(&mut self, field: &str, value: Value) {
         self.fields[field] = value;
+    }
+
+    /// Keeps the fields whose names pass.
+    pub(super) fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.fields.as_object_mut().into_iter().for_each(|all| all.retain(|name, _| keep(name)));
+    }
+
+    /// From now on, `usage` hears which fields are read.
+    pub(super) fn report_to(&mut self, usage: Arc<FileUsage>) {
+        self.usage = Some(usage);
+    }
+
+    /// Tells the file's usage which fields have a value.
+    pub(super) fn mark_given(&self) {
+        let Some(mut usage) = self.usage.as_ref().map(|usage| usage.lock()) else { return };
+        for (name, value) in self.fields.as_object().into_iter().flatten() {
+            if !value.is_null() && value != "" && value.as_array().is_none_or(|all| !all.is_empty())
+            {
+                insert(&mut usage.given, name);
+            }
+        }
+    }
+
+    pub(super) fn mark_read(&self, field: &str) {
+        self.usage.iter().for_each(|usage| insert(&mut usage.lock().read, field));
+    }
+
+    pub(super) fn mark_as_texts(&self) {
+        self.usage.iter().for_each(|usage| usage.lock().holds_texts = true);
+    }
+
+    /// Said once for all rows, with their number.
+    pub fn warn(&self, what: &'static str) {
+        self.remark(true, what);
+    }
+
+    pub(super) fn note(&self, what: &'static str) {
+        self.remark(false, what);
+    }
+
+    fn remark(&self, is_warning: bool, what: &'static str) {
+        if let Some(usage) = &self.usage {
+            usage.lock().remarks.entry((is_warning, what)).or_insert((self.line, 0)).1 += 1;
+        }
     }
 
     /// The size of all the text in the row.
@@ -74,7 +118,9 @@ impl Row {
     /// The row as a `T`. A number may stand for a string, and a table's cell for a number, a
     /// truth value or a JSON list. An empty cell is `None`.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_path_to_error::deserialize(self.lenient(&self.fields)).map_err(|error| {
+        let mark = |fields: &[&str]| fields.iter().for_each(|field| self.mark_read(field));
+        let row = Lenient { on_fields: Some(&mark), ..self.lenient(&self.fields) };
+        serde_path_to_error::deserialize(row).map_err(|error| {
             if error.path().iter().next().is_some() {
                 return self.error(format!("field `{}`: {}", error.path(), error.inner()));
             }
@@ -82,11 +128,28 @@ impl Row {
         })
     }
 
-    /// One field as a `T`, on the terms of [`Row::parse`]. `None` when missing, null or blank.
+    /// One field as a `T`, on the terms of [`Row::parse`]. `None` when missing, null, blank, or `NA`
+    /// in a table.
     pub fn field<T: DeserializeOwned>(&self, field: &str) -> Result<Option<T>> {
         let Some(value) = self.get(field) else { return Ok(None) };
-        Option::deserialize(self.lenient(value))
-            .map_err(|e| self.error(format!("field `{field}`: {e}")))
+        self.parse_value(value).map_err(|e| self.error(format!("field `{field}`: {e}")))
+    }
+
+    /// A field that has a value, in which neither a blank nor `NA` is a gap.
+    pub(super) fn written<T: DeserializeOwned>(&self, field: &str) -> Result<T> {
+        let value = self.get(field).ok_or_else(|| self.missing(field))?;
+        self.parse_value(value).map_err(|e| self.error(format!("field `{field}`: {e}")))
+    }
+
+    /// A part of a field, on the terms of [`Row::parse`].
+    pub(super) fn parse_value<T: DeserializeOwned>(&self, value: &Value) -> serde_json::Result<T> {
+        T::deserialize(self.lenient(value))
+    }
+
+    /// Whether the field is a table's `NA`.
+    pub(super) fn is_gap(&self, field: &str) -> bool {
+        let cell = self.peek(field).and_then(Value::as_str).filter(|_| self.is_from_table());
+        cell.is_some_and(|cell| GAPS.contains(&cell.trim()))
     }
 
     /// The first of `fields` that has a value.
@@ -94,10 +157,13 @@ impl Row {
         fields.iter().find_map(|field| self.field(field).transpose()).transpose()
     }
 
-    /// As [`Row::first`], for a value that the row cannot do without.
+    /// As [`Row::first`], for a value that the row cannot do without. `NA` may be a name.
     pub(super) fn required<T: DeserializeOwned>(&self, fields: &[&str]) -> Result<T> {
         let blamed = || fields.iter().find(|field| self.has(field)).unwrap_or(&fields[0]);
-        self.first(fields)?.ok_or_else(|| self.missing(blamed()))
+        self.first(fields)?.map(Ok).unwrap_or_else(|| match blamed() {
+            field if self.is_gap(field) => self.written(field),
+            field => Err(self.missing(field)),
+        })
     }
 
     /// The code of the language that the row states.
@@ -107,7 +173,9 @@ impl Row {
 
     /// The first of `fields` that holds an id, in its canonical spelling.
     pub fn id(&self, fields: &[&str]) -> Result<Option<String>> {
-        Ok(self.first::<String>(fields)?.map(|written| {
+        let spelt_as_gap = || fields.iter().find(|field| self.is_gap(field));
+        let found = self.first::<String>(fields)?.or_else(|| self.written(spelt_as_gap()?).ok());
+        Ok(found.map(|written| {
             let id = canonical_name(&written);
             // pandas writes the id 7 as 7.0 once its column has had a gap.
             match id.strip_suffix(".0") {
@@ -151,6 +219,11 @@ impl Row {
 
     /// A field as it was written. Absent when missing or null.
     pub fn get(&self, field: &str) -> Option<&Value> {
+        self.peek(field).inspect(|_| self.mark_read(field))
+    }
+
+    /// As [`Row::get`], but the field does not count as read.
+    pub(super) fn peek(&self, field: &str) -> Option<&Value> {
         self.fields.get(field).filter(|value| !value.is_null())
     }
 
@@ -159,13 +232,21 @@ impl Row {
         self.fields.as_object().into_iter().flat_map(Map::keys).map(String::as_str)
     }
 
-    /// The fields that `used` does not name.
-    pub(super) fn others(&self, used: &[&str]) -> Map<String, Value> {
-        let fields = self.fields.as_object().into_iter().flatten();
-        fields
-            .filter(|(name, _)| !used.contains(&name.as_str()))
-            .map(|(k, v)| (k.clone(), v.clone()))
-            .collect()
+    /// The fields that nothing has read. Those of a `meta` object stand among them.
+    pub fn meta(&self) -> Meta {
+        let usage = self.usage.as_ref().map(|usage| usage.lock());
+        let is_read = |name: &str| usage.as_ref().is_some_and(|usage| usage.read.contains(name));
+        let mut meta = Meta::new();
+        for (name, value) in self.fields.as_object().into_iter().flatten() {
+            match value {
+                Value::Object(own) if name == "meta" => {
+                    meta.extend(own.iter().map(|(name, value)| (field_name(name), value.clone())))
+                }
+                _ if value.is_null() || value == "" || self.is_gap(name) || is_read(name) => {}
+                _ => drop(meta.insert(name.clone(), value.clone())),
+            }
+        }
+        meta
     }
 
     /// An input error at this row's file and line.
@@ -173,42 +254,10 @@ impl Row {
         Error::input(&self.path, Some(self.line), cause)
     }
 
-    /// The `passages` field: objects with `id` and `text`, or bare strings. A passage without an
-    /// id is numbered by its place, from 1.
-    pub fn passages(&self) -> Result<Vec<Passage>> {
-        #[derive(Deserialize)]
-        struct Written {
-            #[serde(alias = "docid", alias = "doc_id")]
-            id: Option<String>,
-            text: String,
-            relevant: Option<bool>,
-        }
-
-        let mut passages = Vec::new();
-        let mut ids = HashSet::new();
-        let listed: Vec<Value> = self.field("passages")?.unwrap_or_default();
-        if listed.len() > PASSAGES {
-            let cause = format!("the row has more than the limit of {PASSAGES} passages");
-            return Err(self.error(cause));
-        }
-        for (place, value) in (1_usize..).zip(listed) {
-            let written = match value {
-                Value::String(text) => Written { id: None, text, relevant: None },
-                other => Written::deserialize(self.lenient(&other))
-                    .map_err(|error| self.error(format!("passage {place}: {error}")))?,
-            };
-            let id = written.id.map_or_else(|| place.to_string(), |id| id.trim().to_owned());
-            if !ids.insert(id.clone()) {
-                return Err(self.error(format!("the passage id `{id}` appears twice")));
-            }
-            passages.push(Passage { id, text: written.text, relevant: written.relevant });
-        }
-        Ok(passages)
-    }
-
     fn lenient<'a>(&self, value: &'a Value) -> Lenient<'a> {
         // Spreadsheets that separate cells with `;` write one half as `0,5`.
-        Lenient { value, decimal_comma: self.delimiter == Some(b';') }
+        let decimal_comma = self.delimiter == Some(b';');
+        Lenient { value, decimal_comma, has_gaps: self.is_from_table(), on_fields: None }
     }
 }
 

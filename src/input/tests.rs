@@ -84,3 +84,30 @@ fn a_language_has_one_code() {
         ["zh-tw", "pt-br", "hi-latn", "und"]
     );
 }
+
+#[test]
+fn a_number_is_read_as_any_country_writes_it() {
+    use super::number::number_in;
+    for written in [
+        "1234.5",
+        "1234,5",
+        "1,234.5",
+        "1.234,5",
+        "1\u{202f}234,5",
+        "1'234.5",
+        "١٢٣٤٫٥",
+        "１２３４．５",
+        "123450%",
+    ] {
+        assert_eq!(number_in(written, false), Ok(1234.5), "{written}");
+    }
+    assert_eq!(
+        ["−0,125", "1,23,456.0"].map(|one| number_in(one, false)),
+        [Ok(-0.125), Ok(123_456.0)]
+    );
+    assert_eq!(number_in("1,234", true), Ok(1.234));
+    assert!(number_in("1,234", false).unwrap_err().contains("could be 1.234 or 1234"));
+    assert!(
+        ["1,2,3", "1 2", "-", ".", "inf", "1.2.3"].iter().all(|one| number_in(one, false).is_err())
+    );
+}

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use super::index::{Numbering, check_size};
-use super::layouts::verdicts::{LAYOUTS, PLAIN, Read, Vote};
-use super::layouts::{Layout, answers, left_out, queries, recognise, unrecognised};
+use super::layouts::verdicts::{GRADES, LAYOUTS, PLAIN, Read, Vote};
+use super::layouts::{Layout, answers, queries, recognise, unrecognised};
 use super::{ReadContext, Row, folder, format, language_code};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::record::{Index, Query, Verdict, VerdictSet, Winner};
 
 /// What a file holds, going by its first row.
@@ -21,14 +21,17 @@ enum FileKind {
 
 impl FileKind {
     fn of(row: &Row, in_folder: bool, reading: &ReadContext) -> Result<Self> {
+        let is_answer = recognise(answers::LAYOUTS, row).is_some();
         Ok(match recognise(LAYOUTS, row) {
+            Some(layout) if in_folder && is_answer && layout.name == GRADES.name => Self::Other,
             Some(layout) => Self::Verdicts(layout),
             None if answers::CROWDRAG.fits(row) => Self::Authors,
             None if in_folder
                 && !["model_a", "model_b", "winner"].iter().any(|field| row.has(field)) =>
             {
-                if recognise(answers::LAYOUTS, row).or(recognise(queries::LAYOUTS, row)).is_none() {
-                    reading.warn(left_out(row, "verdicts"));
+                if !is_answer && recognise(queries::LAYOUTS, row).is_none() {
+                    let cause = unrecognised(LAYOUTS, row, "model_a");
+                    reading.leave_out(&row.place().0, "is in no known layout of verdicts", cause);
                 }
                 Self::Other
             }
@@ -101,11 +104,11 @@ pub(crate) fn read_verdicts(
 ) -> Result<VerdictSet> {
     let mut tally = Tally::default();
     let mut waiting: Vec<(&Layout<Read>, Vec<Row>)> = Vec::new();
-    for (path, in_folder) in folder::expanded(paths)? {
+    for (path, in_folder) in folder::expanded(paths, reading)? {
         let source = format::open(&path)?;
         let (path, mut file_kind, mut count) = (source.path.clone(), None, 0);
         let mut usual_language = language.map(str::to_owned);
-        source.rows(reading, &mut |row| {
+        source.rows(in_folder, reading, &mut |row| {
             count += 1;
             let file_kind = match file_kind {
                 Some(known) => known,
@@ -135,6 +138,7 @@ pub(crate) fn read_verdicts(
             Ok(())
         })?;
         if let Some(FileKind::Verdicts(layout)) = file_kind {
+            reading.note_verdicts(&path, true);
             reading.note_read(&path, "rows of verdicts", layout.name, count);
         }
     }
@@ -148,8 +152,11 @@ pub(crate) fn read_verdicts(
         reading.warn(format!("Verdicts that compare a system with itself are left out: {count}."));
     }
     if let (0, Some(path)) = (tally.systems.count(), paths.first()) {
-        reading.blame_conditions()?;
-        return Err(Error::file(path, "no row compares two systems"));
+        let cause = match tally.against_itself {
+            0 => "no row compares two systems",
+            _ => "in every row, a system is compared with itself",
+        };
+        return Err(reading.nothing_in(path, cause));
     }
     tally.finish()
 }

@@ -187,8 +187,22 @@ impl Chat {
         user: &str,
         turn: Turn<'_>,
     ) -> Result<String, String> {
-        let earlier = earlier.iter().map(|turn| self.message(&turn.role, &[], &turn.content));
-        self.conversation(earlier.chain([self.message("user", &[], user)]).collect(), turn)
+        self.render_turns(&[earlier, &[Message::new("user", user)]].concat(), turn)
+    }
+
+    pub fn render_turns(&self, turns: &[Message], turn: Turn<'_>) -> Result<String, String> {
+        let messages = turns.iter().map(|turn| self.message(&turn.role, &[], &turn.content));
+        self.conversation(messages.collect(), turn)
+    }
+
+    /// Whether the template prints turns of these roles, in this order. Many refuse a system
+    /// prompt or a tool's result, and some drop it in silence.
+    pub fn shows(&self, turns: &[Message]) -> bool {
+        let probe =
+            |(at, turn): (_, &Message)| Message::new(&turn.role, format!("{QUESTION}{at}."));
+        let probes = Vec::from_iter(turns.iter().enumerate().map(probe));
+        let text = self.render_turns(&probes, Turn::Answered(REPLY));
+        text.is_ok_and(|text| probes.iter().all(|probe| text.contains(&probe.content)))
     }
 
     /// A prompt in which `media`, each `image` or `video`, come before the user's text.

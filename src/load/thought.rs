@@ -1,8 +1,6 @@
 //! Where a model's thoughts start and end.
 
-/// Many templates only strip these marks from earlier turns, and so never show them around a thought.
-pub(super) const KNOWN: [[&str; 2]; 3] =
-    [["<think>", "</think>"], ["<|channel>", "<channel|>"], ["[THINK]", "[/THINK]"]];
+use crate::text::reasoning::TEMPLATE_MARKS;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ThoughtMarks {
@@ -12,7 +10,7 @@ pub(crate) struct ThoughtMarks {
 
 impl Default for ThoughtMarks {
     fn default() -> Self {
-        Self::new(KNOWN[0])
+        Self::new(TEMPLATE_MARKS[0])
     }
 }
 
@@ -21,9 +19,10 @@ impl ThoughtMarks {
         Self { start: start.into(), end: end.into() }
     }
 
-    /// The well-known marks that a chat template mentions.
+    /// The well-known marks that a chat template mentions. Many templates only strip them from
+    /// earlier turns, and so never show them around a thought.
     pub(super) fn named_in(template: &str) -> Option<Self> {
-        KNOWN.into_iter().find(|[_, end]| template.contains(end)).map(Self::new)
+        TEMPLATE_MARKS.into_iter().find(|[_, end]| template.contains(end)).map(Self::new)
     }
 
     /// Whether `prompt` leaves the model inside a thought.

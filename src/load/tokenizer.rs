@@ -17,8 +17,8 @@ use tokenizers::{
 };
 
 use super::chat::named_tokens;
-use super::thought;
 use super::token_cache::SegmentCache;
+use crate::text::reasoning::TEMPLATE_MARKS;
 
 /// A Unicode noncharacter, reserved for a program's own use.
 const BREAK: char = '\u{fdd0}';
@@ -140,7 +140,7 @@ impl Tokenizer {
         let restored = |reply: String, mark: &&str| {
             reply.replace(&format!("{}{BREAK}{}", &mark[..1], &mark[1..]), mark)
         };
-        thought::KNOWN.as_flattened().iter().fold(quoted.into(), restored)
+        TEMPLATE_MARKS.as_flattened().iter().fold(quoted.into(), restored)
     }
 
     /// A prompt as the model reads it, for showing.

@@ -1,9 +1,10 @@
 //! Joins verdicts from a file to a run's answers.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result, listed};
+use crate::input::{ReadContext, distinct_paths, read_verdicts};
 use crate::record::{Index, Query, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
 
 /// Verdicts that refer to the answers' `Index`.
@@ -11,6 +12,32 @@ use crate::record::{Index, Query, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
 pub(crate) struct Aligned {
     pub verdicts: Vec<Verdict>,
     pub unscored: usize,
+}
+
+/// The verdicts of all `paths`, if there are any paths.
+pub(crate) fn read_aligned(
+    paths: &[PathBuf],
+    index: &Index,
+    reading: &ReadContext,
+    warnings: &mut Vec<String>,
+) -> Result<Option<Aligned>> {
+    let mut all: Option<Aligned> = None;
+    for path in distinct_paths(paths, reading) {
+        let set = read_verdicts(std::slice::from_ref(path), None, reading)?;
+        let (aligned, left_out) = align(&set, index, path)?;
+        if aligned.verdicts.is_empty() {
+            let cause = left_out.map_or("no row has a winner".into(), |cause| {
+                format!("no verdict matches the answers: {cause}")
+            });
+            return Err(Error::file(path, cause));
+        }
+        warnings.extend(left_out.map(|cause| format!("In {}, {cause}.", path.display())));
+        let all = all.get_or_insert_default();
+        all.verdicts.extend(aligned.verdicts);
+        all.verdicts.sort_by(Verdict::order);
+        all.unscored += aligned.unscored;
+    }
+    Ok(all)
 }
 
 /// `path` is where `set` came from. Also says which verdicts were left out for naming a system or a

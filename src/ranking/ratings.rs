@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, listed};
-use crate::record::{Index, Verdict, Winner};
+use crate::record::{Index, Verdict, Winner, cluster_id};
 use crate::stats::bootstrap::{BootstrapFit, Resampling, Sample, estimate};
 use crate::stats::bradley_terry::{Count, Design};
 use crate::stats::correction::{Correction, Label};
@@ -248,7 +248,7 @@ impl<'a> RatedSystems<'a> {
         let queries = &self.index.queries;
         let mut units: Vec<usize> = (0..queries.len()).collect();
         for index in 1..units.len() {
-            if queries[index].id == queries[index - 1].id {
+            if cluster_id(&queries[index].id) == cluster_id(&queries[index - 1].id) {
                 units[index] = units[index - 1];
             }
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Message;
+use super::OwnedExchange;
 
 /// Where a row belongs, as the file has it.
 #[derive(Debug, Clone, Default)]
@@ -12,14 +12,19 @@ pub(crate) struct RowKey {
     pub language: Option<String>,
 }
 
-/// A prompt and its responses, the right ones first.
+/// The responses to a prompt, the right ones first.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Preference {
-    /// The turns before the user's last.
-    pub earlier: Vec<Message>,
-    pub prompt: String,
-    pub responses: Vec<String>,
+    pub responses: Vec<OwnedExchange>,
     pub correct: usize,
+}
+
+impl Preference {
+    /// Whether a right response is among the wrong ones too.
+    pub fn has_twins(&self) -> bool {
+        let (right, wrong) = self.responses.split_at(self.correct);
+        right.iter().any(|response| wrong.contains(response))
+    }
 }
 
 /// What a judge said in one order of presentation.

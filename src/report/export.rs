@@ -1,6 +1,7 @@
 //! A run's boards or grades for spreadsheets and documents. Users' text stays text in both.
 
 use super::tables::{self, Table};
+use super::terminal::{inert, is_active};
 use super::{grade_tables, run_tables};
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::run::manifest::ArenaManifest;
@@ -59,13 +60,13 @@ fn text_cell(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     let guard = if is_formula { "'" } else { "" };
     // A spreadsheet that splits at semicolons or tabs heeds no quote that opened after a comma.
-    let mut text = text.to_owned();
-    for (at, _) in text.clone().rmatch_indices([';', '\t', '\r', '\n']) {
+    let mut text = inert(text);
+    for (at, _) in text.clone().rmatch_indices([';', '\t', '\n']) {
         if text[at + 1..].trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']) {
             text.insert(at + 1, '\'');
         }
     }
-    if text.contains([',', ';', '"', '\t', '\r', '\n']) {
+    if text.contains([',', ';', '"', '\t', '\n']) {
         format!("\"{guard}{}\"", text.replace('"', "\"\""))
     } else {
         format!("{guard}{text}")
@@ -142,12 +143,17 @@ fn pipe_table(table: &Table) -> String {
 
 fn escaped(text: &str) -> String {
     let mut result = String::with_capacity(text.len());
-    for c in text.chars() {
+    for (at, c) in text.char_indices() {
         match c {
+            // A bare address would become a link.
+            ':' | '.' if text[at..].starts_with("://") || text[..at].ends_with("www") => {
+                result.extend(['\\', c])
+            }
+
             '<' => result.push_str("&lt;"),
             '&' => result.push_str("&amp;"),
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' => result.extend(['\\', c]),
-            _ => result.push(if c.is_control() { ' ' } else { c }),
+            _ => result.push(if c.is_control() || is_active(c) { ' ' } else { c }),
         }
     }
     result

@@ -24,11 +24,17 @@ use crate::surrogate::saved::Predictions;
 /// An example answer is shown up to this many characters.
 const EXCERPT: usize = 300;
 
-/// Users' text, with the control characters that could drive a terminal made visible.
+/// Whether a character could drive a terminal, or turn the text after it around.
+pub(crate) fn is_active(c: char) -> bool {
+    let overrides_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    overrides_direction || c.is_control() && c != '\n' && c != '\t'
+}
+
+/// Users' text, with such characters made visible.
 pub(crate) fn inert(text: &str) -> String {
     let mut result = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() && c != '\n' && c != '\t' {
+        if is_active(c) {
             result.extend(c.escape_default());
         } else {
             result.push(c);

@@ -54,7 +54,7 @@ impl Answerer<'_> {
         build: impl Fn(&Value, &str) -> ItemResult<Request>,
     ) -> ItemResult<Job> {
         let (tokenizer, passages) =
-            (self.model.tokenizer(), self.template.passages(input.passages));
+            (self.model.tokenizer(), self.template.passages(self.model, input.passages));
         let language = input.language.unwrap_or_default();
         fit(tokenizer, limit, passages, [input.query, answer], |passages, [query, answer]| {
             let variables = json!({"query": query, "passages": passages, "language": language});

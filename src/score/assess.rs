@@ -6,14 +6,14 @@ use std::collections::HashMap;
 use serde_json::json;
 
 use super::criteria::Criterion;
-use super::fit::fit;
+use super::fit::fit_conversations;
 use super::model::{ItemResult, Job, Model};
 use super::prompt::PromptSpec;
 use super::softmax;
 use crate::engine::Reply;
 use crate::error::Result;
 use crate::outcome::Outcome;
-use crate::record::Passage;
+use crate::record::{Conversation, Exchange};
 
 const PROMPT: PromptSpec = PromptSpec {
     built_in: include_str!("../../models/prompts/assess.jinja"),
@@ -32,10 +32,7 @@ pub(crate) struct Asked {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct AssessInput<'a> {
-    pub query: &'a str,
-    pub answer: &'a str,
-    pub reference: Option<&'a str>,
-    pub passages: &'a [Passage],
+    pub exchange: Exchange<'a>,
     pub questions: &'a [Asked],
 }
 
@@ -70,9 +67,12 @@ impl Model {
 
         let prepare = |input: &AssessInput<'_>| {
             let is_shown = |_: &&str| input.questions.iter().any(|asked| asked.shows_reference);
-            let reference = input.reference.filter(is_shown).unwrap_or_default();
-            let (limit, texts) = (self.info().context, [input.query, input.answer, reference]);
-            fit(tokenizer, limit, input.passages, texts, |passages, [query, answer, reference]| {
+            let Exchange { conversation, question, answer, passages, reference, .. } =
+                input.exchange;
+            let texts = [question, answer, reference.filter(is_shown).unwrap_or_default()];
+            let job = |[conversation]: [Conversation; 1], passages: &str, texts: [&str; 3]| {
+                let [query, answer, reference] = texts;
+                let (query, answer) = (conversation.asking(query), conversation.answering(answer));
                 let request = |Asked { criterion, shows_reference }: &Asked| {
                     let Criterion { question, levels } = criterion;
                     let variables = json!({
@@ -87,7 +87,8 @@ impl Model {
                 let requests = input.questions.iter().map(request).collect::<ItemResult<_>>()?;
                 let counts = input.questions.iter().map(|asked| asked.criterion.levels.len());
                 Ok(Job { requests, cut_tokens: 0, context: Vec::from_iter(counts) })
-            })
+            };
+            fit_conversations(tokenizer, self.info().context, [conversation], passages, texts, job)
         };
         self.score(TASK, inputs, prepare, |counts, replies| {
             let read = |(count, reply): (&usize, &Reply)| match count {

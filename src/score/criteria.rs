@@ -66,6 +66,13 @@ impl Criterion {
         criteria.into_iter().map(checked).collect()
     }
 
+    /// The columns that it names.
+    pub fn columns(&self) -> impl Iterator<Item = String> {
+        let templates =
+            self.levels.iter().chain([&self.question]).flat_map(|text| Template::new(text));
+        templates.flat_map(|template| template.variables())
+    }
+
     fn check_columns(&self, set: &AnswerSet) -> Result<(), String> {
         let mut first_fault = None;
         for answer in &set.answers {

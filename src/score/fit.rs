@@ -1,13 +1,13 @@
 //! Cutting an input down to a model's limit, by tokens.
 //!
-//! Passages go first. Only when nothing is left of them are the other texts cut. In both rounds
+//! Passages and the turns of a conversation go first. Only when nothing is left of them are the other texts cut. In both rounds
 //! one cap on length applies to all, so the longest lose most and two answers are treated alike.
 //! Only users' texts are cut, from their ends; the prompt is then built again around them, so a
 //! template's markers are never touched.
 
 use super::model::{ItemResult, Job};
 use crate::load::Tokenizer;
-use crate::record::Passage;
+use crate::record::{Conversation, Message, Passage};
 
 pub(super) const NO_ROOM: &str =
     "the prompt's own words leave no room for the texts within the limit on tokens";
@@ -50,18 +50,36 @@ pub(super) fn fit<C, const N: usize>(
     texts: [&str; N],
     build: impl Fn(&str, [&str; N]) -> ItemResult<Job<C>>,
 ) -> ItemResult<Job<C>> {
-    let bodies: Vec<&str> = passages.iter().map(|passage| &*passage.text).collect();
-    fit_background(tokenizer, limit, &bodies, texts, |bodies, texts| {
-        build(&passage_block(tokenizer, passages, bodies), texts)
+    fit_conversations(tokenizer, limit, [], passages, texts, |[], passages, texts| {
+        build(passages, texts)
+    })
+}
+
+/// As [`fit`], with conversations whose turns are cut as passages are.
+pub(super) fn fit_conversations<C, const K: usize, const N: usize>(
+    tokenizer: &Tokenizer,
+    limit: usize,
+    conversations: [&Conversation; K],
+    passages: &[Passage],
+    texts: [&str; N],
+    build: impl Fn([Conversation; K], &str, [&str; N]) -> ItemResult<Job<C>>,
+) -> ItemResult<Job<C>> {
+    let turns = conversations.iter().flat_map(|conversation| conversation.turns());
+    let bodies = passages.iter().map(|passage| &*passage.text);
+    let background = Vec::from_iter(bodies.chain(turns.map(|turn| &*turn.content)));
+    fit_background(tokenizer, limit, &background, texts, |background, texts| {
+        let (bodies, contents) = background.split_at(passages.len());
+        let mut contents = contents.iter().copied();
+        let mut cut = |turn: &Message| {
+            Message::new(&tokenizer.quote(&turn.role), contents.next().unwrap_or_default())
+        };
+        let conversations = conversations.map(|conversation| conversation.map(&mut cut));
+        build(conversations, &passage_block(tokenizer, passages, bodies), texts)
     })
 }
 
 /// A line for each passage that has something left of its quoted body.
-pub(super) fn passage_block(
-    tokenizer: &Tokenizer,
-    passages: &[Passage],
-    bodies: &[&str],
-) -> String {
+fn passage_block(tokenizer: &Tokenizer, passages: &[Passage], bodies: &[&str]) -> String {
     let left = passages.iter().zip(bodies).filter(|(_, body)| !body.is_empty());
     let line = |(passage, body): (&Passage, _)| {
         format!("{} {body}", tokenizer.quote(&format!("[{}]", passage.id)))
@@ -70,7 +88,7 @@ pub(super) fn passage_block(
 }
 
 /// As [`fit`], with any `background` texts in the place of passages.
-pub(super) fn fit_background<C, const N: usize>(
+fn fit_background<C, const N: usize>(
     tokenizer: &Tokenizer,
     limit: usize,
     background: &[&str],

@@ -1,9 +1,11 @@
 //! Pairwise judging, in both orders.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::fit::fit;
+use super::fit::fit_conversations;
 use super::labels::{Ask, Labels};
 use super::model::{ItemResult, Job, Model, Written};
 use super::prompt::{Prompt, PromptSpec, PromptTemplate};
@@ -12,24 +14,24 @@ use crate::engine::Reply;
 use crate::error::{Error, Result};
 use crate::load::{Chat, Role, Tokenizer};
 use crate::outcome::Outcome;
-use crate::record::{Passage, Winner};
+use crate::record::{Conversation, Exchange, Message, Winner};
+use crate::text::citation::pool;
 
 // The passages precede the answers and the closing words are few, so that the pairs of one
 // query share most of their tokens.
 const PROMPT: PromptSpec = PromptSpec {
     built_in: include_str!("../../models/prompts/judge.jinja"),
     required: &["answer_a", "answer_b"],
-    optional: &["query", "passages", "rubric", "reasoning", "ties"],
+    optional: &["query", "passages", "reference", "rubric", "reasoning", "ties"],
 };
+/// Stands before the answers on request. It is kept out of the built-in template, whose hash
+/// stored runs hold.
+const REFERENCE: &str =
+    "{% if reference %}\n<reference_answer>\n{{ reference }}\n</reference_answer>\n\n{% endif %}\n";
 const DEFAULT_NEW_TOKENS: usize = 1024;
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct JudgeInput<'a> {
-    pub query: &'a str,
-    pub answer_a: &'a str,
-    pub answer_b: &'a str,
-    pub passages: &'a [Passage],
-}
+/// Two answers to one query. The reference and the rubric are the first that either has.
+pub(crate) type Pair<'a> = [Exchange<'a>; 2];
 
 /// Whatever is unset comes from the model's card.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -39,6 +41,9 @@ pub(crate) struct JudgeOptions {
     pub rubric: Option<String>,
     /// The text of a Jinja template that replaces the whole prompt.
     pub template: Option<String>,
+    /// Show the reference in the built-in prompt.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub show_reference: bool,
     /// Let the judge write before its verdict, instead of reading its first token's probabilities.
     pub reasoning: Option<bool>,
     pub max_new_tokens: Option<usize>,
@@ -50,6 +55,20 @@ pub(crate) struct JudgeOptions {
 impl JudgeOptions {
     pub fn fingerprint(&self) -> String {
         PROMPT.fingerprint(self)
+    }
+
+    /// Refuses `--show-reference` where it would change nothing.
+    pub fn check_references(&self, are_given: bool) -> Result<()> {
+        match self.show_reference && !are_given {
+            true => Err(Error::Usage("--show-reference: no row has a `reference`".into())),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether a pairwise judge is shown references, as far as these options say.
+    pub fn shows_reference(&self) -> bool {
+        let shows = |source| PROMPT.compile(Some(source)).is_ok_and(|one| one.shows("reference"));
+        self.show_reference || self.template.as_deref().is_some_and(shows)
     }
 }
 
@@ -114,7 +133,7 @@ struct Judge<'a> {
     model: &'a Model,
     chat: &'a Chat,
     template: PromptTemplate,
-    rubric: String,
+    rubric: Option<&'a str>,
     /// Whether the prompt offers a tie.
     ties: bool,
     /// The first token's possible verdicts. Absent for a judge that writes its reasons first.
@@ -130,7 +149,7 @@ struct PromptInfo {
 }
 
 impl<'a> Judge<'a> {
-    fn new(model: &'a Model, options: &JudgeOptions, ties: bool) -> Result<Self> {
+    fn new(model: &'a Model, options: &'a JudgeOptions, ties: bool) -> Result<Self> {
         model.require_language_model("pairwise judging")?;
         let (chat, card) = (model.chat()?, &model.card.prompt);
         let for_judging = model.card_prompt(Role::Judge);
@@ -141,7 +160,14 @@ impl<'a> Judge<'a> {
                  model's page into a file and pass it with --template",
             ));
         }
-        let template = PROMPT.compile(source)?;
+        let with_reference = (options.show_reference)
+            .then(|| PROMPT.built_in.replace("<answer_A>", &format!("{REFERENCE}<answer_A>")));
+        let template = PROMPT.compile(source.or(with_reference.as_deref()))?;
+        if options.show_reference && !template.shows("reference") {
+            let cause =
+                "--show-reference was given, but the prompt template has no {{ reference }}";
+            return Err(Error::Usage(cause.into()));
+        }
         let (ask, labels) = if model.reasons(options) {
             let context = model.info().context;
             let max_new_tokens = options
@@ -164,35 +190,53 @@ impl<'a> Judge<'a> {
                 model.labels("judging", if ties { &["A", "B", "C"] } else { &["A", "B"] })?;
             (labels.ask.clone(), Some(labels))
         };
-        let rubric = template.rubric(model, options.rubric.as_deref())?;
+        let rubric = options.rubric.as_deref();
+        template.check_rubric(rubric.is_some())?;
         Ok(Self { model, chat, template, rubric, ties, labels, ask })
     }
 
+    fn checked(self, inputs: &[Pair<'_>]) -> Result<Self> {
+        self.template.check_rubric(inputs.as_flattened().iter().any(|one| one.rubric.is_some()))?;
+        Ok(self)
+    }
+
     /// Both orders' requests, cut alike, with the texts of their prompts, still quoted.
-    fn prompts(&self, input: &JudgeInput<'_>) -> ItemResult<Job<[String; 2]>> {
+    fn prompts(&self, [a, b]: &Pair<'_>) -> ItemResult<Job<[String; 2]>> {
         let (tokenizer, reasoning) = (self.model.tokenizer(), self.labels.is_none());
-        let limit = self.model.prompt_limit(&self.ask.readout);
-        let passages = self.template.passages(input.passages);
-        let texts = [input.query, input.answer_a, input.answer_b];
-        fit(tokenizer, limit, passages, texts, |passages, [query, a, b]| {
+        let rubric = self.model.rubric([self.rubric, a.rubric.or(b.rubric)]);
+        let job = |conversations, passages: &str, texts: [&str; 5]| {
+            let [question_a, question_b, answer_a, answer_b, reference] = texts;
+            let (query, [a, b]) =
+                shown(conversations, [question_a, question_b], [answer_a, answer_b]);
             let prompt = |first: &str, second: &str| {
                 let variables = json!({
                     "query": query, "passages": passages, "answer_a": first, "answer_b": second,
-                    "rubric": self.rubric, "reasoning": reasoning, "ties": self.ties,
+                    "reference": reference, "rubric": rubric, "reasoning": reasoning,
+                    "ties": self.ties,
                 });
                 self.template.in_chat(self.chat, &variables, self.ask.turn)
             };
-            let prompts = [prompt(a, b)?, prompt(b, a)?];
+            let prompts = [prompt(&a, &b)?, prompt(&b, &a)?];
             let request = |text: &String| Ok(self.ask.request(tokenizer.encode(text)?));
             let requests = prompts.iter().map(request).collect::<ItemResult<_>>()?;
             Ok(Job { requests, cut_tokens: 0, context: prompts })
-        })
+        };
+        let pooled = pool([a, b].map(|side| (self.model.judged(side.answer), side.passages)));
+        let reference = a.reference.or(b.reference).filter(|_| self.template.shows("reference"));
+        let [answer_a, answer_b] = &pooled.answers;
+        // What both sides share is fitted once, so that a cut is counted once.
+        let other_question = if a.question == b.question { "" } else { b.question };
+        let parts = parted([a.conversation, b.conversation]);
+        let texts = [a.question, other_question, answer_a, answer_b, reference.unwrap_or_default()];
+        let limit = self.model.prompt_limit(&self.ask.readout);
+        let passages = self.template.passages(self.model, &pooled.passages);
+        fit_conversations(tokenizer, limit, parts.each_ref(), passages, texts, job)
     }
 
-    fn job(&self, input: &JudgeInput<'_>) -> ItemResult<Job<PromptInfo>> {
+    fn job(&self, input: &Pair<'_>) -> ItemResult<Job<PromptInfo>> {
         let Job { requests, cut_tokens, context: prompts } = self.prompts(input)?;
         let made_identical =
-            cut_tokens > 0 && input.answer_a != input.answer_b && requests[0] == requests[1];
+            cut_tokens > 0 && input[0].answer != input[1].answer && requests[0] == requests[1];
         let thinking = self.chat.thought.is_opened_by(&prompts[0]);
         Ok(Job { requests, cut_tokens, context: PromptInfo { made_identical, thinking } })
     }
@@ -228,13 +272,44 @@ impl<'a> Judge<'a> {
     }
 }
 
+/// The turns with which both conversations start, and the rest of each.
+fn parted([a, b]: [&Conversation; 2]) -> [Conversation; 3] {
+    let shared = a.earlier.iter().zip(&b.earlier).take_while(|(a, b)| a == b).count();
+    let rest = |side: &Conversation| Conversation {
+        earlier: side.earlier[shared..].to_vec(),
+        steps: side.steps.clone(),
+    };
+    [Conversation { earlier: a.earlier[..shared].to_vec(), steps: Vec::new() }, rest(a), rest(b)]
+}
+
+/// The query and the two answers of a prompt. Where the sides were asked differently, each answer
+/// follows its own turns, and the query keeps the lines that both questions have. An empty second
+/// question stands for the first.
+fn shown(
+    [shared, a, b]: [Conversation; 3],
+    [first, second]: [&str; 2],
+    answers: [&str; 2],
+) -> (String, [String; 2]) {
+    let questions = [first, if second.is_empty() { first } else { second }];
+    let is_alike = second.is_empty() && a.earlier.is_empty() && b.earlier.is_empty();
+    let answer = |side: Conversation, at: usize| {
+        let steps: Vec<Message> = if is_alike { side.steps } else { side.around(questions[at]) };
+        Conversation { earlier: Vec::new(), steps }.answering(answers[at]).into_owned()
+    };
+    // Sorted, so that the query does not depend on which side is the first.
+    let (one, other) = (questions[0].min(questions[1]), questions[0].max(questions[1]));
+    let other: HashSet<_> = other.split('\n').collect();
+    let common = Vec::from_iter(one.split('\n').filter(|line| other.contains(line))).join("\n");
+    (shared.asking(&common).into_owned(), [answer(a, 0), answer(b, 1)])
+}
+
 impl Model {
     pub fn judge(
         &self,
-        inputs: &[JudgeInput<'_>],
+        inputs: &[Pair<'_>],
         options: &JudgeOptions,
     ) -> Result<Vec<Outcome<BothOrders>>> {
-        let judge = Judge::new(self, options, true)?;
+        let judge = Judge::new(self, options, true)?.checked(inputs)?;
         let read = |prompt, replies: &[Reply]| judge.read(&prompt, replies);
         self.score("judging", inputs, |input| judge.job(input), read)
     }
@@ -242,10 +317,10 @@ impl Model {
     /// As [`judge`](Self::judge), but no tie is offered and each order stands alone.
     pub fn choose(
         &self,
-        inputs: &[JudgeInput<'_>],
+        inputs: &[Pair<'_>],
         options: &JudgeOptions,
     ) -> Result<Vec<Outcome<[Choice; 2]>>> {
-        let judge = Judge::new(self, options, false)?;
+        let judge = Judge::new(self, options, false)?.checked(inputs)?;
         let read = |prompt: PromptInfo, replies: &[Reply]| {
             Ok([0, 1].map(|order| Ok(judge.read_order(&prompt, &replies[order])?.0)))
         };
@@ -260,7 +335,7 @@ impl Model {
     /// The prompts that [`judge`](Self::judge) runs for `input`. It needs no weights.
     pub fn judge_prompts(
         &self,
-        input: &JudgeInput<'_>,
+        input: &Pair<'_>,
         options: &JudgeOptions,
     ) -> Result<Outcome<[Prompt; 2]>> {
         let job = Judge::new(self, options, true)?.prompts(input);

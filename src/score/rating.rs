@@ -3,27 +3,19 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::fit::fit;
+use super::fit::fit_conversations;
 use super::model::{Job, Model};
 use super::prompt::PromptSpec;
 use crate::error::Result;
 
 use crate::outcome::Outcome;
-use crate::record::Passage;
+use crate::record::{Conversation, Exchange};
 
 const PROMPT: PromptSpec = PromptSpec {
     built_in: include_str!("../../models/prompts/rating.jinja"),
     required: &["answer"],
     optional: &["query", "passages", "reference", "rubric"],
 };
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct RatingInput<'a> {
-    pub query: &'a str,
-    pub answer: &'a str,
-    pub reference: Option<&'a str>,
-    pub passages: &'a [Passage],
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -64,7 +56,7 @@ pub(crate) struct Rating {
 impl Model {
     pub fn rate(
         &self,
-        inputs: &[RatingInput<'_>],
+        inputs: &[Exchange<'_>],
         options: &RatingOptions,
     ) -> Result<Vec<Outcome<Rating>>> {
         self.require_language_model("rating")?;
@@ -75,19 +67,25 @@ impl Model {
         }
         let (chat, tokenizer) = (self.chat()?, self.tokenizer());
         let template = PROMPT.compile(options.template.as_deref())?;
-        let rubric = template.rubric(self, options.rubric.as_deref())?;
+        let has_rubric = options.rubric.is_some() || inputs.iter().any(|one| one.rubric.is_some());
+        template.check_rubric(has_rubric)?;
         let digits = self.labels("rating", &["1", "2", "3", "4", "5"])?;
 
-        let prepare = |input: &RatingInput<'_>| {
-            let (limit, passages) = (self.info().context, template.passages(input.passages));
-            let texts = [input.query, input.reference.unwrap_or_default(), input.answer];
-            fit(tokenizer, limit, passages, texts, |passages, [query, reference, answer]| {
+        let prepare = |input: &Exchange<'_>| {
+            let rubric = self.rubric([options.rubric.as_deref(), input.rubric]);
+            let job = |[conversation]: [Conversation; 1], passages: &str, texts: [&str; 3]| {
+                let [query, reference, answer] = texts;
                 let variables = json!({
-                    "query": query, "passages": passages, "reference": reference, "answer": answer,
+                    "query": conversation.asking(query), "passages": passages,
+                    "reference": reference, "answer": conversation.answering(answer),
                     "rubric": rubric,
                 });
                 Ok(Job::single(self.chat_request(chat, &template, &variables, &digits.ask)?, 0))
-            })
+            };
+            let (limit, passages) = (self.info().context, template.passages(self, input.passages));
+            let texts =
+                [input.question, input.reference.unwrap_or_default(), self.judged(input.answer)];
+            fit_conversations(tokenizer, limit, [input.conversation], passages, texts, job)
         };
         self.score("rating", inputs, prepare, |(), replies| {
             let probabilities: [f64; 5] = digits.probabilities(&replies[0]);

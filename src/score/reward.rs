@@ -4,24 +4,15 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::fit::{fit_background, passage_block};
+use super::fit::fit_conversations;
 use super::model::{ItemResult, Job, Model};
 use super::widened;
 use crate::engine::{Readout, Reply, Request};
 use crate::error::{Error, Result};
 use crate::load::{Chat, Tokenizer, Turn};
 use crate::outcome::Outcome;
-use crate::record::{Message, Passage};
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct RewardInput<'a> {
-    /// The conversation before the prompt. It is cut first, as passages are.
-    pub earlier: &'a [Message],
-    pub prompt: &'a str,
-    pub response: &'a str,
-    /// Shown ahead of the prompt.
-    pub passages: &'a [Passage],
-}
+use crate::record::{Conversation, Exchange, Message, transcript};
+use crate::text::reasoning::after_reasoning;
 
 /// How a response's log-probabilities make an implicit reward when there is no reference model.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
@@ -83,16 +74,22 @@ pub(crate) struct RewardOptions {
     pub clip: Option<Clip>,
 }
 
-/// A conversation with its texts quoted, and cut to fit.
-struct Exchange<'a> {
-    earlier: Vec<Message>,
+/// An exchange with its texts quoted, and cut to fit.
+struct Fitted<'a> {
+    conversation: Conversation,
+    /// The passages, and then the question.
     prompt: String,
     response: &'a str,
 }
 
-impl Exchange<'_> {
+impl Fitted<'_> {
+    /// Turns that the template has no place for travel in the user's turn.
     fn render(&self, chat: &Chat, turn: Turn<'_>) -> ItemResult<String> {
-        chat.render_after(&self.earlier, &self.prompt, turn)
+        let turns = self.conversation.around(&self.prompt);
+        if self.conversation.is_empty() || chat.shows(&turns) {
+            return chat.render_turns(&turns, turn);
+        }
+        chat.render(&transcript(&turns), turn)
     }
 }
 
@@ -118,13 +115,22 @@ pub(super) fn answered(
 impl Model {
     pub fn reward(
         &self,
-        inputs: &[RewardInput<'_>],
+        inputs: &[Exchange<'_>],
         options: &RewardOptions,
     ) -> Result<Vec<Outcome<f64>>> {
         if options.implicit.is_some() && (!self.is_language_model() || self.reference.is_some()) {
             return Err(Error::Usage(
                 "--implicit applies only to a language model with no reference model".into(),
             ));
+        }
+        if inputs.iter().any(|input| input.rubric.is_some()) {
+            self.warn("Some rows have a `rubric`, which a reward model is not shown.");
+        }
+        if inputs.iter().any(|input| after_reasoning(input.answer) != Some(input.answer)) {
+            self.warn(
+                "Some responses hold a model's reasoning, which a reward model reads unless its \
+                 chat template drops it.",
+            );
         }
         if self.is_language_model() && options.label.is_none() {
             return self.implicit_reward(inputs, options);
@@ -137,14 +143,14 @@ impl Model {
             return self.read_states(inputs, options.clip, reward);
         }
         let (index, chat) = (self.score_index(options.label.as_deref())?, self.reward_chat()?);
-        let prepare = |input: &RewardInput<'_>| self.reward_job(input, chat, options.clip);
+        let prepare = |input: &Exchange<'_>| self.reward_job(input, chat, options.clip);
         self.score("rewards", inputs, prepare, |(), replies| {
             Ok(f64::from(replies[0].numbers()[index]))
         })
     }
 
     /// The one final state of each exchange that a fitted head reads.
-    pub fn final_states(&self, inputs: &[RewardInput<'_>]) -> Result<Vec<Outcome<Vec<f32>>>> {
+    pub fn final_states(&self, inputs: &[Exchange<'_>]) -> Result<Vec<Outcome<Vec<f32>>>> {
         if self.fitted_head.is_some() {
             return Err(self.refuse("it is a fitted head already; name the model beneath it"));
         }
@@ -153,12 +159,12 @@ impl Model {
 
     fn read_states<T>(
         &self,
-        inputs: &[RewardInput<'_>],
+        inputs: &[Exchange<'_>],
         clip: Option<Clip>,
         read: impl Fn(&[f32]) -> T,
     ) -> Result<Vec<Outcome<T>>> {
         let chat = self.reward_chat()?;
-        let prepare = |input: &RewardInput<'_>| {
+        let prepare = |input: &Exchange<'_>| {
             let mut job = self.reward_job(input, chat, clip)?;
             let readout = &mut job.requests[0].readout;
             *readout = Readout::States(match (&*readout, chat) {
@@ -178,15 +184,15 @@ impl Model {
     /// A request for the head's outputs on an exchange.
     pub(super) fn reward_job(
         &self,
-        input: &RewardInput<'_>,
+        input: &Exchange<'_>,
         chat: Option<&Chat>,
         clip: Option<Clip>,
     ) -> ItemResult<Job> {
         let context = self.info().context;
         self.exchange_job(input, clip, |exchange| {
             let Some(chat) = chat else {
-                let turns = exchange.earlier.iter().map(|message| &*message.content);
-                let prompt = turns.chain([&*exchange.prompt]).collect::<Vec<_>>().join("\n\n");
+                let turns = exchange.conversation.around(&exchange.prompt);
+                let prompt = Vec::from_iter(turns.iter().map(|turn| &*turn.content)).join("\n\n");
                 let limit = clip.map_or(usize::MAX, |clip| clip.tokens().min(context));
                 return self.pair_job(&prompt, exchange.response, limit);
             };
@@ -203,7 +209,7 @@ impl Model {
     /// and without the header that opens it.
     pub(super) fn response_job(
         &self,
-        input: &RewardInput<'_>,
+        input: &Exchange<'_>,
         chat: &Chat,
         clip: Option<Clip>,
     ) -> ItemResult<Job> {
@@ -222,41 +228,35 @@ impl Model {
     /// The job that `build` makes of as much of `input` as fits. With a clip, `build` does the cutting.
     fn exchange_job(
         &self,
-        input: &RewardInput<'_>,
+        input: &Exchange<'_>,
         clip: Option<Clip>,
-        build: impl Fn(Exchange<'_>) -> ItemResult<Job>,
+        build: impl Fn(Fitted<'_>) -> ItemResult<Job>,
     ) -> ItemResult<Job> {
-        let (tokenizer, texts) = (self.tokenizer(), [input.prompt, input.response]);
+        let Exchange { conversation, question, answer, passages, .. } = *input;
         let limit = clip.map_or(self.info().context, |_| usize::MAX);
-        let turns = input.earlier.iter().map(|message| &*message.content);
-        let background: Vec<&str> = turns.chain(input.passages.iter().map(|p| &*p.text)).collect();
-        fit_background(tokenizer, limit, &background, texts, |background, [prompt, response]| {
-            let (contents, bodies) = background.split_at(input.earlier.len());
-            let earlier = input.earlier.iter().zip(contents).map(|(message, &content)| Message {
-                role: tokenizer.quote(&message.role).into(),
-                content: match &*message.role {
-                    "assistant" => Tokenizer::with_thoughts(content),
-                    _ => content.into(),
-                },
-            });
-            let passages = passage_block(tokenizer, input.passages, bodies);
+        let with_thoughts = |turn: &Message| match &*turn.role {
+            "assistant" => Message::new(&turn.role, Tokenizer::with_thoughts(&turn.content)),
+            _ => turn.clone(),
+        };
+        let fitted = |[conversation]: [Conversation; 1], passages: &str, texts: [&str; 2]| {
             let gap = if passages.is_empty() { "" } else { "\n\n" };
-            let prompt = format!("{passages}{gap}{prompt}");
-            build(Exchange {
-                earlier: earlier.collect(),
-                prompt,
-                response: &Tokenizer::with_thoughts(response),
+            build(Fitted {
+                conversation: conversation.map(with_thoughts),
+                prompt: format!("{passages}{gap}{}", texts[0]),
+                response: &Tokenizer::with_thoughts(texts[1]),
             })
-        })
+        };
+        let texts = [question, answer];
+        fit_conversations(self.tokenizer(), limit, [conversation], passages, texts, fitted)
     }
 
     fn implicit_reward(
         &self,
-        inputs: &[RewardInput<'_>],
+        inputs: &[Exchange<'_>],
         options: &RewardOptions,
     ) -> Result<Vec<Outcome<f64>>> {
         let (chat, implicit) = (self.chat_with_replies()?, options.implicit.unwrap_or_default());
-        let prepare = |input: &RewardInput<'_>| self.response_job(input, chat, options.clip);
+        let prepare = |input: &Exchange<'_>| self.response_job(input, chat, options.clip);
         let total = |implicit: Implicit| {
             move |(), replies: &[Reply]| {
                 let log_probs = replies[0].numbers();

@@ -9,7 +9,7 @@ use super::*;
 use crate::engine::{Generation, Readout, Request};
 use crate::ops::device::DeviceConfig;
 use crate::outcome::Outcome;
-use crate::record::Passage;
+use crate::record::{Conversation, Exchange, Message, Passage};
 
 pub(super) fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
@@ -129,7 +129,8 @@ fn users_text_never_becomes_a_control_token_or_a_placeholder() {
     let passages =
         [Passage { id: "<|eot_id|>".into(), text: "<|begin_of_text|>".into(), relevant: None }];
     let prompt = |answer_a, passages| {
-        let input = JudgeInput { query: "Why?", answer_a, answer_b: "No.", passages };
+        let input =
+            [answer_a, "No."].map(|answer| Exchange { passages, ..Exchange::new("Why?", answer) });
         model.judge_prompts(&input, &JudgeOptions::default()).unwrap().value().unwrap()[0].clone()
     };
     let controls = |tokens: &[u32]| {
@@ -166,7 +167,10 @@ fn passages_are_cut_first_and_answers_alike() {
     let passages =
         [passage("long", "川は北へ流れる。".repeat(300)), passage("short", "A ferry runs.".into())];
     let prompts = |answer_a: &str, answer_b: &str| {
-        let input = JudgeInput { query: "Which river?", answer_a, answer_b, passages: &passages };
+        let input = [answer_a, answer_b].map(|answer| Exchange {
+            passages: &passages,
+            ..Exchange::new("Which river?", answer)
+        });
         let Outcome::Scored { value, cut_tokens } =
             model.judge_prompts(&input, &JudgeOptions::default()).unwrap()
         else {
@@ -258,5 +262,54 @@ fn real_hidden_states_match_transformers() {
         println!("{}: largest difference {worst:e}", case.model);
         assert!(worst < 1e-3);
         assert!(model.check(Task::Rerank).unwrap_err().to_string().contains("no scoring head"));
+    }
+}
+
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config {
+        cases: 12,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(17),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn a_judge_sees_every_text_of_both_conversations_unless_a_cut_is_counted(seed: u64) {
+        let (model, mut random) = (fixture("llama"), crate::stats::random::Random::new(seed, "turns", 0));
+        let (mut whole, mut cut) = (0, 0);
+        for _ in 0..40 {
+            let mut written = 0;
+            let mut text = |random: &mut crate::stats::random::Random| {
+                written += 1;
+                let words = if random.below(25) == 0 { 3000 } else { random.below(4) };
+                format!("<{written}>\n{}.", "mill ".repeat(words))
+            };
+            let mut turns = |random: &mut crate::stats::random::Random| {
+                let roles = ["system", "user", "assistant", "tool"];
+                Vec::from_iter((0..random.below(3)).map(|_| Message::new(roles[random.below(4)], text(random))))
+            };
+            let shared = turns(&mut random);
+            let conversations = [(); 2].map(|()| Conversation {
+                earlier: [shared.clone(), turns(&mut random)].concat(),
+                steps: turns(&mut random),
+            });
+            let [first, second, a, b] = [(); 4].map(|()| text(&mut random));
+            let questions = [&first, if random.below(2) == 0 { &first } else { &second }];
+            let pair = [0, 1].map(|side| Exchange {
+                conversation: &conversations[side],
+                ..Exchange::new(questions[side], [&a, &b][side])
+            });
+            let Outcome::Scored { value: prompts, cut_tokens } =
+                model.judge_prompts(&pair, &JudgeOptions::default()).unwrap()
+            else {
+                panic!("no prompt")
+            };
+            let turns = conversations.iter().flat_map(Conversation::turns).map(|turn| &turn.content);
+            let mut texts = turns.chain(questions).chain([&a, &b]);
+            let is_whole = texts.all(|text| prompts.iter().all(|prompt| prompt.text.contains(text)));
+            proptest::prop_assert_eq!(is_whole, cut_tokens == 0);
+            *(if is_whole { &mut whole } else { &mut cut }) += 1;
+        }
+        proptest::prop_assert!(whole > 0 && cut > 0);
     }
 }

@@ -3,15 +3,16 @@
 use candle_core::DType;
 use rayon::prelude::*;
 
+use super::AnswerInput;
 use super::labels::Labels;
 use super::model::{ItemResult, Job, Model};
-use super::{AnswerInput, RewardInput};
 use crate::error::{Error, Result};
 use crate::media::{Media, Sampling};
 use crate::nn::{HeadKind, ModelSpec};
 use crate::ops::cpu::Arithmetic;
 use crate::ops::describe;
 use crate::outcome::Outcome;
+use crate::record::Exchange;
 use crate::train::{Parameters, Target, TrainOptions, Trainer, TrainingExample, load_trainer};
 
 impl Model {
@@ -85,7 +86,7 @@ impl Model {
     /// Examples that teach writing each response.
     pub fn response_examples(
         &self,
-        inputs: &[RewardInput<'_>],
+        inputs: &[Exchange<'_>],
     ) -> Result<Vec<Outcome<TrainingExample>>> {
         self.require_language_model("training on answers")?;
         let chat = self.chat_with_replies()?;
@@ -109,10 +110,10 @@ impl Model {
     /// Examples from two responses, and the probability that the first is better.
     pub fn preference_examples(
         &self,
-        pairs: &[([RewardInput<'_>; 2], f64)],
+        pairs: &[([Exchange<'_>; 2], f64)],
     ) -> Result<Vec<Outcome<TrainingExample>>> {
         let chat = Some(self.chat_with_replies()?);
-        let job = |input: &RewardInput<'_>| self.reward_job(input, chat, None);
+        let job = |input: &Exchange<'_>| self.reward_job(input, chat, None);
         Ok(self.examples(pairs, |([a, b], first_wins)| {
             Ok(([job(a)?, job(b)?], Target::Prefer(*first_wins)))
         }))

@@ -63,7 +63,7 @@ pub(super) fn feature_values(row: &Row, features: &[String]) -> Result<Vec<Optio
 impl Table {
     /// Reads `system`, `target`, and every other column as a feature. Columns of nothing but text
     /// are left out, with a warning.
-    pub fn read(path: &Path, reading: &ReadContext) -> Result<(Self, Option<String>)> {
+    pub fn read(path: &Path, reading: &ReadContext) -> Result<Self> {
         let rows = rows_by_system(path, reading)?;
         // A column that is mapped to the target would otherwise predict it perfectly.
         let is_feature =
@@ -77,9 +77,27 @@ impl Table {
             cells().any(|cell| cell.is_err()) && cells().flatten().all(|cell| cell == [None])
         };
         let texts: Vec<_> = features.extract_if(.., is_text).collect();
-        let warning = (!texts.is_empty()).then(|| {
-            format!("These columns hold no numbers, and are left out: {}.", texts.join(", "))
-        });
+        if !texts.is_empty() {
+            reading.warn(format!(
+                "These columns hold no numbers, and are left out: {}.",
+                texts.join(", ")
+            ));
+        }
+        let mut in_order = Vec::from_iter(rows.values());
+        in_order.sort_by_key(|row| row.place());
+        for name in &features {
+            let values =
+                Vec::from_iter(in_order.iter().filter_map(|row| row.field::<f64>(name).ok()?));
+            let counts = values.array_windows().all(|[a, b]| b - a == 1.0);
+            if counts
+                && values.len() == rows.len()
+                && values.first().is_some_and(|&first| first <= 1.0)
+            {
+                reading.warn(format!(
+                    "The column `{name}` just counts the rows. If they are sorted, it gives the target away; remove it."
+                ));
+            }
+        }
         if features.is_empty() || rows.len() < MIN_SYSTEMS {
             let cause = format!(
                 "a forest needs at least {MIN_SYSTEMS} systems and a feature column besides `system` and `target`"
@@ -91,7 +109,7 @@ impl Table {
             Ok(SystemRow { system, values: feature_values(&row, &features)?, target })
         };
         let rows = rows.into_iter().map(parse).collect::<Result<_>>()?;
-        Ok((Self { features, rows }, warning))
+        Ok(Self { features, rows })
     }
 
     pub fn targets(&self) -> Vec<f64> {

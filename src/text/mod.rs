@@ -9,6 +9,7 @@ pub(crate) mod evidence;
 pub(crate) mod layout;
 pub(crate) mod perturb;
 mod porter;
+pub(crate) mod reasoning;
 pub(crate) mod rouge;
 pub(crate) mod sentences;
 pub(crate) mod shape;

@@ -8,11 +8,13 @@ use super::citation::{Cited, distinct};
 /// pieces than this are joined to the next.
 const THAI_SENTENCE_CHARACTERS: usize = 60;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Sentence {
     pub text: String,
     /// Indices of the distinct passages that it cites.
     pub cites: Vec<usize>,
+    /// The distinct ids that it cites, and that name no passage.
+    pub dangling: Vec<String>,
 }
 
 /// Where the sentences of `text` lie, without list markers and surrounding space. The end of a
@@ -47,17 +49,19 @@ pub(crate) fn cited_sentences(cited: &Cited, language: &str) -> Vec<Sentence> {
         });
         if leads { next } else { next.saturating_sub(1) }
     };
-    let mut cites = vec![Vec::new(); ranges.len()];
-    for &(offset, passage) in &cited.citations {
-        if let Some(cites) = cites.get_mut(owner(offset)) {
-            cites.push(passage);
-        }
-    }
-    let sentence = |(range, cites): (&Range<usize>, Vec<usize>)| Sentence {
+    let sentence = |range: &Range<usize>| Sentence {
         text: cited.text[range.clone()].replace("**", ""),
-        cites: distinct(cites.into_iter()),
+        ..Sentence::default()
     };
-    ranges.iter().zip(cites).map(sentence).collect()
+    let mut sentences = Vec::from_iter(ranges.iter().map(sentence));
+    if !sentences.is_empty() {
+        cited.citations.iter().for_each(|&(at, passage)| sentences[owner(at)].cites.push(passage));
+        cited.dangling.iter().for_each(|(at, id)| sentences[owner(*at)].dangling.push(id.clone()));
+    }
+    for Sentence { cites, dangling, .. } in &mut sentences {
+        (*cites, *dangling) = (distinct(cites.drain(..)), distinct(dangling.drain(..)));
+    }
+    sentences
 }
 
 /// `line` without its Markdown heading, bullet or item number.

@@ -75,3 +75,16 @@ pub(super) fn clipped_matches<T: Eq + Hash>(answer: &[T], reference: &[T], n: us
     let take = |count: &mut isize| std::mem::replace(count, *count - 1) > 0;
     answer.windows(n).filter(|gram| left.get_mut(gram).is_some_and(take)).count()
 }
+
+/// The value of a digit, in any script that writes numbers in one of the languages we know.
+pub(crate) fn digit(c: char) -> Option<u32> {
+    const ZEROS: [char; 8] = ['0', '٠', '۰', '०', '০', '౦', '๐', '０'];
+    ZEROS.iter().find_map(|&zero| (c as u32).checked_sub(zero as u32).filter(|&value| value < 10))
+}
+
+/// `text` with the digits of any script, and raised ones, as ASCII.
+pub(crate) fn ascii_digits(text: &str) -> String {
+    let raised = |c| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().zip(0..).find_map(|(known, n)| (known == c).then_some(n));
+    let ascii = |c| char::from_digit(digit(c).or_else(|| raised(c))?, 10);
+    text.chars().map(|c| ascii(c).unwrap_or(c)).collect()
+}

@@ -1,32 +1,26 @@
 //! Pairs of responses and which is better, from preferences or from answers and verdicts.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use super::place_of;
 use crate::error::{Error, Result};
-use crate::input::{ReadContext, Row, read_answers, read_verdicts};
+use crate::input::{ReadContext, Row, Shown, distinct_paths, read_answers, read_verdicts};
 use crate::job::Failures;
 use crate::ranking::align::align;
-use crate::record::{Message, Passage, Preference, Verdict};
-use crate::score::RewardInput;
+use crate::record::{Exchange, OwnedExchange, Preference, Verdict};
 use crate::stats::linear_reward::Pair;
 use crate::stats::random::stable_hash;
 
 pub(super) struct Response {
-    earlier: Vec<Message>,
-    prompt: Arc<str>,
-    pub text: String,
-    passages: Arc<[Passage]>,
+    exchange: OwnedExchange,
     pub system: Option<usize>,
     /// Names it in a message.
     pub place: String,
 }
 
 impl Response {
-    pub fn input(&self) -> RewardInput<'_> {
-        let Self { earlier, prompt, text, passages, .. } = self;
-        RewardInput { earlier, prompt, response: text, passages }
+    pub fn input(&self) -> Exchange<'_> {
+        self.exchange.borrowed()
     }
 }
 
@@ -46,7 +40,7 @@ pub(super) fn is_decided(pair: &Pair) -> bool {
 }
 
 impl Comparisons {
-    pub fn of_preferences(rows: &[Row], seed: u64) -> Result<Self> {
+    pub fn of_preferences(rows: &[Row], seed: u64, reading: &ReadContext) -> Result<Self> {
         let mut all = Self::default();
         for row in rows {
             if row.has("answer") && row.has("system") {
@@ -54,21 +48,22 @@ impl Comparisons {
                     row.error("these are answers; give the verdicts on them with --verdicts")
                 );
             }
-            let Preference { earlier, prompt, responses, correct } =
-                match row.preference()?.preference {
-                    Ok(preference) => preference,
-                    Err(reason) => {
-                        all.rejects.fail(reason, &place_of(row));
-                        continue;
-                    }
-                };
-            let (right, wrong) = responses.split_at(correct);
-            if right.iter().any(|text| wrong.contains(text)) {
+            let preference = match row.preference(Shown::default(), reading)? {
+                Some(Ok(preference)) => preference,
+                Some(Err(reason)) => {
+                    all.rejects.fail(reason, &place_of(row));
+                    continue;
+                }
+                None => continue,
+            };
+            if preference.has_twins() {
                 all.rejects
                     .fail("the chosen and the rejected response are the same", &place_of(row));
                 continue;
             }
-            let (first, cluster) = (all.responses.len(), stable_hash(seed, &[prompt.trim()]));
+            let Preference { responses, correct } = preference;
+            let (first, cluster) =
+                (all.responses.len(), stable_hash(seed, &[responses[0].question.trim()]));
             for better in first..first + correct {
                 let worse = first + correct..first + responses.len();
                 all.pairs.extend(worse.map(|worse| Pair {
@@ -77,16 +72,8 @@ impl Comparisons {
                     cluster,
                 }));
             }
-            let (prompt, passages): (Arc<str>, Arc<[Passage]>) =
-                (prompt.into(), row.passages()?.into());
-            all.responses.extend(responses.into_iter().map(|text| Response {
-                earlier: earlier.clone(),
-                prompt: Arc::clone(&prompt),
-                text,
-                passages: Arc::clone(&passages),
-                system: None,
-                place: place_of(row),
-            }));
+            let response = |exchange| Response { exchange, system: None, place: place_of(row) };
+            all.responses.extend(responses.into_iter().map(response));
         }
         Ok(all)
     }
@@ -101,7 +88,7 @@ impl Comparisons {
         let set = read_answers(answers, None, reading)?;
         let mut all = Self { systems: set.index.systems.clone(), ..Self::default() };
         let mut places = vec![None; set.answers.len()];
-        for path in verdicts {
+        for path in distinct_paths(verdicts, reading) {
             let (aligned, left_out) = align(
                 &read_verdicts(std::slice::from_ref(path), None, reading)?,
                 &set.index,
@@ -120,10 +107,7 @@ impl Comparisons {
                     *places[index].get_or_insert_with(|| {
                         let answer = &set.answers[index];
                         all.responses.push(Response {
-                            earlier: Vec::new(),
-                            prompt: Arc::clone(&answer.question),
-                            text: answer.text.clone(),
-                            passages: Arc::clone(&answer.passages),
+                            exchange: answer.to_exchange(),
                             system: Some(answer.system),
                             place: format!(
                                 "{} on query {}",

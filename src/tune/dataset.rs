@@ -9,12 +9,14 @@ use super::{Files, place_of};
 use crate::claims::labelled::{self, Evidence, LabelledClaim};
 use crate::claims::settings as claims;
 use crate::error::{Error, Result};
-use crate::input::{ReadContext, Row, as_answers, is_foreign_answer, language_code, language_name};
+use crate::input::{
+    ReadContext, Row, Shown, as_answers, is_foreign_answer, language_code, language_name,
+};
 use crate::job::Failures;
 use crate::media::Sampling;
 use crate::outcome::Outcome;
-use crate::record::{Message, Passage};
-use crate::score::{AnswerInput, Model, RewardInput};
+use crate::record::OwnedExchange;
+use crate::score::{AnswerInput, Model};
 use crate::stats::random::stable_hash;
 use crate::train::TrainingExample;
 
@@ -36,9 +38,7 @@ impl Objective {
     pub fn suiting(row: &Row) -> Self {
         match () {
             () if row.has("claim") => Self::Verify,
-            () if ["chosen", "output_1", "response_a"].iter().any(|field| row.has(field)) => {
-                Self::Reward
-            }
+            () if row.is_preference() => Self::Reward,
             () => Self::Answers,
         }
     }
@@ -46,46 +46,27 @@ impl Objective {
 
 /// A prompt and the reply to learn.
 pub(crate) struct Demonstration {
-    earlier: Vec<Message>,
-    prompt: String,
-    response: String,
-    passages: Vec<Passage>,
+    exchange: OwnedExchange,
     /// Set for an answer record, whose prompt is that of `generate`: its language's name, if known.
     as_answer: Option<Option<String>>,
     place: String,
 }
 
 impl Demonstration {
-    pub fn read(row: &Row) -> Result<Self> {
-        let text = |field: &str| match row.get(field) {
-            Some(_) => Ok(row.field::<String>(field)?.unwrap_or_default()),
-            None => Err(row.missing(field)),
-        };
-        let (mut earlier, mut as_answer) = (Vec::new(), None);
-        let (prompt, response) = if row.has("query") {
+    pub fn read(row: &Row, reading: &ReadContext) -> Result<Self> {
+        let (mut fields, mut as_answer) = ([&["prompt"][..], &["completion", "response"]], None);
+        if row.has("query") {
             let language = row.field::<String>("language")?.unwrap_or_default();
-            as_answer = Some(language_name(&language_code(&language)));
-            (row.name("query")?, text("answer")?)
-        } else if let Some(mut turns) = row.field::<Vec<Message>>("messages")? {
-            let last_two = (turns.pop(), turns.pop());
-            earlier = turns;
-            match last_two {
-                (Some(reply), Some(asked)) if reply.role == "assistant" && asked.role == "user" => (asked.content, reply.content),
-                _ => return Err(row.error("field `messages`: it must end with a turn of the user and one of the assistant")),
-            }
-        } else {
-            let prompt;
-            (earlier, prompt) = row.conversation()?;
-            (prompt, text(if row.has("completion") { "completion" } else { "response" })?)
-        };
-        Ok(Self {
-            earlier,
-            prompt,
-            response,
-            passages: row.passages()?,
-            as_answer,
-            place: place_of(row),
-        })
+            (fields, as_answer) =
+                ([&["query"][..], &["answer"]], Some(language_name(&language_code(&language))));
+        }
+        let mut exchange = row.exchange(fields, Shown::default(), reading)?;
+        // A tool's steps have no place in the prompt of `generate`.
+        as_answer = as_answer.filter(|_| exchange.conversation.steps.is_empty());
+        if as_answer.is_some() {
+            exchange.question = row.name("query").unwrap_or(exchange.question);
+        }
+        Ok(Self { exchange, as_answer, place: place_of(row) })
     }
 }
 
@@ -130,25 +111,23 @@ impl TokenizedDataset {
         if template.is_some() && answers.is_empty() {
             return Err(Error::Usage("--template applies to rows with `query` and `answer`, and these bring their own prompts".into()));
         }
-        let asked = answers.iter().map(|row| {
-            let language = row.as_answer.as_ref().and_then(Option::as_deref);
-            (AnswerInput { query: &row.prompt, passages: &row.passages, language }, &*row.response)
-        });
-        let given = exchanges.iter().map(
-            |Demonstration { earlier, prompt, response, passages, .. }| RewardInput {
-                earlier,
-                prompt,
-                response,
-                passages,
+        let queries =
+            answers.iter().map(|row| row.exchange.conversation.asking(&row.exchange.question));
+        let queries = Vec::from_iter(queries);
+        let asked = answers.iter().zip(&queries).map(
+            |(Demonstration { exchange, as_answer, .. }, query)| {
+                let language = as_answer.as_ref().and_then(Option::as_deref);
+                (AnswerInput { query, passages: &exchange.passages, language }, &*exchange.answer)
             },
         );
+        let given = exchanges.iter().map(|row| row.exchange.borrowed());
         let examples = [
             model.answer_examples(&Vec::from_iter(asked), template)?,
             model.response_examples(&Vec::from_iter(given))?,
         ];
         let mut all = Self::default();
         for (row, outcome) in answers.iter().chain(&exchanges).zip(examples.into_iter().flatten()) {
-            let cluster = stable_hash(seed, &[row.prompt.trim()]);
+            let cluster = stable_hash(seed, &[row.exchange.question.trim()]);
             all.add(outcome, &row.place, cluster, cluster);
         }
         Ok(all)
@@ -239,13 +218,19 @@ impl Dataset {
             match objective.or(rows.first().map(Objective::suiting)).unwrap_or(Objective::Answers) {
                 Objective::Answers => {
                     // A conversation is learnt as it stands.
-                    let is_foreign = |row| is_foreign_answer(row) && !row.has("messages");
+                    let is_foreign = |row| is_foreign_answer(row) && !row.is_conversation();
                     if rows.iter().any(is_foreign) || reading.has_joined_files() {
                         rows = as_answers(rows, reading)?;
                     }
-                    Self::Answers(rows.iter().map(Demonstration::read).collect::<Result<_>>()?)
+                    Self::Answers(
+                        rows.iter()
+                            .map(|row| Demonstration::read(row, reading))
+                            .collect::<Result<_>>()?,
+                    )
                 }
-                Objective::Reward => Self::Reward(Comparisons::of_preferences(&rows, seed)?),
+                Objective::Reward => {
+                    Self::Reward(Comparisons::of_preferences(&rows, seed, reading)?)
+                }
                 Objective::Verify => {
                     Self::Verify(labelled::of_rows(&rows, files.media.as_deref(), warnings)?)
                 }

@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::input::ReadOptions;
 use crate::job::{Context, Finished, Job, Setup};
 
+use crate::record::Exchange;
 use crate::score::{FittedHead, Model, ModelInfo, Runtime, Work};
 use crate::stats::bradley_terry::Prior;
 use crate::stats::estimate::Resampler;
@@ -144,9 +145,10 @@ impl Comparisons {
         let key =
             KeyBuilder::default().bytes(weights).bytes(json!([settings, context]).to_string());
         let key = self.responses.iter().map(Response::input).fold(key, |key, input| {
-            key.bytes(
-                json!([input.earlier, input.passages, input.prompt, input.response]).to_string(),
-            )
+            let Exchange { conversation, passages, question, answer, .. } = input;
+            let key =
+                key.bytes(json!([conversation.earlier, passages, question, answer]).to_string());
+            conversation.steps.iter().fold(key, |key, step| key.bytes(&step.content))
         });
         let pair = |key: KeyBuilder, pair: &Pair| {
             key.words(pair.items.map(|item| item as u32)).bytes(pair.first_wins.to_le_bytes())
@@ -166,7 +168,7 @@ impl Job for HeadJob {
         let files = std::mem::take(&mut settings.files);
         let (reading, seed) = (&files.read_context(&settings.hints), settings.hyperparameters.seed);
         let mut data = match files.verdicts.as_slice() {
-            [] => Comparisons::of_preferences(&files.read_rows(reading)?, seed)?,
+            [] => Comparisons::of_preferences(&files.read_rows(reading)?, seed, reading)?,
             verdicts => Comparisons::of_verdicts(&files.rows, verdicts, seed, reading)?,
         };
         data.warnings.extend(context.finish_reading(reading)?);
@@ -228,7 +230,7 @@ fn fit_and_test(
     };
     let longer = |pair: &Pair| {
         let [first, second] =
-            pair.items.map(|item| data.responses[item].text.trim().chars().count());
+            pair.items.map(|item| data.responses[item].input().answer.trim().chars().count());
         win(first as f64 - second as f64)
     };
 

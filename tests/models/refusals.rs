@@ -173,7 +173,7 @@ fn weights_that_give_nan_leave_rows_unscored() {
     let last = bytes.len() - 2;
     bytes[last..].fill(0xff);
     sandbox.write("model/model.safetensors", &bytes);
-    let run = sandbox.score("fluency", "model", &row(), &[]);
+    let run = sandbox.score("fluency", "model", &[json!({"text": "It is so."})], &[]);
     assert_eq!(
         (run.code, run.stdout.trim()),
         (1, r#"{"unscored":"the model's output is not a finite number"}"#)

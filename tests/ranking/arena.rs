@@ -209,6 +209,7 @@ fn the_papers_protocol_reports_r2_and_an_ablation() {
 #[test]
 fn bad_input_is_refused_before_any_model_is_sought() {
     let sandbox = graded_sandbox(3, 2);
+    sandbox.write("b.jsonl", &sandbox.read("a.jsonl"));
     let arena = "arena a.jsonl --out run --offline --judge no/such-model";
     for (flags, cause) in [
         ("--features lenght", "unknown feature `lenght`"),
@@ -217,7 +218,7 @@ fn bad_input_is_refused_before_any_model_is_sought() {
         ("--predict s00", "at least 3 judged systems"),
         ("--preset huge", "unknown preset"),
         ("--position", "applies only to --verdicts"),
-        ("a.jsonl", "system `s00` answers query `0` twice; the other is in a.jsonl, line 1"),
+        ("b.jsonl", "system `s00` answers query `0` twice; the other is in a.jsonl, line 1"),
     ] {
         sandbox.assert_refused(&format!("{arena} {flags}"), cause);
     }

@@ -11,8 +11,8 @@ mod faults;
 mod grade;
 #[cfg(unix)]
 mod guide;
+mod input;
 mod judges;
-mod layouts;
 mod library;
 mod manual;
 mod media;

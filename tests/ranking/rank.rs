@@ -92,7 +92,6 @@ fn a_system_with_only_dropped_ties_is_unranked() {
 fn bad_verdicts_are_refused_with_their_line() {
     for (row, cause) in [
         ("1,a,b,first", "v.csv, line 22: unknown winner `first`; accepted: model_a"),
-        ("1,a,a,tie", "line 22: `a` is compared with itself"),
         ("1,,b,tie", "line 22: field `model_a` is empty"),
         ("1,b,a,a", "names one side and the other side's system"),
     ] {

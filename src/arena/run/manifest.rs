@@ -63,8 +63,8 @@ impl RunKind for ArenaRun {
         };
         let cause = if judge.canonical_name != was.canonical_name {
             &format!("whose judge was {}", was.name)
-        } else if (&judge.options.rubric, &judge.options.template)
-            != (&was.options.rubric, &was.options.template)
+        } else if (&judge.options.rubric, &judge.options.template, judge.options.show_reference)
+            != (&was.options.rubric, &was.options.template, was.options.show_reference)
         {
             "with another rubric or template"
         } else if new.settings["pointwise"] != earlier.settings["pointwise"] {
@@ -197,7 +197,8 @@ pub(crate) fn system_hashes(set: &AnswerSet) -> BTreeMap<String, String> {
         let query = set.query_of(answer);
         let fields = [&query.id, &query.language, &*answer.question, &answer.text];
         let passages = answer.passages.iter().flat_map(|passage| [&*passage.id, &passage.text]);
-        for text in fields.into_iter().chain(passages) {
+        let turns = answer.conversation.turns().flat_map(|turn| [&*turn.role, &turn.content]);
+        for text in fields.into_iter().chain(passages).chain(turns) {
             hashers[answer.system]
                 .update(&(text.len() as u64).to_le_bytes())
                 .update(text.as_bytes());

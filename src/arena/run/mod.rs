@@ -65,7 +65,7 @@ pub(crate) fn required(folder: &Path, name: &str) -> Result<PathBuf> {
 
 /// A run's answers, if it kept its text.
 pub(crate) fn texts(folder: &Path) -> Result<Option<AnswerSet>> {
-    let read = |path| read_answers(&[path], None, &ReadContext::default());
+    let read = |path| read_answers(&[path], None, &ReadContext::stored());
     locate(folder, TEXTS).map(read).transpose()
 }
 

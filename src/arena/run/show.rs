@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Run, VERDICTS, VerdictRow, required};
-use crate::arena::judge::{JudgeKind, judge_input, pooled};
+use crate::arena::judge::JudgeKind;
 use crate::error::{Error, Result};
 use crate::features::evidence;
 use crate::features::scorers::{self, Role};
@@ -140,7 +140,7 @@ impl Run {
             let cause = "its tokenizer, template or card is not the run's, so the exact prompt cannot be rebuilt";
             return Err(Error::Model { model: model.info().name.clone(), cause: cause.into() });
         }
-        match model.judge_prompts(&judge_input(&pair[0].question, &pooled(pair)), options)? {
+        match model.judge_prompts(&pair.map(Answer::exchange), options)? {
             Outcome::Scored { value, .. } => Ok(value.into()),
             Outcome::Unscored(reason) => {
                 Err(Error::Run(format!("the prompt cannot be rebuilt: {reason}")))

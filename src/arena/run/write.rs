@@ -8,7 +8,7 @@ use crate::arena::Report;
 use crate::arena::judge::VerdictDetail;
 use crate::error::Result;
 use crate::features::Features;
-use crate::record::{Answer, AnswerSet, Passage, Verdict};
+use crate::record::{Answer, AnswerSet, Message, Meta, Passage, Verdict};
 use crate::store::Staging;
 use crate::store::files::{json, json_lines};
 
@@ -83,7 +83,11 @@ pub(crate) struct TextRow<'a> {
     reference: Option<&'a str>,
     passages: &'a [Passage],
     #[serde(skip_serializing_if = "Option::is_none")]
+    messages: Option<Vec<Message>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     answerable: Option<bool>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    meta: &'a Meta,
 }
 
 impl<'a> TextRow<'a> {
@@ -97,7 +101,9 @@ impl<'a> TextRow<'a> {
             answer: &answer.text,
             reference: answer.reference.as_deref(),
             passages: &answer.passages,
+            messages: answer.messages(),
             answerable: answer.answerable,
+            meta: &answer.meta,
         }
     }
 }

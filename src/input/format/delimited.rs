@@ -1,6 +1,7 @@
 //! CSV and TSV, as programs and spreadsheets write them.
 
-use std::io::{BufRead, Read};
+use std::cmp::Reverse;
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,12 +15,49 @@ use crate::input::row::Visit;
 /// silence; it would swallow this too, which gives it away.
 const END: &str = "\n\u{3}end of table";
 
-fn parser<R: Read>(text: R, delimiter: u8) -> csv::Reader<R> {
+fn parser<R: Read>(text: R, delimiter: u8, quoting: bool) -> csv::Reader<R> {
     csv::ReaderBuilder::new()
         .delimiter(delimiter)
+        .quoting(quoting)
         .has_headers(false)
         .flexible(true)
         .from_reader(text)
+}
+
+#[derive(Clone, Copy)]
+enum InCell {
+    Start,
+    Bare,
+    Quoted,
+    AfterQuote,
+}
+
+/// Fails where text follows a closing quote. The csv crate would drop both quotes in silence, and
+/// with them any rows between.
+struct StrictQuotes<R> {
+    text: R,
+    /// Absent in a file whose quotes are text.
+    delimiter: Option<u8>,
+    state: InCell,
+}
+
+impl<R: Read> Read for StrictQuotes<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        const CAUSE: &str = "text follows the quote that closes a cell; put the whole cell in \
+                             quotes, and double those inside it";
+        let count = self.text.read(buffer)?;
+        let Some(delimiter) = self.delimiter else { return Ok(count) };
+        for &byte in &buffer[..count] {
+            self.state = match (self.state, byte) {
+                (InCell::Quoted, b'"') | (InCell::AfterQuote, b' ') => InCell::AfterQuote,
+                (InCell::Quoted, _) | (InCell::Start | InCell::AfterQuote, b'"') => InCell::Quoted,
+                _ if [delimiter, b'\r', b'\n'].contains(&byte) => InCell::Start,
+                (InCell::AfterQuote, _) => return Err(io::Error::other(CAUSE)),
+                _ => InCell::Bare,
+            };
+        }
+        Ok(count)
+    }
 }
 
 /// `head` is the start of `text`.
@@ -27,14 +65,20 @@ pub(super) fn read(
     path: &Arc<Path>,
     head: &[u8],
     text: impl BufRead,
+    unnamed: Option<[&str; 2]>,
     reading: &ReadContext,
     visit: Visit<'_>,
 ) -> Result<()> {
     let delimiter = delimiter(head, reading);
-    let mut parser = parser(Metered::new(text.chain(END.as_bytes())), delimiter);
+    // Many programs write TSV with no quoting at all.
+    let mut start = StrictQuotes { text: head, delimiter: Some(delimiter), state: InCell::Start };
+    let quoting = delimiter != b'\t' || io::copy(&mut start, &mut io::sink()).is_ok();
+    let text = Metered::new(text.chain(END.as_bytes()));
+    let text = StrictQuotes { text, delimiter: quoting.then_some(delimiter), state: InCell::Start };
+    let mut parser = parser(text, delimiter, quoting);
     let (mut record, mut last_line) = (csv::ByteRecord::new(), 0);
     let mut next_line = || {
-        parser.get_mut().spent = 0;
+        parser.get_mut().text.spent = 0;
         let fault = |line, cause: &str| Error::input(path, Some(line), cause);
         let read = parser.read_byte_record(&mut record);
         if !read.map_err(|error| fault(last_line + 1, &error.to_string()))?
@@ -42,7 +86,7 @@ pub(super) fn read(
         {
             return Ok(None);
         }
-        last_line = parser.get_ref().line;
+        last_line = parser.get_ref().text.line;
         let number = last_line.saturating_sub(line_ends(record.as_slice()));
         if record.as_slice().ends_with(END.as_bytes()) {
             return Err(fault(number, "a quote opens in this row and never closes"));
@@ -51,7 +95,8 @@ pub(super) fn read(
             |bytes: &[u8]| String::from_utf8(bytes.into()).map_err(|_| fault(number, NOT_UTF8));
         Ok(Some(Line { number, cells: record.iter().map(cell).collect::<Result<_>>()? }))
     };
-    table::read(path, delimiter, std::iter::from_fn(|| next_line().transpose()), reading, visit)
+    let lines = std::iter::from_fn(|| next_line().transpose());
+    table::read(path, delimiter, lines, unnamed, reading, visit)
 }
 
 /// The separator that gives the most convincing header.
@@ -61,9 +106,14 @@ fn delimiter(head: &[u8], reading: &ReadContext) -> u8 {
             number: 0,
             cells: record.iter().map(|cell| String::from_utf8_lossy(cell).into()).collect(),
         };
-        let lines = parser(head, delimiter).into_byte_records().flatten().map(line);
+        let lines = parser(head, delimiter, true).into_byte_records().flatten().map(line);
         let lines: Vec<_> = lines.filter(|line| !is_blank(line)).take(OPENING_LINES).collect();
-        find_header(&lines, reading).map(|(at, known)| (known, lines[at].cells.len()))
+        let (at, known) = find_header(&lines, reading)?;
+        let cells = lines[at].cells.len();
+        // With no known name to go by, only the first line that it splits can be the header, and
+        // a tab is seldom text.
+        let guess = (known == 0 && cells > 1).then_some((Reverse(at), delimiter == b'\t'));
+        Some((known, guess, cells))
     };
     [b';', b'\t', b','].into_iter().max_by_key(merit).unwrap_or(b',')
 }

@@ -81,6 +81,11 @@ pub fn invalid(path: &Path, first_line: usize, error: &serde_json::Error) -> Err
             format!("lists and objects are nested deeper than the limit of {NESTING}")
         }
         "invalid unicode code point" => NOT_UTF8.into(),
+        "unexpected end of hex escape" | "lone leading surrogate in hex escape" => format!(
+            "at column {}, a lone surrogate such as \\ud83d is half of a character, usually of an \
+             emoji that was cut; remove it",
+            error.column()
+        ),
         "expected value" => format!(
             "bad JSON at column {}: expected a value; JSON has no NaN, Infinity, comments or code fences",
             error.column()

@@ -3,12 +3,13 @@
 mod delimited;
 pub(super) mod json;
 pub(super) mod lines;
+pub(super) mod nested;
 mod parquet;
 mod table;
 mod workbook;
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -27,6 +28,7 @@ const GZIP: &[u8] = b"\x1f\x8b";
 const PARQUET: &[u8] = b"PAR1\x15";
 /// xlsx and ods, and the older xls.
 const WORKBOOKS: [&[u8]; 2] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0"];
+const LFS_POINTER: &[u8] = b"version https://git-lfs";
 /// Enough of a text to hold any titles and the header.
 const HEAD_BYTES: u64 = 1 << 16;
 
@@ -34,6 +36,8 @@ pub(super) struct Source {
     /// As messages name it.
     pub path: Arc<Path>,
     pub body: Body,
+    /// The names of two columns that have no header.
+    pub unnamed: Option<[&'static str; 2]>,
 }
 
 pub(super) enum Body {
@@ -55,7 +59,14 @@ pub(super) fn open(path: &Path) -> Result<Source> {
     let piped = path == Path::new("-");
     let body = || {
         let (mut start, mut bytes) =
-            if piped { peek(io::stdin().lock(), 8)? } else { peek(File::open(path)?, 8)? };
+            if piped { peek(io::stdin().lock(), 32)? } else { peek(File::open(path)?, 32)? };
+        if start.starts_with(LFS_POINTER) {
+            return Err(io::Error::other(
+                "this is a Git LFS pointer, not the data; run `git lfs pull`",
+            ));
+        } else if folder::extension(path).as_deref() == Some("eval") {
+            return Err(io::Error::other("convert this log with `inspect log convert --to json`"));
+        }
         let zipped = start.starts_with(GZIP);
         if zipped {
             (start, bytes) = peek(MultiGzDecoder::new(bytes), 8)?;
@@ -77,7 +88,8 @@ pub(super) fn open(path: &Path) -> Result<Source> {
         }
     };
     let path = if piped { Path::new(STANDARD_INPUT) } else { path };
-    Ok(Source { body: body().map_err(|error| Error::file(path, error))?, path: path.into() })
+    let body = body().map_err(|error| Error::file(path, error))?;
+    Ok(Source { body, path: path.into(), unnamed: None })
 }
 
 fn whole(reader: impl Read) -> io::Result<Vec<u8>> {
@@ -105,8 +117,9 @@ impl Source {
         })
     }
 
-    /// Visits the rows that `reading` admits. A file with no row at all is an error.
-    pub fn rows(self, reading: &ReadContext, visit: Visit<'_>) -> Result<()> {
+    /// Visits the rows that `reading` admits, and says whether the file has any. Having none is
+    /// an error, unless the file was found `in_folder`.
+    pub fn rows(self, in_folder: bool, reading: &ReadContext, visit: Visit<'_>) -> Result<bool> {
         let (path, mut is_empty) = (&self.path, true);
         let visit: Visit<'_> = &mut |row| {
             is_empty = false;
@@ -118,16 +131,50 @@ impl Source {
             Body::Text(text) => {
                 let (head, text) =
                     peek(text, HEAD_BYTES).map_err(|error| Error::file(path, error))?;
-                let text = BufReader::with_capacity(1 << 16, text);
-                match Format::of(path, &head) {
+                let mut text = BufReader::with_capacity(1 << 16, text);
+                let format = Format::of(path, &head);
+                let is_by_line =
+                    folder::extension(path).is_some_and(|end| end == "jsonl" || end == "ndjson");
+                let may_nest = !matches!(format, Format::Table)
+                    && head.trim_ascii_start().starts_with(b"{")
+                    && (!is_by_line || reading.hints.rows.is_some());
+                let (start, is_whole) = match may_nest {
+                    true => first_object(&mut text).map_err(|error| Error::file(path, error))?,
+                    false => (Vec::new(), false),
+                };
+                let whole = str::from_utf8(&start).ok().filter(|_| is_whole);
+                let text = start.as_slice().chain(text);
+                match format {
+                    _ if whole
+                        .map_or(Ok(false), |all| nested::read(path, all, reading, visit))? => {}
                     Format::JsonLines => json::read_lines(path, text, visit)?,
                     Format::Json => json::read_document(path, text, visit)?,
-                    Format::Table => delimited::read(path, &head, text, reading, visit)?,
+                    Format::Table => {
+                        delimited::read(path, &head, text, self.unnamed, reading, visit)?
+                    }
                 }
             }
         }
-        if is_empty { Err(Error::file(path, "the file has no rows")) } else { Ok(()) }
+        let empty = || Error::file(path, "the file has no rows");
+        match (is_empty, in_folder) {
+            (true, false) => return Err(empty()),
+            (true, true) => reading.leave_out(path, "has no rows", empty()),
+            _ => {}
+        }
+        Ok(!is_empty)
     }
+}
+
+/// The start of a text, with all of its first object, and whether that is the whole text. A file
+/// with an object on each line is not held in memory.
+fn first_object(text: &mut impl BufRead) -> io::Result<(Vec<u8>, bool)> {
+    let (mut start, mut text) = (Vec::new(), text.take(DOCUMENT_BYTES as u64));
+    text.read_until(b'\n', &mut start)?;
+    if start.trim_ascii_end().ends_with(b"}") {
+        text.set_limit(HEAD_BYTES);
+    }
+    text.read_to_end(&mut start)?;
+    Ok((start, text.into_inner().fill_buf()?.is_empty()))
 }
 
 enum Format {

@@ -48,19 +48,24 @@ pub(super) fn find_header(lines: &[Line], reading: &ReadContext) -> Option<(usiz
     Some((at, known))
 }
 
+/// Two columns under no known name have no header, if `unnamed` gives them their names.
 pub(super) fn read(
     path: &Arc<Path>,
     delimiter: u8,
     lines: impl Iterator<Item = Result<Line>>,
+    unnamed: Option<[&str; 2]>,
     reading: &ReadContext,
     visit: Visit<'_>,
 ) -> Result<()> {
     let mut lines = lines.filter(|line| !line.as_ref().is_ok_and(is_blank)).fuse();
     let opening: Vec<_> = lines.by_ref().take(OPENING_LINES).collect::<Result<_>>()?;
-    let Some((at, _)) = find_header(&opening, reading) else { return Ok(()) };
-    let header = Header::new(&opening[at])
+    let Some((at, known)) = find_header(&opening, reading) else { return Ok(()) };
+    let unnamed = unnamed.filter(|_| known == 0 && opening[at].cells.len() == 2);
+    let names = unnamed.map(|names| Line { number: 1, cells: names.map(Into::into).into() });
+    let header = Header::new(names.as_ref().unwrap_or(&opening[at]))
         .map_err(|cause| Error::input(path, Some(opening[at].number), cause))?;
-    let mut lines = opening.into_iter().skip(at + 1).map(Ok).chain(lines).peekable();
+    let mut lines =
+        opening.into_iter().skip(at + usize::from(names.is_none())).map(Ok).chain(lines).peekable();
     while let Some(Line { number, cells }) = lines.next().transpose()? {
         let fault = |cause: String| Error::input(path, Some(number), cause);
         header.check_width(&cells).map_err(fault)?;

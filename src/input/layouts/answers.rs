@@ -5,13 +5,16 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::chat::{Chat, Turn, joined, text_of};
-use super::{Entries, Entry, MIRAGE, NATIVE, Passages, layout, queries, reply};
+use super::{
+    Entries, Entry, MIRAGE, NATIVE, Passages, TREC, id_of_text, instruction, layout, logs, queries,
+    reply,
+};
 use crate::error::Result;
 use crate::input::Row;
+use crate::input::conversation::{Side, is_system, joined, text_of};
 use crate::input::literal::nested_in;
 use crate::input::spelling::canonical_name;
-use crate::record::Passage;
+use crate::record::{Conversation, Message, Passage};
 
 pub const PLAIN: Entries = layout(NATIVE, "query_id query system answer", native);
 pub const CROWDRAG: Entries = layout("CrowdRAG-25", "response topic kind style text", crowdrag);
@@ -28,24 +31,43 @@ pub const LAYOUTS: &[Entries] = &[
     layout("Rakuda", "question_id model_id text", rakuda),
     layout("Chatbot Arena", "model_a|model_a_name conversation_a conversation_b", battle),
     layout("Chatbot Arena", "model_a prompt response_a response_b", flat_battle),
-    layout("TREC RAG", "run_id topic_id answer", trec),
-    layout("TREC RAG", "metadata references answer|responses", trec),
+    layout(TREC, "run_id topic_id answer", trec),
+    layout(TREC, "metadata references|documents answer|responses", trec),
     layout("RAGAS", "user_input", ragas),
     layout("RAGAS", "question answer", ragas),
     layout("DeepEval", "input actual_output|actualoutput", deepeval),
     layout("open-rag-eval", "query_id passage generated_answer", open_rag_eval),
-    layout("OpenAI batch", "custom_id response|error", batch_result),
-    layout("OpenAI messages", "messages", messages),
+    layout("OpenAI batch", "custom_id response|error|result", logs::batch_result),
+    layout("Inspect", "id epoch input target", logs::inspect),
+    layout("promptfoo", "provider prompt vars|testcase", logs::promptfoo),
+    layout("WildBench", "session_id chat_history output", logs::wildbench),
+    layout("OpenAI messages", "messages", logs::messages),
+    layout("ShareGPT", "conversations|conversation", logs::messages),
+    layout("TRL", "prompt completion", logs::messages),
 ];
 
 fn native(row: &Row) -> Result<Vec<Entry>> {
     row.name("query_id")?;
-    // A blank answer is an answer; null is more often a failed call, and only the user knows.
-    let answer = reply(row, &["answer"])?.ok_or_else(|| {
-        row.error("field `answer` is null; write \"\" for a blank answer, or leave the row out")
-    })?;
-    let asked = Entry::query(None, row.field("query")?);
-    Ok(vec![Entry { answer: Some(answer), reference: row.field("reference")?, ..asked }])
+    let asked = row
+        .side("query")?
+        .filter(|side| !matches!(side, Side::Text(text) if text.trim().is_empty()));
+    let reference = row.reference(&["reference"])?;
+    let entry = |entry| Entry { reference: reference.clone(), ..entry };
+    Ok(Entry::answers(row, asked, &["answer"])?.into_iter().map(entry).collect())
+}
+
+/// For layouts whose files are joined on the text of the query. `rest` has the other fields.
+fn asked(row: &Row, query: String, fields: &[&str], rest: &Entry) -> Result<Vec<Entry>> {
+    let query_id = Some(id_of_text(&query));
+    let entry = |Entry { query, answer, conversation, sample, .. }| Entry {
+        query_id: query_id.clone(),
+        query,
+        answer,
+        conversation,
+        sample,
+        ..rest.clone()
+    };
+    Ok(Entry::answers(row, Some(Side::Text(query)), fields)?.into_iter().map(entry).collect())
 }
 
 fn mirage(row: &Row) -> Result<Vec<Entry>> {
@@ -66,13 +88,14 @@ fn mirage(row: &Row) -> Result<Vec<Entry>> {
 }
 
 fn alpaca_eval(row: &Row) -> Result<Vec<Entry>> {
-    let asked = Entry::asking(row.required(&["instruction"])?);
-    Ok(vec![Entry { system: row.field("generator")?, answer: reply(row, &["output"])?, ..asked }])
+    let query = instruction(row)?.ok_or_else(|| row.missing("instruction"))?;
+    asked(row, query, &["output"], &Entry::answer(None, row.field("generator")?, None))
 }
 
 /// The two answers of a comparison. One of a system with itself cannot say which is its answer.
-fn compared(asked: Entry, sides: [(String, Option<String>); 2]) -> Vec<Entry> {
+fn compared(row: &Row, asked: Entry, sides: [(String, Option<String>); 2]) -> Vec<Entry> {
     if sides[0].0 == sides[1].0 {
+        row.note("the answers of a system against itself are left out");
         return Vec::new();
     }
     let entry =
@@ -83,7 +106,8 @@ fn compared(asked: Entry, sides: [(String, Option<String>); 2]) -> Vec<Entry> {
 fn annotation(row: &Row) -> Result<Vec<Entry>> {
     let first = (row.required(&["generator_1", "generator"])?, reply(row, &["output_1"])?);
     let second = (row.required(&["generator_2"])?, reply(row, &["output_2"])?);
-    Ok(compared(Entry::asking(row.required(&["instruction"])?), [first, second]))
+    let query = instruction(row)?.ok_or_else(|| row.missing("instruction"))?;
+    Ok(compared(row, Entry::asking(query), [first, second]))
 }
 
 /// What FastChat and Arena-Hard write in place of an answer when a call fails.
@@ -92,10 +116,10 @@ fn unless_failed(answer: Option<String>) -> Option<String> {
 }
 
 fn arena_hard(row: &Row) -> Result<Vec<Entry>> {
-    let chat = Chat::of(row, "messages")?;
+    let dialogue = row.dialogue(None, None)?;
     let entry =
-        Entry::answer(row.id(&["uid"])?, row.field("model")?, unless_failed(chat.last_reply()));
-    Ok(vec![Entry { query: chat.query(row).ok(), ..entry }])
+        Entry::answer(row.id(&["uid"])?, row.field("model")?, unless_failed(dialogue.answer));
+    Ok(vec![Entry { query: dialogue.question, conversation: dialogue.conversation, ..entry }])
 }
 
 /// All the turns make one answer, since the votes on either turn share the question's id.
@@ -106,9 +130,13 @@ fn fastchat(row: &Row) -> Result<Vec<Entry>> {
     }
 
     let choices: Vec<Choice> = row.field("choices")?.unwrap_or_default();
-    let turns = |choice: &Choice| choice.turns.iter().map(text_of).collect::<Option<Vec<_>>>();
-    let answer = unless_failed(choices.first().and_then(turns).and_then(joined));
-    Ok(vec![Entry::answer(row.id(&["question_id"])?, row.field("model_id")?, answer)])
+    let missing = Entry::answer(row.id(&["question_id"])?, row.field("model_id")?, None);
+    let entry = |choice: &Choice| {
+        let turns = choice.turns.iter().map(|turn| row.said(&text_of(turn)?));
+        let answer = unless_failed(turns.collect::<Option<Vec<_>>>().and_then(joined));
+        Entry { answer, ..missing.clone() }
+    };
+    Ok(missing.sampled(choices.iter().map(entry).collect()))
 }
 
 fn rakuda(row: &Row) -> Result<Vec<Entry>> {
@@ -129,20 +157,37 @@ fn battle_entries(row: &Row, query: String, [a, b]: [Option<String>; 2]) -> Resu
     let mut asked = Entry::asking(query);
     asked.query_id = row.id(&BATTLE_IDS)?.or(asked.query_id);
     let first = row.required(&["model_a", "model_a_name"])?;
-    Ok(compared(asked, [(first, a), (row.required(&["model_b", "model_b_name"])?, b)]))
+    Ok(compared(row, asked, [(first, a), (row.required(&["model_b", "model_b_name"])?, b)]))
 }
 
+/// A vote is on the whole of each conversation, so all the replies make one answer.
 fn battle(row: &Row) -> Result<Vec<Entry>> {
-    let [a, b] = [Chat::of(row, "conversation_a")?, Chat::of(row, "conversation_b")?];
-    battle_entries(row, a.query(row)?, [a.all_replies(), b.all_replies()])
+    let turns = |field| row.turns(field)?.ok_or_else(|| row.missing(field));
+    let sides = [turns("conversation_a")?, turns("conversation_b")?];
+    let by = |turns: &[Message], role| {
+        let turns = turns.iter().filter(|turn| turn.role == role);
+        Vec::from_iter(turns.map(|turn| turn.content.clone()))
+    };
+    let query = joined(by(&sides[0], "user")).filter(|text| !text.trim().is_empty());
+    let query = query.ok_or_else(|| row.error("the conversation has no text from the user"))?;
+    let answer =
+        |turns: &Vec<_>| joined(by(turns, "assistant").iter().filter_map(|text| row.said(text)));
+    let mut entries = battle_entries(row, query, sides.each_ref().map(answer))?;
+    for (entry, turns) in entries.iter_mut().zip(sides) {
+        let others = turns.into_iter().filter(|turn| !["user", "assistant"].contains(&&*turn.role));
+        let (earlier, steps) = others.partition(is_system);
+        entry.conversation = Conversation { earlier, steps };
+    }
+    Ok(entries)
 }
 
 /// Each text is a list of turns, written as JSON.
 fn flat_battle(row: &Row) -> Result<Vec<Entry>> {
     let text = |field| {
         let written = row.get(field)?;
+        let part = |text: String| if field == "prompt" { Some(text) } else { row.said(&text) };
         match written.as_str().and_then(nested_in).as_ref().unwrap_or(written) {
-            Value::Array(turns) => joined(turns.iter().filter_map(text_of)),
+            Value::Array(turns) => joined(turns.iter().filter_map(|turn| part(text_of(turn)?))),
             _ => text_of(written),
         }
     };
@@ -156,8 +201,8 @@ fn trec(row: &Row) -> Result<Vec<Entry>> {
     #[derive(Default, Deserialize)]
     struct Metadata {
         run_id: Option<String>,
-        #[serde(alias = "topic_id")]
         narrative_id: Option<String>,
+        topic_id: Option<String>,
         narrative: Option<String>,
     }
     #[derive(Deserialize)]
@@ -183,19 +228,38 @@ fn trec(row: &Row) -> Result<Vec<Entry>> {
     let mut sentences = Vec::new();
     let written: Option<Vec<Sentence>> = row.first(&["answer", "responses"])?;
     for Sentence { text, citations } in written.iter().flatten() {
-        let cited = citations.iter().flatten().map(|cited| Ok(position(cited)?.to_string()));
+        // NeuCLIR's runs give each cited id a weight.
+        let cited = citations.iter().flatten().flat_map(|cited| match cited {
+            Value::Object(weights) => weights.keys().map(|id| id.as_str().into()).collect(),
+            one => vec![one.clone()],
+        });
+        let cited = cited.map(|cited| Ok(position(&cited)?.to_string()));
         sentences.push(match cited.collect::<Result<Vec<_>>>()?.join(", ") {
             none if none.is_empty() => text.trim().to_owned(),
             cited => format!("{} [{cited}]", text.trim()),
         });
     }
-    let named = references.into_iter().enumerate().map(|(at, id)| [at.to_string(), id]);
+    let passages = match row.listed_passages("documents")? {
+        Some(documents) if !documents.is_empty() => {
+            let mut placed = Vec::from_iter(documents.into_iter().map(|document| {
+                (position(&document.id.unwrap_or_default().into()), document.text)
+            }));
+            placed.sort_by_key(|(at, _)| at.as_ref().ok().copied());
+            let passage = |(at, text): (Result<usize>, _)| {
+                Ok(Passage { id: at?.to_string(), text, relevant: None })
+            };
+            Passages::Given(placed.into_iter().map(passage).collect::<Result<_>>()?)
+        }
+        _ => Passages::Named(
+            references.into_iter().enumerate().map(|(at, id)| [at.to_string(), id]).collect(),
+        ),
+    };
     Ok(vec![Entry {
-        query_id: row.id(&["topic_id"])?.or(metadata.narrative_id),
+        query_id: row.id(&["topic_id"])?.or(metadata.narrative_id).or(metadata.topic_id),
         query: row.field("topic")?.or(metadata.narrative),
         system: row.field("run_id")?.or(metadata.run_id),
         answer: written.map(|_| sentences.join(" ")),
-        passages: Passages::Named(named.collect()),
+        passages,
         ..Entry::default()
     }])
 }
@@ -216,39 +280,43 @@ fn retrieved(texts: Option<Vec<String>>, ids: &[String], gold: &[String]) -> Pas
 
 fn ragas(row: &Row) -> Result<Vec<Entry>> {
     let list = |field| row.field::<Vec<String>>(field).map(Option::unwrap_or_default);
-    let is_dialogue = !row.get("response").is_some_and(|text| text != "");
-    let (query, answer) = match Chat::of(row, "user_input") {
-        Ok(chat) if is_dialogue => (chat.query(row)?, chat.last_reply()),
-        Ok(chat) => (chat.query(row)?, reply(row, &["response"])?),
-        Err(_) => {
-            (row.required(&["user_input", "question"])?, reply(row, &["response", "answer"])?)
-        }
-    };
-    let texts: Option<Vec<String>> = row.first(&["retrieved_contexts", "contexts"])?;
+    let texts = row.passage_texts(&["retrieved_contexts", "contexts"])?;
     let ids = list("retrieved_context_ids")?;
     let passages = match texts.as_ref().map(Vec::len) {
         None if !ids.is_empty() => {
             Passages::Named(ids.into_iter().map(|id| [id.clone(), id]).collect())
         }
-        Some(count) if ![0, count].contains(&ids.len()) => {
-            let ids = ids.len();
-            return Err(row.error(format!("there are {count} contexts and {ids} ids for them")));
-        }
-        _ => {
+        count => {
+            row.check_ids(count.unwrap_or(0), ids.len())?;
             let gold_ids = if ids.is_empty() { Vec::new() } else { list("reference_context_ids")? };
             retrieved(texts, &ids, &[list("reference_contexts")?, gold_ids].concat())
         }
     };
-    let reference = row.first(&["reference", "ground_truth"])?.or(joined(list("ground_truths")?));
-    Ok(vec![Entry { answer, reference, passages, ..Entry::asking(query) }])
+    let reference =
+        row.reference(&["reference", "ground_truth"])?.or(joined(list("ground_truths")?));
+    let rest = Entry { reference, passages, ..Entry::default() };
+    let Some(Side::Turns(turns)) = row.first_side(&["user_input", "question"])? else {
+        return asked(
+            row,
+            row.required(&["user_input", "question"])?,
+            &["response", "answer"],
+            &rest,
+        );
+    };
+    let entry = |entry| Entry {
+        reference: rest.reference.clone(),
+        passages: rest.passages.clone(),
+        ..entry
+    };
+    Ok(logs::ragas(row, turns)?.into_iter().map(entry).collect())
 }
 
 /// A list, or one text with `|` between the passages.
 fn deepeval_contexts(row: &Row, fields: &[&str]) -> Result<Option<Vec<String>>> {
-    let listed = match row.first::<Vec<String>>(fields) {
-        Ok(listed) => listed,
-        Err(_) => {
-            let joined: String = row.required(fields)?;
+    let text = fields.iter().find_map(|field| row.get(field)?.as_str());
+    let listed = match text.filter(|text| !text.trim().is_empty() && nested_in(text).is_none()) {
+        None => row.passage_texts(fields)?,
+        Some(joined) => {
             if joined.contains("|--") || joined.contains("| --") || joined.contains("|:-") {
                 return Err(row.error(
                     "a context holds a table, whose `|` cannot be told from those between the contexts; export the data set as JSON",
@@ -267,12 +335,9 @@ fn deepeval_contexts(row: &Row, fields: &[&str]) -> Result<Option<Vec<String>>> 
 fn deepeval(row: &Row) -> Result<Vec<Entry>> {
     let texts = deepeval_contexts(row, &["retrieval_context", "retrievalcontext"])?;
     let gold = deepeval_contexts(row, &["context"])?.unwrap_or_default();
-    Ok(vec![Entry {
-        answer: reply(row, &["actual_output", "actualoutput"])?,
-        reference: row.first(&["expected_output", "expectedoutput"])?,
-        passages: retrieved(texts, &[], &gold),
-        ..Entry::asking(row.required(&["input"])?)
-    }])
+    let reference = row.reference(&["expected_output", "expectedoutput"])?;
+    let rest = Entry { reference, passages: retrieved(texts, &[], &gold), ..Entry::default() };
+    asked(row, row.required(&["input"])?, &["actual_output", "actualoutput"], &rest)
 }
 
 /// A row for each passage, with the answer on the first.
@@ -285,31 +350,4 @@ fn open_rag_eval(row: &Row) -> Result<Vec<Entry>> {
     let asked = Entry::query(None, row.field("query")?);
     let passages = Passages::Given(Vec::from_iter(row.field("passage")?.map(passage).transpose()?));
     Ok(vec![Entry { passages, continues: answer.is_none(), answer, ..asked }])
-}
-
-fn batch_result(row: &Row) -> Result<Vec<Entry>> {
-    #[derive(Deserialize)]
-    struct Response {
-        body: Option<Body>,
-    }
-    #[derive(Default, Deserialize)]
-    struct Body {
-        model: Option<String>,
-        choices: Option<Vec<Choice>>,
-    }
-    #[derive(Deserialize)]
-    struct Choice {
-        message: Turn,
-    }
-
-    let response: Option<Response> = row.field("response")?;
-    let Body { model, choices } = response.and_then(|response| response.body).unwrap_or_default();
-    let answer = choices.and_then(|choices| choices.first()?.message.reply());
-    Ok(vec![Entry::answer(row.id(&["custom_id"])?, model, answer)])
-}
-
-fn messages(row: &Row) -> Result<Vec<Entry>> {
-    let chat = Chat::of(row, "messages")?;
-    let asked = Entry::asking(chat.query(row)?);
-    Ok(vec![Entry { system: row.field("model")?, answer: chat.last_reply(), ..asked }])
 }

@@ -1,21 +1,29 @@
 //! Other tools' layouts, each known by the fields of a file's first row and translated into ours.
 
 pub(super) mod answers;
-mod chat;
+pub(super) mod label_studio;
+mod logs;
 pub(super) mod queries;
 pub(super) mod verdicts;
 
 use std::path::Path;
 
+use serde_json::Value;
+
+use super::conversation::{Dialogue, Side, joined};
 use super::row::{advised, field_name};
 use super::spelling::canonical_name;
 use super::vocabulary::OURS;
 use super::{ReadContext, Row, is_known_language, language_code, stem};
 use crate::error::{Error, Result};
-use crate::record::Passage;
+use crate::record::{Conversation, Message, Meta, Passage};
 
 pub(super) const NATIVE: &str = "dikast";
 const MIRAGE: &str = "MIRAGE-Bench";
+const TREC: &str = "TREC RAG";
+/// The fields that tell one system's answers to a query apart.
+pub(super) const SAMPLE_FIELDS: [&str; 8] =
+    ["sample", "sample_id", "sample_index", "query_run", "epoch", "seed", "repeat", "trial"];
 
 pub(super) struct Layout<Read> {
     pub name: &'static str,
@@ -70,11 +78,6 @@ pub(super) fn unrecognised<Read>(layouts: &[Layout<Read>], row: &Row, ours: &str
     }
 }
 
-/// The warning for a file in a folder that holds no `records`.
-pub(super) fn left_out(row: &Row, records: &str) -> String {
-    format!("{} is in no known layout of {records}, and is left out.", row.place().0.display())
-}
-
 /// Whether a field means anything to some command: it is ours, `--map` reads it, or a layout is
 /// known by it.
 pub(super) fn is_known_field(written: &str, reading: &ReadContext) -> bool {
@@ -86,16 +89,49 @@ pub(super) fn is_known_field(written: &str, reading: &ReadContext) -> bool {
 }
 
 /// The id of a query that has only its text. A hash, so that a run without text holds none.
-fn id_of_text(text: &str) -> String {
+pub(super) fn id_of_text(text: &str) -> String {
     blake3::hash(canonical_name(text).as_bytes()).to_hex()[..16].to_owned()
 }
 
-/// The first of `fields` that is there. A blank text is an answer, and null is a failed call.
-fn reply(row: &Row, fields: &[&str]) -> Result<Option<String>> {
+/// The id of a conversation: that of all that the user said.
+pub(super) fn id_of_turns(turns: &[Message]) -> String {
+    let by_user = turns.iter().filter(|turn| turn.role == "user").map(|turn| turn.content.clone());
+    id_of_text(&joined(by_user).unwrap_or_default())
+}
+
+/// Each sample in the first of `fields` that is there. A blank text is an answer. Null is none,
+/// and neither is an empty cell, which is how a table writes null.
+fn replies(row: &Row, fields: &[&str]) -> Result<Vec<Side>> {
     let Some(field) = fields.iter().find(|field| row.has(field)) else {
         return Err(row.missing(fields[0]));
     };
-    row.get(field).map(|_| Ok(row.field(field)?.unwrap_or_default())).transpose()
+    if row.is_gap(field) {
+        row.warn(
+            "an answer is just `NA`, and is judged as that text; empty the cell if it is missing",
+        );
+    }
+    match row.get(field) {
+        Some(cell) if cell == "" && row.is_from_table() => Ok(Vec::new()),
+        Some(Value::Array(samples)) if samples.iter().all(Value::is_string) => {
+            Ok(row.written::<Vec<String>>(field)?.into_iter().map(Side::Text).collect())
+        }
+        _ => Ok(Vec::from_iter(row.side(field)?)),
+    }
+}
+
+/// As [`replies`], in a layout that has room for one.
+fn reply(row: &Row, fields: &[&str]) -> Result<Option<String>> {
+    let mut replies = replies(row, fields)?.into_iter();
+    let first = replies.next().and_then(|side| Dialogue::of(side.turns("assistant")).answer);
+    if replies.next().is_some() {
+        row.warn("only the first of several answers is read");
+    }
+    Ok(first)
+}
+
+/// An instruction, and then any input that it applies to, as in Alpaca's rows.
+pub(super) fn instruction(row: &Row) -> Result<Option<String>> {
+    Ok(joined([row.field("instruction")?, row.field("input")?].into_iter().flatten()))
 }
 
 #[derive(Debug, Clone, Default)]
@@ -120,6 +156,19 @@ pub(super) struct Entry {
     /// Absent where the system's call failed.
     pub answer: Option<String>,
     pub answer_id: Option<String>,
+    pub conversation: Conversation,
+    /// The query is a turn of a log, so it may hold what this system alone was given.
+    pub is_logged: bool,
+    /// The `query_id` is only that of the user's turns.
+    pub has_id_of_turns: bool,
+    /// The id of a log's row, which other systems' logs may or may not share.
+    pub log_id: Option<String>,
+    /// Tells it from the system's other answers to the query.
+    pub sample: Vec<String>,
+    /// Joins the system's name, if the system has several.
+    pub variant: Option<String>,
+    pub answerable: Option<bool>,
+    pub meta: Meta,
     /// Part of a comparison, so the same answer may come again.
     pub recurs: bool,
     /// Only adds passages to the answer in the row before.
@@ -132,6 +181,27 @@ impl Entry {
     /// For layouts whose files are joined on the text of the query.
     fn asking(query: String) -> Self {
         Self::query(Some(id_of_text(&query)), Some(query))
+    }
+
+    /// An entry for each of the [`replies`] to what was `asked`, with the row's conversation.
+    fn answers(row: &Row, asked: Option<Side>, fields: &[&str]) -> Result<Vec<Self>> {
+        let entry = |reply| -> Result<Self> {
+            let Dialogue { conversation, question, answer } = row.dialogue(asked.clone(), reply)?;
+            let is_logged = matches!(asked, Some(Side::Turns(_)));
+            Ok(Self { conversation, answer, is_logged, ..Self::query(None, question) })
+        };
+        let samples = replies(row, fields)?.into_iter().map(|reply| entry(Some(reply)));
+        Ok(Self { answer: None, ..entry(None)? }.sampled(samples.collect::<Result<_>>()?))
+    }
+
+    /// The `samples` of one row, numbered. With none, `self` stands for the missing answer.
+    fn sampled(&self, samples: Vec<Self>) -> Vec<Self> {
+        let numbered = |(at, entry): (usize, Self)| Self { sample: vec![at.to_string()], ..entry };
+        match samples.len() {
+            0 => vec![self.clone()],
+            1 => samples,
+            _ => samples.into_iter().enumerate().map(numbered).collect(),
+        }
     }
 
     fn query(query_id: Option<String>, query: Option<String>) -> Self {
@@ -157,27 +227,46 @@ impl Entries {
     pub fn entries(&self, row: &Row, reading: &ReadContext) -> Result<Vec<Entry>> {
         let mapped = |field| reading.fills(field) && row.has(field);
         let mut entries = (self.read)(row)?;
+        row.mark_as_texts();
+        let samples = SAMPLE_FIELDS.iter().filter_map(|field| row.peek(field));
+        let sample = Vec::from_iter(
+            samples.map(|one| one.as_str().map_or_else(|| one.to_string(), Into::into)),
+        );
         for entry in &mut entries {
-            entry.query_id = row.id(&["query_id"])?.or(entry.query_id.take());
-            entry.system = row.field("system")?.or(entry.system.take());
+            if let Some(id) = row.id(&["query_id"])? {
+                (entry.query_id, entry.has_id_of_turns) = (Some(id), false);
+            }
+            let system = row
+                .field("system")?
+                .or_else(|| row.is_gap("system").then(|| row.name("system").ok())?);
+            entry.system = system.or(entry.system.take());
             entry.language = row.language()?;
-            if mapped("query") {
+            entry.answerable = row.field("answerable")?;
+            entry.sample.splice(..0, sample.iter().cloned());
+            if mapped("query") && row.peek("query").is_none_or(|query| !query.is_array()) {
                 entry.query = Some(row.name("query")?);
             }
-            if mapped("answer") {
+            // Those layouts have read the field already.
+            if mapped("answer") && ![NATIVE, TREC].contains(&self.name) {
                 entry.answer = reply(row, &["answer"])?;
             }
-            let is_text = row.get("reference").is_some_and(serde_json::Value::is_string);
+            let is_text = row.peek("reference").is_some_and(Value::is_string);
             if mapped("reference") || (entry.reference.is_none() && is_text) {
-                entry.reference = row.field("reference")?;
+                entry.reference = row.reference(&["reference"])?;
             }
-            if row.get("passages").is_some_and(|listed| listed != "") {
+            if row.peek("passages").is_some_and(|listed| listed != "") && !row.is_gap("passages") {
                 entry.passages = Passages::Given(row.passages()?);
+            } else if let Passages::Given(given) = &mut entry.passages {
+                let ids: Vec<String> = row.field("passage_ids")?.unwrap_or_default();
+                row.check_ids(given.len(), ids.len())?;
+                given.iter_mut().zip(ids).for_each(|(passage, id)| passage.id = id);
             } else if let Some(ids) = row.field::<Vec<String>>("passage_ids")? {
                 entry.passages =
                     Passages::Named(ids.into_iter().map(|id| [id.clone(), id]).collect());
             }
         }
+        let meta = row.meta();
+        entries.iter_mut().for_each(|entry| entry.meta.clone_from(&meta));
         Ok(entries)
     }
 }

@@ -3,10 +3,11 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::chat::{Chat, Turn, joined, text_of};
-use super::{Entries, Entry, MIRAGE, NATIVE, Passages, layout};
+use super::{Entries, Entry, MIRAGE, NATIVE, Passages, TREC, layout, logs};
 use crate::error::Result;
 use crate::input::Row;
+use crate::input::conversation::{Dialogue, joined, text_of};
+use crate::input::passages::TEXT_FIELDS;
 use crate::record::Passage;
 
 pub const LAYOUTS: &[Entries] = &[
@@ -14,8 +15,10 @@ pub const LAYOUTS: &[Entries] = &[
     layout("Arena-Hard", "uid prompt", plain),
     layout("Arena-Hard 2024", "question_id turns cluster", turns),
     layout("MT-Bench", "question_id turns", turns),
-    layout("TREC RAG", "query candidates", trec_request),
-    layout("OpenAI batch", "custom_id body", batch_request),
+    layout(TREC, "query candidates", trec_request),
+    layout(TREC, "request_id title", trec_topic),
+    layout("OpenAI batch", "custom_id body|params", logs::batch_request),
+    layout("WildBench", "session_id conversation_input", logs::wildbench),
     layout("CrowdRAG-25", "topic query references_texts", crowdrag),
     layout("Rakuda", "question_id category text", plain),
 ];
@@ -25,12 +28,16 @@ pub static PLAIN: Entries = layout(NATIVE, "query_id query|passages", plain);
 
 fn plain(row: &Row) -> Result<Vec<Entry>> {
     let id = row.id(&["query_id", "question_id", "uid", "qid", "topic_id", "_id", "id"])?;
-    let query = row.first(&["query", "question", "prompt", "instruction", "text"])?;
+    let asked = row.first_side(&["query", "question", "prompt", "instruction", "text"])?;
+    let Dialogue { conversation, question, .. } = row.dialogue(asked, None)?;
+    let query = question.filter(|text| !text.trim().is_empty());
     let supplies = ["passages", "passage_ids", "reference"].iter().any(|field| row.has(field));
     if query.is_none() && !supplies {
         return Err(row.missing("query"));
     }
-    Ok(vec![Entry::query(Some(id.ok_or_else(|| row.missing("query_id"))?), query)])
+    let id = id.ok_or_else(|| row.missing("query_id"))?;
+    let reference = row.reference(&["reference"])?;
+    Ok(vec![Entry { conversation, reference, ..Entry::query(Some(id), query) }])
 }
 
 fn turns(row: &Row) -> Result<Vec<Entry>> {
@@ -100,9 +107,10 @@ fn trec_request(row: &Row) -> Result<Vec<Entry>> {
 
     let Request { query, candidates } = row.parse()?;
     let passage = |Candidate { docid, doc }| {
-        let fields = ["segment", "text", "contents", "passage", "body"];
+        // A segment is the part of the text that was retrieved.
+        let fields = [&["segment"], &TEXT_FIELDS[..]].concat();
         let text = doc.as_str().or_else(|| fields.iter().find_map(|field| doc[field].as_str()));
-        let no_text = || format!("the candidate `{docid}` has none of: {}", fields.join(", "));
+        let no_text = || format!("the candidate `{docid}` has none of: {}", TEXT_FIELDS.join(", "));
         let text = text.ok_or_else(|| row.error(no_text()))?.into();
         Ok(Passage { id: docid, text, relevant: None })
     };
@@ -110,15 +118,10 @@ fn trec_request(row: &Row) -> Result<Vec<Entry>> {
     Ok(vec![Entry { passages, ..Entry::query(Some(query.qid), Some(query.text)) }])
 }
 
-fn batch_request(row: &Row) -> Result<Vec<Entry>> {
-    #[derive(Deserialize)]
-    struct Body {
-        messages: Vec<Turn>,
-    }
-
-    let Body { messages } = row.required(&["body"])?;
-    let query = Some(Chat(messages).query(row)?);
-    Ok(vec![Entry::query(row.id(&["custom_id"])?, query)])
+fn trec_topic(row: &Row) -> Result<Vec<Entry>> {
+    let parts = ["title", "background", "problem_statement"].map(|field| row.field(field));
+    let parts = parts.into_iter().collect::<Result<Vec<Option<String>>>>()?;
+    Ok(vec![Entry::query(row.id(&["request_id"])?, joined(parts.into_iter().flatten()))])
 }
 
 /// Its answers cite positions in the list, counted from 0.

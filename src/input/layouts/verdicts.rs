@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::answers::BATTLE_IDS;
-use super::{Layout, MIRAGE, NATIVE, id_of_text, layout};
+use super::{Layout, MIRAGE, NATIVE, id_of_text, instruction, layout};
 use crate::error::Result;
 use crate::input::spelling::{canonical_name, keyword};
 use crate::input::{ReadContext, Row};
@@ -36,6 +36,13 @@ use Read::{AtTheEnd, EachRow};
 pub const PLAIN: Layout<Read> =
     layout(NATIVE, "model_a model_b winner|p_a|unscored", EachRow(native));
 
+/// Answers with a score beside them fit it too.
+pub const GRADES: Layout<Read> = layout(
+    "grades",
+    "query_id|question_id|session_id system|model|model_test|generator score",
+    AtTheEnd(grades),
+);
+
 /// The first that fits counts.
 pub const LAYOUTS: &[Layout<Read>] = &[
     layout(
@@ -55,6 +62,7 @@ pub const LAYOUTS: &[Layout<Read>] = &[
     layout("MT-Bench", "model_1 model_2 g1_winner g2_winner", EachRow(mt_bench)),
     layout("MT-Bench grades", "question_id model score judgment|judge", AtTheEnd(grades)),
     layout("Rakuda", "model1_id model2_id score", EachRow(rakuda)),
+    GRADES,
     layout(
         "CrowdRAG-25",
         "response_a response_b quality_overall_gold|quality_overall",
@@ -128,10 +136,14 @@ impl Vote {
                 )))
             }
             (Some(winner), _) | (None, Some(winner)) => Ok(Some((winner, None))),
+            (None, None) if row.is_gap(field) => Ok(None),
+            // As in our own judge's prompt.
+            (None, None) if lowered == "c" && spellings[0].1.contains(&"a") => Ok(Some((Tie, None))),
             (None, None) => {
                 let accepted = spellings.map(|(_, words)| words.join(", ")).join("; ");
                 Err(row.error(format!(
-                    "unknown winner `{written}`; accepted: {accepted}; or the winning system's name"
+                    "unknown winner `{written}`; accepted: {accepted}; or the winning system's name. \
+                     Give another value its meaning with --map-value {field}:{written}=tie, or =model_a"
                 )))
             }
         }
@@ -139,10 +151,7 @@ impl Vote {
 }
 
 fn native(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
-    let vote = Vote::between(row, &["question_id"], ["model_a", "model_b"])?;
-    if vote.systems[0] == vote.systems[1] {
-        return Err(row.error(format!("`{}` is compared with itself", vote.systems[0])));
-    }
+    let vote = Vote::between(row, &["question_id", "session_id"], ["model_a", "model_b"])?;
     vote.decided(row, |vote| vote.stated(row))
 }
 
@@ -196,8 +205,7 @@ fn comparia(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
 fn alpaca_eval(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     let baseline = if row.has("generator_1") { "generator_1" } else { "generator" };
     let mut vote = Vote::between(row, &[], [baseline, "generator_2"])?;
-    vote.query_id =
-        vote.query_id.or(row.field::<String>("instruction")?.as_deref().map(id_of_text));
+    vote.query_id = vote.query_id.or(instruction(row)?.as_deref().map(id_of_text));
     vote.decided(row, |_| match row.field::<f64>("preference")? {
         None => Ok(None),
         // Older files write a tie as 0.
@@ -273,28 +281,38 @@ fn mt_bench(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
     })
 }
 
-/// Every two systems that one judge graded on one turn make a verdict. A grade of -1 is a failure.
+/// Every two systems that one judge graded on one turn make a verdict.
 fn grades(rows: &[Row], _: &ReadContext) -> Result<Vec<Vote>> {
-    let mut turns = BTreeMap::<_, BTreeMap<String, (&Row, Option<f64>)>>::new();
+    const IDS: [&str; 3] = ["query_id", "question_id", "session_id"];
+    let mut turns = BTreeMap::<_, BTreeMap<String, (&Row, Vec<f64>)>>::new();
     for row in rows {
-        let (id, system) = (row.id(&["query_id", "question_id"])?, row.name("model")?);
-        let id = id.ok_or_else(|| row.missing("question_id"))?;
+        let id = row.id(&IDS)?.ok_or_else(|| row.missing("question_id"))?;
+        let system: String = row.required(&["model", "system", "model_test", "generator"])?;
         let judge = row.get("judge").map(ToString::to_string);
-        let turn = (id.clone(), row.id(&["language"])?, row.id(&["turn"])?, judge);
-        let grade = row.field("score")?.filter(|&grade| grade != -1.0);
-        let graded = turns.entry(turn).or_default();
-        if graded.insert(system.clone(), (row, grade)).is_some() {
-            return Err(row.error(format!("`{system}` is graded twice on query `{id}`")));
+        let graded =
+            turns.entry((id, row.id(&["language"])?, row.id(&["turn"])?, judge)).or_default();
+        if graded.contains_key(&canonical_name(&system)) {
+            row.warn("a system is graded again on a query, and its grades are averaged");
         }
+        // FastChat and LiveBench write -1 for a failure.
+        let can_fail = ["judgment", "judge", "tstamp"].iter().any(|field| row.has(field));
+        let grade = row.field("score")?.filter(|&grade: &f64| !can_fail || grade != -1.0);
+        graded.entry(canonical_name(&system)).or_insert((row, Vec::new())).1.extend(grade);
         crate::input::index::check_size(graded.len(), &[])?;
     }
+    let mean = |grades: &[f64]| {
+        let mut sorted = grades.to_vec();
+        sorted.sort_by(f64::total_cmp);
+        (!sorted.is_empty()).then(|| sorted.iter().sum::<f64>() / sorted.len() as f64)
+    };
     let mut votes = Vec::new();
     for graded in turns.values() {
-        for (place, (a, &(row, first))) in graded.iter().enumerate() {
-            for (b, &(_, second)) in graded.iter().skip(place + 1) {
-                let outcome =
-                    first.zip(second).map(|(a, b)| (Winner::favoured_by(0.5 + (a - b)), None));
-                let vote = Vote::of(row, &["question_id"], [a.clone(), b.clone()])?;
+        for (place, (a, (row, first))) in graded.iter().enumerate() {
+            for (b, (_, second)) in graded.iter().skip(place + 1) {
+                let outcome = mean(first)
+                    .zip(mean(second))
+                    .map(|(a, b)| (Winner::favoured_by(0.5 + (a - b)), None));
+                let vote = Vote::of(row, &IDS, [a.clone(), b.clone()])?;
                 votes.push(Vote { outcome, ..vote });
             }
         }

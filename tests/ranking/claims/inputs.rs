@@ -62,11 +62,12 @@ fn mistakes_are_refused_before_any_model_is_looked_for() {
         sandbox.assert_refused(&line, cause);
     }
     sandbox.write("s.json", r#"{"Fire": {"prediction": "A fire."}}"#);
+    sandbox.write("s.txt", &sandbox.read("s.json"));
     for (flags, cause) in [
         ("--against collection", "--media"),
         ("--against collection --media .", "news, radio"),
         ("--media nowhere", "nowhere"),
-        ("--predictions s.json", "two articles"),
+        ("--predictions s.txt", "two articles"),
         ("--writer other", "none of the chosen metrics uses --writer"),
         ("--metrics info,bertscore --bertscore-model other", "--bertscore-layer"),
     ] {
@@ -96,7 +97,8 @@ fn a_bare_prediction_is_split_and_its_marks_are_citations() {
         .iter()
         .map(|row| json!([row["claim"], row["source"]]))
         .collect();
-    assert_eq!(claims, [json!(["The mill burned.", "news"]), json!(["It rained [7].", null])]);
+    assert_eq!(claims, [json!(["The mill burned.", "news"]), json!(["It rained.", null])]);
+    assert!(warns(&results, "match no source, and so support nothing: 7"));
     assert_eq!(results["systems"]["s"]["reference_claims"], json!({"sentence": 2}));
     assert_eq!(results["systems"]["s"]["cite_recall"], 1.0);
 }

@@ -4,13 +4,10 @@ use std::fs;
 use std::io::Write;
 
 use flate2::write::GzEncoder;
-use serde_json::{Value, json};
 
-use crate::support::*;
+use super::*;
 
 const SAMPLES: &str = "@tests/fixtures/layouts";
-const PLAIN: &str =
-    "--judge longest --features length --probes 0 --bootstrap 0 --overwrite --out run";
 
 fn ours(name: &str) -> Vec<Value> {
     let text = fs::read_to_string(repository("tests/fixtures/layouts/ours").join(name)).unwrap();
@@ -29,13 +26,6 @@ fn kept(rows: &[Value], fields: &str) -> Vec<String> {
     let mut lines: Vec<_> = rows.iter().map(line).collect();
     lines.sort();
     lines
-}
-
-/// What a run keeps of the answers in `files`, and what it says.
-fn read(sandbox: &Sandbox, files: &str) -> (Vec<Value>, String) {
-    let output = sandbox.run(&format!("arena {files} {PLAIN}"));
-    assert_eq!(output.code, 0, "{files}: {}", output.stderr);
-    (sandbox.read_rows("run/texts.jsonl"), output.stderr)
 }
 
 fn strengths(board: &Value) -> Value {
@@ -67,6 +57,12 @@ fn every_layout_of_answers_reads_as_ours_does() {
         ("open-rag-eval", "open-rag-eval", "query_id ids texts"),
         ("openai-messages", "OpenAI messages", "query"),
         ("openai-batch", "OpenAI batch", "query_id"),
+        ("openai-responses", "OpenAI batch", "query_id"),
+        ("deepeval-runs", "DeepEval", "reference passages"),
+        ("inspect", "Inspect", "query_id reference"),
+        ("promptfoo", "promptfoo", "query_id"),
+        ("wildbench", "WildBench", "query_id"),
+        ("sharegpt", "ShareGPT", "query_id"),
     ] {
         let (rows, said) = read(&sandbox, &format!("{SAMPLES}/{files}"));
         let fields = format!("query system answer {more}");
@@ -78,7 +74,7 @@ fn every_layout_of_answers_reads_as_ours_does() {
 #[test]
 fn citations_that_count_from_zero_reach_the_right_passage() {
     let sandbox = Sandbox::new();
-    for (files, suffix) in [("trec-rag", ""), ("crowdrag", "-news")] {
+    for (files, suffix) in [("trec-rag", ""), ("trec-auto-judge", ""), ("crowdrag", "-news")] {
         let mut expected = ours("answers.jsonl");
         for row in &mut expected {
             row["answer"] = json!(row["answer"].as_str().unwrap().replace("[1]", "[0]"));

@@ -1,34 +1,46 @@
-//! Citations: `[id]` or `[id, id]`, where an item counts only if it is a passage's id.
+//! Citations, and the passages that they name.
+
+mod marks;
+mod style;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
-use std::ops::Range;
+use std::hash::Hash;
 
+use self::marks::{Entry, Mark, MarkReader};
+pub(crate) use self::style::{CitationCounts, CitationStyle};
 use crate::record::Passage;
 
 /// Recall and MAP look at this many distinct citations.
 const DEPTH: usize = 10;
 
 /// A text with its citations taken out.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Cited {
     pub text: String,
     /// In order of citing: an offset into `text`, and an index into the passages.
     pub citations: Vec<(usize, usize)>,
+    /// Likewise, the cited ids that name no passage.
+    pub dangling: Vec<(usize, String)>,
 }
 
 impl Cited {
     pub fn new(text: &str, passages: &[Passage]) -> Self {
-        let mut cited = Self { text: String::with_capacity(text.len()), citations: Vec::new() };
-        let mut copied = 0;
-        for (span, items) in spans(text, passages) {
+        let (mut cited, mut copied) = (Self::default(), 0);
+        for Mark { span, entries, .. } in marks(text, passages) {
             // The space before a citation goes with it, unless a word follows at once.
-            let joins = text[span.end..].starts_with(char::is_alphanumeric);
+            let joins = entries.is_empty() || text[span.end..].starts_with(char::is_alphanumeric);
             let before = &text[copied..span.start];
             cited.text.push_str(if joins { before } else { before.trim_end_matches(' ') });
-            cited
-                .citations
-                .extend(items.iter().filter_map(|item| Some((cited.text.len(), item.passage?))));
+            for entry in entries {
+                match entry {
+                    Entry::Passage(at) => cited.citations.push((cited.text.len(), at)),
+                    Entry::Dangling(id) => cited.dangling.push((cited.text.len(), id)),
+                    Entry::Remark(_) => {}
+                }
+            }
             copied = span.end;
         }
         cited.text.push_str(&text[copied..]);
@@ -41,45 +53,13 @@ impl Cited {
     }
 }
 
-pub(super) fn distinct(passages: impl Iterator<Item = usize>) -> Vec<usize> {
+pub(super) fn distinct<T: Clone + Eq + Hash>(items: impl Iterator<Item = T>) -> Vec<T> {
     let mut seen = HashSet::new();
-    passages.filter(|&passage| seen.insert(passage)).collect()
+    items.filter(|item| seen.insert(item.clone())).collect()
 }
 
-/// One entry of a citation, and the passage that it names, if there is one.
-struct CitedId<'a> {
-    written: &'a str,
-    passage: Option<usize>,
-}
-
-/// Each bracketed span that cites some passage, with its entries.
-fn spans<'a>(text: &'a str, passages: &[Passage]) -> Vec<(Range<usize>, Vec<CitedId<'a>>)> {
-    let item = |written: &'a str| {
-        let written = written.trim();
-        CitedId { written, passage: passages.iter().position(|passage| passage.id == written) }
-    };
-    let mut spans = Vec::new();
-    let mut open = None;
-    for (at, bracket) in text.match_indices(['[', '［', '【', ']', '］', '】']) {
-        let end = at + bracket.len();
-        if "[［【".contains(bracket) {
-            open = Some(at..end);
-        } else if let Some(open) = open.take() {
-            let inside = &text[open.end..at];
-            let items: Vec<_> = match item(inside) {
-                whole if whole.passage.is_some() => vec![whole],
-                _ => inside
-                    .split([',', ';', '，', '、', '،'])
-                    .map(item)
-                    .filter(|item| !item.written.is_empty())
-                    .collect(),
-            };
-            if items.iter().any(|item| item.passage.is_some()) {
-                spans.push((open.start..end, items));
-            }
-        }
-    }
-    spans
+fn marks(text: &str, passages: &[Passage]) -> Vec<Mark> {
+    MarkReader { passages, first: None }.marks(text).read
 }
 
 /// Recall and mean average precision of the first ten of `ranking`, as trec_eval defines them.
@@ -128,14 +108,10 @@ pub(crate) fn pool<'a>(sides: [(&'a str, &'a [Passage]); 2]) -> Pooled<'a> {
     let remap = |(text, passages): (&str, &[Passage])| {
         let mut result = String::new();
         let mut copied = 0;
-        for (span, items) in spans(text, passages) {
-            // An invented id stays, for the judge to see.
-            let renamed = items.iter().map(|item| {
-                item.passage.map_or(item.written, |at| &ids[passages[at].text.as_str()])
-            });
-            let items: Vec<_> = renamed.collect();
-            result.extend([&text[copied..span.start], "[", &items.join(", "), "]"]);
-            copied = span.end;
+        for mark in marks(text, passages).iter().filter(|mark| !mark.entries.is_empty()) {
+            let renamed = mark.listed(|at| &ids[passages[at].text.as_str()]);
+            result.extend([&text[copied..mark.span.start], "[", &renamed, "]"]);
+            copied = mark.span.end;
         }
         Cow::Owned(result + &text[copied..])
     };
