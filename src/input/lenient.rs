@@ -8,6 +8,8 @@ use serde_json::{Error, Value};
 use super::literal::nested_in;
 use super::number::number_in;
 
+type OnFields<'a> = &'a dyn Fn(&[&str]);
+
 #[derive(Clone, Copy)]
 pub(super) struct Lenient<'a> {
     pub value: &'a Value,
@@ -15,7 +17,7 @@ pub(super) struct Lenient<'a> {
     /// Whether a cell such as `NA` is a gap.
     pub has_gaps: bool,
     /// Hears the fields of the struct that the value is read as.
-    pub on_fields: Option<&'a dyn Fn(&[&str])>,
+    pub on_fields: Option<OnFields<'a>>,
 }
 
 /// How R, pandas and spreadsheets write a missing value in a table.

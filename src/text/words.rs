@@ -58,8 +58,7 @@ pub(super) fn digit(c: char) -> Option<u32> {
 
 /// Each number of `text`, as its groups of ASCII digits: `1,642.5` has three.
 pub(super) fn numbers(text: &str) -> Vec<Vec<String>> {
-    let ascii = |c| digit(c).and_then(|value| char::from_digit(value, 10)).unwrap_or(c);
-    let text: String = text.chars().map(ascii).collect();
+    let text = ascii_digits(text);
     let joins = [',', '.', '٬', '٫', '\u{a0}', '\u{202f}'];
     let groups = |number: &str| {
         Vec::from_iter(number.split(joins).filter(|group| !group.is_empty()).map(str::to_owned))
@@ -76,15 +75,8 @@ pub(super) fn clipped_matches<T: Eq + Hash>(answer: &[T], reference: &[T], n: us
     answer.windows(n).filter(|gram| left.get_mut(gram).is_some_and(take)).count()
 }
 
-/// The value of a digit, in any script that writes numbers in one of the languages we know.
-pub(crate) fn digit(c: char) -> Option<u32> {
-    const ZEROS: [char; 8] = ['0', '٠', '۰', '०', '০', '౦', '๐', '０'];
-    ZEROS.iter().find_map(|&zero| (c as u32).checked_sub(zero as u32).filter(|&value| value < 10))
-}
-
-/// `text` with the digits of any script, and raised ones, as ASCII.
+/// `text` with the digits of any script as ASCII.
 pub(crate) fn ascii_digits(text: &str) -> String {
-    let raised = |c| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().zip(0..).find_map(|(known, n)| (known == c).then_some(n));
-    let ascii = |c| char::from_digit(digit(c).or_else(|| raised(c))?, 10);
+    let ascii = |c| char::from_digit(digit(c)?, 10);
     text.chars().map(|c| ascii(c).unwrap_or(c)).collect()
 }

@@ -32,7 +32,7 @@ static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 static SEPARATOR: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"[,;，；、،&˒]| (?:and|und|et|y) |\]\s*\["));
+    LazyLock::new(|| pattern(r"[,;，；、،&]| (?:and|und|et|y) |\]\s*\["));
 
 /// What a passage is called before its id.
 static LABEL: LazyLock<Regex> = LazyLock::new(|| {
@@ -107,8 +107,10 @@ impl MarkReader<'_> {
                 }
                 Err(is_suspect) => {
                     marks.not_understood += usize::from(is_suspect);
-                    // What a parenthesis holds may yet be a citation.
-                    at = text.ceil_char_boundary(span.start + 1);
+                    // What a parenthesis holds may yet be a citation. A link's address is none.
+                    at = found
+                        .name("link")
+                        .map_or(text.ceil_char_boundary(span.start + 1), |_| span.end);
                 }
             }
         }
@@ -162,7 +164,10 @@ impl MarkReader<'_> {
             };
         } else if let Some(digits) = part("raised") {
             let is_note = !is_power(before) && !after.starts_with(char::is_alphabetic);
-            return match cited(digits).filter(|_| is_note) {
+            let lowered = |c| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().zip('0'..='9').find(|&(raised, _)| raised == c);
+            let digits =
+                String::from_iter(digits.chars().map(|c| lowered(c).map_or(',', |(_, n)| n)));
+            return match cited(&digits).filter(|_| is_note) {
                 Some(entries) => Ok(vec![mark(span, entries)]),
                 None => Ok(Vec::new()),
             };
@@ -184,18 +189,15 @@ impl MarkReader<'_> {
     ) -> Result<Vec<Mark>, bool> {
         let (whole, before, after) = (&text[span.clone()], &text[..span.start], &text[span.end..]);
         let entries = self.entries(inside);
-        let is_listed = |entry: &str| {
-            self.with_id(entry).is_some() || entry.bytes().all(|byte| byte.is_ascii_digit())
+        let is_ours = |entry: &str| {
+            self.has_form(entry)
+                || entry.bytes().all(|byte| byte.is_ascii_digit())
+                || matches!(self.entries(entry)[..], [Entry::Remark(_)])
         };
         let is_plain = whole.len() == inside.len() + 2
+            && !inside.contains('†')
             && (self.with_id(inside.trim()).is_some()
-                || inside.split([',', ';', '，', '、', '،']).map(str::trim).all(is_listed)
-                || entries.iter().any(|entry| matches!(entry, Entry::Remark(_)))
-                || !LABEL.is_match(inside)
-                    && !inside.starts_with('^')
-                    && entries
-                        .iter()
-                        .all(|entry| matches!(entry, Entry::Dangling(id) if inside.contains(id))));
+                || inside.split([',', ';', '，', '、', '،']).map(str::trim).all(is_ours));
         if is_plain {
             let is_sound = entries.iter().all(|entry| matches!(entry, Entry::Passage(_)));
             let is_index = before.ends_with(|c: char| c.is_ascii_lowercase())
@@ -263,11 +265,11 @@ impl MarkReader<'_> {
             None if digits.starts_with('+') => None,
             None => digits.split(' ').map(|number| number.parse().ok()).collect(),
         };
-        let has_form = |passage: &Passage| form(&passage.id) == form(id);
         match numbers {
+            _ if id != written && self.has_form(written) => vec![Entry::Dangling(written.into())],
             Some(numbers) => numbers.into_iter().map(|number| self.numbered(number)).collect(),
             None if is_address(id) => vec![self.at_address(id).unwrap_or(Entry::Remark(id.into()))],
-            None if self.passages.iter().any(has_form) => vec![Entry::Dangling(id.into())],
+            None if self.has_form(id) => vec![Entry::Dangling(id.into())],
             None => vec![Entry::Remark(written.into())],
         }
     }
@@ -285,10 +287,21 @@ impl MarkReader<'_> {
         self.passages.iter().position(|passage| passage.id == id)
     }
 
+    /// Whether it differs from some passage's id in its numbers alone.
+    fn has_form(&self, id: &str) -> bool {
+        let wanted = form(id);
+        self.passages.iter().any(|passage| form(&passage.id) == wanted)
+    }
+
     /// The passage whose id is the address, or its last part.
     fn at_address(&self, address: &str) -> Option<Entry> {
         let last = address.trim_end_matches('/').rsplit(['/', '=', '#']).next()?;
-        self.with_id(address).or_else(|| self.with_id(last)).map(Entry::Passage)
+        let numbered = last.parse().ok().map(|number| self.numbered(number));
+        let named = || self.with_id(last).map(Entry::Passage);
+        let found = self.with_id(address).map(Entry::Passage).or(numbered).or_else(named);
+        found.filter(|entry| {
+            matches!(entry, Entry::Passage(_)) || self.first.is_some() && last == "0"
+        })
     }
 }
 

@@ -56,7 +56,7 @@ proptest! {
         let (mut ours, mut theirs) = (String::new(), String::new());
         for (words, cited, style) in &sentences {
             let (mark, between, is_single) = STYLES[*style];
-            let numbers = |less| Vec::from_iter(cited.iter().map(|id| (id - less).to_string()));
+            let numbers = |less: usize| Vec::from_iter(cited.iter().map(|id| (id - less).to_string()));
             let numbers_of_theirs = numbers(usize::from(from_zero));
             let marked = |ids: &str| mark.replacen('#', ids, 1);
             let marks = match is_single {
