@@ -260,7 +260,9 @@ impl<'a> Reader<'a> {
     fn system_of(&self, row: &Row, layout: &Entries) -> Result<String> {
         let path = row.place().0;
         let is_one_system = layout.name != NATIVE || self.several_files;
-        let by_file = is_one_system && !row.has("system") && *path != *Path::new(STANDARD_INPUT);
+        let by_file = is_one_system
+            && (!row.has("system") || row.system_is_prompt())
+            && *path != *Path::new(STANDARD_INPUT);
         let name = self.reading.system_of(&path).or_else(|| by_file.then(|| folder::stem(&path)));
         name.ok_or_else(|| {
             advised(row.missing("system"), "--system names the system of a whole file")
@@ -351,7 +353,19 @@ impl<'a> Reader<'a> {
         if !self.joined_files.has_passages && drafts.iter().any(names_some) {
             self.reading.warn("The answers name their passages only by id, so they are read without any; --passages gives the texts.".into());
         }
+        let had_passages = drafts.iter().filter(|one| !one.answer.passages.is_empty()).count();
         drafts.iter_mut().try_for_each(|draft| self.join(draft))?;
+        let has_passages = drafts.iter().filter(|one| !one.answer.passages.is_empty()).count();
+        let is_joined = |one: &Draft| self.joined_files.has_query(&one.query.id);
+        let idle = if !self.reading.queries.is_empty() && !drafts.iter().any(is_joined) {
+            Some("--queries changes nothing, since it has none of the answers' ids.")
+        } else {
+            let is_idle = !self.reading.passages.is_empty() && has_passages == had_passages;
+            is_idle.then_some(
+                "--passages changes nothing: the answers have their own, or name none of these.",
+            )
+        };
+        idle.into_iter().for_each(|warning| self.reading.warn(warning.into()));
         if !self.reading.is_stored && !self.only_queries {
             restyle_citations(&mut drafts, self.reading);
         }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Row;
 use super::literal::nested_in;
-use super::spelling::canonical_name;
+use super::spelling::{canonical_name, keyword};
 use crate::error::Result;
 use crate::record::{Conversation, Message};
 use crate::text::reasoning::after_reasoning;
@@ -105,7 +105,7 @@ impl Row {
 
     fn add_turn(&self, written: &Value, turns: &mut Vec<Message>) -> Option<()> {
         let stated = ["role", "from"].iter().find_map(|key| written[key].as_str());
-        let role = stated.or(written["type"].as_str())?.to_lowercase();
+        let role = keyword(stated.or(written["type"].as_str())?);
         // LangChain puts the message under `data`.
         let written = written.get("data").filter(|data| data.is_object()).unwrap_or(written);
         let role = match role.as_str() {
@@ -226,11 +226,21 @@ impl Row {
             turns.extend(answered);
         }
         let history = self.turns("history")?.filter(|history| !turns.starts_with(history));
-        let prompt =
-            self.field::<String>("system_prompt")?.map(|text| Message::new("system", text));
+        let prompt = if self.system_is_prompt() { "system" } else { "system_prompt" };
+        let prompt = self.field::<String>(prompt)?.map(|text| Message::new("system", text));
         let prompt = prompt.filter(|prompt| !turns.contains(prompt));
         let before = prompt.into_iter().chain(history.into_iter().flatten());
         Ok(Dialogue::of(before.chain(turns.drain(..)).collect()))
+    }
+
+    /// In training sets, `system` is the system prompt. A system's name is no sentence.
+    pub(super) fn system_is_prompt(&self) -> bool {
+        let text = self.peek("system").and_then(Value::as_str).unwrap_or_default().trim();
+        let is_sentence = text.ends_with('。')
+            || text.contains(' ') && text.ends_with(['.', '!', '?'])
+            || text.split(' ').count() > 5;
+        let layouts = ["conversations", "instruction", "prompt", "chosen"];
+        is_sentence && !self.has("query_id") && layouts.iter().any(|field| self.has(field))
     }
 
     /// What a model said after its reasoning. `None` if it never got so far.

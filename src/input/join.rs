@@ -160,6 +160,10 @@ impl JoinedFiles {
         Ok(())
     }
 
+    pub fn has_query(&self, id: &str) -> bool {
+        self.queries.contains_key(id)
+    }
+
     /// The language may go unstated on either side, as long as the id alone is enough.
     pub fn query(&self, id: &str, language: Option<&str>) -> Result<Option<&Entry>, String> {
         let known = self.queries.get(id).into_iter().flatten().map(|(entry, _)| entry);

@@ -6,14 +6,14 @@ use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
 use serde_json::{Error, Value};
 
 use super::literal::nested_in;
-use super::number::number_in;
+use super::number::{Decimals, number_in};
 
 type OnFields<'a> = &'a dyn Fn(&[&str]);
 
 #[derive(Clone, Copy)]
 pub(super) struct Lenient<'a> {
     pub value: &'a Value,
-    pub decimal_comma: bool,
+    pub decimals: Decimals,
     /// Whether a cell such as `NA` is a gap.
     pub has_gaps: bool,
     /// Hears the fields of the struct that the value is read as.
@@ -25,12 +25,7 @@ pub(super) const GAPS: [&str; 3] = ["NA", "<NA>", "#N/A"];
 
 impl Lenient<'_> {
     fn of(self, value: &Value) -> Lenient<'_> {
-        Lenient {
-            value,
-            decimal_comma: self.decimal_comma,
-            has_gaps: self.has_gaps,
-            on_fields: None,
-        }
+        Lenient { value, decimals: self.decimals, has_gaps: self.has_gaps, on_fields: None }
     }
 
     /// An object, which a table's cell holds as text.
@@ -68,9 +63,7 @@ impl Lenient<'_> {
         };
         match cell.trim().parse() {
             Ok(whole) => visitor.visit_i64(whole),
-            Err(_) => {
-                visitor.visit_f64(number_in(cell, self.decimal_comma).map_err(Error::custom)?)
-            }
+            Err(_) => visitor.visit_f64(number_in(cell, self.decimals).map_err(Error::custom)?),
         }
     }
 }

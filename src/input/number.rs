@@ -3,10 +3,40 @@
 use super::spelling::keyword;
 use crate::text::words::ascii_digits;
 
-/// `decimal_comma` says that the file is known to write one half as `0,5`.
-pub(super) fn number_in(cell: &str, decimal_comma: bool) -> Result<f64, String> {
+/// What a table shows of how it writes one half.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(super) enum Decimals {
+    /// `1.234` has a decimal point, and `1,234` is unclear.
+    #[default]
+    Points,
+    /// Spreadsheets that separate cells with `;` mostly write `0,5`, but programs may not.
+    Either,
+    /// `1,234` has a decimal comma, and `1.234` is unclear.
+    Commas,
+}
+
+impl Decimals {
+    /// From a table's separator, and its first cells.
+    pub fn of<'a>(delimiter: u8, mut cells: impl Iterator<Item = &'a String>) -> Self {
+        let has_comma = |cell: &String| {
+            !cell.contains('.')
+                && cell.matches(',').count() == 1
+                && number_in(cell, Self::Points).is_ok()
+        };
+        match delimiter {
+            b',' => Self::Points,
+            _ if cells.any(has_comma) => Self::Commas,
+            b';' => Self::Either,
+            _ => Self::Points,
+        }
+    }
+}
+
+pub(super) fn number_in(cell: &str, decimals: Decimals) -> Result<f64, String> {
     let finite = |text: &str| text.parse().ok().filter(|number: &f64| number.is_finite());
-    if let Some(number) = finite(cell.trim()) {
+    if let Some(number) =
+        finite(cell.trim()).filter(|_| decimals != Decimals::Commas || !cell.contains('.'))
+    {
         return Ok(number);
     }
     let plain = ascii_digits(&keyword(cell)).replace('−', "-").replace('٫', ".").replace('٬', " ");
@@ -24,9 +54,10 @@ pub(super) fn number_in(cell: &str, decimal_comma: bool) -> Result<f64, String> 
         && !digits.starts_with('0')
         && fraction.len() == 3
         && fraction.bytes().all(|byte| byte.is_ascii_digit());
-    if could_be_thousands && plain.contains(',') && !decimal_comma {
+    let unusual = if plain.contains(',') { Decimals::Points } else { Decimals::Commas };
+    if could_be_thousands && decimals == unusual {
         return Err(format!(
-            "{cell:?} could be {whole}.{fraction} or {whole}{fraction}; write it in one of those ways"
+            "{cell:?} could have decimals or thousands; write {whole}{fraction}, or {whole}.{fraction}0"
         ));
     }
     // In India, all groups but the last have two digits.

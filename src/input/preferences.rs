@@ -80,14 +80,9 @@ impl Row {
         if prompt.as_ref().is_some_and(Side::is_answered) && !responses.iter().any(is_whole) {
             return Ok(Some(Err("the prompt does not end with a turn of the user")));
         }
-        // In training sets, `system` is the system prompt. A system's name is seldom a sentence.
-        let system =
-            self.peek("system").and_then(Value::as_str).filter(|text| text.trim().contains(' '));
-        let system =
-            system.map(|text| Message::new("system", text)).inspect(|_| self.mark_read("system"));
         let mut exchanges = Vec::new();
         for response in responses {
-            let mut dialogue = self.dialogue(prompt.clone(), Some(response))?;
+            let dialogue = self.dialogue(prompt.clone(), Some(response))?;
             match dialogue {
                 Dialogue { answer: None, .. } => {
                     return Ok(Some(Err("a side does not end with a turn of the assistant")));
@@ -95,9 +90,6 @@ impl Row {
                 Dialogue { question: None, .. } => return Err(no_prompt()),
                 _ => {}
             }
-            let earlier = &mut dialogue.conversation.earlier;
-            let lacking = system.clone().filter(|system| !earlier.contains(system));
-            earlier.splice(..0, lacking);
             exchanges.push(self.completed(dialogue, shown, reading)?);
         }
         if exchanges.iter().any(|exchange| exchange.question != exchanges[0].question) {

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::language::language_code;
 use super::lenient::{GAPS, Lenient};
+use super::number::Decimals;
 use super::spelling::canonical_name;
 use super::usage::{FileUsage, insert};
 use super::vocabulary::OURS;
@@ -21,8 +22,8 @@ pub(crate) struct Row {
     path: Arc<Path>,
     line: usize,
     fields: Value,
-    /// What separates the cells, if this is a row of a table.
-    delimiter: Option<u8>,
+    /// Set if this is a row of a table.
+    decimals: Option<Decimals>,
     usage: Option<Arc<FileUsage>>,
 }
 
@@ -39,11 +40,11 @@ pub(crate) fn field_name(written: &str) -> String {
 impl Row {
     pub(super) fn new(path: &Arc<Path>, line: usize, fields: Map<String, Value>) -> Self {
         let (path, fields) = (Arc::clone(path), Value::Object(fields));
-        Self { path, line, fields, delimiter: None, usage: None }
+        Self { path, line, fields, decimals: None, usage: None }
     }
 
-    pub(super) fn with_delimiter(self, delimiter: u8) -> Self {
-        Self { delimiter: Some(delimiter), ..self }
+    pub(super) fn in_table(self, decimals: Decimals) -> Self {
+        Self { decimals: Some(decimals), ..self }
     }
 
     /// Other fields, from the same place.
@@ -112,7 +113,7 @@ impl Row {
     }
 
     pub(super) fn is_from_table(&self) -> bool {
-        self.delimiter.is_some()
+        self.decimals.is_some()
     }
 
     /// The row as a `T`. A number may stand for a string, and a table's cell for a number, a
@@ -171,11 +172,15 @@ impl Row {
         Ok(self.field::<String>("language")?.map(|name| language_code(&name)))
     }
 
+    /// The first of `fields` that holds a name, even if that is `NA`.
+    pub(super) fn text(&self, fields: &[&str]) -> Result<Option<String>> {
+        let spelt_as_gap = || fields.iter().find(|field| self.is_gap(field));
+        Ok(self.first(fields)?.or_else(|| self.written(spelt_as_gap()?).ok()))
+    }
+
     /// The first of `fields` that holds an id, in its canonical spelling.
     pub fn id(&self, fields: &[&str]) -> Result<Option<String>> {
-        let spelt_as_gap = || fields.iter().find(|field| self.is_gap(field));
-        let found = self.first::<String>(fields)?.or_else(|| self.written(spelt_as_gap()?).ok());
-        Ok(found.map(|written| {
+        Ok(self.text(fields)?.map(|written| {
             let id = canonical_name(&written);
             // pandas writes the id 7 as 7.0 once its column has had a gap.
             match id.strip_suffix(".0") {
@@ -255,9 +260,8 @@ impl Row {
     }
 
     fn lenient<'a>(&self, value: &'a Value) -> Lenient<'a> {
-        // Spreadsheets that separate cells with `;` write one half as `0,5`.
-        let decimal_comma = self.delimiter == Some(b';');
-        Lenient { value, decimal_comma, has_gaps: self.is_from_table(), on_fields: None }
+        let decimals = self.decimals.unwrap_or_default();
+        Lenient { value, decimals, has_gaps: self.is_from_table(), on_fields: None }
     }
 }
 

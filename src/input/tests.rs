@@ -65,6 +65,7 @@ fn a_fault_is_named_with_its_line() {
             b"Votes\n\nquery_id,score\n\"a\nb\",1\n\"c\nd\",x",
             "a.csv, line 6: field `score`",
         ),
+        ("a.csv", b"query_id;score\n1;0,5\n2;1.200", "line 3: field `score`: \"1.200\" could have"),
         ("a.csv", b"query_id,Query_ID\n1,2\n", "the column `query_id` appears twice"),
         ("a.csv", b"query_id,score\n1,2\nTotal,2\n", "line 3: `Total` is a row of totals"),
         ("a.csv", b"query_id,score\n", "a.csv: the file has no rows"),
@@ -87,7 +88,7 @@ fn a_language_has_one_code() {
 
 #[test]
 fn a_number_is_read_as_any_country_writes_it() {
-    use super::number::number_in;
+    use super::number::{Decimals, number_in};
     for written in [
         "1234.5",
         "1234,5",
@@ -99,15 +100,19 @@ fn a_number_is_read_as_any_country_writes_it() {
         "１２３４．５",
         "123450%",
     ] {
-        assert_eq!(number_in(written, false), Ok(1234.5), "{written}");
+        assert_eq!(number_in(written, Decimals::Points), Ok(1234.5), "{written}");
     }
     assert_eq!(
-        ["−0,125", "1,23,456.0"].map(|one| number_in(one, false)),
+        ["−0,125", "1,23,456.0"].map(|one| number_in(one, Decimals::Points)),
         [Ok(-0.125), Ok(123_456.0)]
     );
-    assert_eq!(number_in("1,234", true), Ok(1.234));
-    assert!(number_in("1,234", false).unwrap_err().contains("could be 1.234 or 1234"));
+    assert_eq!(number_in("1,234", Decimals::Either), Ok(1.234));
+    assert!(number_in("1,234", Decimals::Points).unwrap_err().contains("write 1234, or 1.2340"));
     assert!(
-        ["1,2,3", "1 2", "-", ".", "inf", "1.2.3"].iter().all(|one| number_in(one, false).is_err())
+        ["1,2,3", "1 2", "-", ".", "inf", "1.2.3"].iter().all(|one| number_in(
+            one,
+            Decimals::Points
+        )
+        .is_err())
     );
 }

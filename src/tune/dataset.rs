@@ -63,8 +63,11 @@ impl Demonstration {
         let mut exchange = row.exchange(fields, Shown::default(), reading)?;
         // A tool's steps have no place in the prompt of `generate`.
         as_answer = as_answer.filter(|_| exchange.conversation.steps.is_empty());
-        if as_answer.is_some() {
-            exchange.question = row.name("query").unwrap_or(exchange.question);
+        if as_answer.is_some()
+            && exchange.conversation.is_empty()
+            && !row.get("query").is_some_and(|query| query.is_array())
+        {
+            exchange.question = row.name("query")?;
         }
         Ok(Self { exchange, as_answer, place: place_of(row) })
     }

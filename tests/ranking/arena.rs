@@ -227,7 +227,7 @@ fn bad_input_is_refused_before_any_model_is_sought() {
         "have none. Use --preset compact",
     );
     for (key, value, cause) in [
-        ("answer", json!(null), "a.jsonl, line 2: field `answer` is null"),
+        ("answer", json!([1, 2]), "a.jsonl, line 2: field `answer`: expected a text"),
         ("query", json!("Another?"), "line 2: query `0` has two different texts"),
         (
             "passages",

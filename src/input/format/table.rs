@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::input::ReadContext;
 use crate::input::layouts::is_known_field;
+use crate::input::number::Decimals;
 use crate::input::row::{Row, Visit, field_name};
 use crate::input::spelling::keyword;
 
@@ -60,6 +61,7 @@ pub(super) fn read(
     let mut lines = lines.filter(|line| !line.as_ref().is_ok_and(is_blank)).fuse();
     let opening: Vec<_> = lines.by_ref().take(OPENING_LINES).collect::<Result<_>>()?;
     let Some((at, known)) = find_header(&opening, reading) else { return Ok(()) };
+    let decimals = Decimals::of(delimiter, opening.iter().flat_map(|line| &line.cells));
     let unnamed = unnamed.filter(|_| known == 0 && opening[at].cells.len() == 2);
     let names = unnamed.map(|names| Line { number: 1, cells: names.map(Into::into).into() });
     let header = Header::new(names.as_ref().unwrap_or(&opening[at]))
@@ -73,7 +75,7 @@ pub(super) fn read(
             return Err(fault(format!("`{}` is a row of totals; remove it", cells[0])));
         }
         if !header.is_repeated_by(&cells) {
-            visit(Row::new(path, number, header.fields(cells)).with_delimiter(delimiter))?;
+            visit(Row::new(path, number, header.fields(cells)).in_table(decimals))?;
         }
     }
     Ok(())

@@ -45,7 +45,7 @@ pub(super) fn read(
     }
     match sheets.as_slice() {
         [] => Ok(()),
-        [only] => table::read(path, b'\t', lines(path, only), None, reading, visit),
+        [only] => table::read(path, b',', lines(path, only), None, reading, visit),
         _ => Err(fault(format!("several sheets hold rows; choose one of {all} with --sheet"))),
     }
 }

@@ -112,6 +112,9 @@ fn replies(row: &Row, fields: &[&str]) -> Result<Vec<Side>> {
     }
     match row.get(field) {
         Some(cell) if cell == "" && row.is_from_table() => Ok(Vec::new()),
+        Some(Value::String(blank)) if blank.trim().is_empty() => {
+            Ok(vec![Side::Text(String::new())])
+        }
         Some(Value::Array(samples)) if samples.iter().all(Value::is_string) => {
             Ok(row.written::<Vec<String>>(field)?.into_iter().map(Side::Text).collect())
         }
@@ -236,15 +239,17 @@ impl Entries {
             if let Some(id) = row.id(&["query_id"])? {
                 (entry.query_id, entry.has_id_of_turns) = (Some(id), false);
             }
-            let system = row
-                .field("system")?
-                .or_else(|| row.is_gap("system").then(|| row.name("system").ok())?);
-            entry.system = system.or(entry.system.take());
+            if !row.system_is_prompt() {
+                entry.system = row.text(&["system"])?.or(entry.system.take());
+            }
             entry.language = row.language()?;
             entry.answerable = row.field("answerable")?;
             entry.sample.splice(..0, sample.iter().cloned());
             if mapped("query") && row.peek("query").is_none_or(|query| !query.is_array()) {
-                entry.query = Some(row.name("query")?);
+                let query = row.name("query")?;
+                let logged = entry.query.replace(query.clone()).filter(|_| entry.is_logged);
+                let logged = logged.filter(|turn| canonical_name(turn) != query);
+                entry.conversation.earlier.extend(logged.map(|turn| Message::new("user", turn)));
             }
             // Those layouts have read the field already.
             if mapped("answer") && ![NATIVE, TREC].contains(&self.name) {

@@ -112,6 +112,7 @@ fn one_conversation_in_any_shape_gets_one_reward() {
         json!({"messages": [system], "prompt": "Well?", "response": ["Yes."]}),
         json!({"messages": [system, user, {"role": "assistant", "content": parts}]}),
         json!({"system_prompt": "Be brief.", "prompt": "Well?", "response": "Yes."}),
+        json!({"system": "Be brief.", "prompt": "Well?", "response": "Yes."}),
         json!({"conversations": [{"from": "system", "value": "Be brief."}, {"from": "human", "value": "Well?"}, {"from": "gpt", "value": "Yes."}]}),
     ];
     let scores = sandbox.score("reward", &fixture_model("llama-reward"), &rows, &[]).rows();

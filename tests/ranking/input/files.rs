@@ -21,6 +21,14 @@ fn other_columns_come_out_under_meta_and_are_named_once() {
     );
     assert_eq!(["`rubric`", "`product`"].map(|name| said.matches(name).count()), [1, 1]);
 
+    sandbox.write("other.csv", "id,text\nx,Why?\n");
+    for flag in ["--queries", "--passages"] {
+        assert_holds(
+            &read(&sandbox, &format!("a.jsonl {flag} other.csv")).1,
+            &[&format!("{flag} changes nothing")],
+        );
+    }
+
     sandbox.json(&format!("arena a.jsonl {PLAIN} --no-text"));
     for file in std::fs::read_dir(sandbox.path("run")).unwrap() {
         assert!(
@@ -151,7 +159,7 @@ fn a_missing_answer_is_left_out_in_every_format_and_a_blank_one_is_judged() {
     sandbox.write("a.csv", &format!("{HEADER}\nq,Q,0,So.\nq,Q,1, \nq,Q,2,\n"));
     for file in ["a.jsonl", "a.csv"] {
         let (rows, said) = read(&sandbox, file);
-        assert_eq!(column(&rows, "system"), json!(["0", "1"]));
+        assert_eq!(column(&rows, "answer"), json!(["So.", ""]));
         assert_holds(&said, &["Rows with no answer", "left out: 1"]);
     }
 }
