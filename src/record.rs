@@ -136,9 +136,13 @@ impl Answer {
         self.text.trim().chars().count()
     }
 
-    /// Every turn before the answer, if there are any besides the question.
+    /// The turns before the answer, if there are any besides the question. A log's last reply is
+    /// read as the answer, so the answer follows any step that could be taken for it.
     pub fn messages(&self) -> Option<Vec<Message>> {
-        (!self.conversation.is_empty()).then(|| self.conversation.around(&self.question))
+        let mut turns = self.conversation.around(&self.question);
+        let ends_in_reply = turns.last().is_some_and(|turn| turn.role == "assistant");
+        turns.extend(ends_in_reply.then(|| Message::new("assistant", &self.text)));
+        (turns.len() > 1).then_some(turns)
     }
 
     pub fn exchange(&self) -> Exchange<'_> {

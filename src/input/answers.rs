@@ -1,6 +1,6 @@
 //! Files of answers.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,15 +8,13 @@ use std::sync::Arc;
 use serde_json::{Map, json};
 
 use super::draft::{Draft, assemble, choose_ids};
+use super::file_kind::{FileKind, Setting};
 use super::format::{self, STANDARD_INPUT, Source};
 use super::join::JoinedFiles;
-use super::layouts::{
-    Entries, Entry, NATIVE, Passages, answers, id_of_text, queries, recognise, unrecognised,
-    verdicts,
-};
-use super::mapping::answer_columns;
+use super::layouts::{Entries, Entry, NATIVE, Passages, answers, recognise};
 use super::row::{Place, Visit, advised};
 use super::spelling::{canonical_name, canonical_text};
+use super::wide::by_system;
 use super::{ReadContext, Row, folder, language_code};
 use crate::error::{Error, Result};
 use crate::limits::{ANSWER_BYTES, PASSAGES, too_large};
@@ -72,19 +70,6 @@ pub(crate) fn as_queries(rows: Vec<Row>, reading: &ReadContext) -> Result<Vec<Ro
 /// Whether the row is an answer in a layout of another tool.
 pub(crate) fn is_foreign_answer(row: &Row) -> bool {
     recognise(answers::LAYOUTS, row).is_some_and(|layout| layout.name != NATIVE)
-}
-
-/// FastChat keeps the reference answers in a folder of this name, in the layout of its systems'.
-const REFERENCE_FOLDER: &str = "reference_answer";
-
-/// What a file holds, going by its first row.
-#[derive(Clone, Copy)]
-enum FileKind {
-    Answers(&'static Entries),
-    Queries(&'static Entries),
-    References(&'static Entries),
-    /// Something else, in a folder that was named.
-    Other,
 }
 
 pub(super) struct Reader<'a> {
@@ -158,11 +143,13 @@ impl<'a> Reader<'a> {
     ) -> Result<()> {
         let (reading, before) = (self.reading, self.drafts.len());
         let (mut known, mut rows, mut named_after_file) = (None, 0, false);
+        let Self { several_files, only_queries, .. } = *self;
+        let setting = Setting { in_folder, several_files, only_queries };
         let mut visit = |row: Row| {
             rows += 1;
             let file_kind = match known {
                 Some(file_kind) => file_kind,
-                None => *known.insert(self.file_kind(&row, in_folder)?),
+                None => *known.insert(FileKind::of(&row, setting, reading)?),
             };
             match file_kind {
                 FileKind::Answers(layout) => {
@@ -210,50 +197,6 @@ impl<'a> Reader<'a> {
             reading.note(format!("{shown} names no system, so it is called `{name}`."));
         }
         Ok(())
-    }
-
-    fn file_kind(&self, row: &Row, in_folder: bool) -> Result<FileKind> {
-        const OF_A_QUERY: [&str; 6] =
-            ["query_id", "query", "language", "reference", "passages", "passage_ids"];
-        // Any other field could be the answer under another name.
-        let only_asks =
-            queries::PLAIN.fits(row) && row.names().all(|name| OF_A_QUERY.contains(&name));
-        let asked = recognise(queries::LAYOUTS, row).filter(|_| !row.has("answer"));
-        let (path, _) = row.place();
-        let votes = recognise(verdicts::LAYOUTS, row)
-            .filter(|layout| layout.name != verdicts::GRADES.name || !row.has("answer"));
-        if votes.is_some_and(|layout| layout.name != verdicts::GRADES.name) {
-            self.reading.note_verdicts(&path, false);
-        }
-        if let Some(layout) = recognise(answers::LAYOUTS, row) {
-            let are_references =
-                path.parent().is_some_and(|folder| folder.ends_with(REFERENCE_FOLDER));
-            return Ok(match are_references && self.several_files {
-                true => FileKind::References(layout),
-                false => FileKind::Answers(layout),
-            });
-        } else if self.only_queries {
-            return Ok(FileKind::Answers(asked.unwrap_or(&queries::PLAIN)));
-        } else if let Some(layout) =
-            asked.or((only_asks && self.several_files).then_some(&queries::PLAIN))
-        {
-            return Ok(FileKind::Queries(layout));
-        }
-        let ours =
-            ["query_id", "query", "system", "answer"].iter().filter(|field| row.has(field)).count();
-        match (votes, in_folder) {
-            (Some(_), true) => Ok(FileKind::Other),
-            (Some(layout), false) => Err(row.error(format!(
-                "this file holds verdicts (layout: {}), and answers are needed here; `rank` reads it, and so does --verdicts, which may be repeated",
-                layout.name
-            ))),
-            (None, true) if ours < 2 => {
-                self.reading.leave_out(&path, "is in no known layout of answers", unknown(row));
-                Ok(FileKind::Other)
-            }
-            (None, _) if !row.has("query_id") || !row.has("answer") && !row.has("system") => Err(unknown(row)),
-            (None, _) => Ok(FileKind::Answers(&answers::PLAIN)),
-        }
     }
 
     /// For a row that names no system: what `--system` says, or else the name of its file.
@@ -367,7 +310,7 @@ impl<'a> Reader<'a> {
         };
         idle.into_iter().for_each(|warning| self.reading.warn(warning.into()));
         if !self.reading.is_stored && !self.only_queries {
-            restyle_citations(&mut drafts, self.reading);
+            self.reading.citations().restyle_all(&mut drafts);
         }
         if let Some(((path, line), count)) = &self.failed {
             self.reading.warn(format!(
@@ -438,65 +381,6 @@ impl<'a> Reader<'a> {
         };
         answer.passages = share(&mut self.passages, checked(passages).map_err(fault)?);
         Ok(())
-    }
-}
-
-/// The error for a row in no known layout.
-fn unknown(row: &Row) -> Error {
-    let lacking = if row.has("query_id") { "answer" } else { "query_id" };
-    let error = unrecognised(answers::LAYOUTS, row, lacking);
-    let is_wide = !row.has("system") && !row.has("answer") && row.names().count() > 2;
-    if is_wide {
-        advised(error, "if each system has a column, list them in --answer-columns")
-    } else {
-        error
-    }
-}
-
-/// A row for each of its `--answer-columns`, or else the row itself.
-fn by_system(row: Row, reading: &ReadContext) -> Vec<Row> {
-    let mut columns = Vec::new();
-    for column in &reading.hints.answer_columns {
-        let found = answer_columns(&row, column);
-        if !found.is_empty() {
-            reading.met(&format!("--answer-columns {column}"));
-        }
-        columns.extend(found);
-    }
-    if columns.is_empty() {
-        return vec![row];
-    }
-    let mut asked = row.clone();
-    asked.retain(|name| columns.iter().all(|&(_, field)| field != name));
-    if let Some(query) = ["query", "question", "prompt"].iter().find_map(|field| row.get(field)) {
-        let id = ["query_id", "question_id", "id"].iter().find_map(|field| row.get(field)).cloned();
-        asked.set(
-            "query_id",
-            id.unwrap_or_else(|| {
-                id_of_text(&query.as_str().map_or_else(|| query.to_string(), Into::into)).into()
-            }),
-        );
-        asked.set("query", query.clone());
-    }
-    let answer = |(system, field): &(String, &str)| {
-        let mut one = asked.clone();
-        one.set("system", system.as_str().into());
-        one.set("answer", row.get(field).cloned().unwrap_or_default());
-        one
-    };
-    columns.iter().map(answer).collect()
-}
-
-fn restyle_citations(drafts: &mut [Draft], reading: &ReadContext) {
-    let mut citations = reading.citations();
-    let mut by_system = BTreeMap::<&str, Vec<_>>::new();
-    for Draft { system, answer, .. } in drafts.iter().filter(|one| !one.answer.passages.is_empty())
-    {
-        by_system.entry(system).or_default().push((answer.text.as_str(), &*answer.passages));
-    }
-    by_system.iter().for_each(|(system, answers)| citations.survey(system, answers));
-    for Draft { system, answer, place, .. } in drafts {
-        citations.restyle(system, &mut answer.text, &answer.passages, place);
     }
 }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ReadOptions;
 use super::context::ReadSummary;
+use super::draft::Draft;
 use super::row::Place;
 use super::spelling::canonical_name;
 use crate::error::{Error, Result, listed};
@@ -81,11 +82,21 @@ impl Citations {
         }
     }
 
-    /// Looks at all of a system's answers, for how it numbers its passages.
-    pub fn survey<'a>(&mut self, system: &str, answers: &[(&'a str, &'a [Passage])]) {
-        let style = self.style(system);
-        if let Some(first) = style.first.is_none().then(|| style.first_number(answers)).flatten() {
-            self.found.insert(system.into(), first);
+    /// Looks first at all of each system's answers, for how it numbers its passages.
+    pub fn restyle_all(&mut self, drafts: &mut [Draft]) {
+        let mut by_system = BTreeMap::<&str, Vec<_>>::new();
+        for Draft { system, answer, .. } in
+            drafts.iter().filter(|one| !one.answer.passages.is_empty())
+        {
+            by_system.entry(system).or_default().push((answer.text.as_str(), &*answer.passages));
+        }
+        for (system, answers) in by_system {
+            let style = self.style(system);
+            let found = style.first.is_none().then(|| style.first_number(&answers)).flatten();
+            self.found.extend(found.map(|first| (system.to_owned(), first)));
+        }
+        for Draft { system, answer, place, .. } in drafts {
+            self.restyle(system, &mut answer.text, &answer.passages, place);
         }
     }
 

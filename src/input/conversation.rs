@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Row;
-use super::literal::nested_in;
+use super::literal::{nested_in, plain};
 use super::spelling::{canonical_name, keyword};
 use crate::error::Result;
 use crate::record::{Conversation, Message};
@@ -90,8 +90,7 @@ fn call(written: &Value) -> String {
     let name = ["name", "function", "type"].iter().find_map(|key| called[key].as_str());
     let given =
         ["arguments", "args", "input", "action", "value"].iter().find_map(|key| called.get(key));
-    let given = given.map(|given| given.as_str().map_or_else(|| given.to_string(), str::to_owned));
-    format!("Tool call: {}({})", name.unwrap_or_default(), given.unwrap_or_default())
+    format!("Tool call: {}({})", name.unwrap_or_default(), given.map(plain).unwrap_or_default())
 }
 
 impl Row {
@@ -216,8 +215,11 @@ impl Row {
             _ => {}
         }
         if let Some(answered) = answered.map(|side| side.turns("assistant")) {
-            // The log may end with this answer too, or with its rival.
-            turns.pop_if(|turn| turn.role == "assistant");
+            // A log may end with this answer too. Any other reply there is a rival, or the reference.
+            let last = turns.pop_if(|turn| turn.role == "assistant");
+            if last.is_some_and(|last| answered.last() != Some(&last)) && !self.has("chosen") {
+                self.warn("`messages` ends with another reply than the answer, which is left out");
+            }
             // A text beside a whole conversation only repeats a part of it.
             let repeats = answered.starts_with(turns) || turns.len() == 1 && is_by_user(&turns[0]);
             if repeats && answered.iter().any(is_by_user) {

@@ -7,6 +7,7 @@ use super::ReadContext;
 use super::conversation::is_system;
 use super::index::{Numbering, check_size};
 use super::layouts::{Passages, SAMPLE_FIELDS, id_of_text};
+use super::literal::plain;
 use super::row::Place;
 use crate::error::{Error, Result, listed};
 use crate::record::{Answer, AnswerSet, Index, Query, UNKNOWN_LANGUAGE, part_id, transcript};
@@ -199,7 +200,7 @@ fn remedy_for_repeat(first: &Draft, second: &Draft) -> String {
     });
     match differing {
         Some((name, value)) => {
-            let value = value.as_str().map_or_else(|| value.to_string(), Into::into);
+            let value = plain(value);
             format!(
                 ". The rows differ in `{name}`: keep one with --where {name}={value}, or read them \
                  as samples with --map sample={name}"

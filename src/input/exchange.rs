@@ -1,6 +1,9 @@
 //! Rows that hold one exchange, or two answers to one query.
 
+use serde_json::Value;
+
 use super::conversation::{Dialogue, LOGS, Side, joined};
+use super::literal::plain;
 use super::{ReadContext, Row};
 use crate::error::Result;
 use crate::record::OwnedExchange;
@@ -57,12 +60,7 @@ impl Row {
         let (mut answer, passages) = (answer.unwrap_or_default(), self.passages()?);
         reading.citations().restyle("", &mut answer, &passages, &self.place());
         // A rubric may be a list of criteria, or a text for each rating.
-        let rubric = |listed: Vec<serde_json::Value>| {
-            let line = |item: &serde_json::Value| {
-                item.as_str().map_or_else(|| item.to_string(), Into::into)
-            };
-            Vec::from_iter(listed.iter().map(line)).join("\n")
-        };
+        let rubric = |listed: Vec<Value>| Vec::from_iter(listed.iter().map(plain)).join("\n");
         let rubric = match shown.rubric.then(|| self.field::<String>("rubric")) {
             Some(Err(_)) => self.field("rubric")?.map(rubric),
             text => text.transpose()?.flatten(),

@@ -13,6 +13,15 @@ pub(super) fn nested_in(cell: &str) -> Option<Value> {
     })
 }
 
+/// A value as a table's cell would hold it.
+pub(super) fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
+}
+
 /// The text that is still to be read.
 struct Python<'a>(&'a str);
 

@@ -1,4 +1,4 @@
-//! `--map`, `--map-value`, `--where` and `--answer-columns`: what a user says about the fields of a file.
+//! `--map`, `--map-value` and `--where`: what a user says about the fields of a file.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::literal::nested_in;
+use super::literal::{nested_in, plain};
 use super::row::{Row, field_name};
 use super::spelling::keyword;
 use super::vocabulary::OURS;
@@ -109,14 +109,6 @@ fn find(row: &Row, path: &str) -> Option<Value> {
     in_cell.as_ref().unwrap_or(outer).pointer(&format!("/{}", rest.replace('.', "/"))).cloned()
 }
 
-fn plain(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Null => String::new(),
-        other => other.to_string(),
-    }
-}
-
 impl Mapping {
     /// `None` where the row lacks a field that this names.
     pub(super) fn value(&self, row: &Row) -> Option<Value> {
@@ -166,19 +158,6 @@ impl ValueMapping {
         let holds = self.theirs.holds(row)?;
         Some(holds.then(|| (self.theirs.field.as_str(), self.ours.as_str().into())))
     }
-}
-
-/// The system and the field of each of a row's `columns`. A `*` stands for the system's name.
-pub(super) fn answer_columns<'a>(row: &'a Row, column: &str) -> Vec<(String, &'a str)> {
-    let wanted = field_name(column);
-    let system = |name: &str| match wanted.split_once('*') {
-        Some((start, end)) => Some(name.strip_prefix(start)?.strip_suffix(end)?.to_owned()),
-        None => (name == wanted).then(|| column.trim().to_owned()),
-    };
-    let found = row.names().filter_map(|name| Some((system(name)?, name)));
-    found
-        .filter(|(system, name)| !system.is_empty() && (wanted != "*" || !OURS.contains(name)))
-        .collect()
 }
 
 impl Condition {

@@ -11,6 +11,7 @@ mod context;
 mod conversation;
 mod draft;
 mod exchange;
+mod file_kind;
 mod folder;
 mod format;
 mod index;
@@ -33,6 +34,7 @@ mod tests;
 mod usage;
 mod verdicts;
 mod vocabulary;
+mod wide;
 
 use std::path::Path;
 

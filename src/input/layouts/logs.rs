@@ -6,7 +6,7 @@ use super::{Entry, id_of_turns};
 use crate::error::Result;
 use crate::input::Row;
 use crate::input::conversation::{Dialogue, LOGS, Side, text_of};
-use crate::input::literal::nested_in;
+use crate::input::literal::{nested_in, plain};
 use crate::record::Message;
 
 impl Entry {
@@ -88,9 +88,7 @@ pub(super) fn promptfoo(row: &Row) -> Result<Vec<Entry>> {
         ["prompt", "provider", "response"].map(|field| row.get(field).unwrap_or(&Value::Null));
     let raw = text_of(&prompt["raw"]).ok_or_else(|| row.missing("prompt.raw"))?;
     let turns = nested_in(&raw).and_then(|listed| row.turns_in(&listed));
-    let answer = Some(&response["output"]).filter(|output| !output.is_null());
-    let answer =
-        answer.map(|output| output.as_str().map_or_else(|| output.to_string(), Into::into));
+    let answer = Some(&response["output"]).filter(|output| !output.is_null()).map(plain);
     let dialogue = Dialogue::of(turns.unwrap_or_else(|| vec![Message::new("user", raw)]));
     let entry = Entry::of_log(row, dialogue)?;
     let names = [&provider["label"], &provider["id"], provider];

@@ -11,6 +11,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::conversation::{Dialogue, Side, joined};
+use super::literal::plain;
 use super::row::{advised, field_name};
 use super::spelling::canonical_name;
 use super::vocabulary::OURS;
@@ -232,9 +233,7 @@ impl Entries {
         let mut entries = (self.read)(row)?;
         row.mark_as_texts();
         let samples = SAMPLE_FIELDS.iter().filter_map(|field| row.peek(field));
-        let sample = Vec::from_iter(
-            samples.map(|one| one.as_str().map_or_else(|| one.to_string(), Into::into)),
-        );
+        let sample = Vec::from_iter(samples.map(plain));
         for entry in &mut entries {
             if let Some(id) = row.id(&["query_id"])? {
                 (entry.query_id, entry.has_id_of_turns) = (Some(id), false);

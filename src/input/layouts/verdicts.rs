@@ -286,7 +286,9 @@ fn grades(rows: &[Row], _: &ReadContext) -> Result<Vec<Vote>> {
     const IDS: [&str; 3] = ["query_id", "question_id", "session_id"];
     let mut turns = BTreeMap::<_, BTreeMap<String, (&Row, Vec<f64>)>>::new();
     for row in rows {
-        let id = row.id(&IDS)?.ok_or_else(|| row.missing("question_id"))?;
+        let id = row
+            .id(&IDS)?
+            .ok_or_else(|| row.missing(IDS.iter().find(|id| row.has(id)).unwrap_or(&IDS[0])))?;
         let system: String = row.required(&["model", "system", "model_test", "generator"])?;
         let judge = row.get("judge").map(ToString::to_string);
         let graded =

@@ -160,6 +160,10 @@ fn a_last_tool_call_is_the_answer_and_a_log_with_no_reply_is_named() {
     }
     let (rows, _) = read(&sandbox, "calls.jsonl whole.jsonl");
     assert_eq!(rows[0]["answer"], "Tool call: lookup({\"year\": 1802})");
+    let twice = [&whole[..], &[turn("assistant", "Or so.")]].concat();
+    sandbox.write_rows("twice.jsonl", [&json!({"messages": twice})]);
+    assert_holds(&prompt(&sandbox, "twice.jsonl whole.jsonl"), &["In 1802.\n\nassistant: Or so."]);
+    assert_eq!(sandbox.run("verify run").code, 0);
     sandbox.assert_refused(
         &format!("arena stops.jsonl whole.jsonl {PLAIN}"),
         "ends before the reply) are left out: 1, the first in stops.jsonl, line 1",
