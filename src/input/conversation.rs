@@ -77,7 +77,7 @@ pub(super) fn text_of(content: &Value) -> Option<String> {
         Value::Number(number) => Some(number.to_string()),
         Value::Array(parts) => Some(parts.iter().filter_map(text_of).collect()),
         Value::Object(fields) => {
-            let keys = ["text", "answer", "content", "refusal"];
+            let keys = ["text", "answer", "content", "value", "refusal"];
             keys.iter().find_map(|key| text_of(fields.get(*key)?))
         }
         Value::Null | Value::Bool(_) => None,
@@ -158,8 +158,13 @@ impl Row {
         text
     }
 
-    /// A field that can only hold a conversation.
+    /// A field that holds a conversation. One that holds an id or a count is left unread.
     pub(super) fn turns(&self, field: &str) -> Result<Option<Vec<Message>>> {
+        match self.peek(field) {
+            Some(Value::Array(_) | Value::Object(_)) => {}
+            Some(Value::String(cell)) if cell.trim_start().starts_with('[') => {}
+            _ => return Ok(None),
+        }
         let Some(listed) = self.field::<Vec<Value>>(field)? else { return Ok(None) };
         // Alpaca's history is a list of pairs, and WildBench's a list of texts.
         let texts = || {

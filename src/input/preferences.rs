@@ -42,7 +42,9 @@ impl Row {
 
     /// Whether it has the fields of two responses and which is better.
     pub fn is_preference(&self) -> bool {
-        self.has("chosen") || NUMBERED_FIELDS.iter().any(|[first, _]| self.has(first))
+        self.has("chosen")
+            || self.has("chosen_messages")
+            || NUMBERED_FIELDS.iter().any(|[first, _]| self.has(first))
     }
 
     /// `None` for a tie, and for a pair that has no label yet.
@@ -123,6 +125,9 @@ impl Row {
         let label = ["label", "winner"].into_iter().find(|field| self.has(field));
         let [first, second] = match numbered {
             _ if self.has("chosen") => return Ok(Some(["chosen", "rejected"])),
+            _ if self.has("chosen_messages") => {
+                return Ok(Some(["chosen_messages", "rejected_messages"]));
+            }
             Some(fields) => fields,
             None if label.is_none() => return Err(self.missing("chosen")),
             None => return Err(advised(self.missing("answer_a"), "likewise `answer_b`")),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Entry, id_of_turns};
+use super::{Entry, answers, id_of_turns};
 use crate::error::Result;
 use crate::input::Row;
 use crate::input::conversation::{Dialogue, LOGS, Side, text_of};
@@ -32,6 +32,10 @@ fn logged(row: &Row, asked: Option<Side>, fields: &[&str]) -> Result<Vec<Entry>>
 }
 
 pub(super) fn messages(row: &Row) -> Result<Vec<Entry>> {
+    // Ours, with the query left to the log or to another file.
+    if ["query_id", "system", "answer"].iter().all(|field| row.has(field)) {
+        return (answers::PLAIN.read)(row);
+    }
     let asked = if LOGS.iter().any(|field| row.has(field)) { None } else { row.side("prompt")? };
     let mut entries = logged(row, asked, &["answer", "response", "completion", "output"])?;
     for entry in &mut entries {

@@ -191,7 +191,7 @@ impl Entry {
     fn answers(row: &Row, asked: Option<Side>, fields: &[&str]) -> Result<Vec<Self>> {
         let entry = |reply| -> Result<Self> {
             let Dialogue { conversation, question, answer } = row.dialogue(asked.clone(), reply)?;
-            let is_logged = matches!(asked, Some(Side::Turns(_)));
+            let is_logged = question.is_some() && !matches!(asked, Some(Side::Text(_)));
             Ok(Self { conversation, answer, is_logged, ..Self::query(None, question) })
         };
         let samples = replies(row, fields)?.into_iter().map(|reply| entry(Some(reply)));

@@ -21,10 +21,11 @@ static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
           | \[ \s* (?: \[[^\[\]]*\] \s*,\s* )+ \[[^\[\]]*\] \s* \]
           | (?:^|[\s(]) (?: [a-z] | [A-Za-z0-9]+_[A-Za-z0-9_]+ | arr | argv | args ) (?:\[[0-9]+\])+ )
         | (?<definition> \n+ \[\^ (?<defined>[^\[\]]+) \]: [^\n]* )
+        | \[ (?<from>[0-9]+) \] [-–] \[ (?<to>[0-9]+) \]
         | (?: \[\[ (?<double>[^\[\]]*) \]\] | [\[［【〔] (?<bracket>[^\[\]［］【】〔〕]*) [\]］】〕] )
           (?: \( (?<link> [^()\s]*[/\#.][^()\s]* (?:\([^()\s]*\)[^()\s]*)? ) (?:\ "[^"\n]*")? \) )?
         | [(（] (?<round>[^()（）\n]*) [)）]
-        | < (?<tag> cite | citation | ref | source | sup | co ) (?<attributes> [\s:][^<>]* )? /?>
+        | < (?<tag> cite | citation | ref | source | doc | sup | co ) (?<attributes> [\s:][^<>]* )? /?>
         | \\cite[pt]? \{ (?<latex>[^{}]*) \}
         | (?<raised> [⁰¹²³⁴-⁹]+ (?:[,˒][⁰¹²³⁴-⁹]+)* )
         | (?<other> (?: \{+ | << | [⟦⟨«] ) [A-Za-z\ :\#]* [0-9]{1,3} (?: \}+ | >> | [⟧⟩»] ) )"#,
@@ -39,7 +40,7 @@ static LABEL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?xi) ^ (?: (?:see|cf\.|from)\s+ )?
         (?: (?: (?: document[eo]? | dokument | doc | source | src | passage | reference | ref | context
-            | chunk | snippet | citation | cite | id | quellen? | fuente | fonte | lähde | sumber
+            | chunk | snippet | evidence | web | citation | cite | id | quellen? | fuente | fonte | lähde | sumber
             | chanzo | orísun | источник | документ | مصدر | المصدر | منبع | स्रोत | উৎস | మూలం
             | แหล่งที่มา | 来源 | 來源 | 文档 | 资料 | 出典 | 文書 | 출처 | 문서 ) s? [\s:：=\#._-]* )+ )",
     )
@@ -128,10 +129,14 @@ impl MarkReader<'_> {
             return Ok(Vec::new());
         } else if let Some(label) = part("defined") {
             cited(label).map(|_| Vec::new()).ok_or(false)?
+        } else if let Some((from, to)) = part("from").zip(part("to")) {
+            cited(&format!("{from}-{to}")).ok_or(true)?
         } else if let Some(inside) = part("bracket").or(part("double")) {
             return self.read_brackets(text, span, inside, part("link"));
         } else if let Some(inside) = part("round").map(str::trim) {
-            let is_named = LABEL.is_match(inside) || self.with_id(inside).is_some();
+            // In parentheses, an id is more often that of something else.
+            let is_labelled = LABEL.is_match(inside) && !inside.to_lowercase().starts_with("id");
+            let is_named = is_labelled || self.with_id(inside).is_some();
             match (inside.parse::<u8>(), is_named) {
                 // These also number the points of a sentence.
                 (Ok(_), _) => return Err(after.starts_with(['.', '。'])),
@@ -156,17 +161,17 @@ impl MarkReader<'_> {
                     ])
                 }
                 (Some(named), end) => Ok(vec![mark(span.start..end.unwrap_or(span.end), named)]),
-                _ if tag == "sup" && !inside.starts_with('[') && is_power(before) => Err(false),
+                _ if tag == "sup" && is_power(before, inside) => Err(false),
                 (None, Some(end)) => {
                     Ok(vec![mark(span.start..end, cited(inside).ok_or(tag != "sup")?)])
                 }
                 (None, None) => Err(tag != "sup"),
             };
         } else if let Some(digits) = part("raised") {
-            let is_note = !is_power(before) && !after.starts_with(char::is_alphabetic);
             let lowered = |c| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().zip('0'..='9').find(|&(raised, _)| raised == c);
             let digits =
                 String::from_iter(digits.chars().map(|c| lowered(c).map_or(',', |(_, n)| n)));
+            let is_note = !is_power(before, &digits) && !after.starts_with(char::is_alphabetic);
             return match cited(&digits).filter(|_| is_note) {
                 Some(entries) => Ok(vec![mark(span, entries)]),
                 None => Ok(Vec::new()),
@@ -334,8 +339,10 @@ fn last_word(text: &str) -> &str {
     &text[text.trim_end_matches(char::is_alphanumeric).len()..]
 }
 
-/// Whether a raised number after this text is a power, as in `km²` and `10³`.
-fn is_power(before: &str) -> bool {
+/// Whether what is `raised` after this text is a power, as in `km²` and `10⁻¹`.
+fn is_power(before: &str, raised: &str) -> bool {
     let word = last_word(before);
-    (1..4).contains(&word.len()) || before.ends_with([')', '⁻']) || BEFORE_POWERS.contains(&word)
+    let has_base =
+        (1..4).contains(&word.len()) || before.ends_with(')') || BEFORE_POWERS.contains(&word);
+    before.ends_with('⁻') || has_base && raised != "1" && !raised.contains(['[', ','])
 }

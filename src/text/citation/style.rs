@@ -63,7 +63,7 @@ impl CitationStyle<'_> {
     pub fn restyled(&self, text: &str, passages: &[Passage]) -> (String, CitationCounts) {
         let Marks { read, not_understood } = self.marks(text, passages);
         let mut counts = CitationCounts { not_understood, ..CitationCounts::default() };
-        let (mut result, mut copied, mut follows_one) = (String::new(), 0, false);
+        let (mut result, mut copied) = (String::new(), 0);
         for mark in read {
             for entry in &mark.entries {
                 counts.read += usize::from(matches!(entry, Entry::Passage(_)));
@@ -74,17 +74,15 @@ impl CitationStyle<'_> {
                 result += &text[copied..mark.span.end];
             } else if mark.entries.is_empty() {
                 result += gap;
-            } else if follows_one && !mark.is_plain && gap.trim_matches([' ', ',']).is_empty() {
-                result.pop();
-                result.extend([", ", &ids, "]"]);
             } else {
                 result += gap;
                 // Chinese and Japanese put no space before a mark.
-                let is_attached = |c: char| !c.is_whitespace() && c != '(' && !is_wide(c);
+                let is_attached =
+                    |c: char| !c.is_whitespace() && !['(', ']'].contains(&c) && !is_wide(c);
                 let space = if !mark.is_plain && result.ends_with(is_attached) { " " } else { "" };
                 result.extend([space, "[", &ids, "]"]);
             }
-            (copied, follows_one) = (mark.span.end, !mark.is_plain && !mark.entries.is_empty());
+            copied = mark.span.end;
         }
         (result + &text[copied..], counts)
     }

@@ -63,7 +63,8 @@ proptest! {
                 true => Vec::from_iter(numbers_of_theirs.iter().map(|id| marked(id))).join(between),
                 false => marked(&numbers_of_theirs.join(between)),
             };
-            let marks = [format!(" [{}]", numbers(0).join(", ")), marks];
+            let gap = format!("]{between}{}[", if mark.starts_with(' ') { " " } else { "" });
+            let marks = [format!(" [{}]", numbers(0).join(if is_single { &gap } else { ", " })), marks];
             let [our_marks, their_marks] = marks.map(|marks| if cited.is_empty() { String::new() } else { marks });
             ours += &format!("{words}{our_marks}. ");
             theirs += &format!("{words}{their_marks}. ");
@@ -79,6 +80,7 @@ proptest! {
 fn other_marks_are_read_too() {
     for (written, expected) in [
         ("Stone [1-3].", "Stone [1, 2, 3]."),
+        ("Stone [1]–[3].", "Stone [1, 2, 3]."),
         ("Stone [٢].", "Stone [2]."),
         ("Stone.¹ Owls².", "Stone. [1] Owls [2]."),
         ("石【1】。", "石[1]。"),
@@ -91,7 +93,7 @@ fn other_marks_are_read_too() {
     }
     let ids = ["doc_7", "https://example.org/mill"];
     let written = "Stone (doc_7), [Doc 7] and [a page](https://example.org/mill) [doc_8].";
-    let expected = "Stone [doc_7, doc_7] and a page [https://example.org/mill] [doc_8].";
+    let expected = "Stone [doc_7], [doc_7] and a page [https://example.org/mill] [doc_8].";
     assert_eq!(restyled(written, &ids), (expected.into(), [3, 0, 1]));
 }
 
@@ -113,7 +115,7 @@ fn brackets_that_are_no_citation_stay_in_the_text() {
         "It lies in [0, 1], and items[7] is last.",
         "The grid [[1, 2], [3, 1]] is square.",
         "It has 3 km² and 10³ cubic metres³, x<sup>2</sup> [sic] [2020] [1914-1918].",
-        "It is (1) tall and (2) old (source of pride). See [the guide](https://example.org/2).",
+        "It is (1) tall and (2) old (source of pride) (ID: 2). See [the guide](https://example.org/2).",
     ] {
         assert_eq!(restyled(text, &["1", "2", "3"]), (text.into(), [0; 3]), "{text}");
         assert_eq!(Cited::new(text, &passages).text, text);

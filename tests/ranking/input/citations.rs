@@ -30,7 +30,7 @@ fn the_style_of_the_citations_changes_no_score() {
     };
     let expected = scores([" [1]", " [1, 2]"], "");
     for (marks, flags) in [
-        (["[^1]", "[^1][^2]"], ""),
+        (["[^1]", "【1，2】"], ""),
         ([" (Source: 1)", " [1-2]"], ""),
         ([" [0]", " [0, 1]"], ""),
         ([" @@1@@", " @@1,2@@"], "--citation-pattern @@([0-9,]+)@@"),

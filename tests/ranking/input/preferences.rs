@@ -19,8 +19,22 @@ fn one_preference_in_any_layout_gets_one_pair_of_rewards() {
     let (expected, _) =
         audited(&sandbox, &[json!({"prompt": asked, "chosen": "Cod.", "rejected": "Owl."})], "");
     let said = |from, value| json!({"from": from, "value": value});
+    let log = |reply| {
+        [("user", asked), ("assistant", reply)].map(
+            |(role, value)| json!({"role": role, "content": [{"type": "text", "value": value}]}),
+        )
+    };
     let vote = |side| json!({"result": [{"type": "pairwise", "value": {"selected": side}}]});
     for (row, flags) in [
+        (json!({"chosen_messages": log("Cod."), "rejected_messages": log("Owl.")}), ""),
+        (
+            json!({"prompt": asked, "chosen": log("Cod."), "rejected": log("Owl."), "messages": log("Cod.")}),
+            "",
+        ),
+        (
+            json!({"prompt": asked, "chosen": "Cod.", "rejected": "Owl.", "conversation": "c-17"}),
+            "",
+        ),
         (
             json!({"instruction": "Name a fish.", "input": "Of the sea.", "chosen": "Cod.", "rejected": "Owl."}),
             "",
