@@ -77,11 +77,12 @@ pub(crate) struct JudgeStats {
 impl JudgeDiagnostics {
     pub(super) fn new(
         arena: &Arena,
+        (name, kind): (&str, JudgeKind),
         detailed: &[Verdict<VerdictDetail>],
         probes: &[ProbeResult],
         style: &Style,
     ) -> Self {
-        let stats = |language| stats(arena, detailed, probes, style, language);
+        let stats = |language| stats(arena, kind, detailed, probes, style, language);
         let overall = stats(None);
         let codes = arena.set.index.languages();
         let languages = codes.iter().filter_map(|&code| match codes.len() {
@@ -89,12 +90,12 @@ impl JudgeDiagnostics {
             _ => Some((code.to_owned(), stats(Some(code)))),
         });
         let languages = languages.collect();
-        Self { name: arena.settings.judge.clone(), kind: arena.judge, overall, languages }
+        Self { name: name.into(), kind, overall, languages }
     }
 
     /// A warning, if a judge that could be useless has been put to no test.
     pub fn untested(&self) -> Option<String> {
-        let has_model = !self.kind.roles().is_empty();
+        let has_model = self.kind == JudgeKind::Jury || !self.kind.roles().is_empty();
         (has_model && self.overall.all_probes.or(self.overall.agreement).is_none()).then(|| {
             format!(
                 "The judge ({}) was not tested, by probes or by --labels, so it may be guessing.",
@@ -105,6 +106,11 @@ impl JudgeDiagnostics {
 
     /// What must be said above the board, if the judge is near chance anywhere.
     pub fn alarm(&self) -> Option<String> {
+        self.alarm_about("judge", "this ranking")
+    }
+
+    /// The same for a judge with another `title`, on which `result` rests.
+    pub fn alarm_about(&self, title: &str, result: &str) -> Option<String> {
         let share = |rate: Rate| format!("{:.0}% of {}", 100.0 * rate.share, rate.count);
         if self.overall.near_chance {
             let JudgeStats { all_probes, probes, agreement, .. } = &self.overall;
@@ -118,7 +124,7 @@ impl JudgeDiagnostics {
             ];
             let evidence = evidence.into_iter().flatten().collect::<Vec<_>>().join("; ");
             return Some(format!(
-                "The judge ({}) is near chance, so do not trust this ranking: {evidence}.",
+                "The {title} ({}) is near chance, so do not trust {result}: {evidence}.",
                 self.name
             ));
         }
@@ -126,7 +132,7 @@ impl JudgeDiagnostics {
         let weak = listed(weak.map(|(code, _)| code.as_str()));
         (!weak.is_empty()).then(|| {
             format!(
-                "The judge ({}) is near chance in {weak}; do not trust the ranking there.",
+                "The {title} ({}) is near chance in {weak}; do not trust {result} there.",
                 self.name
             )
         })
@@ -135,6 +141,7 @@ impl JudgeDiagnostics {
 
 fn stats(
     arena: &Arena,
+    kind: JudgeKind,
     detailed: &[Verdict<VerdictDetail>],
     probes: &[ProbeResult],
     style: &Style,
@@ -144,11 +151,11 @@ fn stats(
     let in_scope = |query: usize| language.is_none_or(|code| queries[query].language == code);
     let detailed = detailed.iter().filter(|verdict| in_scope(verdict.query));
     let verdicts: Vec<_> = detailed.clone().map(|verdict| verdict.with_detail(())).collect();
-    let (both_orders, first_wins) = match arena.recorded {
-        Some(_) => {
+    let (both_orders, first_wins) = match kind {
+        JudgeKind::Recorded => {
             (recorded_orders(&verdicts), Rate::of(verdicts.iter().map(|v| v.winner.score())))
         }
-        None => {
+        _ => {
             let lean = |both: &BothOrders| {
                 both.orders.map(|p| Winner::favoured_by(0.5 + p.a - p.b).score())
             };
@@ -161,7 +168,7 @@ fn stats(
     };
     let probed = || in_language(&arena.set, probes, language);
     let by_probe =
-        |probe| Some((probe, Rate::of(probed().filter(|r| r.probe == probe).map(|r| r.score))?));
+        |probe| Some((probe, Rate::of(probed().filter(|r| r.probe == probe).map(|r| r.score()))?));
     let unequal = verdicts.iter().filter(|verdict| style.longest(verdict) != 0.5);
 
     let is_decided = |label: &&Verdict| in_scope(label.query) && label.winner != Winner::Tie;
@@ -182,7 +189,7 @@ fn stats(
         ),
         length_slope: style.length_slope(&verdicts, &arena.settings.method),
         probes: Probe::ALL.into_iter().filter_map(by_probe).collect(),
-        all_probes: Rate::of(probed().map(|result| result.score)),
+        all_probes: Rate::of(probed().map(|result| result.score())),
         agreement: Rate::of(
             compared.iter().map(|(label, judged)| agreement(*judged, label.winner.score())),
         ),

@@ -4,8 +4,11 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::criteria::Rubrics;
+use super::jury::{Vote, combine};
+use super::panel::Member;
 use super::settings::{EVIDENCE, GROUNDING, LONGEST, RECORDED};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::features::quality;
 use crate::features::scorers::{Role, Scorers};
 use crate::outcome::Outcome;
@@ -28,6 +31,7 @@ pub(crate) enum JudgeKind {
     Grounding,
     Longest,
     Recorded,
+    Jury,
 }
 
 impl JudgeKind {
@@ -46,12 +50,16 @@ impl JudgeKind {
         matches!(self, Self::Evidence | Self::Grounding)
     }
 
-    /// The models that it uses.
+    pub fn is_language_model(self) -> bool {
+        matches!(self, Self::Pairwise | Self::Pointwise)
+    }
+
+    /// The models that it uses. Those of a jury are its members'.
     pub fn roles(self) -> &'static [Role] {
         match self {
             Self::Pairwise | Self::Pointwise | Self::Reward => &[Role::Judge],
             Self::Evidence | Self::Grounding => &[Role::Reranker, Role::Nli],
-            Self::Longest | Self::Recorded => &[],
+            Self::Longest | Self::Recorded | Self::Jury => &[],
         }
     }
 }
@@ -65,6 +73,9 @@ pub(crate) enum VerdictDetail {
     Pointwise {
         scores: [f64; 2],
     },
+    Jury {
+        votes: Vec<Vote>,
+    },
     /// The verdict came from a file.
     Recorded {},
 }
@@ -73,53 +84,103 @@ impl VerdictDetail {
     pub fn both_orders(&self) -> Option<&BothOrders> {
         if let Self::Pairwise(orders) = self { Some(orders) } else { None }
     }
+
+    /// None, but for a jury.
+    pub fn votes(&self) -> &[Vote] {
+        if let Self::Jury { votes } = self { votes } else { &[] }
+    }
+
+    /// Drops what a reasoning judge wrote, which may quote the answers.
+    pub fn drop_replies(&mut self) {
+        match self {
+            Self::Pairwise(both) => both.replies.clear(),
+            Self::Jury { votes } => votes.iter_mut().for_each(|vote| vote.detail.drop_replies()),
+            _ => {}
+        }
+    }
 }
 
-pub(crate) enum Judge<'a> {
-    Pairwise(&'a Model, &'a JudgeOptions),
-    Pointwise(&'a Model, &'a JudgeOptions),
-    Reward(&'a Model),
-    Evidence(&'a Scorers<'a>),
-    Grounding(&'a Scorers<'a>),
-    Longest,
+/// One judge, or a jury.
+pub(crate) struct Judge<'a> {
+    members: Vec<&'a Member>,
+    options: JudgeOptions,
+    scorers: &'a Scorers<'a>,
+    rubrics: Option<&'a Rubrics>,
 }
 
 impl<'a> Judge<'a> {
     /// Recorded verdicts have no judge.
     pub fn new(
-        kind: JudgeKind,
-        options: &'a JudgeOptions,
+        members: &'a [Member],
+        options: &JudgeOptions,
         scorers: &'a Scorers<'a>,
-    ) -> Result<Option<Self>> {
-        Ok(Some(match kind {
-            JudgeKind::Pairwise => Self::Pairwise(scorers.models.require(Role::Judge)?, options),
-            JudgeKind::Pointwise => Self::Pointwise(scorers.models.require(Role::Judge)?, options),
-            JudgeKind::Reward => Self::Reward(scorers.models.require(Role::Judge)?),
-            JudgeKind::Evidence => Self::Evidence(scorers),
-            JudgeKind::Grounding => Self::Grounding(scorers),
-            JudgeKind::Longest => Self::Longest,
-            JudgeKind::Recorded => return Ok(None),
-        }))
+    ) -> Option<Self> {
+        let members = Vec::from_iter(members.iter().filter(|it| it.kind != JudgeKind::Recorded));
+        (!members.is_empty()).then(|| Self {
+            members,
+            options: options.clone(),
+            scorers,
+            rubrics: None,
+        })
+    }
+
+    /// Its language models, with a criterion in the place of their rubric.
+    pub fn on<'b>(&'b self, rubrics: &'b Rubrics) -> Judge<'b> {
+        Judge {
+            members: self
+                .members
+                .iter()
+                .copied()
+                .filter(|it| it.kind.is_language_model())
+                .collect(),
+            options: JudgeOptions { rubric: None, ..self.options.clone() },
+            scorers: self.scorers,
+            rubrics: Some(rubrics),
+        }
     }
 
     pub fn compare(&self, pairs: &[[&Answer; 2]]) -> Result<Vec<Outcome<Verdict<VerdictDetail>>>> {
+        if let [only] = self.members[..] {
+            return self.ask(only, pairs);
+        }
+        let all = self
+            .members
+            .iter()
+            .map(|member| self.ask(member, pairs))
+            .collect::<Result<Vec<_>>>()?;
+        let names = || self.members.iter().map(|member| member.name.as_str());
+        Ok((0..pairs.len())
+            .map(|at| combine(names().zip(all.iter().map(|own| &own[at]))))
+            .collect())
+    }
+
+    fn ask(
+        &self,
+        member: &Member,
+        pairs: &[[&Answer; 2]],
+    ) -> Result<Vec<Outcome<Verdict<VerdictDetail>>>> {
+        let (scorers, options) = (self.scorers, &self.options);
+        scorers.models.keep_loaded(&member.roles());
+        let model = || scorers.models.require(member.role);
         let bounded = |lead: f64| sigmoid(MOST_LOG_ODDS * lead);
-        match *self {
-            Self::Pairwise(model, options) => pairwise(pairs, model, options),
-            Self::Pointwise(model, options) => pointwise(
+        match member.kind {
+            JudgeKind::Pairwise => self.pairwise(pairs, model()?),
+            JudgeKind::Pointwise => pointwise(
                 pairs,
-                |answers| ratings(answers, model, options),
+                |answers| {
+                    ratings(answers.iter().map(|answer| self.exchange(answer)), model()?, options)
+                },
                 |lead| bounded(lead / RATING_RANGE),
             ),
             // A reward model is trained so that a difference of rewards is the log-odds.
-            Self::Reward(model) => pointwise(pairs, |answers| rewards(answers, model), sigmoid),
-            Self::Evidence(scorers) => {
+            JudgeKind::Reward => pointwise(pairs, |answers| rewards(answers, model()?), sigmoid),
+            JudgeKind::Evidence => {
                 pointwise(pairs, |answers| quality::evidence(answers, scorers), bounded)
             }
-            Self::Grounding(scorers) => {
+            JudgeKind::Grounding => {
                 pointwise(pairs, |answers| quality::grounding(answers, scorers), bounded)
             }
-            Self::Longest => {
+            JudgeKind::Longest => {
                 let length = |answer: &&Answer| Outcome::Scored {
                     value: answer.length() as f64,
                     cut_tokens: 0,
@@ -130,7 +191,30 @@ impl<'a> Judge<'a> {
                     |lead| 0.5 + lead.clamp(-0.5, 0.5),
                 )
             }
+            JudgeKind::Recorded | JudgeKind::Jury => {
+                Err(Error::Usage(format!("`{}` cannot judge a pair", member.name)))
+            }
         }
+    }
+
+    fn exchange<'b>(&'b self, answer: &'b Answer) -> Exchange<'b> {
+        let rubric = self.rubrics.and_then(|rubrics| rubrics.get(&answer.query));
+        Exchange { rubric: rubric.map(String::as_str), ..answer.exchange() }
+    }
+
+    fn pairwise(
+        &self,
+        pairs: &[[&Answer; 2]],
+        model: &Model,
+    ) -> Result<Vec<Outcome<Verdict<VerdictDetail>>>> {
+        let inputs =
+            Vec::from_iter(pairs.iter().map(|pair| pair.map(|answer| self.exchange(answer))));
+        let decide = |(&pair, outcome): (_, Outcome<BothOrders>)| {
+            outcome.map(|orders| {
+                verdict(pair, orders.winner(), orders.p_a(), VerdictDetail::Pairwise(orders))
+            })
+        };
+        Ok(pairs.iter().zip(model.judge(&inputs, &self.options)?).map(decide).collect())
     }
 }
 
@@ -143,20 +227,6 @@ fn verdict(
     Verdict { query: a.query, a: a.system, b: b.system, winner, p_a: Some(p_a), detail }
 }
 
-fn pairwise(
-    pairs: &[[&Answer; 2]],
-    model: &Model,
-    options: &JudgeOptions,
-) -> Result<Vec<Outcome<Verdict<VerdictDetail>>>> {
-    let inputs = pairs.iter().map(|pair| pair.map(Answer::exchange));
-    let decide = |(&pair, outcome): (_, Outcome<BothOrders>)| {
-        outcome.map(|orders| {
-            verdict(pair, orders.winner(), orders.p_a(), VerdictDetail::Pairwise(orders))
-        })
-    };
-    Ok(pairs.iter().zip(model.judge(&Vec::from_iter(inputs), options)?).map(decide).collect())
-}
-
 fn rewards(answers: &[&Answer], model: &Model) -> Result<Vec<Outcome<f64>>> {
     let inputs = answers.iter().map(|answer| answer.exchange());
     model.reward(&Vec::from_iter(inputs), &RewardOptions::default())
@@ -166,12 +236,12 @@ pub(crate) fn rating_options(options: &JudgeOptions) -> RatingOptions {
     RatingOptions { rubric: options.rubric.clone(), template: options.template.clone() }
 }
 
-pub(super) fn ratings(
-    answers: &[&Answer],
+pub(super) fn ratings<'a>(
+    answers: impl Iterator<Item = Exchange<'a>>,
     model: &Model,
     options: &JudgeOptions,
 ) -> Result<Vec<Outcome<f64>>> {
-    let inputs = answers.iter().map(|answer| answer.exchange()).map(|whole| Exchange {
+    let inputs = answers.map(|whole| Exchange {
         reference: whole.reference.filter(|_| options.show_reference),
         ..whole
     });

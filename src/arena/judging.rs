@@ -1,6 +1,6 @@
 //! Works through the schedule, and keeps the verdicts.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
 
@@ -9,14 +9,15 @@ use super::judge::{Judge, VerdictDetail};
 use super::schedule::{
     Pair, Pairing, STEERING_ROUNDS, SystemsByQuery, candidate_pairs, draw_queries, spend,
 };
+use super::second::sample;
 use crate::error::Result;
 use crate::features::failures::{JUDGE_STAGE, StageFailures};
+use crate::features::scorers::Scorers;
 use crate::job::Failures;
 use crate::outcome::Outcome;
 use crate::ranking::align::Aligned;
 use crate::ranking::ratings::{FitOptions, Ratings};
 use crate::record::Verdict;
-use crate::score::Runtime;
 use crate::store::shard::Shard;
 
 /// A judge gets this many pairs at a time, which bounds the memory that its prompts take.
@@ -41,11 +42,28 @@ pub(crate) struct Judged {
     pub kept: usize,
     /// Pairs that the budget did not reach.
     pub skipped: usize,
+    /// The second judge's verdicts, and the first's on each criterion.
+    pub second: Vec<Verdict<VerdictDetail>>,
+    pub by_criterion: BTreeMap<String, Vec<Verdict<VerdictDetail>>>,
+    /// Decided or not.
+    pairs: Vec<Pair>,
+    /// Those of the whole schedule, whatever the shard or the budget.
+    queries: BTreeSet<usize>,
+}
+
+pub(super) fn plain(detailed: &[Verdict<VerdictDetail>]) -> Vec<Verdict> {
+    detailed.iter().map(|verdict| verdict.with_detail(())).collect()
 }
 
 impl Judged {
+    /// Before any of the pairs is judged.
+    fn of_schedule(kept: &[Pair], candidates: &[Pair]) -> Self {
+        let queries = kept.iter().chain(candidates).map(|pair| pair.query).collect();
+        Self { kept: kept.len(), queries, ..Self::default() }
+    }
+
     pub fn verdicts(&self) -> Vec<Verdict> {
-        self.detailed.iter().map(|verdict| verdict.with_detail(())).collect()
+        plain(&self.detailed)
     }
 }
 
@@ -53,17 +71,14 @@ impl Judged {
 pub(super) struct Judging<'a, 'f> {
     pub arena: &'a Arena,
     pub judge: Option<&'a Judge<'a>>,
-    pub runtime: &'a Runtime,
+    pub scorers: &'a Scorers<'a>,
     pub failures: &'a mut StageFailures<'f>,
 }
 
 impl Judging<'_, '_> {
-    pub fn all(mut self) -> Result<Judged> {
+    pub fn all(&mut self) -> Result<Judged> {
         let arena = self.arena;
-        let mut recorded: HashMap<Pair, Vec<Verdict>> = HashMap::new();
-        for verdict in arena.recorded.iter().flat_map(|recorded| &recorded.verdicts) {
-            recorded.entry(Pair::of(verdict)).or_default().push(*verdict);
-        }
+        let recorded = arena.recorded_pairs();
         if let Some(Aligned { verdicts, unscored }) = &arena.recorded {
             let rows = Failures::of(*unscored, verdicts.len() + unscored);
             self.failures.stages.insert(JUDGE_STAGE.into(), rows);
@@ -71,7 +86,7 @@ impl Judging<'_, '_> {
         let (kept, candidates) = schedule(arena, &recorded);
         let budget = arena.budget.filter(|&budget| budget < candidates.len());
         let skipped = budget.map_or(0, |budget| candidates.len() - budget);
-        let mut judged = Judged { kept: kept.len(), skipped, ..Judged::default() };
+        let mut judged = Judged { skipped, ..Judged::of_schedule(&kept, &candidates) };
         let Some(budget) = budget else {
             self.add([kept, candidates].concat(), &recorded, &mut judged)?;
             return Ok(judged);
@@ -88,40 +103,86 @@ impl Judging<'_, '_> {
     }
 
     /// Puts the pairs of the shard's queries to the judge. No budget applies.
-    pub fn of_shard(mut self, shard: Shard) -> Result<()> {
-        let (kept, candidates) = schedule(self.arena, &HashMap::new());
+    pub fn of_shard(&mut self, shard: Shard) -> Result<Judged> {
+        let recorded = self.arena.recorded_pairs();
+        let (kept, candidates) = schedule(self.arena, &recorded);
+        let mut judged = Judged::of_schedule(&kept, &candidates);
         let pairs = kept.into_iter().chain(candidates).filter(|pair| shard.has(pair.query));
-        self.add(pairs.collect(), &HashMap::new(), &mut Judged::default())
+        self.add(pairs.collect(), &recorded, &mut judged).map(|()| judged)
+    }
+
+    /// Asks about the same pairs again: all on each criterion, and a share of the second judge.
+    pub fn again(&mut self, judged: &mut Judged) -> Result<()> {
+        let Arena { set, settings, criteria, .. } = self.arena;
+        for (judge, (name, (_, rubrics))) in self.judge.into_iter().cycle().zip(criteria) {
+            let mut more = Judged::default();
+            self.ask(
+                &judge.on(rubrics),
+                &format!("{JUDGE_STAGE} on {name}"),
+                judged.pairs.clone(),
+                &mut more,
+            )?;
+            judged.by_criterion.insert(name.clone(), more.detailed);
+        }
+        if let Some((judge, second)) =
+            self.arena.second_judge(self.scorers).zip(settings.second_judge.as_ref())
+        {
+            let drawn = sample(&set.index, &judged.queries, second.share, settings.method.seed);
+            let pairs = judged.pairs.iter().copied().filter(|pair| drawn.contains(&pair.query));
+            let mut more = Judged::default();
+            self.ask(&judge, "second judge", pairs.collect(), &mut more)?;
+            judged.second = more.detailed;
+        }
+        Ok(())
     }
 
     fn add(
         &mut self,
-        mut pairs: Vec<Pair>,
+        pairs: Vec<Pair>,
         recorded: &HashMap<Pair, Vec<Verdict>>,
         judged: &mut Judged,
     ) -> Result<()> {
-        pairs.sort_unstable();
+        judged.pairs.extend(&pairs);
         if let Some(judge) = self.judge {
-            let (mut chunks, mut rest) = (Vec::new(), pairs.as_slice());
-            // A query's pairs share their prompts' beginnings, so they stay together.
-            while let Some(last) = rest[..rest.len().min(PAIRS_A_CALL)].last() {
-                let chunk;
-                (chunk, rest) =
-                    rest.split_at(rest.partition_point(|pair| pair.query <= last.query));
-                chunks.push(chunk);
-            }
-            self.runtime.in_parts(chunks, |chunk| self.ask(judge, chunk, judged))?;
-        } else {
-            let verdicts = pairs.iter().flat_map(|pair| &recorded[pair]);
-            judged
-                .detailed
-                .extend(verdicts.map(|verdict| verdict.with_detail(VerdictDetail::Recorded {})));
+            return self.ask(judge, JUDGE_STAGE, pairs, judged);
         }
+        let verdicts = pairs.iter().flat_map(|pair| &recorded[pair]);
+        judged
+            .detailed
+            .extend(verdicts.map(|verdict| verdict.with_detail(VerdictDetail::Recorded {})));
         judged.detailed.sort_by(Verdict::order);
         Ok(())
     }
 
-    fn ask(&mut self, judge: &Judge, pairs: &[Pair], judged: &mut Judged) -> Result<()> {
+    fn ask(
+        &mut self,
+        judge: &Judge,
+        stage: &str,
+        mut pairs: Vec<Pair>,
+        judged: &mut Judged,
+    ) -> Result<()> {
+        pairs.sort_unstable();
+        let (mut chunks, mut rest) = (Vec::new(), pairs.as_slice());
+        // A query's pairs share their prompts' beginnings, so they stay together.
+        while let Some(last) = rest[..rest.len().min(PAIRS_A_CALL)].last() {
+            let chunk;
+            (chunk, rest) = rest.split_at(rest.partition_point(|pair| pair.query <= last.query));
+            chunks.push(chunk);
+        }
+        self.scorers
+            .runtime
+            .in_parts(chunks, |chunk| self.ask_at_once(judge, stage, chunk, judged))?;
+        judged.detailed.sort_by(Verdict::order);
+        Ok(())
+    }
+
+    fn ask_at_once(
+        &mut self,
+        judge: &Judge,
+        stage: &str,
+        pairs: &[Pair],
+        judged: &mut Judged,
+    ) -> Result<()> {
         let set = &self.arena.set;
         let answers = |pair: &Pair| {
             let [a, b] = pair.systems.map(|system| set.find(pair.query, system));
@@ -129,7 +190,7 @@ impl Judging<'_, '_> {
         };
         let pairs: Vec<_> = pairs.iter().filter_map(answers).collect();
         for (pair @ [a, b], outcome) in pairs.iter().zip(judge.compare(&pairs)?) {
-            self.failures.record(JUDGE_STAGE, pair, &outcome);
+            self.failures.record(stage, pair, &outcome);
             match outcome {
                 Outcome::Scored { value, .. } => judged.detailed.push(value),
                 Outcome::Unscored(unscored) => judged.undecided.push(Undecided {
@@ -177,6 +238,22 @@ fn schedule(arena: &Arena, recorded: &HashMap<Pair, Vec<Verdict>>) -> (Vec<Pair>
 }
 
 impl Arena {
+    fn recorded_pairs(&self) -> HashMap<Pair, Vec<Verdict>> {
+        let mut recorded: HashMap<Pair, Vec<Verdict>> = HashMap::new();
+        for verdict in self.recorded.iter().flat_map(|recorded| &recorded.verdicts) {
+            recorded.entry(Pair::of(verdict)).or_default().push(*verdict);
+        }
+        recorded
+    }
+
+    pub(super) fn first_judge<'a>(&'a self, scorers: &'a Scorers) -> Option<Judge<'a>> {
+        Judge::new(&self.panel.first, &self.settings.judge_options, scorers)
+    }
+
+    pub(super) fn second_judge<'a>(&'a self, scorers: &'a Scorers) -> Option<Judge<'a>> {
+        Judge::new(self.panel.second.as_slice(), &self.settings.judge_options, scorers)
+    }
+
     pub(super) fn pairing(&self) -> Pairing {
         let judged = self.set.index.systems.len() - self.predicted.len();
         let many = self.recorded.is_none() && judged > super::schedule::MOST_SYSTEMS_FOR_ALL_PAIRS;

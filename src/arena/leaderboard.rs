@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::criteria::CriterionBoard;
 use super::diagnostics::JudgeDiagnostics;
+use super::jury::Jury;
 use super::schedule::{Pair, Pairing};
+use super::second::SecondJudge;
 use super::style::StyleControl;
 use crate::arena::run::changes::Changes;
 use crate::features::failures::FailureCount;
@@ -28,6 +31,12 @@ pub(crate) struct Leaderboard {
     /// Limits of the judge and the models, whatever the data.
     pub notes: Vec<String>,
     pub judge: JudgeDiagnostics,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jury: Option<Jury>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub second_judge: Option<SecondJudge>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub criteria: BTreeMap<String, CriterionBoard>,
     pub schedule: Schedule,
     pub surrogate: Option<Evaluation>,
     pub style_control: Option<StyleControl>,
@@ -48,6 +57,13 @@ pub(crate) struct Leaderboard {
     pub too_many_unscored: Option<String>,
 }
 
+impl Leaderboard {
+    /// The board of human labels first.
+    pub fn corrections(&self) -> impl Iterator<Item = &Corrected> {
+        self.corrected.iter().chain(self.second_judge.iter().flat_map(|second| &second.corrected))
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Schedule {
     pub pairs: Pairing,
@@ -57,16 +73,25 @@ pub(crate) struct Schedule {
     pub skipped: usize,
 }
 
-/// The board that people would give, from their labels and the judge's verdicts together.
+/// The board that people or a second judge would give, from their verdicts on some queries and the
+/// judge's on all.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Corrected {
     #[serde(flatten)]
     pub board: Board,
     /// The weight that the judge earned; at 0 this is the board of the labels alone.
     pub reliance: f64,
+    /// The second judge, if it stands in the place of people.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 impl Corrected {
+    /// What corrects it, in the plural.
+    pub fn basis(&self) -> &'static str {
+        if self.by.is_some() { "second judge's verdicts" } else { "human labels" }
+    }
+
     /// The systems that this board separates from `system`, and puts above it.
     pub fn clearly_ahead_of(&self, system: &str) -> impl Iterator<Item = &str> {
         let standing = self.board.standing(system);

@@ -1,9 +1,12 @@
 //! Everything that can refuse a run, before the long work starts.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Arena;
+use super::criteria::rubrics;
 use super::judge::{JudgeKind, ratings};
+use super::panel::Panel;
 use super::run::{self, manifest::ArenaManifest};
 use super::settings::Settings;
 use crate::error::{Error, Result};
@@ -12,7 +15,7 @@ use crate::features::scorers::Role;
 use crate::input::read_answers;
 use crate::job::{Context, ModelSet};
 use crate::ranking::align::read_aligned;
-use crate::score::{JudgeOptions, ModelKind, Runtime, Task};
+use crate::score::{Criterion, JudgeOptions, ModelKind, Runtime, Task};
 use crate::store::locate;
 use crate::surrogate::MIN_SYSTEMS;
 use crate::surrogate::paper::FEWEST_HELD_OUT;
@@ -43,16 +46,21 @@ impl Arena {
         let labels = read_aligned(&files.labels, index, reading, &mut warnings)?
             .unwrap_or_default()
             .verdicts;
-        let judge = if recorded.is_some() {
-            JudgeKind::Recorded
-        } else {
-            JudgeKind::named(&settings.judge)
-        };
+        let mut criteria = BTreeMap::new();
+        if let Some(path) = &files.criteria {
+            for (name, criterion) in Criterion::read(path, &set)? {
+                let rubrics = rubrics(&criterion, &set)
+                    .map_err(|cause| Error::file(path, format!("`{name}`: {cause}")))?;
+                reading.uses(criterion.columns());
+                criteria.insert(name, (criterion, rubrics));
+            }
+        }
         let mut arena = Self {
             budget: settings.budget,
+            panel: Panel::named(&settings),
+            criteria,
             set,
             settings,
-            judge,
             features,
             reference_system,
             predicted,
@@ -91,12 +99,14 @@ impl Arena {
             ))
         } else if settings.paper.is_some() && self.features.is_empty() {
             Some("--paper tests the forest, which needs features".into())
-        } else if self.judge.needs_passages() && !set.has_passages() {
+        } else if let Some(member) =
+            self.panel.members().find(|it| it.kind.needs_passages() && !set.has_passages())
+        {
             Some(format!(
                 "the {} judge checks answers against their passages, and these answers have none. \
                  Use --preset compact, whose small reward model needs none, or --judge with a language or \
                  reward model, --verdicts FILE, or --judge longest as a baseline",
-                settings.judge
+                member.name
             ))
         } else if settings.method.position && self.recorded.is_none() {
             Some("--position applies only to --verdicts; the arena's own verdicts already combine both orders".into())
@@ -131,7 +141,7 @@ impl Arena {
             Ok(()) if is_spent => self.interrupted = Some(run::leaderboard(folder)?.schedule),
             Ok(()) => {}
         }
-        self.earlier.extend(run::verdicts(folder, &self.set.index)?);
+        self.earlier.extend(run::verdicts(folder, None, &self.set.index)?);
         self.budget = self.budget.map(|budget| if is_spent { 0 } else { budget });
         Ok(())
     }
@@ -142,23 +152,29 @@ impl Arena {
         models: &mut ModelSet<Role>,
     ) -> Result<()> {
         let settings = &self.settings;
-        if self.judge == JudgeKind::Pairwise {
-            let model = models.insert(Role::Judge, runtime.open(&settings.judge)?);
-            self.judge = match model.kind() {
-                ModelKind::Causal if settings.pointwise => {
-                    ratings(&[], model, &settings.judge_options).map(|_| JudgeKind::Pointwise)?
+        let Panel { first, second } = &mut self.panel;
+        for member in first.iter_mut().chain(second).filter(|it| it.kind == JudgeKind::Pairwise) {
+            let model = models.insert(member.role, runtime.open(&member.name)?);
+            // With criteria, a template that has no place for a rubric is refused now.
+            let mut options = settings.judge_options.clone();
+            if !self.criteria.is_empty() && member.role != Role::SecondJudge {
+                options.rubric.get_or_insert_default();
+            }
+            member.kind = match model.kind() {
+                ModelKind::Causal if settings.pointwise && member.role != Role::SecondJudge => {
+                    ratings([].into_iter(), model, &options).map(|_| JudgeKind::Pointwise)?
                 }
-                ModelKind::Causal => {
-                    model.judge(&[], &settings.judge_options).map(|_| JudgeKind::Pairwise)?
-                }
+                ModelKind::Causal => model.judge(&[], &options).map(|_| JudgeKind::Pairwise)?,
                 ModelKind::Classifier => model.check(Task::Reward).map(|()| JudgeKind::Reward)?,
             };
         }
+        let has_language_model = self.panel.first.iter().any(|it| it.kind.is_language_model());
         let plain = JudgeOptions { seed: settings.judge_options.seed, ..JudgeOptions::default() };
         let JudgeOptions { rubric, template, show_reference, .. } = settings.judge_options.clone();
-        let misuse = match self.judge {
-            JudgeKind::Pairwise => None,
-            JudgeKind::Pointwise => (settings.judge_options != JudgeOptions { rubric, template, show_reference, ..plain })
+        let misuse = match [JudgeKind::Pairwise, JudgeKind::Pointwise].map(|kind| self.panel.has(kind)) {
+            _ if !has_language_model && !self.criteria.is_empty() => Some("--criteria needs a language model as --judge"),
+            [true, pointwise] if pointwise == settings.pointwise => None,
+            [_, true] => (settings.judge_options != JudgeOptions { rubric, template, show_reference, ..plain })
                 .then_some("--pointwise reads a rating from the judge's first token, so the flags for reasoning do not apply"),
             _ => (settings.pointwise || settings.judge_options != plain)
                 .then_some("--pointwise, --show-reference, a rubric, a template and reasoning apply only when the judge is a language model"),
@@ -168,7 +184,8 @@ impl Arena {
         }
         let has_input = |feature: &&Feature| feature.has_input(&self.set, self.reference_system);
         let for_features = self.features.iter().filter(has_input).filter_map(|f| f.role());
-        let needed: Vec<_> = for_features.chain(self.judge.roles().iter().copied()).collect();
+        let needed: Vec<_> =
+            for_features.chain(self.panel.members().flat_map(|member| member.roles())).collect();
         for (role, task) in [
             (Role::Nli, Task::Nli),
             (Role::Reranker, Task::Rerank),

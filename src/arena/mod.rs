@@ -1,15 +1,19 @@
 //! The main job: features, verdicts, Bradley-Terry, and a forest for the systems left unjudged.
 
+pub(crate) mod criteria;
 pub(crate) mod diagnostics;
 pub(crate) mod examples;
 pub(crate) mod judge;
 pub(crate) mod judging;
+pub(crate) mod jury;
 pub(crate) mod leaderboard;
 mod load;
+mod panel;
 pub(crate) mod plan;
 pub(crate) mod probes;
 pub(crate) mod run;
 pub(crate) mod schedule;
+pub(crate) mod second;
 pub(crate) mod settings;
 pub(crate) mod style;
 mod warnings;
@@ -18,11 +22,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use self::criteria::Rubrics;
 use self::diagnostics::JudgeDiagnostics;
 use self::examples::{Example, examples};
 use self::judge::{Judge, JudgeKind};
 use self::judging::{Judged, Judging};
+use self::jury::Jury;
 use self::leaderboard::{Corrected, Leaderboard, Schedule, head_to_head};
+use self::panel::Panel;
 use self::probes::{ProbeResult, probe};
 use self::run::Run;
 use self::run::changes::Changes;
@@ -38,6 +45,7 @@ use crate::ranking::align::Aligned;
 use crate::ranking::board::{Board, RatingsByLanguage};
 use crate::ranking::ratings::{FitOptions, Ratings};
 use crate::record::{AnswerSet, Verdict};
+use crate::score::Criterion;
 use crate::store::shard::Shard;
 use crate::store::{Output, Staging};
 use crate::surrogate::inputs::Inputs;
@@ -49,7 +57,9 @@ pub(crate) struct Arena {
     set: AnswerSet,
     settings: Settings,
     /// A model counts as pairwise until it is open.
-    judge: JudgeKind,
+    panel: Panel,
+    /// By name.
+    criteria: BTreeMap<String, (Criterion, Rubrics)>,
     features: BTreeSet<Feature>,
     reference_system: Option<usize>,
     predicted: Vec<usize>,
@@ -87,6 +97,7 @@ struct Scored<'a> {
     features: Features,
     judged: Judged,
     probes: Vec<ProbeResult>,
+    second_probes: Vec<ProbeResult>,
     failures: StageFailures<'a>,
 }
 
@@ -99,7 +110,7 @@ impl Job for Arena {
 
     fn read(settings: Settings, context: &Context) -> Result<(Self, ArenaManifest)> {
         let mut arena = Self::load(settings, context)?;
-        let manifest = ArenaRun::manifest(&arena.settings, &arena.set, context.runtime()?.info())?;
+        let manifest = ArenaRun::manifest(&arena, context.runtime()?.info())?;
         if let Some(since) = arena.settings.since.as_deref().map(Run::open).transpose()? {
             arena.continue_from(&since.folder, &since.manifest, &manifest)?;
             arena.since = Some(since);
@@ -109,14 +120,14 @@ impl Job for Arena {
 
     fn open(mut arena: Self, setup: &mut Setup<Self>) -> Result<Self> {
         let Setup { context, manifest, models, .. } = setup;
-        let (set, Settings { preset, judge, .. }) = (&arena.set, &arena.settings);
+        let (set, preset, judge) = (&arena.set, &arena.settings.preset, arena.panel.name());
         let [answers, systems, queries] =
             [set.answers.len(), set.index.systems.len(), set.index.queries.len()];
         context.note(&format!(
             "{answers} answers from {systems} systems to {queries} queries. Preset {preset}, judge {judge}."
         ));
         arena.open_models(context.runtime()?, models)?;
-        manifest.job.templates = manifest.job.current_templates(arena.judge, models);
+        manifest.job.templates = manifest.job.current_templates(&arena.panel, models);
         Ok(arena)
     }
 
@@ -138,10 +149,17 @@ impl Job for Arena {
         let (scorers, failures) = (&self.scorers(setup)?, &mut StageFailures::new(&self.set.index));
         let answers =
             Vec::from_iter(self.set.answers.iter().filter(|answer| shard.has(answer.query)));
-        Features::by_models(&self.features, &answers, scorers, self.judge.roles(), failures)?;
-        let judge = Judge::new(self.judge, &self.settings.judge_options, scorers)?;
-        Judging { arena: self, judge: judge.as_ref(), runtime: scorers.runtime, failures }
-            .of_shard(shard)
+        Features::by_models(
+            &self.features,
+            &answers,
+            scorers,
+            &self.panel.first_roles(),
+            failures,
+        )?;
+        let judge = self.first_judge(scorers);
+        let mut judging = Judging { arena: self, judge: judge.as_ref(), scorers, failures };
+        let mut judged = judging.of_shard(shard)?;
+        judging.again(&mut judged)
     }
 
     fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
@@ -173,24 +191,39 @@ impl Arena {
         let (set, settings) = (&self.set, &self.settings);
         let mut failures = StageFailures::new(&set.index);
         let features =
-            Features::measure(&self.features, scorers, self.judge.roles(), &mut failures)?;
-        let (judge, runtime) =
-            (Judge::new(self.judge, &settings.judge_options, scorers)?, scorers.runtime);
-        let judged =
-            Judging { arena: self, judge: judge.as_ref(), runtime, failures: &mut failures }
-                .all()?;
-        let mut probes = Vec::new();
-        if let Some(judge) = &judge {
+            Features::measure(&self.features, scorers, &self.panel.first_roles(), &mut failures)?;
+        let judge = self.first_judge(scorers);
+        let mut judging =
+            Judging { arena: self, judge: judge.as_ref(), scorers, failures: &mut failures };
+        let mut judged = judging.all()?;
+        let probes_of = |judge: Option<&Judge>, verdicts: Vec<Verdict>| {
+            let Some(judge) = judge else { return Ok(Vec::new()) };
             let rough = FitOptions { bootstrap: 0, ..settings.method.always_finite() };
-            let ratings = Ratings::fit(&set.index, &judged.verdicts(), &[], &rough).ok();
-            probes = probe(set, judge, ratings.as_ref(), settings.probes, settings.method.seed)?;
-        }
+            let ratings = Ratings::fit(&set.index, &verdicts, &[], &rough).ok();
+            probe(set, judge, ratings.as_ref(), settings.probes, settings.method.seed)
+        };
+        let probes = probes_of(judge.as_ref(), judged.verdicts())?;
+        judging.again(&mut judged)?;
+        let second_probes = probes_of(self.second_judge(scorers).as_ref(), judged.verdicts())?;
         scorers.models.keep_loaded(&[]);
-        Ok(Scored { features, judged, probes, failures })
+        Ok(Scored { features, judged, probes, second_probes, failures })
     }
 
     fn schedule(&self, &Judged { kept, skipped, .. }: &Judged) -> Schedule {
         self.interrupted.unwrap_or(Schedule { pairs: self.pairing(), kept, skipped })
+    }
+
+    /// `by` is the judge that gave the `labels`, unless people did.
+    fn corrected(
+        &self,
+        labels: &[Verdict],
+        verdicts: &[Verdict],
+        by: Option<String>,
+    ) -> Option<Corrected> {
+        let index = &self.set.index;
+        let (ratings, reliance) =
+            Ratings::corrected(index, labels, verdicts, &self.settings.method).ok()?;
+        Some(Corrected { board: Board::new(&ratings, index), reliance, by })
     }
 
     fn leaderboard(
@@ -199,7 +232,7 @@ impl Arena {
         scorers: &Scorers,
         manifest: &ArenaManifest,
     ) -> Result<Leaderboard> {
-        let Scored { features, judged, probes, failures } = scored;
+        let Scored { features, judged, probes, failures, .. } = scored;
         if let ([], [first, ..]) = (&judged.detailed[..], &judged.undecided[..]) {
             let pairs = judged.undecided.len();
             return Err(Error::Run(format!(
@@ -215,11 +248,18 @@ impl Arena {
         let boards = ratings.boards(index, failures.unscored());
 
         let style = Style::new(&self.set);
-        let judge = JudgeDiagnostics::new(self, &judged.detailed, probes, &style);
+        let judge = JudgeDiagnostics::new(
+            self,
+            (&self.panel.name(), self.panel.kind()),
+            &judged.detailed,
+            probes,
+            &style,
+        );
         let (unscored, cuts) = failures.counts();
-        let corrected = Ratings::corrected(index, &self.labels, &verdicts, method)
-            .ok()
-            .map(|(ratings, reliance)| Corrected { board: Board::new(&ratings, index), reliance });
+        let mut second_judge = self.second_record(scored, &verdicts, &style);
+        let corrected = self
+            .corrected(&self.labels, &verdicts, None)
+            .or_else(|| second_judge.as_mut()?.corrected.take());
         let mut leaderboard = Leaderboard {
             conclusion: warnings::conclusion(&boards.overall, &judge, corrected.as_ref()),
             since: self.since.as_ref().map(|since| Changes::new(since, &boards.overall, manifest)),
@@ -227,10 +267,13 @@ impl Arena {
             preset: settings.preset.clone(),
             notes: warnings::notes(self, scorers, surrogate.is_some()),
             judge,
+            jury: Jury::new(self, &judged.detailed, probes, &style),
+            second_judge,
+            criteria: self.criterion_boards(judged),
             schedule: self.schedule(judged),
             surrogate,
             // Length is all that `longest` sees, so nothing would be left to rank by.
-            style_control: (self.judge != JudgeKind::Longest)
+            style_control: (self.panel.kind() != JudgeKind::Longest)
                 .then(|| style.control(&verdicts, method))
                 .transpose()?,
             corrected,

@@ -73,7 +73,7 @@ pub(crate) fn plan(settings: Settings, output: Option<&Output>, context: &Contex
         estimated_seconds: models.iter().fold(0.0, |sum, model| sum + model.estimated_seconds),
         models,
         preset: arena.settings.preset,
-        judge: arena.settings.judge,
+        judge: arena.panel.name(),
         warnings: arena.warnings,
     })
 }

@@ -3,11 +3,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::judge::Judge;
+use super::judge::{Judge, VerdictDetail};
 use crate::error::Result;
 use crate::features::evidence::{abstains, answerable};
 use crate::ranking::ratings::Ratings;
-use crate::record::{Answer, AnswerSet, Winner};
+use crate::record::{Answer, AnswerSet, Verdict, Winner};
 use crate::stats::random::stable_hash;
 use crate::text::answer::prose;
 use crate::text::perturb::{change_facts, cut_short, pad};
@@ -37,9 +37,15 @@ impl Probe {
 
 pub(super) struct ProbeResult {
     pub probe: Probe,
-    pub query: usize,
+    /// With the original as A.
+    pub verdict: Verdict<VerdictDetail>,
+}
+
+impl ProbeResult {
     /// 1 if the judge preferred the original, 0 if the degraded copy, a half for neither.
-    pub score: f64,
+    pub fn score(&self) -> f64 {
+        Winner::favoured_by(self.verdict.score()).score()
+    }
 }
 
 /// Probes `count` answers of each language. They come from the better half of `ratings`, since
@@ -64,12 +70,8 @@ pub(super) fn probe(
     let cases = cases(set, &good, count, seed);
     let pairs: Vec<_> = cases.iter().map(|(_, original, degraded)| [*original, degraded]).collect();
     let verdicts = judge.compare(&pairs)?;
-    let results = cases.iter().zip(&verdicts).filter_map(|(&(probe, original, _), verdict)| {
-        Some(ProbeResult {
-            probe,
-            query: original.query,
-            score: Winner::favoured_by(verdict.value()?.score()).score(),
-        })
+    let results = cases.iter().zip(&verdicts).filter_map(|(&(probe, ..), outcome)| {
+        Some(ProbeResult { probe, verdict: outcome.value()?.clone() })
     });
     Ok(results.collect())
 }
@@ -130,6 +132,6 @@ pub(super) fn in_language<'a>(
     language: Option<&'a str>,
 ) -> impl Iterator<Item = &'a ProbeResult> {
     results.iter().filter(move |result| {
-        language.is_none_or(|code| set.index.queries[result.query].language == code)
+        language.is_none_or(|code| set.index.queries[result.verdict.query].language == code)
     })
 }

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::judge::JudgeKind;
 use super::schedule::Pairing;
 use crate::error::{Error, Result};
 use crate::features::scorers::Role;
@@ -30,6 +29,14 @@ pub(crate) struct Files {
     pub labels: Vec<PathBuf>,
     pub queries: Vec<PathBuf>,
     pub passages: Vec<PathBuf>,
+    pub criteria: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SecondJudging {
+    pub name: String,
+    /// Of the judged queries.
+    pub share: f64,
 }
 
 /// The fields that have a default may be absent from a manifest's `settings`.
@@ -43,6 +50,11 @@ pub(crate) struct Settings {
     pub notes: Vec<String>,
     /// A model, [`EVIDENCE`], [`GROUNDING`], [`LONGEST`] or [`RECORDED`].
     pub judge: String,
+    /// The other members, if the judge is the first of a jury.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jury: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub second_judge: Option<SecondJudging>,
     #[serde(default)]
     pub judge_options: JudgeOptions,
     /// A language model rates each answer alone.
@@ -85,10 +97,6 @@ impl Settings {
         )
     }
 
-    pub fn judge_is_model(&self) -> bool {
-        JudgeKind::named(&self.judge).roles() == [Role::Judge]
-    }
-
     pub(super) fn selected_features(&self) -> Result<BTreeSet<Feature>> {
         let has_model =
             |feature: &Feature| feature.role().is_none_or(|role| self.models.contains_key(&role));
@@ -101,7 +109,8 @@ impl Settings {
         }
         let Selection { all, text, named } = &self.features;
         // With another judge, `all` stays as it was, so that earlier runs keep their forests.
-        let is_judges = |f: &Feature| *f == Feature::EvidenceSupport && self.judge == EVIDENCE;
+        let has_evidence = self.jury.iter().chain([&self.judge]).any(|name| name == EVIDENCE);
+        let is_judges = |f: &Feature| *f == Feature::EvidenceSupport && has_evidence;
         let wanted = |f: &Feature| {
             (*all && has_model(f) && (!f.is_opt_in() || is_judges(f)))
                 || (*text && f.role().is_none())

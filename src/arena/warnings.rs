@@ -9,7 +9,7 @@ use super::judging::Judged;
 use super::leaderboard::{Corrected, Leaderboard};
 use crate::error::listed;
 use crate::features::failures::FailureCount;
-use crate::features::scorers::{Role, Scorers};
+use crate::features::scorers::Scorers;
 use crate::features::{Feature, Features};
 use crate::ranking::board::Board;
 use crate::ranking::ratings::Source;
@@ -24,9 +24,9 @@ pub(super) fn conclusion(
         return "No conclusion can be drawn, because the judge is near chance.".into();
     }
     let leader = board.systems.first().map_or("", |standing| &standing.system);
-    match corrected.and_then(|corrected| corrected.clearly_ahead_of(leader).next()) {
-        Some(rival) => format!(
-            "The judge rates {leader} highest, but the human labels put {rival} clearly ahead of it."
+    match corrected.and_then(|by| Some((by.basis(), by.clearly_ahead_of(leader).next()?))) {
+        Some((basis, rival)) => format!(
+            "The judge rates {leader} highest, but the {basis} put {rival} clearly ahead of it."
         ),
         None => board.conclusion(),
     }
@@ -35,8 +35,8 @@ pub(super) fn conclusion(
 /// Limits that come with the method, whatever the data.
 pub(super) fn notes(arena: &Arena, scorers: &Scorers, has_forest: bool) -> Vec<String> {
     let mut notes = Vec::new();
-    if arena.judge.needs_passages() {
-        notes.push(match arena.judge {
+    for member in arena.panel.first.iter().filter(|member| member.kind.needs_passages()) {
+        notes.push(match member.kind {
             JudgeKind::Evidence => "The evidence judge rewards what the passages back, and cannot tell whether they are right.",
             _ => "The grounding judge detects off-topic and invented text, but agrees with people's preferences only at chance.",
         }.into());
@@ -52,7 +52,7 @@ pub(super) fn notes(arena: &Arena, scorers: &Scorers, has_forest: bool) -> Vec<S
         notes.extend_from_slice(&arena.settings.notes);
     }
     let is_hidden = arena.set.has_references() && !arena.settings.judge_options.shows_reference();
-    if [JudgeKind::Pairwise, JudgeKind::Pointwise].contains(&arena.judge) && is_hidden {
+    if arena.panel.members().any(|member| member.kind.is_language_model()) && is_hidden {
         notes.push(
             "The judge is not shown each query's `reference`; --show-reference shows it.".into(),
         );
@@ -73,6 +73,12 @@ pub(super) fn warnings(
 ) -> Vec<String> {
     let mut warnings: Vec<_> = leaderboard.judge.alarm().into_iter().collect();
     warnings.extend(leaderboard.judge.untested());
+    let jurors = leaderboard.jury.iter().flat_map(|jury| &jury.members);
+    warnings.extend(jurors.filter_map(|juror| juror.judge.alarm_about("juror", "its votes")));
+    let second = leaderboard.second_judge.iter();
+    warnings.extend(
+        second.filter_map(|it| it.judge.alarm_about("second judge", "the board that it corrects")),
+    );
     warnings.extend_from_slice(&leaderboard.boards.overall.warnings);
     warnings.extend_from_slice(&arena.warnings);
     warnings.extend(about_answers(arena, features));
@@ -103,9 +109,11 @@ fn about_answers(arena: &Arena, features: &Features) -> impl Iterator<Item = Str
                 "These systems lack answers to some queries, and are rated on the rest: {short}."
             )
         }),
-        (!arena.judge.roles().contains(&Role::Judge) && arena.recorded.is_none())
-            .then(|| set.unseen_turns(&format!("the judge `{}`", arena.settings.judge)))
-            .flatten(),
+        (arena
+            .panel
+            .members()
+            .find(|it| it.kind.needs_passages() || it.kind == JudgeKind::Longest))
+        .and_then(|member| set.unseen_turns(&format!("the judge `{}`", member.name))),
         (blank > 0).then(|| format!("Blank answers are judged like any other; there are {blank}.")),
         (!empty.is_empty())
             .then(|| format!("These features have no value for any answer: {empty}.")),

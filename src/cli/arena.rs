@@ -14,7 +14,7 @@ use crate::arena::judge::JudgeKind;
 use crate::arena::plan::plan;
 use crate::arena::run::manifest::continued;
 use crate::arena::schedule::Pairing;
-use crate::arena::settings::{Files, RECORDED, Settings};
+use crate::arena::settings::{Files, RECORDED, SecondJudging, Settings};
 use crate::error::{Error, Result};
 use crate::features::Selection;
 use crate::features::scorers::Role;
@@ -80,10 +80,10 @@ pub(super) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Judging")]
 struct Judging {
-    /// A language model, a reward model, `evidence`, `grounding` or `longest` [default: that of the
-    /// run that is continued, or else the preset's]
+    /// A language model, a reward model, `evidence`, `grounding` or `longest`; repeat it for a jury
+    /// [default: that of the run that is continued, or else the preset's]
     #[arg(long, value_name = "M")]
-    judge: Option<String>,
+    judge: Vec<String>,
     /// Let a language model rate each answer alone, from 1 to 5, instead of comparing pairs
     #[arg(long, conflicts_with = "verdicts")]
     pointwise: bool,
@@ -96,6 +96,15 @@ struct Judging {
     /// Human verdicts on some queries, to test the judge and correct the board; may be repeated
     #[arg(long, value_name = "FILE")]
     labels: Vec<PathBuf>,
+    /// A stronger judge, whose verdicts on a random share of the queries correct the board
+    #[arg(long, value_name = "M")]
+    second_judge: Option<String>,
+    /// That share
+    #[arg(long, value_name = "SHARE", default_value_t = 0.2, value_parser = share, requires = "second_judge")]
+    second_share: f64,
+    /// A TOML file of your own criteria; each gets a board, for which the pairs are judged again
+    #[arg(long, value_name = "FILE", conflicts_with = "verdicts")]
+    criteria: Option<PathBuf>,
     /// Judge only this many random queries of each language
     #[arg(long, value_name = "N")]
     judge_queries: Option<NonZeroUsize>,
@@ -176,12 +185,24 @@ impl Args {
         let all_replaced =
             models.iter().all(|(_, chosen, usual)| chosen != usual || usual.is_none());
         let kept = earlier.filter(|earlier| {
-            judging.judge.is_none() && judging.verdicts.is_empty() && earlier.judge != RECORDED
+            judging.judge.is_empty() && judging.verdicts.is_empty() && earlier.judge != RECORDED
         });
-        let judge =
-            judging.judge.as_ref().or(kept.map(|kept| &kept.judge)).unwrap_or(&preset.judge);
+        let judge = judging.judge.first().or(kept.map(|kept| &kept.judge)).unwrap_or(&preset.judge);
         if judging.adapter.is_some() && JudgeKind::named(judge) != JudgeKind::Pairwise {
             return Err(Error::Usage(format!("--adapter needs a model as --judge, not `{judge}`")));
+        }
+        let jury = judging.judge.get(1..).or(kept.map(|kept| &*kept.jury)).unwrap_or_default();
+        let misuse = if judging.adapter.is_some() && !jury.is_empty() {
+            Some(
+                "--adapter needs a single --judge; in a jury, name the adapter's folder as the judge",
+            )
+        } else if judging.judge.iter().chain(&judging.second_judge).any(|name| name == RECORDED) {
+            Some("recorded verdicts are given with --verdicts, and cannot be a judge")
+        } else {
+            (judging.second_share == 0.0).then_some("--second-share must be above 0")
+        };
+        if let Some(cause) = misuse {
+            return Err(Error::Usage(cause.into()));
         }
         let kept_options = kept.map(|kept| kept.judge_options.clone()).unwrap_or_default();
         let features = forest.features.as_ref().or(earlier.map(|earlier| &earlier.features));
@@ -192,6 +213,7 @@ impl Args {
                 labels: judging.labels.clone(),
                 queries: self.input.queries.clone(),
                 passages: self.input.passages.clone(),
+                criteria: judging.criteria.clone(),
             },
             preset: preset.name,
             notes: if all_replaced { Vec::new() } else { preset.notes },
@@ -200,6 +222,11 @@ impl Args {
             } else {
                 RECORDED.into()
             },
+            jury: jury.into(),
+            second_judge: judging
+                .second_judge
+                .clone()
+                .map(|name| SecondJudging { name, share: judging.second_share }),
             judge_options: self.prompt.options_over(kept_options, method.seed)?,
             pointwise: judging.pointwise || kept.is_some_and(|kept| kept.pointwise),
             models: models

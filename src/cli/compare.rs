@@ -27,7 +27,7 @@ pub(super) struct Args {
     /// For a folder of grades, the earlier one to compare it with
     #[arg(long, value_name = "OLD_RUN", requires = "criterion", conflicts_with_all = ["a", "b", "style_control"])]
     against: Option<PathBuf>,
-    /// The criterion to compare on
+    /// The criterion to compare on: of the grades, or of an arena's --criteria
     #[arg(long, value_name = "NAME")]
     criterion: Option<String>,
     /// The system whose grades to compare, where the run has several
@@ -75,7 +75,14 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         }
         (None, Some((a, b))) if !is_graded => {
             let style_control = args.style_control;
-            let question = Question { systems: [&a, &b], language, style_control, examples, gate };
+            let question = Question {
+                systems: [&a, &b],
+                language,
+                criterion: args.criterion.as_deref(),
+                style_control,
+                examples,
+                gate,
+            };
             let found = Run::open(&args.run)?.compare(&question)?;
             output::result(&found, &found.warnings, args.json, terminal::comparison)?;
             found.gate

@@ -6,7 +6,7 @@ use super::input::AnswerArgs;
 use super::job_args::OutputArgs;
 use super::rank::share;
 use super::runtime::{RuntimeArgs, adapted};
-use crate::arena::settings::{GROUNDING, LONGEST};
+use crate::arena::settings::{EVIDENCE, GROUNDING, LONGEST};
 use crate::error::{Error, Result};
 use crate::features::scorers::Role;
 use crate::grade::Grading;
@@ -57,17 +57,17 @@ struct Judging {
     /// small, compact, standard or large [default: standard on a GPU, else small]
     #[arg(long)]
     preset: Option<String>,
-    /// A language model that grades every criterion [default: the preset's, if it has one]
+    /// A language model that grades every criterion, or `evidence` for none [default: the preset's]
     #[arg(long, value_name = "M")]
     judge: Option<String>,
     /// A LoRA adapter for that judge, ours or PEFT's: a folder or a Hub id
     #[arg(long, value_name = "DIR", requires = "judge")]
     adapter: Option<String>,
     /// Replaces the preset's NLI model, which grades where there is no judge
-    #[arg(long, value_name = "M", conflicts_with = "judge")]
+    #[arg(long, value_name = "M")]
     nli_model: Option<String>,
     /// Replaces the preset's reranker, likewise
-    #[arg(long, value_name = "M", conflicts_with = "judge")]
+    #[arg(long, value_name = "M")]
     reranker_model: Option<String>,
     /// People's grades for some answers, to test the judge and correct the means; may be repeated
     #[arg(long, value_name = "FILE")]
@@ -86,17 +86,19 @@ pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
     let usual = if args.runtime.context()?.on_gpu()? { "standard" } else { "small" };
     let preset = Preset::named(preset.as_deref().unwrap_or(usual))?;
     let notes = if reranker_model.is_some() { Vec::new() } else { preset.notes };
-    let models = match judge.or(preset.rater) {
+    let models = match judge.or(preset.rater).filter(|name| name != EVIDENCE) {
         Some(name) if [GROUNDING, LONGEST].contains(&name.as_str()) => {
             return Err(Error::Usage(format!(
-                "`{name}` only compares answers; give --judge a language model, or leave it out"
+                "`{name}` only compares answers; give --judge a language model or `evidence`"
             )));
         }
         Some(_) if nli_model.is_some() || reranker_model.is_some() => {
-            return Err(Error::Usage(format!(
-                "the judge of the {} preset grades every criterion; --nli-model and --reranker-model need --preset small",
-                preset.name
-            )));
+            return Err(Error::Usage(
+                "a judge grades every criterion, so --nli-model and --reranker-model need --judge evidence".into(),
+            ));
+        }
+        None if adapter.is_some() => {
+            return Err(Error::Usage("--adapter needs a model as --judge".into()));
         }
         Some(name) => [(Role::Judge, adapted(&name, adapter.as_deref()))].into(),
         None => [

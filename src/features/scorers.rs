@@ -22,20 +22,42 @@ use crate::text::sentences::{Sentence, cited_sentences};
 pub(crate) type Measured<T> = Option<Outcome<T>>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(into = "String", try_from = "String")]
 pub(crate) enum Role {
     Rater,
     Fluency,
     Reranker,
     Nli,
     Judge,
+    /// A further member of a jury, counted from 2.
+    Juror(usize),
+    SecondJudge,
 }
 
 impl Role {
-    pub const ALL: [Self; 5] = [Self::Rater, Self::Fluency, Self::Reranker, Self::Nli, Self::Judge];
-
     pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+        match self {
+            Self::Juror(number) => format!("juror_{number}"),
+            Self::SecondJudge => "second_judge".into(),
+            other => format!("{other:?}").to_lowercase(),
+        }
+    }
+}
+
+impl From<Role> for String {
+    fn from(role: Role) -> Self {
+        role.name()
+    }
+}
+
+impl TryFrom<String> for Role {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        use Role::*;
+        let juror = name.strip_prefix("juror_").and_then(|number| number.parse().ok()).map(Juror);
+        let mut all = [Rater, Fluency, Reranker, Nli, Judge, SecondJudge].into_iter().chain(juror);
+        all.find(|role| role.name() == name).ok_or_else(|| format!("unknown role `{name}`"))
     }
 }
 

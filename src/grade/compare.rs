@@ -9,8 +9,7 @@ use super::folder::{GradeRow, Run};
 use crate::arena::run::texts;
 use crate::error::{Error, Result, listed};
 use crate::features::scorers::Role;
-use crate::record::AnswerSet;
-use crate::record::cluster_id;
+use crate::record::{AnswerSet, cluster_id};
 use crate::stats::bounded::Mean;
 use crate::stats::gate::{Finding, Gate, Requirement};
 use crate::stats::summary::mean;
@@ -111,8 +110,12 @@ impl Run {
 
         let record = &self.results.criteria[criterion];
         let in_language = question.language.and_then(|code| record.languages.get(code));
-        let judge_near_chance =
-            record.overall.near_chance || in_language.is_some_and(|it| it.near_chance);
+        // A poor system makes poor probes, so of the old run's tests only those with labels count.
+        let by_old_labels = Some(&old.results.criteria[criterion])
+            .filter(|it| it.overall.near_chance && it.overall.auc.is_some());
+        let judge_near_chance = record.overall.near_chance
+            || in_language.is_some_and(|it| it.near_chance)
+            || by_old_labels.is_some();
         let corrected = |run: &Self, system| {
             run.results.corrected.as_ref()?.systems.get(system)?.get(criterion).copied()
         };
@@ -145,7 +148,7 @@ impl Run {
         let trusted = !judge_near_chance && objections.iter().all(Option::is_none);
         let [dtype, old_dtype] = runs.map(|run| run.manifest.runtime.as_ref().map(|it| &it.dtype));
         let remarks = [
-            record.warning(criterion),
+            by_old_labels.unwrap_or(record).warning(criterion),
             (lacking > 0 && !lacks_too_many).then_some(lacks),
             dtype.zip(old_dtype).filter(|(new, old)| new != old).map(|(new, old)| {
                 format!("The dtype was {old} and is now {new}, which can move grades by rounding.")

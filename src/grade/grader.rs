@@ -23,6 +23,10 @@ use crate::score::{Asked, AssessInput};
 use crate::stats::summary::{mean, sigmoid};
 use crate::text::answer::{passages_for, prose};
 use crate::text::detect::language_probabilities;
+use crate::text::words::words;
+
+/// A name or a date is in no language in particular.
+const FEWEST_WORDS: usize = 3;
 
 /// By criterion, an outcome for each answer to which it applies.
 pub(super) type Graded = BTreeMap<String, Vec<Measured<f64>>>;
@@ -193,11 +197,12 @@ fn best_of(scores: &[&str], card: &Scorecard) -> Measured<f64> {
     scores.iter().filter_map(|score| card.score(score)).reduce(f64::max).map(whole)
 }
 
-/// 1 if no language is likelier than the query's. There is no grade for an answer without letters,
+/// 1 if no language is likelier than the query's. There is no grade for an answer of very few words,
 /// or in a language that the detector does not know.
 fn language(set: &AnswerSet, answer: &Answer) -> Measured<f64> {
-    let (found, wanted) =
-        (language_probabilities(&prose(answer).text), set.query_of(answer).base_language());
+    let text = prose(answer).text;
+    words(&text).iter().filter(|word| word.contains(char::is_alphabetic)).nth(FEWEST_WORDS - 1)?;
+    let (found, wanted) = (language_probabilities(&text), set.query_of(answer).base_language());
     let &(_, chance) = found.iter().find(|(code, _)| code == wanted)?;
     let is_likeliest = chance > 0.0 && found.iter().all(|&(_, other)| other <= chance);
     Some(whole(is_likeliest.into()))

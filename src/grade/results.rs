@@ -26,6 +26,9 @@ use crate::text::citation::CitationCounts;
 /// With fewer labels than this on one side, the AUC says too little to condemn a judge.
 const FEWEST_OF_A_CLASS: usize = 5;
 
+/// An answer's cluster, its grade, and its label if it has one.
+type Item<'a> = (&'a str, f64, Option<f64>);
+
 /// By system, and then by criterion.
 pub(crate) type Means = BTreeMap<String, BTreeMap<String, Mean>>;
 
@@ -87,6 +90,11 @@ pub(crate) struct Tests {
 }
 
 impl Tests {
+    /// Whether a judge that guesses could have been found out.
+    pub fn are_enough(&self) -> bool {
+        self.all_probes.iter().chain(&self.agreement).any(|rate| rate.count >= PROBES_BAR.1)
+    }
+
     /// `labelled` has a grade and a label for each answer.
     fn new(probed: &[&Probed], labelled: &[(f64, f64)]) -> Self {
         let rate =
@@ -115,7 +123,7 @@ impl Tests {
 impl JudgeRecord {
     /// What a reader must know before trusting the criterion `name`.
     pub fn warning(&self, name: &str) -> Option<String> {
-        let Tests { near_chance, all_probes, agreement, auc, .. } = self.overall;
+        let Tests { near_chance, all_probes, auc, .. } = self.overall;
         let weak = listed(self.languages.iter().filter(|it| it.1.near_chance).map(|it| it.0));
         if near_chance {
             let share = |Rate { share, count }| format!("{:.0}% of {count}", 100.0 * share);
@@ -134,8 +142,7 @@ impl JudgeRecord {
                 "The judge of `{name}` is near chance in {weak}; do not trust its grades there."
             ))
         } else {
-            let tried = all_probes.iter().chain(&agreement).map(|rate| rate.count).max();
-            (!self.models.is_empty() && tried < Some(PROBES_BAR.1)).then(|| {
+            (!self.models.is_empty() && !self.overall.are_enough()).then(|| {
                 format!("The judge of `{name}` had too few probes or --labels to test it, so it may be guessing.")
             })
         }
@@ -153,13 +160,12 @@ pub(super) fn slice_names(set: &AnswerSet, answer: &Answer, field: &str) -> BTre
 }
 
 impl Grading {
-    /// `estimate` gets the query id, the grade and the label of each of one system's graded answers
-    /// among those at `places`.
+    /// Of the graded answers among those at `places`.
     fn means(
         &self,
         graded: &Graded,
         places: impl IntoIterator<Item = usize>,
-        estimate: fn(&[(&str, f64, Option<f64>)]) -> Option<Mean>,
+        estimate: fn(&[Item]) -> Option<Mean>,
     ) -> Means {
         let mut by_system = BTreeMap::<_, Vec<_>>::new();
         places
@@ -277,7 +283,7 @@ impl Grading {
     }
 }
 
-fn mean_grade(items: &[(&str, f64, Option<f64>)]) -> Option<Mean> {
+fn mean_grade(items: &[Item]) -> Option<Mean> {
     Mean::of(&Vec::from_iter(items.iter().map(|&(id, grade, _)| (id, grade))))
 }
 

@@ -13,11 +13,17 @@ use crate::stats::bounded::Mean;
 
 /// One row for each system on each board.
 pub(crate) fn csv(leaderboard: &Leaderboard) -> String {
-    let Leaderboard { boards, style_control, corrected, .. } = leaderboard;
+    let Leaderboard { boards, style_control, corrected, second_judge, .. } = leaderboard;
+    let criteria = Vec::from_iter(
+        leaderboard.criteria.iter().map(|(name, it)| (text_cell(&format!("criterion:{name}")), it)),
+    );
     let mut all = vec![("main", "all", &boards.overall.systems)];
     all.extend(boards.languages.iter().map(|(code, board)| ("main", &**code, &board.systems)));
     all.extend(style_control.iter().map(|control| ("style_control", "all", &control.systems)));
     all.extend(corrected.iter().map(|corrected| ("corrected", "all", &corrected.board.systems)));
+    let by_second = second_judge.iter().flat_map(|second| &second.corrected);
+    all.extend(by_second.map(|corrected| ("second_judge", "all", &corrected.board.systems)));
+    all.extend(criteria.iter().map(|(name, it)| (&**name, "all", &it.board.systems)));
     let mut csv = String::from(
         "board,language,group,rank,system,strength,low,high,rank_best,rank_worst,verdicts,source,too_little_data,outside_training_range\n",
     );
@@ -79,14 +85,23 @@ pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> S
     parts.extend(main.groups().map(|group| pipe_table(&tables::standings(group))));
     parts.extend(leaderboard.notes.iter().map(|note| escaped(note)));
     let several = boards.languages.len() > 1;
-    let Leaderboard { since, corrected, style_control, judge, .. } = leaderboard;
+    let Leaderboard { since, style_control, judge, .. } = leaderboard;
     let beside = |systems| run_tables::beside("Strength", systems, main);
+    let corrected = |by_judge| {
+        Some(beside(
+            &leaderboard.corrections().find(|it| it.by.is_some() == by_judge)?.board.systems,
+        ))
+    };
     let sections = [
         ("Changes", since.as_ref().map(run_tables::changes)),
         ("By language", several.then(|| tables::languages(boards))),
-        ("Corrected by human labels", corrected.as_ref().map(|c| beside(&c.board.systems))),
+        ("By criterion", Some(run_tables::criteria(leaderboard))),
+        ("Corrected by human labels", corrected(false)),
+        ("Corrected by the second judge", corrected(true)),
         ("With length and Markdown held equal", style_control.as_ref().map(|c| beside(&c.systems))),
-        ("The judge", Some(run_tables::judge_overall(judge))),
+        ("The judge", Some(run_tables::judges(leaderboard))),
+        ("Each juror alone", Some(run_tables::jurors(leaderboard))),
+        ("Agreement between judges", Some(run_tables::agreement(leaderboard))),
         ("The judge, by language", several.then(|| run_tables::judge_by_language(judge))),
         ("The forest", leaderboard.surrogate.as_ref().map(tables::surrogate)),
         ("MIRAGE-Bench's test of the forest", leaderboard.paper.as_ref().map(run_tables::paper)),

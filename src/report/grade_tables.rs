@@ -97,12 +97,13 @@ pub(super) fn judges(results: &Results) -> Table {
     };
     let columns: &[Column<Judged>] = &[
         ("The judge of", &|(name, _)| name.clone()),
-        ("Near chance", &|(_, JudgeRecord { overall, .. })| match overall
-            .all_probes
-            .or(overall.agreement)
-        {
-            Some(_) => if overall.near_chance { "YES" } else { "no" }.into(),
-            None => NONE.into(),
+        ("Near chance", &|(_, record)| match (
+            record.overall.near_chance,
+            record.overall.are_enough(),
+        ) {
+            (true, _) => "YES".into(),
+            (_, true) => "no".into(),
+            _ => NONE.into(),
         }),
         ("Off topic", &probe(Probe::Degraded(Degradation::OffTopic))),
         ("Changed facts", &probe(Probe::Degraded(Degradation::ChangedFacts))),

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::format::{NONE, applying, decimal, range, short_hash, signed, with_range};
 use super::tables::{self, Column, Table};
 use crate::arena::diagnostics::{JudgeDiagnostics, JudgeStats, Rate};
+use crate::arena::jury::Agreement;
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::plan::{ModelPlan, Plan};
 use crate::arena::probes::Probe;
@@ -14,7 +15,7 @@ use crate::arena::style::StyleControl;
 use crate::progress::duration;
 use crate::ranking::board::{Board, Standing};
 use crate::ranking::ratings::FitOptions;
-use crate::stats::summary::mean;
+use crate::stats::summary::{Interval, mean};
 use crate::surrogate::paper::PaperTest;
 
 /// Each measure's name, and its value where it has one.
@@ -38,11 +39,73 @@ fn measures(stats: &JudgeStats) -> Vec<(&'static str, Option<String>)> {
     ]
 }
 
-pub(super) fn judge_overall(judge: &JudgeDiagnostics) -> Table {
-    let rows = measures(&judge.overall)
-        .into_iter()
-        .filter_map(|(name, value)| Some([name.to_owned(), value?]));
-    Table::new([&format!("The judge: {}", judge.name), ""], rows)
+/// The judge's record, beside those of a jury's members and of a second judge.
+pub(super) fn judges(leaderboard: &Leaderboard) -> Table {
+    let Leaderboard { judge, jury, second_judge, .. } = leaderboard;
+    let jurors =
+        jury.iter().flat_map(|jury| &jury.members).map(|it| (it.judge.name.clone(), &it.judge));
+    let second = second_judge.iter().map(|it| (format!("Second: {}", it.judge.name), &it.judge));
+    let title = match (jury, second_judge) {
+        (Some(_), _) => "Jury",
+        (_, Some(_)) => "First",
+        _ => "",
+    };
+    let all = [(title.into(), judge)].into_iter().chain(jurors).chain(second);
+    let (titles, columns): (Vec<String>, Vec<_>) =
+        all.map(|(title, it)| (title, measures(&it.overall))).unzip();
+    let row = |at: usize| {
+        let cells = columns.iter().map(|column| column[at].1.clone());
+        let is_used = cells.clone().any(|cell| cell.is_some());
+        is_used.then(|| {
+            (columns[0][at].0, Vec::from_iter(cells.map(|cell| cell.unwrap_or(NONE.into()))))
+        })
+    };
+    let corner =
+        if jury.is_some() { "The judges".into() } else { format!("The judge: {}", judge.name) };
+    Table::grid(&corner, titles, (0..columns[0].len()).filter_map(row))
+}
+
+pub(super) fn agreement(leaderboard: &Leaderboard) -> Table {
+    let of_jury = leaderboard.jury.iter().flat_map(|jury| &jury.agreement);
+    let columns: &[Column<&Agreement>] = &[
+        ("Judge", &|it| it.judges[0].clone()),
+        ("Against", &|it| it.judges[1].clone()),
+        ("Same winner", &|it| it.same_winner.map_or(NONE.into(), super::format::rate)),
+        ("Kappa", &|it| decimal(it.kappa)),
+        ("Tau of their boards", &|it| decimal(it.tau)),
+    ];
+    Table::of(of_jury.chain(leaderboard.second_judge.iter().map(|it| &it.against_first)), columns)
+}
+
+/// Each system's strength by each member of the jury alone.
+pub(super) fn jurors(leaderboard: &Leaderboard) -> Table {
+    let members = leaderboard.jury.iter().flat_map(|jury| &jury.members);
+    side_by_side(
+        &leaderboard.boards.overall,
+        members.map(|it| (&it.judge.name, &*it.systems)).collect(),
+    )
+}
+
+pub(super) fn criteria(leaderboard: &Leaderboard) -> Table {
+    let boards = leaderboard.criteria.iter().map(|(name, it)| (name, &*it.board.systems));
+    side_by_side(&leaderboard.boards.overall, boards.collect())
+}
+
+/// A column for each of `boards`, and no row if there are none.
+fn side_by_side(main: &Board, boards: Vec<(&String, &[Standing])>) -> Table {
+    let row = |system: &Standing| {
+        let cell = |(_, standings): &(_, &[Standing])| match standings
+            .iter()
+            .find(|it| it.system == system.system)
+        {
+            Some(it) if it.group > 1 => format!("{} (group {})", signed(it.strength), it.group),
+            Some(it) => with_range(Interval { value: it.strength, low: it.low, high: it.high }),
+            None => NONE.into(),
+        };
+        (system.system.clone(), Vec::from_iter(boards.iter().map(cell)))
+    };
+    let rows = main.systems.iter().filter(|_| !boards.is_empty()).map(row);
+    Table::grid("System", boards.iter().map(|board| board.0), rows)
 }
 
 /// One row a language, since there may be many.

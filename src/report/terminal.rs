@@ -4,7 +4,7 @@ use super::format::{percent, range, signed, with_range};
 use super::tables::{self, Column, Table};
 use super::{audit_tables, claims_tables, grade_tables, run_tables};
 use crate::arena::judge::VerdictDetail;
-use crate::arena::leaderboard::Leaderboard;
+use crate::arena::leaderboard::{Corrected, Leaderboard};
 use crate::arena::plan::Plan;
 use crate::arena::run::compare::Comparison;
 use crate::arena::run::show::Shown;
@@ -92,14 +92,20 @@ pub(crate) fn boards(boards: &Boards) -> String {
 }
 
 pub(crate) fn leaderboard(leaderboard: &Leaderboard) -> String {
-    let Leaderboard { boards, judge, style_control, corrected, since, surrogate, paper, .. } =
-        leaderboard;
+    let Leaderboard { boards, judge, style_control, since, surrogate, paper, .. } = leaderboard;
     let (main, mut parts) = (&boards.overall, vec![leaderboard.conclusion.clone()]);
     parts.extend(judge.alarm().into_iter().chain(all_boards(boards)));
     parts.extend(style_control.iter().map(|control| run_tables::style_summary(control, main)));
-    let beside = |systems| run_tables::beside("Corrected by labels", systems, main);
-    let mut more = Vec::from_iter(corrected.iter().map(|by| beside(&by.board.systems)));
-    more.extend(since.iter().map(run_tables::changes).chain([run_tables::judge_overall(judge)]));
+    let corrected = |it: &Corrected| {
+        let title =
+            if it.by.is_some() { "Corrected by the second judge" } else { "Corrected by labels" };
+        run_tables::beside(title, &it.board.systems, main)
+    };
+    let mut more = Vec::from_iter(leaderboard.corrections().map(corrected));
+    more.extend(since.iter().map(run_tables::changes));
+    let of_judges =
+        [run_tables::criteria, run_tables::judges, run_tables::jurors, run_tables::agreement];
+    more.extend(of_judges.map(|table| table(leaderboard)));
     more.extend(surrogate.iter().map(tables::surrogate));
     more.extend(
         paper.iter().flat_map(|test| [run_tables::paper(test), run_tables::ablation(test)]),
@@ -235,6 +241,8 @@ pub(crate) fn shown(shown: &Shown) -> String {
     if let VerdictDetail::Pointwise { scores: [a, b] } = verdict.detail {
         parts.push(format!("Scores: {} {a:.6}, {} {b:.6}.", names[0], names[1]));
     }
+    let votes = verdict.detail.votes().iter();
+    parts.extend(votes.map(|vote| format!("{} gives p_a {:.6}.", vote.judge, vote.p_a)));
     if shown.prompts.is_empty() {
         parts.extend(shown.query.as_ref().map(|query| format!("Query: {query}")));
         let answers = names.iter().zip(shown.answers.iter().flatten());

@@ -69,7 +69,8 @@ impl Model {
             let is_shown = |_: &&str| input.questions.iter().any(|asked| asked.shows_reference);
             let Exchange { conversation, question, answer, passages, reference, .. } =
                 input.exchange;
-            let texts = [question, answer, reference.filter(is_shown).unwrap_or_default()];
+            let texts =
+                [question, self.judged(answer), reference.filter(is_shown).unwrap_or_default()];
             let job = |[conversation]: [Conversation; 1], passages: &str, texts: [&str; 3]| {
                 let [query, answer, reference] = texts;
                 let (query, answer) = (conversation.asking(query), conversation.answering(answer));

@@ -181,8 +181,9 @@ mod tests {
         mean((0..400_000).map(|_| draw(&mut random))).unwrap()
     }
 
-    /// Grades, from an answer's quality in standard deviations.
-    const GRADES: [(&str, fn(f64) -> f64); 3] = [
+    /// From an answer's quality in standard deviations.
+    type Grade = fn(f64) -> f64;
+    const GRADES: [(&str, Grade); 3] = [
         ("yes or no", |quality| f64::from(quality > -0.6)),
         ("a sure judge", |quality| sigmoid(3.0 + 5.0 * quality)),
         ("an unsure judge", |quality| sigmoid(0.7 + quality)),

@@ -387,3 +387,23 @@ fn users_text_stays_text_or_stays_out() {
     }
     assert_eq!(sandbox.json("verify run")["drift"]["language"]["compared"], 1);
 }
+
+#[test]
+#[ignore = "downloads models"]
+fn the_small_preset_finds_the_fault_of_each_system_of_the_sample() {
+    let results = Sandbox::new().json("grade @examples/answers.jsonl --preset small");
+    for (criterion, system) in [
+        ("faithfulness", "fabricator"),
+        ("faithfulness", "embellisher"),
+        ("relevance", "off-topic"),
+        ("correctness", "fabricator"),
+        ("completeness", "evasive"),
+        ("citation_precision", "fabricator"),
+        ("citation_coverage", "embellisher"),
+        ("abstention", "evasive"),
+    ] {
+        let mean = |system: &str| number(&results["systems"][system][criterion]["mean"]);
+        assert!(mean(system) < mean("thorough") - 0.2, "{criterion} of {system}");
+        assert_eq!(results["criteria"][criterion]["near_chance"], false, "{criterion}");
+    }
+}

@@ -16,6 +16,7 @@ mod judges;
 mod library;
 mod manual;
 mod media;
+mod panel;
 mod public_data;
 mod rank;
 mod real_models;

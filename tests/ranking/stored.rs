@@ -66,6 +66,19 @@ fn a_run_folder_opens_in_every_command() {
 }
 
 #[test]
+fn a_folder_of_grades_opens_in_every_command() {
+    let sandbox = sandbox();
+    let stored = read_json(&sandbox.path("grades-1/results.json"));
+    assert_kept(&stored, &sandbox.json("report grades-1"), "");
+    assert_eq!(sandbox.json("verify grades-1 --device cpu")["drift"]["brief"]["compared"], 6);
+    let line =
+        "grade answers.jsonl --judge models/llama --criteria criteria.toml --probes 0 --device cpu";
+    assert_kept(&stored["systems"], &sandbox.json(&format!("{line} --out next"))["systems"], "");
+    let found = sandbox.json("compare next --against grades-1 --criterion brief --system ash");
+    assert_kept(&json!({"difference": 0.0, "count": 2}), &found, "");
+}
+
+#[test]
 fn a_cache_and_shards_answer_every_request() {
     let sandbox = sandbox();
     let stored = read_json(&sandbox.path("run-1/leaderboard.json"));

@@ -15,6 +15,8 @@ use crate::stats::summary::{Interval, mean};
 pub(crate) struct Question<'a> {
     pub systems: [&'a str; 2],
     pub language: Option<&'a str>,
+    /// Its board takes the place of the main one.
+    pub criterion: Option<&'a str>,
     pub style_control: bool,
     /// How many examples to give for each side.
     pub examples: usize,
@@ -27,6 +29,8 @@ pub(crate) struct Comparison {
     pub model_a: String,
     pub model_b: String,
     pub language: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub criterion: Option<String>,
     /// A's strength less B's.
     pub difference: f64,
     pub low: Option<f64>,
@@ -37,7 +41,7 @@ pub(crate) struct Comparison {
     pub verdicts: usize,
     pub win_rate: Option<f64>,
     pub judge_near_chance: bool,
-    /// The judge is not near chance, the run did not fail, and human labels do not put B ahead.
+    /// The judge is not near chance, the run did not fail, and no corrected board puts B ahead.
     pub trusted: bool,
     pub gate: Option<Gate>,
     /// A's clearest wins, and then B's.
@@ -64,10 +68,10 @@ impl Run {
             Some(set) => set.index.clone(),
             None => Index {
                 systems: self.manifest.job.systems.keys().cloned().collect(),
-                ..verdict_set(&self.folder)?.index
+                ..verdict_set(&self.folder, None)?.index
             },
         };
-        let mut verdicts = verdicts(&self.folder, &index)?;
+        let mut verdicts = verdicts(&self.folder, question.criterion, &index)?;
         if let Some(code) = question.language {
             verdicts = in_language(&index, &verdicts, code);
         }
@@ -76,13 +80,16 @@ impl Run {
         let stats = question.language.and_then(|code| self.leaderboard.judge.languages.get(code));
         let judge_near_chance = self.leaderboard.judge.overall.near_chance
             || stats.is_some_and(|stats| stats.near_chance);
-        let Leaderboard { boards, judge, corrected, too_many_unscored, .. } = &self.leaderboard;
+        let Leaderboard { boards, judge, too_many_unscored, .. } = &self.leaderboard;
         let [name_a, name_b] = standings.map(|standing| standing.system.as_str());
-        let mut ahead_of_a = corrected.iter().flat_map(|board| board.clearly_ahead_of(name_a));
-        let overruled = ahead_of_a.any(|rival| rival == name_b);
+        // Labels are not about any one criterion.
+        let mut corrections =
+            self.leaderboard.corrections().filter(|_| question.criterion.is_none());
+        let overruled = corrections.find(|by| by.clearly_ahead_of(name_a).any(|it| it == name_b));
         let objections = [
             too_many_unscored.as_ref().map(|excess| format!("The run failed: {excess}.")),
-            overruled.then(|| format!("The human labels put {name_b} clearly ahead of {name_a}.")),
+            overruled
+                .map(|by| format!("The {} put {name_b} clearly ahead of {name_a}.", by.basis())),
         ];
         let trusted = !judge_near_chance && objections.iter().all(Option::is_none);
         let unscored = boards.unscored;
@@ -109,6 +116,9 @@ impl Run {
             None if question.style_control => {
                 return Err(Error::Usage("--style-control needs verdicts on both systems".into()));
             }
+            None if question.criterion.is_some() => {
+                return Err(Error::Usage("--criterion needs verdicts on both systems".into()));
+            }
             None => unpaired_difference(standings),
         };
         for standing in standings.iter().filter(|standing| standing.source == Source::Predicted) {
@@ -122,6 +132,7 @@ impl Run {
             model_a: standings[0].system.clone(),
             model_b: standings[1].system.clone(),
             language: question.language.map(str::to_owned),
+            criterion: question.criterion.map(str::to_owned),
             difference: difference.value,
             low: difference.low,
             high: difference.high,
@@ -138,7 +149,7 @@ impl Run {
 
     fn standings(&self, question: &Question) -> Result<[&Standing; 2]> {
         let boards = &self.leaderboard.boards;
-        let board = match question.language {
+        let mut board = match question.language {
             None => &boards.overall,
             Some(code) => boards.languages.get(code).ok_or_else(|| {
                 Error::Usage(format!(
@@ -147,6 +158,16 @@ impl Run {
                 ))
             })?,
         };
+        if let Some(name) = question.criterion {
+            let criteria = &self.leaderboard.criteria;
+            let unknown = || match listed(criteria.keys()) {
+                names if names.is_empty() => {
+                    "--criterion: the run was made without --criteria".into()
+                }
+                names => format!("the run has no board for `{name}`; it has: {names}"),
+            };
+            board = &criteria.get(name).ok_or_else(|| Error::Usage(unknown()))?.board;
+        }
         let find = |name: &str| {
             let known = || listed(board.systems.iter().map(|standing| standing.system.as_str()));
             board.standing(name).ok_or_else(|| {

@@ -6,15 +6,20 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{CSV, EXAMPLES, FEATURES, LEADERBOARD, MARKDOWN, TEXTS, UNSCORED, VERDICTS};
+use super::{
+    CRITERION_VERDICTS, CSV, EXAMPLES, FEATURES, LEADERBOARD, MARKDOWN, SECOND_VERDICTS, TEXTS,
+    UNSCORED, VERDICTS,
+};
+use crate::arena::Arena;
 use crate::arena::judge::{JudgeKind, rating_options};
+use crate::arena::panel::{Member, Panel};
 use crate::arena::settings::{Files, RECORDED, Settings};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::features::scorers::Role;
 use crate::job::ModelSet;
 use crate::ranking::ratings::FitOptions;
 use crate::record::AnswerSet;
-use crate::score::{JudgeOptions, RatingOptions, RuntimeInfo, canonical_name};
+use crate::score::{Criterion, JudgeOptions, RatingOptions, RuntimeInfo, canonical_name};
 use crate::store::files::{joined, without};
 use crate::store::shard::{self, Shards};
 use crate::store::{Format, InputFile, Manifest, REPORT, RunKind};
@@ -26,6 +31,8 @@ pub(crate) struct ArenaRun {
     /// A hash of each system's answers, with their queries and passages.
     pub systems: BTreeMap<String, String>,
     pub judge: JudgeRecord,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub criteria: BTreeMap<String, Criterion>,
     /// A hash of each prompt template in use, with its options.
     pub templates: BTreeMap<String, String>,
     pub seed: u64,
@@ -42,7 +49,16 @@ pub(crate) struct JudgeRecord {
 
 impl RunKind for ArenaRun {
     const FORMAT: Format = Format { name: "dikast-run", migrations: &[] };
-    const DATA_FILES: &[&str] = &[LEADERBOARD, VERDICTS, UNSCORED, FEATURES, TEXTS, EXAMPLES];
+    const DATA_FILES: &[&str] = &[
+        LEADERBOARD,
+        VERDICTS,
+        UNSCORED,
+        FEATURES,
+        TEXTS,
+        EXAMPLES,
+        SECOND_VERDICTS,
+        CRITERION_VERDICTS,
+    ];
     const REPORTS: &[&str] = &[REPORT, MARKDOWN, CSV];
 
     /// A run may be extended if it has the same judge, and either reads all the same files, edited
@@ -56,8 +72,9 @@ impl RunKind for ArenaRun {
         let same_answers =
             earlier.job.systems.iter().all(|(name, hash)| new.job.systems.get(name) == Some(hash));
         let (judge, was) = (&new.job.judge, &earlier.job.judge);
-        let kind = JudgeKind::named(&judge.name);
-        let has_changed = |role: &Role| {
+        let panel = Settings::deserialize(&new.settings).map(|settings| Panel::named(&settings));
+        let mut roles = panel.iter().flat_map(|panel| &panel.first).flat_map(Member::roles);
+        let has_changed = |role: Role| {
             let both = new.models.get(&role.name()).zip(earlier.models.get(&role.name()));
             both.is_some_and(|(now, was)| now.weights != was.weights || now.context != was.context)
         };
@@ -69,7 +86,7 @@ impl RunKind for ArenaRun {
             "with another rubric or template"
         } else if new.settings["pointwise"] != earlier.settings["pointwise"] {
             "which differs in --pointwise"
-        } else if kind.roles().iter().any(has_changed) {
+        } else if roles.any(has_changed) {
             "whose judge had other weights or another limit on tokens"
         } else if !all_kept("answers") && !same_answers {
             "of other answers"
@@ -92,22 +109,31 @@ impl RunKind for ArenaRun {
 
 impl ArenaRun {
     /// Without the models and their templates, which are opened later.
-    pub fn manifest(
-        settings: &Settings,
-        set: &AnswerSet,
-        runtime: RuntimeInfo,
-    ) -> Result<ArenaManifest> {
-        let Settings { files, judge: name, judge_options, method, .. } = settings.clone();
+    pub fn manifest(arena: &Arena, runtime: RuntimeInfo) -> Result<ArenaManifest> {
+        let Arena { settings, set, panel, criteria, .. } = arena;
+        let Settings { files, judge_options, method, .. } = settings.clone();
         let inputs = InputFile::all(&[
             ("answers", &files.answers),
             ("verdicts", &files.verdicts),
             ("labels", &files.labels),
             ("queries", &files.queries),
             ("passages", &files.passages),
+            ("criteria", files.criteria.as_slice()),
         ])?;
-        let canonical_name =
-            if settings.judge_is_model() { canonical_name(&name)? } else { name.clone() };
-        let judge = JudgeRecord { name, canonical_name, options: judge_options };
+        let canonical = |Member { name, kind, .. }: &Member| match kind {
+            JudgeKind::Pairwise => canonical_name(name),
+            _ => Ok(name.clone()),
+        };
+        let names: Vec<_> = panel.members().map(canonical).collect::<Result<_>>()?;
+        // A model that rates answers alone may be its own second judge, since it then reads pairs.
+        let distinct = if settings.pointwise { panel.first.len() } else { names.len() };
+        if let Some(at) = (0..distinct).find(|&at| names[..at].contains(&names[at])) {
+            return Err(Error::Usage(format!("the judge {} is named twice", names[at])));
+        }
+        let canonical_name = names[..panel.first.len()].join(", ");
+        let judge = JudgeRecord { name: panel.name(), canonical_name, options: judge_options };
+        let criteria =
+            criteria.iter().map(|(name, (own, _))| (name.clone(), own.clone())).collect();
         let (systems, templates) = (system_hashes(set), BTreeMap::new());
         // A rubric may be private, and so stays out of the settings, which messages quote.
         let since = settings.since.as_ref().map(|path| path.display().to_string().into());
@@ -116,23 +142,26 @@ impl ArenaRun {
         let mut manifest = Manifest::new(
             inputs,
             settings,
-            Self { systems, judge, templates, seed: method.seed, method },
+            Self { systems, judge, criteria, templates, seed: method.seed, method },
         );
         manifest.runtime = Some(runtime);
         Ok(manifest)
     }
 
     /// The hashes of the run's prompts, as this release writes them.
-    pub fn current_templates(
+    pub(in crate::arena) fn current_templates(
         &self,
-        judge: JudgeKind,
+        panel: &Panel,
         models: &ModelSet<Role>,
     ) -> BTreeMap<String, String> {
         let mut templates = BTreeMap::new();
-        if judge == JudgeKind::Pairwise {
-            templates.insert("judge".into(), self.judge.options.fingerprint());
-        } else if judge == JudgeKind::Pointwise {
-            templates.insert("judge".into(), rating_options(&self.judge.options).fingerprint());
+        for Member { kind, role, .. } in panel.members() {
+            let fingerprint = match kind {
+                JudgeKind::Pairwise => self.judge.options.fingerprint(),
+                JudgeKind::Pointwise => rating_options(&self.judge.options).fingerprint(),
+                _ => continue,
+            };
+            templates.insert(role.name(), fingerprint);
         }
         if models.get(Role::Rater).is_some() {
             templates.insert(
@@ -147,7 +176,7 @@ impl ArenaRun {
 
 impl ArenaManifest {
     pub fn is_same_command(&self, other: &Self) -> bool {
-        let settings = |manifest: &Self| without(manifest.settings.clone(), &["judge"]);
+        let settings = |manifest: &Self| without(manifest.settings.clone(), &["judge", "jury"]);
         self.has_judge_of(other)
             && self.job.systems == other.job.systems
             && settings(self) == settings(other)

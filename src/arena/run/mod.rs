@@ -19,7 +19,7 @@ use self::manifest::{ArenaManifest, ArenaRun};
 use crate::arena::judge::VerdictDetail;
 use crate::arena::leaderboard::Leaderboard;
 use crate::error::{Error, Result};
-use crate::input::{ReadContext, read_answers, read_verdicts};
+use crate::input::{ReadContext, ReadOptions, read_answers, read_verdicts};
 use crate::ranking::align::align;
 use crate::record::{AnswerSet, Index, Verdict, VerdictSet, Winner};
 use crate::store::files::read_json;
@@ -27,6 +27,9 @@ use crate::store::{RunKind, locate};
 
 const LEADERBOARD: &str = "leaderboard.json";
 pub(super) const VERDICTS: &str = "verdicts.jsonl";
+/// These two exist only for a second judge, and for criteria.
+const SECOND_VERDICTS: &str = "second-verdicts.jsonl";
+const CRITERION_VERDICTS: &str = "criterion-verdicts.jsonl";
 const UNSCORED: &str = "unscored.jsonl";
 const FEATURES: &str = "features.jsonl";
 /// These two hold the user's text, and are left out on request.
@@ -47,6 +50,8 @@ pub(crate) struct VerdictRow {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p_a: Option<f64>,
     pub judge: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub criterion: Option<String>,
     #[serde(flatten)]
     pub detail: VerdictDetail,
 }
@@ -78,13 +83,28 @@ pub(super) fn leaderboard(folder: &Path) -> Result<Leaderboard> {
     read_json(&required(folder, LEADERBOARD)?)
 }
 
-fn verdict_set(folder: &Path) -> Result<VerdictSet> {
-    read_verdicts(&[required(folder, VERDICTS)?], None, &ReadContext::default())
+/// Those of the main board, or of a criterion's.
+fn verdict_set(folder: &Path, criterion: Option<&str>) -> Result<VerdictSet> {
+    let conditions = criterion
+        .map(|name| format!("criterion={name}").parse())
+        .transpose()
+        .map_err(Error::Usage)?;
+    let hints = ReadOptions { conditions: Vec::from_iter(conditions), ..ReadOptions::default() };
+    let file = if criterion.is_some() { CRITERION_VERDICTS } else { VERDICTS };
+    read_verdicts(
+        &[required(folder, file)?],
+        None,
+        &ReadContext::new(hints, Vec::new(), Vec::new()),
+    )
 }
 
 /// A folder's verdicts on the systems and queries of `index`.
-pub(super) fn verdicts(folder: &Path, index: &Index) -> Result<Vec<Verdict>> {
-    Ok(align(&verdict_set(folder)?, index, &folder.join(VERDICTS))?.0.verdicts)
+pub(super) fn verdicts(
+    folder: &Path,
+    criterion: Option<&str>,
+    index: &Index,
+) -> Result<Vec<Verdict>> {
+    Ok(align(&verdict_set(folder, criterion)?, index, &folder.join(VERDICTS))?.0.verdicts)
 }
 
 impl Run {

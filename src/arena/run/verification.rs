@@ -157,8 +157,8 @@ impl Verification {
         context: &Context,
     ) -> Result<ModelSet<Role>> {
         let (runtime, mut opened) = (context.runtime()?, ModelSet::new());
-        for role in Role::ALL {
-            let Some(used) = manifest.models.get(&role.name()) else { continue };
+        for (role, used) in &manifest.models {
+            let role = Role::try_from(role.clone()).map_err(Error::Usage)?;
             let model = opened.insert(role, runtime.open(&used.name)?);
             self.hashes += 1;
             for (key, ..) in model_differences(used, model.info()) {

@@ -8,10 +8,15 @@ use clap::ValueEnum;
 use super::manifest::ArenaRun;
 use super::show::answers_of;
 use super::verification::{Asked, Verification, uncached};
-use super::{FEATURES, Run, VERDICTS, VerdictRow, required, verdict_set};
+use super::{
+    CRITERION_VERDICTS, FEATURES, Run, SECOND_VERDICTS, VERDICTS, VerdictRow, required, verdict_set,
+};
+use crate::arena::criteria::rubrics;
 use crate::arena::judge::Judge;
+use crate::arena::leaderboard::Leaderboard;
+use crate::arena::panel::Panel;
 use crate::arena::settings::Settings;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::features::failures::StageFailures;
 use crate::features::scorers::Scorers;
 use crate::features::{Feature, Features};
@@ -19,7 +24,7 @@ use crate::input::{ReadContext, Row, for_each_row};
 use crate::job::Context;
 use crate::ranking::board::{Board, in_language};
 use crate::ranking::ratings::{FitOptions, Ratings, Source};
-use crate::record::{AnswerSet, Query};
+use crate::record::{AnswerSet, Index, Query, Verdict, VerdictSet};
 
 pub(crate) fn verify(folder: &Path, asked: &Asked, context: &Context) -> Result<Verification> {
     Verification::of::<ArenaRun>(folder, asked, |found| {
@@ -35,24 +40,36 @@ pub(crate) fn verify(folder: &Path, asked: &Asked, context: &Context) -> Result<
 impl Run {
     /// Fits every board again from the stored verdicts.
     fn check_boards(&self, found: &mut Verification) -> Result<()> {
-        let (set, boards) = (verdict_set(&self.folder)?, &self.leaderboard.boards);
-        let method = FitOptions { bootstrap: 0, ..self.manifest.job.method };
-        let by_language = boards.languages.iter().map(|(code, board)| (Some(code), board));
-        for (code, stored) in [(None, &boards.overall)].into_iter().chain(by_language) {
-            let verdicts = code.map_or_else(
-                || set.verdicts.clone(),
-                |code| in_language(&set.index, &set.verdicts, code),
+        let (Leaderboard { boards, criteria, .. }, method) =
+            (&self.leaderboard, self.manifest.job.method);
+        let mut check =
+            |title: &str, stored: &Board, index: &Index, verdicts: &[Verdict], method| {
+                let ratings =
+                    Ratings::fit(index, verdicts, &[], &FitOptions { bootstrap: 0, ..method });
+                let board = Board::new(&ratings.unwrap_or_default(), index);
+                for was in
+                    stored.systems.iter().filter(|standing| standing.source != Source::Predicted)
+                {
+                    let now = board.standing(&was.system).map(|standing| standing.strength);
+                    found.compare("strength", Some(was.strength), now, || {
+                        format!("{} {title}", was.system)
+                    });
+                }
+            };
+        let VerdictSet { index, verdicts, .. } = &verdict_set(&self.folder, None)?;
+        check("overall", &boards.overall, index, verdicts, method);
+        for (code, stored) in &boards.languages {
+            check(
+                &format!("in `{code}`"),
+                stored,
+                index,
+                &in_language(index, verdicts, code),
+                method,
             );
-            let ratings = Ratings::fit(&set.index, &verdicts, &[], &method).unwrap_or_default();
-            let board = Board::new(&ratings, &set.index);
-            for was in stored.systems.iter().filter(|standing| standing.source != Source::Predicted)
-            {
-                let now = board.standing(&was.system).map(|standing| standing.strength);
-                let board = code.map_or("overall".into(), |code| format!("in `{code}`"));
-                found.compare("strength", Some(was.strength), now, || {
-                    format!("{} {board}", was.system)
-                });
-            }
+        }
+        for (name, stored) in criteria.iter().filter(|(_, stored)| stored.board.verdicts > 0) {
+            let VerdictSet { index, verdicts, .. } = &verdict_set(&self.folder, Some(name))?;
+            check(&format!("on `{name}`"), &stored.board, index, verdicts, method.always_finite());
         }
         Ok(())
     }
@@ -64,19 +81,20 @@ impl Run {
         context: &Context,
         found: &mut Verification,
     ) -> Result<()> {
-        let (job, kind) = (&self.manifest.job, self.leaderboard.judge.kind);
+        let (job, panel) = (&self.manifest.job, &Panel::of(&self.leaderboard));
         let (runtime, opened) = (context.runtime()?, found.reopen(&self.manifest, context)?);
-        found.check_prompts(&job.templates, &job.current_templates(kind, &opened));
-        let judged = BTreeSet::from_iter(verdict_set(&self.folder)?.index.queries);
+        found.check_prompts(&job.templates, &job.current_templates(panel, &opened));
+        let judged = BTreeSet::from_iter(verdict_set(&self.folder, None)?.index.queries);
         let sample = found.keep_sample(&mut set, asked, |query| judged.contains(query));
 
         let Settings { reference_system, .. } = self.manifest.settings_as(&self.folder)?;
         let reference_system = reference_system.and_then(|name| set.index.system(name.trim()));
         let scorers = Scorers::new(&set, reference_system, &opened, runtime);
         self.check_features(&self.rows_on(FEATURES, &sample)?, &scorers, found)?;
-        if let Some(judge) = Judge::new(kind, &job.judge.options, &scorers)? {
-            let rows = self.rows_on(VERDICTS, &sample)?.into_iter().map(|(_, row)| row.parse());
-            let rows: Vec<VerdictRow> = rows.collect::<Result<_>>()?;
+        let mut check = |judge: &Judge, file: &str, criterion: Option<&String>| {
+            let rows = self.rows_on(file, &sample)?.into_iter().map(|(_, row)| row.parse());
+            let mut rows: Vec<VerdictRow> = rows.collect::<Result<_>>()?;
+            rows.retain(|row| row.criterion.as_ref() == criterion);
             let (rows, pairs): (Vec<_>, Vec<_>) =
                 rows.iter().filter_map(|row| Some((row, answers_of(&set, row)?))).unzip();
             for (row, outcome) in rows.into_iter().zip(judge.compare(&pairs)?) {
@@ -84,11 +102,26 @@ impl Run {
                     "p_a",
                     row.p_a,
                     outcome.value().and_then(|verdict| verdict.p_a),
-                    || format!("{} against {} on query {}", row.model_a, row.model_b, row.query_id),
+                    || {
+                        format!(
+                            "{} against {} on query {} in {file}",
+                            row.model_a, row.model_b, row.query_id
+                        )
+                    },
                 );
             }
+            Ok::<_, Error>(())
+        };
+        if let Some(judge) = Judge::new(&panel.first, &job.judge.options, &scorers) {
+            check(&judge, VERDICTS, None)?;
+            for (name, criterion) in &job.criteria {
+                let rubrics =
+                    rubrics(criterion, &set).map_err(|cause| Error::file(&self.folder, cause))?;
+                check(&judge.on(&rubrics), CRITERION_VERDICTS, Some(name))?;
+            }
         }
-        Ok(())
+        let second = Judge::new(panel.second.as_slice(), &job.judge.options, &scorers);
+        second.map_or(Ok(()), |judge| check(&judge, SECOND_VERDICTS, None))
     }
 
     /// The rows of one of the run's files that concern `queries`, each with its query's place.
@@ -112,7 +145,7 @@ impl Run {
         let names = rows.iter().take(1).flat_map(|(_, row)| row.names());
         let selected = names.filter_map(|name| Feature::from_str(name, false).ok()).collect();
         let (roles, failures) =
-            (self.leaderboard.judge.kind.roles(), &mut StageFailures::new(&set.index));
+            (&Panel::of(&self.leaderboard).first_roles(), &mut StageFailures::new(&set.index));
         let features = Features::measure(&selected, scorers, roles, failures)?;
         for (query, row) in rows {
             let system = row.name("system")?;

@@ -3,7 +3,10 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::{EXAMPLES, FEATURES, LEADERBOARD, TEXTS, UNSCORED, VERDICTS, VerdictRow};
+use super::{
+    CRITERION_VERDICTS, EXAMPLES, FEATURES, LEADERBOARD, SECOND_VERDICTS, TEXTS, UNSCORED,
+    VERDICTS, VerdictRow,
+};
 use crate::arena::Report;
 use crate::arena::judge::VerdictDetail;
 use crate::error::Result;
@@ -22,6 +25,18 @@ pub(crate) fn data_files(
     files.write(LEADERBOARD, json(&report.leaderboard))?;
     files.write(VERDICTS, json_lines(report.judged.detailed.iter().map(row)))?;
     files.write(UNSCORED, json_lines(&report.judged.undecided))?;
+    if let Some(second) = &report.leaderboard.second_judge {
+        let row = |verdict| verdict_row(set, verdict, &second.judge.name, keep_text);
+        files.write(SECOND_VERDICTS, json_lines(report.judged.second.iter().map(row)))?;
+    }
+    if !report.judged.by_criterion.is_empty() {
+        let rows = report.judged.by_criterion.iter().flat_map(|(name, verdicts)| {
+            verdicts
+                .iter()
+                .map(move |verdict| VerdictRow { criterion: Some(name.clone()), ..row(verdict) })
+        });
+        files.write(CRITERION_VERDICTS, json_lines(rows))?;
+    }
     files.write(FEATURES, json_lines(feature_rows(set, &report.features)))?;
     if keep_text {
         files
@@ -38,8 +53,8 @@ fn verdict_row(
     keep_text: bool,
 ) -> VerdictRow {
     let (query, mut detail) = (&set.index.queries[verdict.query], verdict.detail.clone());
-    if let VerdictDetail::Pairwise(both) = &mut detail {
-        both.replies.retain(|_| keep_text);
+    if !keep_text {
+        detail.drop_replies();
     }
     VerdictRow {
         query_id: query.id.clone(),
@@ -49,6 +64,7 @@ fn verdict_row(
         winner: verdict.winner,
         p_a: verdict.p_a,
         judge: judge.to_owned(),
+        criterion: None,
         detail,
     }
 }

@@ -3,7 +3,8 @@
 use maud::{Markup, html};
 
 use super::charts;
-use super::frame::{frame, table, warnings};
+use super::frame::{frame, section, table, warnings};
+use crate::arena::criteria::CriterionBoard;
 use crate::arena::examples::{Example, UNSUPPORTED_BELOW};
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::run::manifest::ArenaManifest;
@@ -20,7 +21,9 @@ pub(crate) fn page(
         ("ratings", "Ratings", Some(ratings(leaderboard))),
         ("changes", "What changed", changes(leaderboard)),
         ("languages", "By language", languages(leaderboard)),
-        ("corrected", "Corrected by human labels", corrected(leaderboard)),
+        ("criteria", "By criterion", criteria(leaderboard)),
+        ("corrected", "Corrected by human labels", corrected(leaderboard, false)),
+        ("second-judge", "Corrected by the second judge", corrected(leaderboard, true)),
         ("head-to-head", "Head to head", Some(head_to_head(leaderboard))),
         ("judge", "The judge", Some(judge(leaderboard))),
         ("style", "Length and Markdown", style(leaderboard)),
@@ -89,14 +92,28 @@ fn languages(leaderboard: &Leaderboard) -> Option<Markup> {
     })
 }
 
-fn corrected(leaderboard: &Leaderboard) -> Option<Markup> {
-    let corrected = leaderboard.corrected.as_ref()?;
+fn criteria(leaderboard: &Leaderboard) -> Option<Markup> {
+    (!leaderboard.criteria.is_empty()).then(|| {
+        html! {
+            @for (name, CriterionBoard { question, board }) in &leaderboard.criteria {
+                h3 { bdi { (name) } }
+                p { bdi.quiet { (question) } " " (board.conclusion()) }
+                (charts::board(board))
+                @for warning in &board.warnings { p.quiet { (warning) } }
+            }
+        }
+    })
+}
+
+fn corrected(leaderboard: &Leaderboard, by_judge: bool) -> Option<Markup> {
+    let corrected = leaderboard.corrections().find(|it| it.by.is_some() == by_judge)?;
     let board = &corrected.board;
     Some(html! {
         p {
-            (board.conclusion()) " This is an estimate of what people would say, from " (board.verdicts) " labels on "
+            (board.conclusion()) " This is an estimate of what " bdi { (corrected.by.as_deref().unwrap_or("people")) }
+            " would say, from " (board.verdicts) " " (corrected.basis()) " on "
             (board.queries) " queries, with the judge's verdicts at a weight of " (format!("{:.2}", corrected.reliance))
-            ". It holds whatever the judge's bias, if the labelled queries were chosen at random."
+            ". It holds whatever the judge's bias, " (if by_judge { "since" } else { "if" }) " those queries were chosen at random."
         }
         (charts::board(board))
         @for warning in &board.warnings { p.quiet { (warning) } }
@@ -113,12 +130,14 @@ fn head_to_head(leaderboard: &Leaderboard) -> Markup {
 fn judge(leaderboard: &Leaderboard) -> Markup {
     let diagnostics = &leaderboard.judge;
     html! {
-        (table(&run_tables::judge_overall(diagnostics)))
+        (table(&run_tables::judges(leaderboard)))
         @if diagnostics.overall.all_probes.is_some() {
             p.quiet { "The “rejects” rows are probes: one of your answers against a degraded copy. Guessing scores 50%." }
         } @else if diagnostics.overall.agreement.is_none() {
             p { "This judge was not tested: there were no probes and no human labels." }
         }
+        @if leaderboard.jury.is_some() { h3 { "Each juror alone" } .dense { (table(&run_tables::jurors(leaderboard))) } }
+        @if let Some(agreement) = section(&[run_tables::agreement(leaderboard)], "On the pairs that both decided. Kappa is 0 for agreement by chance.") { (agreement) }
         @if diagnostics.languages.len() > 1 { .dense { (table(&run_tables::judge_by_language(diagnostics))) } }
         @if !leaderboard.notes.is_empty() { ul { @for note in &leaderboard.notes { li { (note) } } } }
     }
