@@ -13,16 +13,18 @@ from pathlib import Path
 from typing import Any
 
 Rows = list[dict[str, Any]]
-# Pairs with more characters are left out, so that a CPU is enough.
-LONGEST_PAIR = 1500
+# Longer inputs, in characters, are left out so that a CPU is enough.
+LONGEST_PASSAGES, LONGEST_PAIR = 4000, 1500
 
 
 def memerag(data: Path) -> tuple[Rows, Rows]:
-    """The English answers. One is faithful if people found every sentence supported."""
+    """English answers. One is faithful if people found every sentence supported."""
     answers: Rows = []
     labels: Rows = []
     for line in (data / "memerag/en.jsonl").read_text().splitlines():
         row = json.loads(line)
+        if sum(len(passage["text"]) for passage in row["context"]) > LONGEST_PASSAGES:
+            continue
         key = {"query_id": row["query_id"], "system": "memerag"}
         text = " ".join(sentence["sentence"] for sentence in row["answer"])
         answers.append({**key, "query": row["query"], "answer": text, "passages": row["context"]})

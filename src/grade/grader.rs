@@ -172,7 +172,13 @@ fn scorecards(
     }
     let mut articles =
         Vec::from_iter(answers.iter().map(|answer| from_answer(scorers.set, answer)));
-    articles.iter_mut().filter(|_| !facts).for_each(|article| article.reference = None);
+    for (article, answer) in articles.iter_mut().zip(answers) {
+        article.reference = article.reference.take().filter(|_| facts);
+        // A reference such as "In 1914." entails nothing without its query.
+        if let Some(reference) = &mut article.reference {
+            reference.text = format!("{} {}", answer.question, reference.text);
+        }
+    }
     let metrics = [Metric::Info].into_iter().chain(citations.then_some(Metric::Alce)).collect();
     let scope = Scope { metrics, against: Against::Reference, distinct_claims: false };
     let model =

@@ -406,4 +406,5 @@ fn the_small_preset_finds_the_fault_of_each_system_of_the_sample() {
         assert!(mean(system) < mean("thorough") - 0.2, "{criterion} of {system}");
         assert_eq!(results["criteria"][criterion]["near_chance"], false, "{criterion}");
     }
+    assert!(number(&results["systems"]["concise"]["correctness"]["mean"]) > 0.8);
 }
