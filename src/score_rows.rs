@@ -256,14 +256,14 @@ pub(crate) fn run(
     }
 
     let (mut scored, mut failures, total) = (Vec::new(), Failures::default(), rows.len());
-    for first in (0..total).step_by(ROWS_AT_A_TIME) {
+    context.runtime()?.in_parts((0..total).step_by(ROWS_AT_A_TIME).collect(), |first| {
         let outcomes = score(&model, first..total.min(first + ROWS_AT_A_TIME))?;
         for (row, outcome) in rows[first..].iter().zip(outcomes) {
             failures.record(&outcome, "");
             scored.push(row_out(row, outcome));
         }
-        take(&mut scored)?;
-    }
+        take(&mut scored)
+    })?;
 
     for share in context.label_shares().iter().filter(|share| share.warning().is_none()) {
         context.note(&format!("In {}", share.summary()));

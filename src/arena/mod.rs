@@ -34,6 +34,7 @@ use self::probes::{ProbeResult, probe};
 use self::run::Run;
 use self::run::changes::Changes;
 use self::run::manifest::{ArenaManifest, ArenaRun};
+use self::schedule::Pairing;
 use self::settings::Settings;
 use self::style::Style;
 use crate::error::{Error, Result};
@@ -160,6 +161,28 @@ impl Job for Arena {
         let mut judging = Judging { arena: self, judge: judge.as_ref(), scorers, failures };
         let mut judged = judging.of_shard(shard)?;
         judging.again(&mut judged)
+    }
+
+    fn rehearse(&mut self, shard: Shard, setup: &Setup<Self>) -> Result<()> {
+        match shard {
+            Shard::WHOLE => self.score(&self.scorers(setup)?).map(drop),
+            _ => self.run_shard(shard, setup),
+        }
+    }
+
+    fn shortcuts(&self) -> Vec<&'static str> {
+        let (settings, is_pairwise) = (&self.settings, self.panel.has(JudgeKind::Pairwise));
+        let has_model = !self.panel.first_roles().is_empty();
+        let flags = [
+            ("--features text", self.features.iter().any(|feature| feature.role().is_some())),
+            ("--judge-queries N", has_model && settings.judge_queries.is_none()),
+            (
+                "--pairs sparse",
+                is_pairwise && self.pairing() == Pairing::All && self.set.index.systems.len() > 5,
+            ),
+            ("--pointwise", is_pairwise),
+        ];
+        flags.into_iter().filter_map(|(flag, helps)| helps.then_some(flag)).collect()
     }
 
     fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {

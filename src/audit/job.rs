@@ -160,6 +160,14 @@ impl Job for AuditJob {
         Ok(())
     }
 
+    fn rehearse(&mut self, shard: Shard, setup: &Setup<Self>) -> Result<()> {
+        self.run_shard(shard, setup)
+    }
+
+    fn shortcuts(&self) -> Vec<&'static str> {
+        vec!["--languages CODE,...", "--shard I/N on several machines"]
+    }
+
     fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
         let Setup { context, manifest, models, .. } = setup;
         for ((role, model), name) in (1..).zip(self.audited(models)?).zip(&self.settings.models) {

@@ -152,6 +152,10 @@ impl Job for ClaimsJob {
         self.score(&setup.models).map(drop)
     }
 
+    fn shortcuts(&self) -> Vec<&'static str> {
+        vec!["fewer --metrics", "--shard I/N on several machines"]
+    }
+
     fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
         let Setup { context, manifest, models, .. } = setup;
         let (cards, allowed) = (self.score(models)?, self.settings.max_unscored);

@@ -1,6 +1,7 @@
 //! Runs requests on a model: removes duplicates, asks the cache, plans batches, runs them and
 //! restores the order.
 
+mod forecast;
 mod generate;
 mod pipeline;
 mod placement;
@@ -8,7 +9,6 @@ mod plan;
 mod replicas;
 mod request;
 mod sampling;
-mod saving;
 mod session;
 mod speech;
 mod stage;
@@ -23,6 +23,7 @@ use std::time::Instant;
 
 use rayon::prelude::*;
 
+pub(crate) use self::forecast::Cost;
 use self::pipeline::{Pipeline, Step};
 use self::placement::Placement;
 use self::plan::Budget;
@@ -39,7 +40,6 @@ pub(crate) use self::stage::dot;
 use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
 use crate::nn::{Architecture, ModelSpec};
-use crate::ops::cpu::Arithmetic;
 use crate::ops::describe;
 use crate::progress::Unit;
 
@@ -118,8 +118,10 @@ impl Engine {
     }
 
     fn count(&self, add: impl Fn(&mut Work)) {
-        add(&mut lock(&self.work));
-        add(&mut self.session.work());
+        if self.session.forecast().rehearsed.is_none() {
+            add(&mut lock(&self.work));
+            add(&mut self.session.work());
+        }
     }
 
     /// Frees the weights. They load again if they are needed.
@@ -190,12 +192,18 @@ impl Engine {
         let groups = self.rules.groups(&requests, self.budget);
         let prefill: usize = groups.iter().map(|group| group.tokens).sum();
         let total = (prefill + requests.iter().map(Request::max_new_tokens).sum::<usize>()) as u64;
-        self.advise(task, total);
-        if session.dry_run {
+        let products = self.products_per_token() * total as f64;
+        let is_bound = total > prefill as u64;
+        if let Some(cost) = &mut session.forecast().rehearsed {
+            *cost =
+                Cost { products: cost.products + products, is_bound: cost.is_bound || is_bound };
+            return Ok(());
+        } else if session.dry_run {
             self.count(|work| work.remaining += requests.len() as u64);
             self.count(|work| work.remaining_tokens += total);
             return Ok(());
         }
+        self.foretell(task, Cost { products, is_bound })?;
 
         let handle = |event| {
             match event {
@@ -241,22 +249,48 @@ impl Engine {
         })
     }
 
-    /// Says, once a session, what `--dtype` would save on so many tokens.
-    fn advise(&self, task: &str, tokens: u64) {
+    fn products_per_token(&self) -> f64 {
+        self.spec.architecture.products_per_token(self.spec.depth) as f64
+    }
+
+    /// Tells of the whole run, if it was rehearsed and is long. Otherwise it tells of this model's first
+    /// long task, of which `cost` is the present part.
+    fn foretell(&self, task: &str, cost: Cost) -> Result<()> {
         let (session, device) = (&self.session, self.session.devices[0]);
-        let could_narrow =
-            !session.on_gpu() && !device.plain && device.arithmetic == Arithmetic::F32;
-        let mut advised = lock(&session.advised);
-        if could_narrow && !*advised && session.progress.is_some() {
-            let each = self.spec.architecture.products_per_token(self.spec.depth);
-            let parts = session.part().1.max(1);
-            if let Some(advice) = saving::advice(each as f64 * tokens as f64 * parts as f64) {
-                session.show(|progress| {
-                    progress.note(&format!("{task} with {}: {advice}", self.name))
-                });
-                *advised = true;
-            }
+        let mut forecast = session.forecast();
+        if session.progress.is_none()
+            || forecast.told_of_run
+            || forecast.told_of.contains(&self.name)
+        {
+            return Ok(());
         }
+        // The last of a stage's parts is half full, on average.
+        let (part, parts) = *session.part();
+        let further_parts = (parts.saturating_sub(part) as f64 - 0.5).max(0.0);
+        let cost = cost.times((1.0 + forecast.further_chunks) * (1.0 + further_parts));
+        let run = std::mem::take(&mut forecast.run);
+        let is_run = run.products > 0.0;
+        let cost = if is_run { run } else { cost };
+        if !cost.could_be_long(session.on_gpu()) {
+            return Ok(());
+        }
+        let tuned =
+            (!session.on_gpu() && !device.plain).then(|| forecast::on_cpu(cost, device.arithmetic));
+        let (seconds, mut flags) = match tuned.flatten() {
+            Some(timed) => timed,
+            None => {
+                (cost.products / self.products_per_token() / self.tokens_per_second()?, Vec::new())
+            }
+        };
+        flags.extend(forecast.shortcuts.iter().map(|&flag| flag.to_owned()));
+        let task = task.split(" (").next().unwrap_or(task);
+        let work = if is_run { "This run".into() } else { format!("{task} with {}", self.name) };
+        if let Some(words) = forecast::words(&work, cost, seconds, &flags) {
+            session.show(|progress| progress.note(&words));
+            forecast.told_of_run = is_run;
+            forecast.told_of.insert(self.name.clone());
+        }
+        Ok(())
     }
 
     /// Times one batch of arbitrary tokens, outside the cache and the count of work.

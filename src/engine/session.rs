@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::forecast::Forecast;
 use crate::cache::{Cache, Key, KeyBuilder};
 use crate::cancel::Cancellation;
 use crate::error::{Error, Result};
@@ -45,8 +46,7 @@ pub(crate) struct Session {
     pub cancellation: Arc<Cancellation>,
     /// Which part of a long stage is running, and how many it has.
     part: Mutex<(usize, usize)>,
-    /// Whether the user has heard what `--dtype` would save.
-    pub(super) advised: Mutex<bool>,
+    forecast: Mutex<Forecast>,
     work: Mutex<Work>,
     model_time: Mutex<Duration>,
     warnings: Mutex<Vec<String>>,
@@ -75,7 +75,7 @@ impl Session {
             dry_run: false,
             cancellation: Arc::default(),
             part: Mutex::default(),
-            advised: Mutex::default(),
+            forecast: Mutex::default(),
             work: Mutex::default(),
             model_time: Mutex::default(),
             devices,
@@ -98,6 +98,10 @@ impl Session {
 
     pub fn part(&self) -> MutexGuard<'_, (usize, usize)> {
         lock(&self.part)
+    }
+
+    pub fn forecast(&self) -> MutexGuard<'_, Forecast> {
+        lock(&self.forecast)
     }
 
     pub fn work(&self) -> MutexGuard<'_, Work> {

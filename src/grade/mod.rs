@@ -112,6 +112,14 @@ impl Job for Grading {
         grade(&self.criteria, &Vec::from_iter(answers), &self.scorers(setup)?).map(drop)
     }
 
+    fn rehearse(&mut self, shard: Shard, setup: &Setup<Self>) -> Result<()> {
+        self.run_shard(shard, setup)
+    }
+
+    fn shortcuts(&self) -> Vec<&'static str> {
+        vec!["--shard I/N on several machines"]
+    }
+
     fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
         let (scorers, settings) = (&self.scorers(setup)?, &self.settings);
         let graded = grade(&self.criteria, &Vec::from_iter(&self.set.answers), scorers)?;

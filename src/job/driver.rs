@@ -11,6 +11,9 @@ use crate::store::files::bytes;
 use crate::store::shard::{CommandLine, Shard, ShardFile, Shards};
 use crate::store::{Manifest, Output, OutputDir, REPORT};
 
+/// A rehearsal starts on one item in so many, so that a run that is all cached pays little for it.
+const SAMPLE: u32 = 16;
+
 /// How much of a job this process does.
 pub(crate) enum ShardMode {
     Whole,
@@ -65,6 +68,20 @@ pub(crate) fn prepare<'a, J: Job>(
     Ok((job, setup))
 }
 
+/// Finds out what the shard will cost, for the runtime to tell the user.
+fn forecast<J: Job>(job: &mut J, shard: Shard, setup: &Setup<J>) -> Result<()> {
+    if setup.manifest.models.is_empty() || setup.context.options.sources.progress.is_none() {
+        return Ok(());
+    }
+    let runtime = setup.context.runtime()?;
+    let mut cost = |shard| runtime.rehearse(|| job.rehearse(shard, setup));
+    let could_be_long =
+        cost(shard.sample(SAMPLE)).times(SAMPLE.into()).could_be_long(runtime.on_gpu());
+    let run = if could_be_long { cost(shard) } else { Default::default() };
+    runtime.expect(run, job.shortcuts());
+    Ok(())
+}
+
 /// Runs a job, and saves its results if there is an `output`.
 pub(crate) fn run<J: Job<Report: Render>>(
     settings: J::Settings,
@@ -84,11 +101,12 @@ pub(crate) fn run<J: Job<Report: Render>>(
     let is_shard = matches!(mode, ShardMode::One(..));
     let (mut job, setup) = prepare::<J>(settings, output, !is_shard, context)?;
     match mode {
-        ShardMode::Whole => {}
+        ShardMode::Whole => forecast(&mut job, Shard::WHOLE, &setup)?,
         ShardMode::Merge(shards) => shards.load_into(&setup.manifest, cache()?)?,
         ShardMode::One(shard, command_line) => {
             let output = output.ok_or(Error::Usage("--shard needs --out".into()))?;
             let file = ShardFile::begin(output, *shard, command_line, &setup.manifest, cache()?)?;
+            forecast(&mut job, *shard, &setup)?;
             job.run_shard(*shard, &setup)?;
             return Ok(Finished::ok(JobReport::Shard {
                 shard: shard.to_string(),

@@ -54,6 +54,17 @@ pub(crate) trait Job: Sized {
         Err(Error::Usage("this job cannot be split into shards".into()))
     }
 
+    /// Asks the models what the shard would ask, and changes nothing. They give no replies, and the user
+    /// hears how long the whole run will take. Without this, each long stage is foretold as it starts.
+    fn rehearse(&mut self, _shard: Shard, _setup: &Setup<Self>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The job's own flags that would shorten this run.
+    fn shortcuts(&self) -> Vec<&'static str> {
+        Vec::new()
+    }
+
     fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Self::Report>>;
 
     /// Writes the folder's files, but for the manifest and the [pages](Render::pages).

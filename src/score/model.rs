@@ -341,6 +341,8 @@ impl Model {
             for jobs in chunks {
                 let (first, last) = (outcomes.len() + 1, outcomes.len() + jobs.len());
                 let task = format!("{task} ({first} to {last} of {})", inputs.len());
+                self.engine.session.forecast().further_chunks =
+                    (inputs.len() - last) as f64 / jobs.len() as f64;
                 outcomes.extend(self.run_chunk(&task, jobs, &read)?);
             }
             Ok(outcomes)

@@ -10,7 +10,7 @@ use super::share::{LabelShare, ShareTally};
 use super::{Model, Transcriber};
 use crate::cache::{Cache, KeyBuilder};
 use crate::cancel::Cancellation;
-use crate::engine::{NUMERICS_VERSION, Session, Work};
+use crate::engine::{Cost, NUMERICS_VERSION, Session, Work};
 use crate::error::{Error, Result};
 use crate::load::{self, Opened, Sources};
 use crate::ops::device::{DeviceConfig, fallback_warning};
@@ -193,6 +193,21 @@ impl Runtime {
         });
         *self.session.part() = (0, 0);
         done
+    }
+
+    /// What `work` would ask of the models, beyond the cache. Nothing is computed or counted. Call it
+    /// before the real work, which also reports whatever fault `work` meets.
+    pub fn rehearse(&self, work: impl FnOnce() -> Result<()>) -> Cost {
+        self.session.forecast().rehearsed = Some(Cost::default());
+        drop(work());
+        self.shares.clear();
+        self.session.forecast().rehearsed.take().unwrap_or_default()
+    }
+
+    /// Sets what the user hears when the first model starts: the cost of the `run`, and its `shortcuts`.
+    pub fn expect(&self, run: Cost, shortcuts: Vec<&'static str>) {
+        let mut forecast = self.session.forecast();
+        (forecast.run, forecast.shortcuts) = (run, shortcuts);
     }
 
     /// For each model and task that has read labels so far.

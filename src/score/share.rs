@@ -52,6 +52,10 @@ impl ShareTally {
         (*sum, *count) = (*sum + share, *count + 1.0);
     }
 
+    pub fn clear(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     pub fn means(&self) -> Vec<LabelShare> {
         let tally = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let means = tally.iter().map(|((model, task), Total { sum, count })| LabelShare {

@@ -19,6 +19,13 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
+
+    /// One in `every` of its items.
+    pub fn sample(self, every: u32) -> Self {
+        Self { count: self.count.saturating_mul(every), ..self }
+    }
+
     /// Whether the item with this number belongs to it.
     pub fn has(self, item: usize) -> bool {
         item % self.count as usize == self.index as usize
