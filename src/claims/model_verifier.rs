@@ -64,7 +64,9 @@ impl Evidence<'_> {
                 let found =
                     index.as_ref().and_then(|index| index.pick(questions[at].claim, "", &[]));
                 match found {
-                    Some(evidence::Evidence { premise, overlap }) if overlap >= LEAST_OVERLAP => {
+                    Some(evidence::Evidence { premise, overlap, .. })
+                        if overlap >= LEAST_OVERLAP =>
+                    {
                         (at, *channel, premise.into())
                     }
                     _ => (at, *channel, text.trim().into()),

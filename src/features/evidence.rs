@@ -9,16 +9,16 @@ use crate::outcome::Outcome;
 use crate::record::{Answer, AnswerSet};
 use crate::score::Nli;
 use crate::stats::summary::{mean, sigmoid};
-use crate::text::abstention::{clauses, declines, is_aside};
+use crate::text::abstention::{beyond_hedge, declines, is_aside};
 use crate::text::answer::{passages_for, sentences_of};
-use crate::text::evidence::{Claim, Sources, Wording, grams};
+use crate::text::evidence::{Claim, Evidence, Sources, Wording, grams};
 use crate::text::sentences::Sentence;
 use crate::text::words::words;
 
-/// A sentence that seems to decline is a statement after all, if it has this many words and this
-/// much of it is in the passages: "The treaty does not mention fishing rights in the Baltic."
-const QUOTED_WORDS: usize = 8;
-const QUOTED_OVERLAP: f64 = 0.8;
+/// A sentence that seems to decline is a statement after all, if it has this many words and takes this
+/// much from a passage that seems to decline too: "The treaty does not mention fishing."
+const QUOTED_WORDS: usize = 5;
+const QUOTED_OVERLAP: f64 = 0.6;
 /// Overlap adds this many log-odds to entailment, counted from that of a usual paraphrase.
 const OVERLAP_LOG_ODDS: f64 = 12.0;
 const USUAL_OVERLAP: f64 = 0.35;
@@ -27,6 +27,8 @@ const TEMPERATURE: f64 = 2.0;
 const MOST_ENTAILMENT: f64 = 0.999;
 /// NLI models often miss a changed number. One that no passage has may also be a sum or a rounding.
 const NEW_NUMBER_DISCOUNT: f64 = 0.5;
+/// A capitalised word that no passage has may be no name at all, as in German or in a heading.
+const NEW_NAME_DISCOUNT: f64 = 0.75;
 /// With less overlap than the first, a sentence is about something else; with the second, it is
 /// about what a passage is about.
 const RELATED_OVERLAP: [f64; 2] = [0.1, 0.2];
@@ -34,6 +36,7 @@ const RELATED_OVERLAP: [f64; 2] = [0.1, 0.2];
 /// How far the passages back one statement.
 pub(super) struct Backing {
     pub text: String,
+    /// Less where its evidence is about another subject, which NLI models overlook.
     pub entailment: f64,
     /// From 0 to 1: entailment and overlap together.
     pub support: f64,
@@ -43,22 +46,25 @@ pub(super) struct Backing {
 }
 
 impl Backing {
-    fn new(text: &str, inference: &Nli, wording: &Wording) -> Self {
+    fn new((Sentence { text, .. }, evidence): &Claim, inference: &Nli, wording: &Wording) -> Self {
         let discount = if wording.has_numbers_of(text) { 1.0 } else { NEW_NUMBER_DISCOUNT };
-        let (overlap, consistent) =
-            (wording.overlap(text), 1.0 - inference.contradiction.unwrap_or(0.0));
+        let (overlap, contradiction) =
+            (wording.overlap(text), inference.contradiction.unwrap_or(0.0));
         let entailment = inference.entailment.clamp(1.0 - MOST_ENTAILMENT, MOST_ENTAILMENT);
         let log_odds = (entailment / (1.0 - entailment)).ln()
-            + OVERLAP_LOG_ODDS * (overlap * consistent - USUAL_OVERLAP);
+            + OVERLAP_LOG_ODDS * (overlap * (1.0 - contradiction) - USUAL_OVERLAP);
         let support = sigmoid(log_odds / TEMPERATURE);
         let [unrelated, related] = RELATED_OVERLAP;
-        let plausible =
-            ((overlap - unrelated) / (related - unrelated)).clamp(0.0, 1.0) * consistent;
+        // A contradiction is the more credible, the closer the sentence keeps to a passage.
+        let plausible = ((overlap - unrelated) / (related - unrelated)).clamp(0.0, 1.0)
+            * (1.0 - contradiction * overlap);
+        let same_subject = evidence.as_ref().map_or(0.0, |evidence| evidence.same_subject);
+        let named = if wording.has_names_of(text) { 1.0 } else { NEW_NAME_DISCOUNT };
         Self {
             text: text.into(),
-            entailment: entailment * discount,
+            entailment: entailment * discount * same_subject.sqrt(),
             support: support * discount,
-            credit: support.max(plausible) * discount,
+            credit: support.max(plausible) * discount * named,
         }
     }
 }
@@ -70,21 +76,20 @@ pub(crate) fn statements(set: &AnswerSet, answer: &Answer) -> Vec<Claim> {
     let (mut statements, mut hedges) = (Vec::new(), false);
     for sentence in sentences_of(set, answer) {
         let (sentence, evidence) = sources.claim(sentence, &answer.question);
-        let is_quoted = || {
-            evidence.as_ref().is_some_and(|evidence| evidence.overlap >= QUOTED_OVERLAP)
+        let is_quoted = |evidence: &Evidence| {
+            declines(&evidence.premise)
                 && words(&sentence.text).len() >= QUOTED_WORDS
+                && Wording::new(&passages, &answer.question).overlap(&sentence.text)
+                    >= QUOTED_OVERLAP
         };
-        let parts = if declines(&sentence.text) && !is_quoted() {
-            clauses(&sentence.text)
-        } else {
-            Vec::new()
-        };
-        if !parts.iter().any(|part| declines(part)) {
+        let rest =
+            beyond_hedge(&sentence.text).filter(|_| !evidence.as_ref().is_some_and(is_quoted));
+        let Some(rest) = rest else {
             statements.push((sentence, evidence));
             continue;
-        }
+        };
         hedges = true;
-        for text in parts.into_iter().filter(|part| !declines(part) && !is_aside(part)) {
+        for text in rest {
             let rest = Sentence { text, ..sentence.clone() };
             statements.push(sources.claim(rest, &answer.question));
         }
@@ -136,11 +141,11 @@ pub(super) fn backing(
         passages.iter().find(|passage| passage.text.contains(char::is_alphanumeric))?;
         let (wording, mut inferences) =
             (Wording::new(&passages, &answer.question), inferences.into_iter());
-        let backed = claims.iter().map(|claim @ (sentence, evidence)| {
+        let backed = claims.iter().map(|claim @ (_, evidence)| {
             // A sentence that cites only empty passages has no evidence.
             let unasked = || certain(f64::from(evidence.is_some()));
             let inference = to_infer(claim).and_then(|_| inferences.next()).unwrap_or_else(unasked);
-            inference.map(|inference| Backing::new(&sentence.text, &inference, &wording))
+            inference.map(|inference| Backing::new(claim, &inference, &wording))
         });
         together(backed.collect())
     };

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::outcome::Outcome;
 use crate::record::{Answer, AnswerSet, Passage};
 use crate::stats::summary::{mean, sigmoid};
+use crate::text::abstention::negates;
 use crate::text::answer::{passages_for, prose};
 use crate::text::evidence::coverage;
 use crate::text::shape::{distinct_share, paragraph_length};
@@ -19,8 +20,10 @@ use crate::text::words::words;
 pub(crate) const RELEVANCE_TEMPERATURE: f64 = 3.0;
 /// Backed answers score above an abstention, and the others below.
 const ABSTENTION: f64 = 0.5;
+/// An unbacked denial that cites nothing may be an abstention in words that the cues miss.
+const DENIAL: f64 = 0.45;
 /// An answer is backed if one of its statements has this much entailment.
-const ENTAILED: f64 = 0.6;
+const ENTAILED: f64 = 0.65;
 /// For `evidence`, runs of this many words are copied, but so many words in all are a fair quotation.
 const COPIED_PHRASE: usize = 8;
 const QUOTED_WORDS: usize = 30;
@@ -28,7 +31,7 @@ const QUOTED_WORDS: usize = 30;
 const COPIED_RUN: usize = 25;
 /// People mark down paragraphs of more words than this, by about this power of their length.
 const SHORT_PARAGRAPH: f64 = 30.0;
-const PARAGRAPH_POWER: f64 = 0.25;
+const PARAGRAPH_POWER: f64 = 1.0 / 3.0;
 
 pub(crate) fn evidence(answers: &[&Answer], scorers: &Scorers) -> Result<Vec<Outcome<f64>>> {
     let set = scorers.set;
@@ -39,7 +42,10 @@ pub(crate) fn evidence(answers: &[&Answer], scorers: &Scorers) -> Result<Vec<Out
         let written = words(&prose(answer).text);
         let unrepeated = distinct_share(&written, 3).unwrap_or(1.0);
         if statements.iter().all(|statement| statement.entailment < ENTAILED) {
-            return ABSTENTION * mean_support(&statements) * unrepeated;
+            let is_denial = prose(answer).citations.is_empty()
+                && negates(&statements[0].text, set.query_of(answer).base_language());
+            return unrepeated
+                * if is_denial { DENIAL } else { DENIAL * mean_support(&statements) };
         }
         let merit = substance(set, answer, &statements)
             * relevance
@@ -79,7 +85,7 @@ fn substance(set: &AnswerSet, answer: &Answer, statements: &[Backing]) -> f64 {
 fn style(set: &AnswerSet, answer: &Answer, written: &[String]) -> f64 {
     let copied = copied_words(set, answer, written, COPIED_PHRASE).saturating_sub(QUOTED_WORDS);
     let readable = (SHORT_PARAGRAPH / paragraph_length(&prose(answer).text)).min(1.0);
-    originality(copied, written) * readable.powf(PARAGRAPH_POWER)
+    originality(share_of(copied, written).sqrt()) * readable.powf(PARAGRAPH_POWER)
 }
 
 /// Support, times relevance to the query, times the share that is not repeated or copied.
@@ -89,7 +95,7 @@ pub(crate) fn grounding(answers: &[&Answer], scorers: &Scorers) -> Result<Vec<Ou
         let copied = copied_words(scorers.set, answer, &written, COPIED_RUN);
         support
             * relevance
-            * (distinct_share(&written, 3).unwrap_or(1.0) * originality(copied, &written))
+            * (distinct_share(&written, 3).unwrap_or(1.0) * originality(share_of(copied, &written)))
     })
 }
 
@@ -130,7 +136,11 @@ fn copied_words(set: &AnswerSet, answer: &Answer, written: &[String], run: usize
     copied.iter().filter(|&&copied| copied).count()
 }
 
+fn share_of(count: usize, written: &[String]) -> f64 {
+    count as f64 / written.len().max(1) as f64
+}
+
 /// Pasting a passage would otherwise earn full marks.
-fn originality(copied: usize, written: &[String]) -> f64 {
-    1.0 - copied as f64 / written.len().max(1) as f64 / 2.0
+fn originality(copied: f64) -> f64 {
+    1.0 - copied / 2.0
 }

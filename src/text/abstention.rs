@@ -9,10 +9,8 @@ use serde::Deserialize;
 
 use super::words::{is_unspaced, spaced};
 
-static LANGUAGES: LazyLock<Vec<Language>> = LazyLock::new(|| {
-    let languages: BTreeMap<String, Language> =
-        toml::from_str(include_str!("abstention.toml")).expect("the cues are built in");
-    languages.into_values().collect()
+static LANGUAGES: LazyLock<BTreeMap<String, Language>> = LazyLock::new(|| {
+    toml::from_str(include_str!("abstention.toml")).expect("the cues are built in")
 });
 
 /// `abstention.toml` explains the fields.
@@ -32,7 +30,10 @@ struct Language {
 /// Each is folded, with a space where a word must start or end.
 #[derive(Deserialize)]
 #[serde(from = "String")]
-struct Cues(Vec<String>);
+struct Cues {
+    alone: Vec<String>,
+    within: Vec<String>,
+}
 
 impl From<String> for Cues {
     fn from(list: String) -> Self {
@@ -42,13 +43,19 @@ impl From<String> for Cues {
             let start = if cue.starts_with(is_open) { folded.trim_start() } else { &folded };
             if cue.ends_with(is_open) { start.trim_end() } else { start }.to_owned()
         };
-        Self(list.split_terminator('|').map(pattern).collect())
+        let (alone, within): (Vec<_>, Vec<_>) =
+            list.split_terminator('|').partition(|cue| cue.ends_with('.'));
+        Self {
+            alone: alone.into_iter().map(fold).collect(),
+            within: within.into_iter().map(pattern).collect(),
+        }
     }
 }
 
 impl Cues {
     fn found_in(&self, folded: &str) -> bool {
-        self.0.iter().any(|cue| folded.contains(cue))
+        self.alone.iter().any(|cue| cue == folded)
+            || self.within.iter().any(|cue| folded.contains(cue))
     }
 }
 
@@ -61,34 +68,57 @@ fn fold(text: &str) -> String {
     spaced(&ComposingNormalizerBorrowed::new_nfc().normalize(&apart))
 }
 
-impl Language {
-    fn is_about_sources(&self, folded: &str) -> bool {
-        self.source.found_in(folded) && !self.attribution.found_in(folded)
-    }
-}
-
 /// Whether `text` says that the answer is not known, or not in the sources.
 pub(crate) fn declines(text: &str) -> bool {
     let text = &fold(text);
-    LANGUAGES.iter().any(|language| {
+    LANGUAGES.values().any(|language| {
+        let of_sources = || language.source.found_in(text) && !language.attribution.found_in(text);
         language.refusal.found_in(text)
             || (language.negation.found_in(text)
-                && (language.telling.found_in(text) || language.is_about_sources(text)))
+                && (language.telling.found_in(text) || of_sources()))
     })
+}
+
+/// Whether `text` has a negation in `language` or in English.
+pub(crate) fn negates(text: &str, language: &str) -> bool {
+    let text = &fold(text);
+    [language, "en"]
+        .iter()
+        .filter_map(|&code| LANGUAGES.get(code))
+        .any(|cues| cues.negation.found_in(text))
 }
 
 /// Whether `text`, where it stands beside a clause that [`declines`], only apologises, advises or
 /// says what the sources are about.
 pub(crate) fn is_aside(text: &str) -> bool {
     let text = &fold(text);
-    LANGUAGES
-        .iter()
-        .any(|language| language.aside.found_in(text) || language.is_about_sources(text))
+    let has = |cues: fn(&Language) -> &Cues| {
+        LANGUAGES.values().any(|language| cues(language).found_in(text))
+    };
+    (has(|language| &language.aside) || has(|language| &language.source))
+        && !has(|language| &language.attribution)
+}
+
+/// The clauses that still state something, if `sentence` declines: "it opened in 1932" of "I am not
+/// sure, but it opened in 1932".
+pub(crate) fn beyond_hedge(sentence: &str) -> Option<Vec<String>> {
+    let (mut stated, mut hedges, mut subject) = (Vec::new(), false, String::new());
+    for clause in declines(sentence).then(|| clauses(sentence))? {
+        // "The passages name its moons, but do not count them."
+        if declines(&(std::mem::take(&mut subject) + &clause)) {
+            hedges = true;
+        } else if is_aside(&clause) {
+            subject = clause + " ";
+        } else {
+            stated.push(clause);
+        }
+    }
+    hedges.then_some(stated)
 }
 
 /// `sentence`, split where a hedge may give way to an answer: at "but", "although" and their like.
-pub(crate) fn clauses(sentence: &str) -> Vec<String> {
-    let contrasts = LANGUAGES.iter().flat_map(|language| language.contrast.split('|'));
+fn clauses(sentence: &str) -> Vec<String> {
+    let contrasts = LANGUAGES.values().flat_map(|language| language.contrast.split('|'));
     let (inner, words): (Vec<_>, Vec<_>) =
         contrasts.partition(|cue| cue.starts_with('*') || cue.contains(is_unspaced));
     let text = inner
@@ -96,7 +126,7 @@ pub(crate) fn clauses(sentence: &str) -> Vec<String> {
         .fold(sentence.to_owned(), |text, cue| text.replace(cue.trim_matches('*'), ";"));
     let (mut marked, mut concedes) = (String::new(), false);
     for token in text.split_inclusive(' ') {
-        let opens = LANGUAGES.iter().any(|language| language.concession.found_in(&fold(token)));
+        let opens = LANGUAGES.values().any(|language| language.concession.found_in(&fold(token)));
         if opens || words.contains(&spaced(token).trim()) {
             concedes = opens;
             marked.push(';');

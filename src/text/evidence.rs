@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::sentences::{Sentence, sentences};
-use super::words::{numbers, spaced};
+use super::words::{numbers, spaced, words};
 use crate::record::Passage;
 
 const MAX_SENTENCES: usize = 3;
@@ -22,6 +22,9 @@ pub(crate) struct Evidence {
     pub premise: String,
     /// The share that they cover of the character 4-grams that the claim adds to its question.
     pub overlap: f64,
+    /// The share that their passages have of the 4-grams that the claim takes from its question. It is
+    /// low where the evidence is about someone or something else.
+    pub same_subject: f64,
 }
 
 /// The sentences of a list of passages, ready to be searched.
@@ -79,9 +82,22 @@ impl<'a> Sources<'a> {
         picked.sort_unstable();
         let premise =
             picked.iter().map(|&index| sentences[index].text).collect::<Vec<_>>().join(" ");
-        let added = added(whole, &grams(question));
+        let question = grams(question);
+        let is_beside = |source: &&Source| {
+            picked.iter().any(|&index| sentences[index].passage == source.passage)
+        };
+        let around = Vec::from_iter(sentences.iter().filter(is_beside));
+        let subject = &whole & &question;
+        let found =
+            subject.iter().filter(|&gram| around.iter().any(|source| source.grams.contains(gram)));
+        let same_subject = (found.count() + 1) as f64 / (subject.len() + 1) as f64;
+        let added = added(whole, &question);
         let covered = added.difference(&uncovered).count();
-        Some(Evidence { premise, overlap: covered as f64 / added.len().max(1) as f64 })
+        Some(Evidence {
+            premise,
+            overlap: covered as f64 / added.len().max(1) as f64,
+            same_subject,
+        })
     }
 }
 
@@ -91,11 +107,12 @@ fn added<const N: usize>(claim: Grams<N>, question: &Grams<N>) -> Grams<N> {
     Some(&claim - question).filter(|added| !added.is_empty()).unwrap_or(claim)
 }
 
-/// The phrases and numbers of a question and its passages. Any two texts in one language share many
+/// The phrases, words and numbers of a question and its passages. Any two texts in one language share many
 /// 4-grams, so phrases are 6-grams.
 pub(crate) struct Wording {
     question: Grams<6>,
     passages: Vec<Grams<6>>,
+    stems: HashSet<String>,
     numbers: HashSet<String>,
 }
 
@@ -106,6 +123,7 @@ impl Wording {
         Self {
             question: grams(question),
             passages: texts().map(grams).collect(),
+            stems: texts().chain([question]).flat_map(words).map(|word| stem(&word)).collect(),
             numbers: found.flat_map(|groups| [vec![groups.concat()], groups].concat()).collect(),
         }
     }
@@ -117,11 +135,29 @@ impl Wording {
         shared.max().unwrap_or(0) as f64 / added.len().max(1) as f64
     }
 
+    /// Whether it has every word that is capitalised in the midst of `claim`.
+    pub fn has_names_of(&self, claim: &str) -> bool {
+        let tokens = Vec::from_iter(claim.split(' '));
+        let is_name = |[before, token]: &&[&str; 2]| {
+            before.ends_with(char::is_alphabetic) && token.starts_with(char::is_uppercase)
+        };
+        let mut names = tokens
+            .array_windows()
+            .filter(is_name)
+            .flat_map(|[_, token]| words(token).into_iter().take(1));
+        names.all(|name| self.stems.contains(&stem(&name)))
+    }
+
     /// Whether it has every number of `claim`, however their digits are grouped.
     pub fn has_numbers_of(&self, claim: &str) -> bool {
         let has = |digits: &String| self.numbers.contains(digits);
         numbers(claim).iter().all(|groups| has(&groups.concat()) || groups.iter().all(has))
     }
+}
+
+/// Enough of a word to know it in another inflection.
+fn stem(word: &str) -> String {
+    word.chars().take(5).collect()
 }
 
 /// The share of what `facts` add to `question` that is in `claims`. Each 4-gram counts once, with the

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde::Deserialize;
 
 use super::citation::{Cited, pool, recall_and_map};
-use super::evidence::Sources;
+use super::evidence::{Sources, Wording, coverage};
 use super::layout::Layout;
 use super::sentences::{cited_sentences, sentences};
 use super::{bleu, perturb, porter, rouge, words};
@@ -161,6 +161,26 @@ fn evidence_comes_from_the_cited_passages() {
     let invented =
         |question| sources.pick("The mill was built in Peru.", question, &[]).unwrap().overlap;
     assert!(invented("") > 0.7 && invented("The mill was built in what place?") == 0.0);
+}
+
+#[test]
+fn new_numbers_and_names_are_found_in_any_script_and_grouping() {
+    let passages = passages(&[("1", "Lake Baikal is 1,642 m deep."), ("2", "यह १९३२ में खुला।")]);
+    let wording = Wording::new(&passages, "How deep was it in 2020?");
+    assert!(wording.has_numbers_of("In 2020 it was 1642 m, or 1.642 km, as in 1932."));
+    assert!(!wording.has_numbers_of("It is 1,643 m deep."));
+    assert!(
+        wording.has_names_of("Surely Baikal's depth is great.")
+            && !wording.has_names_of("It is Lake Geneva.")
+    );
+}
+
+#[test]
+fn a_fact_is_covered_once_and_echoing_the_question_covers_none() {
+    let covered =
+        |claims: &[(&str, f64)]| coverage(claims, &["Mills grind corn."], "Mills?").unwrap();
+    assert_eq!(covered(&[("Mills grind corn.", 0.5), ("Mills grind corn.", 0.25)]), 0.5);
+    assert_eq!(covered(&[("Mills.", 1.0)]), 0.0);
 }
 
 #[test]

@@ -142,8 +142,8 @@ pub fn rows_of(path: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-/// The value of `feature` for each of `answers`, which need no `system` or `query_id`.
-pub fn feature_of(feature: &str, answers: &[Value]) -> Vec<Option<f64>> {
+/// The `features` of each of `answers`, which need no `system` or `query_id`.
+pub fn features_of(features: &str, answers: &[Value]) -> Vec<Value> {
     let mut rows = Vec::new();
     for (index, answer) in answers.iter().enumerate() {
         for system in ["measured", "other"] {
@@ -154,13 +154,8 @@ pub fn feature_of(feature: &str, answers: &[Value]) -> Vec<Option<f64>> {
     }
     let sandbox = Sandbox::new();
     sandbox.write_rows("a.jsonl", &rows);
-    sandbox.json(&format!("arena a.jsonl --judge longest --features {feature} --out run"));
-    sandbox
-        .read_rows("run/features.jsonl")
-        .iter()
-        .step_by(2)
-        .map(|row| row[feature].as_f64())
-        .collect()
+    sandbox.json(&format!("arena a.jsonl --judge longest --features {features} --out run"));
+    sandbox.read_rows("run/features.jsonl").into_iter().step_by(2).collect()
 }
 
 #[test]
@@ -173,9 +168,9 @@ fn the_language_of_wikipedia_passages_is_detected() {
             answers.extend(items(&row["passages"]).iter().map(answer));
         }
     }
-    let right = feature_of("target_language", &answers)
+    let right = features_of("target_language", &answers)
         .iter()
-        .filter(|p| p.is_some_and(|p| p > 0.5))
+        .filter(|row| row["target_language"].as_f64().is_some_and(|p| p > 0.5))
         .count();
     println!("nomiracl: {right} of {} passages", answers.len());
     assert!(right as f64 >= 0.95 * answers.len() as f64);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::public_data::{LLMFAO, feature_of, rows_of, sandbox_of};
+use crate::public_data::{LLMFAO, features_of, rows_of, sandbox_of};
 use crate::support::*;
 
 #[test]
@@ -19,6 +19,8 @@ fn the_sample_separates_good_systems_from_bad() {
             );
         }
     }
+    assert_eq!(order(&run)[..3], ["thorough", "concise", "embellisher"]);
+    assert_eq!(order(&run)[5], "fabricator");
     assert_eq!(run["judge"]["near_chance"], false);
     assert!(number(&run["judge"]["probes"]["off_topic"]["share"]) >= 0.9);
 }
@@ -55,7 +57,7 @@ pub fn auc(scored: &[(bool, f64)]) -> f64 {
 
 #[test]
 #[ignore = "needs DIKAST_DATA; downloads models"]
-fn focused_support_tells_supported_sentences_from_unsupported() {
+fn support_tells_supported_sentences_from_unsupported() {
     let languages = ["de", "en", "es", "fr", "hi"];
     let mut answers = Vec::new();
     for language in languages {
@@ -69,16 +71,21 @@ fn focused_support_tells_supported_sentences_from_unsupported() {
             }));
         }
     }
-    let scores = feature_of("focused_support", &answers);
-    let of_language = |language: &str| {
-        let in_language =
-            answers.iter().zip(&scores).filter(|(answer, _)| answer["language"] == language);
-        auc(&in_language
-            .map(|(answer, score): (&Value, _)| (answer["supported"] == true, score.unwrap_or(0.0)))
-            .collect::<Vec<_>>())
+    let rows = features_of("focused_support,evidence_support", &answers);
+    let mean_auc = |feature: &str, languages: &[&str]| {
+        let of_language = |language: &&str| {
+            let scored =
+                answers.iter().zip(&rows).filter(|(answer, _)| answer["language"] == *language);
+            let labelled = |(answer, row): (&Value, &Value)| {
+                (answer["supported"] == true, row[feature].as_f64().unwrap_or(0.0))
+            };
+            auc(&Vec::from_iter(scored.map(labelled)))
+        };
+        let aucs = Vec::from_iter(languages.iter().map(of_language));
+        println!("{feature} on {languages:?}: {aucs:.3?}");
+        aucs.iter().sum::<f64>() / aucs.len() as f64
     };
-    let aucs = languages.map(of_language);
-    let mean = aucs.iter().sum::<f64>() / 5.0;
-    println!("memerag {languages:?}: {aucs:.3?}, mean {mean:.3}");
-    assert!(mean >= 0.70);
+    assert!(mean_auc("focused_support", &languages) >= 0.70);
+    // Its formula was chosen on the other three.
+    assert!(mean_auc("evidence_support", &["de", "fr"]) >= 0.72);
 }
