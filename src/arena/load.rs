@@ -15,7 +15,7 @@ use crate::features::scorers::Role;
 use crate::input::read_answers;
 use crate::job::{Context, ModelSet};
 use crate::ranking::align::read_aligned;
-use crate::score::{Criterion, JudgeOptions, ModelKind, Runtime, Task};
+use crate::score::{Criterion, JudgeOptions, ModelKind, Preset, Runtime, Task};
 use crate::store::locate;
 use crate::surrogate::MIN_SYSTEMS;
 use crate::surrogate::paper::FEWEST_HELD_OUT;
@@ -186,14 +186,22 @@ impl Arena {
         let for_features = self.features.iter().filter(has_input).filter_map(|f| f.role());
         let needed: Vec<_> =
             for_features.chain(self.panel.members().flat_map(|member| member.roles())).collect();
-        for (role, task) in [
-            (Role::Nli, Task::Nli),
-            (Role::Reranker, Task::Rerank),
-            (Role::Fluency, Task::Fluency),
-            (Role::Rater, Task::Rate),
+        let preset = Preset::named(&settings.preset)?;
+        for (role, task, usual) in [
+            (Role::Nli, Task::Nli, Some(preset.nli)),
+            (Role::Reranker, Task::Rerank, Some(preset.reranker)),
+            (Role::Fluency, Task::Fluency, Some(preset.fluency)),
+            (Role::Rater, Task::Rate, preset.rater),
         ] {
-            if let Some(name) = settings.models.get(&role).filter(|_| needed.contains(&role)) {
-                models.insert(role, runtime.open(name)?).check(task)?;
+            match settings.models.get(&role) {
+                Some(name) if needed.contains(&role) => {
+                    models.insert(role, runtime.open(name)?).check(task)?
+                }
+                Some(name) if Some(name) != usual.as_ref() => self.warnings.push(format!(
+                    "--{}-model changes nothing, since neither the judge nor a feature needs it.",
+                    role.name()
+                )),
+                _ => {}
             }
         }
         let three_way = [Feature::SupportNeutral, Feature::SupportContradiction];

@@ -22,7 +22,7 @@ fn other_columns_come_out_under_meta_and_are_named_once() {
     assert_eq!(["`rubric`", "`product`"].map(|name| said.matches(name).count()), [1, 1]);
 
     sandbox.write("other.csv", "id,text\nx,Why?\n");
-    for flag in ["--queries", "--passages"] {
+    for flag in ["--queries", "--passages", "--nli-model"] {
         assert_holds(
             &read(&sandbox, &format!("a.jsonl {flag} other.csv")).1,
             &[&format!("{flag} changes nothing")],
