@@ -117,7 +117,8 @@ impl Job for Grading {
     }
 
     fn shortcuts(&self) -> Vec<&'static str> {
-        vec!["--shard I/N on several machines"]
+        let fewer = (self.criteria.len() > 1).then_some("--only with fewer criteria");
+        fewer.into_iter().chain(["--shard I/N on several machines"]).collect()
     }
 
     fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {

@@ -185,11 +185,11 @@ impl Row {
         // A table's cell holds a conversation as text.
         let nested = written.as_str().filter(|_| self.is_from_table()).and_then(nested_in);
         let listed = nested.as_ref().unwrap_or(written);
+        // Structured output may have a `role` or a `from` too.
+        let speaks = |turn: &Message| ["user", "assistant"].contains(&turn.role.as_str());
         match (self.turns_in(listed), written) {
             (_, Value::Array(items)) if items.is_empty() => Ok(None),
-            (Some(turns), _) if listed.as_array().is_none_or(|items| !items.is_empty()) => {
-                Ok(Some(Side::Turns(turns)))
-            }
+            (Some(turns), _) if turns.iter().any(speaks) => Ok(Some(Side::Turns(turns))),
             (_, Value::Array(items)) if items[0].is_object() => {
                 Ok(self.turns(field)?.map(Side::Turns))
             }
@@ -210,28 +210,31 @@ impl Row {
         let log = LOGS.iter().find_map(|field| self.turns(field).transpose());
         let turns = &mut log.transpose()?.unwrap_or_default();
         let is_by_user = |turn: &Message| turn.role == "user";
-        let asked = asked.map(|side| side.turns("user"));
+        let is_text = matches!(asked, Some(Side::Text(_)));
+        let asked = asked.map(|side| side.turns("user")).unwrap_or_default();
+        let answered = answered.map(|side| side.turns("assistant")).unwrap_or_default();
         let last_question = |turns: &[Message]| {
             turns.iter().rfind(|turn| is_by_user(turn)).map(|turn| canonical_name(&turn.content))
         };
-        match asked {
-            Some(asked) if asked.len() > 1 && asked.starts_with(turns) => *turns = asked,
-            Some(asked) if last_question(turns) != last_question(&asked) => turns.extend(asked),
-            _ => {}
+        let is_new = !asked.is_empty()
+            && (turns.is_empty() || last_question(turns) != last_question(&asked));
+        // A log may end with this answer too. Any other reply there is a rival, or the reference.
+        let last = turns.pop_if(|turn| !is_new && !answered.is_empty() && turn.role == "assistant");
+        if last.is_some_and(|last| answered.last() != Some(&last)) && !self.has("chosen") {
+            self.warn("`messages` ends with another reply than the answer, which is left out");
         }
-        if let Some(answered) = answered.map(|side| side.turns("assistant")) {
-            // A log may end with this answer too. Any other reply there is a rival, or the reference.
-            let last = turns.pop_if(|turn| turn.role == "assistant");
-            if last.is_some_and(|last| answered.last() != Some(&last)) && !self.has("chosen") {
-                self.warn("`messages` ends with another reply than the answer, which is left out");
-            }
-            // A text beside a whole conversation only repeats a part of it.
-            let repeats = answered.starts_with(turns) || turns.len() == 1 && is_by_user(&turns[0]);
-            if repeats && answered.iter().any(is_by_user) {
-                turns.clear();
-            }
-            turns.extend(answered);
+        if asked.starts_with(turns) {
+            *turns = asked;
+        } else if is_new {
+            turns.extend(asked);
         }
+        // A text beside a whole conversation only repeats a part of it.
+        let is_whole = answered.first().is_some_and(|turn| turn.role != "assistant")
+            && answered.iter().any(is_by_user);
+        if is_whole && (answered.starts_with(turns) || is_text && turns.len() == 1) {
+            turns.clear();
+        }
+        turns.extend(answered);
         let history = self.turns("history")?.filter(|history| !turns.starts_with(history));
         let prompt = if self.system_is_prompt() { "system" } else { "system_prompt" };
         let prompt = self.field::<String>(prompt)?.map(|text| Message::new("system", text));

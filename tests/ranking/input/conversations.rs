@@ -109,6 +109,7 @@ fn one_conversation_in_any_shape_gets_one_reward() {
         json!({"prompt": [system, user], "completion": [reply]}),
         json!({"query": [system, user], "answer": reply}),
         json!({"messages": [system, user, reply]}),
+        json!({"prompt": [system], "response": [user, reply]}),
         json!({"messages": [system], "prompt": "Well?", "response": ["Yes."]}),
         json!({"messages": [system, user, {"role": "assistant", "content": parts}]}),
         json!({"system_prompt": "Be brief.", "prompt": "Well?", "response": "Yes."}),

@@ -200,6 +200,10 @@ fn tables_give_what_was_typed() {
     sandbox.write("a.csv", &sandbox.read("a.tsv").replace('\t', ","));
     sandbox.assert_refused(&format!("arena a.csv {PLAIN}"), "line 2: text follows the quote");
 
+    sandbox
+        .write("j.csv", &format!("{HEADER}\nq,Q,x,\"{{'from': 'Ulm', 'value': 3}}\"\nq,Q,y,No.\n"));
+    assert_eq!(read(&sandbox, "j.csv").0[0]["answer"], "{'from': 'Ulm', 'value': 3}");
+
     sandbox.write(
         "r.csv",
         &format!("{HEADER},reference,language\nq,Q,x,So.,NA,NA\nq,Q,NA,NA,NA,NA\n"),
