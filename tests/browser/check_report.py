@@ -2,9 +2,9 @@
 
     python3 tests/browser/check_report.py target/release/dikast [--screenshots DIR] [--report FILE]
 
-The arena has 60 systems. It and the page of claims have right-to-left text, and markup in names, ids,
-queries, answers and evidence. Chromium is found on PATH or in $CHROMIUM, and driven over its debugging
-pipe, so no package is needed.
+The arena has 60 systems. It and the pages of claims and grades have right-to-left text, and markup in
+names, ids, queries, answers and evidence. Chromium is found on PATH or in $CHROMIUM, and driven over its
+debugging pipe, so no package is needed.
 """
 
 import argparse
@@ -60,6 +60,15 @@ def hostile_claims(binary: str, folder: Path) -> Path:
     options = ["--against", "collection", "--threshold", "0", "--no-cache", "--out", str(folder / "claims")]
     subprocess.run(claims + options, check=True, capture_output=True)
     return folder / "claims/report.html"
+
+
+def hostile_grades(binary: str, folder: Path) -> Path:
+    """Of the answers of the claims."""
+    judge = Path(__file__).parents[1] / "fixtures/models/llama"
+    grade = [binary, "grade", str(folder / "cited.jsonl"), "--judge", str(judge), "--by", "query"]
+    options = ["--only", "faithfulness,language", "--no-cache", "--out", str(folder / "grades")]
+    subprocess.run(grade + options, check=True, capture_output=True)
+    return folder / "grades/report.html"
 
 
 class Browser:
@@ -197,6 +206,12 @@ def main() -> None:
                 check_hostile_claims(browser)
                 if args.screenshots:
                     save_pictures(browser, args.screenshots / "claims")
+                page = hostile_grades(args.binary, Path(folder))
+                browser.open(page)
+                check_any_report(browser, page)
+                assert MARKUP in browser.value("document.body.innerText")
+                if args.screenshots:
+                    save_pictures(browser, args.screenshots / "grades")
         finally:
             browser.close()
     print("The reports make no request, raise no error, and show markup as text.")
