@@ -11,6 +11,8 @@ use crate::record::{Conversation, Message, Passage};
 
 pub(super) const NO_ROOM: &str =
     "the prompt's own words leave no room for the texts within the limit on tokens";
+/// A few turns that were cut to nothing keep the shape of a chat. More would fill it with roles.
+const MOST_EMPTY_TURNS: usize = 16;
 
 /// A quoted text, and the byte at which each of its tokens starts.
 struct Measured<'a> {
@@ -73,7 +75,13 @@ pub(super) fn fit_conversations<C, const K: usize, const N: usize>(
         let mut cut = |turn: &Message| {
             Message::new(&tokenizer.quote(&turn.role), contents.next().unwrap_or_default())
         };
-        let conversations = conversations.map(|conversation| conversation.map(&mut cut));
+        let mut conversations = conversations.map(|conversation| conversation.map(&mut cut));
+        for Conversation { earlier, steps } in &mut conversations {
+            let is_long = earlier.len() + steps.len() > MOST_EMPTY_TURNS;
+            [earlier, steps]
+                .into_iter()
+                .for_each(|turns| turns.retain(|turn| !is_long || !turn.content.is_empty()));
+        }
         build(conversations, &passage_block(tokenizer, passages, bodies), texts)
     })
 }
@@ -117,7 +125,12 @@ fn fit_background<C, const N: usize>(
         if kept(bodies, passage_cap) > 0 {
             passage_cap = lowered(bodies, passage_cap, excess(&job));
         } else {
-            text_cap = lowered(texts, text_cap, excess(&job));
+            // A prompt that repeats a text has an excess that one copy cannot make up.
+            let longest = texts.iter().map(|text| text.starts.len()).max().unwrap_or(0);
+            text_cap = match lowered(texts, text_cap, excess(&job)) {
+                0 => text_cap.min(longest) / 2,
+                cap => cap,
+            };
             if text_cap == 0 {
                 return Err(NO_ROOM.into());
             }

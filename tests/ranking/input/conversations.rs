@@ -85,6 +85,17 @@ fn every_turn_moves_the_score_of_every_command() {
 }
 
 #[test]
+fn a_long_conversation_is_cut_before_its_question_and_answer() {
+    let sandbox = Sandbox::new();
+    let turns = Vec::from_iter((0..800).map(|at| turn(["user", "assistant"][at % 2], "So it is.")));
+    let mut row = json!({"query": "Well?", "answer": "Yes."});
+    let short = row.clone();
+    row["messages"] = turns.into();
+    let rated = sandbox.score("rate", &fixture_model("llama"), &[row, short], &[]).rows();
+    assert!(rated[0]["score"] == rated[1]["score"] && number(&rated[0]["cut_tokens"]) >= 800.0);
+}
+
+#[test]
 fn turns_that_a_template_would_drop_travel_in_the_users_turn() {
     let sandbox = Sandbox::new();
     sandbox.copy_model("llama-reward", "model");
