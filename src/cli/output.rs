@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use serde::Serialize;
 
+use super::progress::suspend;
 use crate::error::{Error, Result};
 use crate::job::{Finished, Render};
 use crate::report::terminal::{inert, is_active};
@@ -16,7 +17,7 @@ use crate::report::terminal::{inert, is_active};
 pub(super) fn print(text: &str) -> Result<()> {
     let end = if text.ends_with('\n') { "" } else { "\n" };
     let mut stdout = std::io::stdout().lock();
-    match write!(stdout, "{text}{end}").and_then(|()| stdout.flush()) {
+    match suspend(|| write!(stdout, "{text}{end}").and_then(|()| stdout.flush())) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.map_err(Error::io(Path::new("standard output"))),
     }
@@ -71,5 +72,5 @@ pub(super) fn warn(text: &str) {
 /// Tells the user what is going on.
 pub(super) fn note(text: &str) {
     // With standard error closed there is nobody left to tell.
-    let _ = writeln!(std::io::stderr(), "{}", inert(text));
+    let _ = suspend(|| writeln!(std::io::stderr(), "{}", inert(text)));
 }

@@ -72,7 +72,7 @@ impl SourceArgs {
         Sources {
             offline: self.offline,
             models_dir: self.models_dir.clone(),
-            progress: Some(Arc::new(Display::default())),
+            progress: Some(Arc::new(Display)),
         }
     }
 }
@@ -89,7 +89,7 @@ pub(super) fn set_threads(threads: Option<NonZeroUsize>) -> Result<()> {
 
 pub(super) fn context_without_models() -> Context {
     let mut options = RuntimeOptions::default();
-    options.sources.progress = Some(Arc::new(Display::default()));
+    options.sources.progress = Some(Arc::new(Display));
     Context::new(options)
 }
 

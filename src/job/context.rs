@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::error::Result;
 use crate::input::ReadContext;
 use crate::ops::device::{DeviceConfig, DeviceId};
+use crate::progress::{Step, Unit};
 use crate::score::{LabelShare, Model, ModelInfo, Runtime, RuntimeInfo, RuntimeOptions, Work};
 
 pub(crate) struct Context {
@@ -82,6 +83,11 @@ impl Context {
 
     pub fn note(&self, text: &str) {
         self.options.sources.progress.iter().for_each(|progress| progress.note(text));
+    }
+
+    /// Starts a step, which is shown if it takes long.
+    pub fn step(&self, label: &str, total: usize, unit: Unit) -> Step {
+        Step::begin(self.options.sources.progress.as_ref(), label, total, unit)
     }
 
     /// Gives warnings before the long work, while the user can still stop it.

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{Context, Finished, Job, ModelSet, Render};
 use crate::error::{Error, Result};
+use crate::progress::Unit;
 use crate::score::{CacheLocation, Work};
 use crate::store::files::bytes;
 use crate::store::shard::{CommandLine, Shard, ShardFile, Shards};
@@ -50,7 +51,9 @@ pub(crate) fn prepare<'a, J: Job>(
     writes: bool,
     context: &'a Context,
 ) -> Result<(J, Setup<'a, J>)> {
+    let step = context.step("reading the input", 0, Unit::Bytes);
     let (data, manifest) = J::read(settings, context)?;
+    drop(step);
     // Checked before any download, and again once the models are known and the folder is locked.
     output.map(|output| output.check(&manifest)).transpose()?;
     let mut setup = Setup { context, manifest, models: ModelSet::new(), folder: None };
@@ -121,6 +124,7 @@ pub(crate) fn run<J: Job<Report: Render>>(
     let Finished { report, mut error, mut closing_note } = job.run(&setup)?;
     if let Some(folder) = &setup.folder {
         let _guard = context.options.cancellation.guard();
+        let _step = context.step("writing the results", 0, Unit::Bytes);
         let (pages, page) = (report.pages(), folder.path.join(REPORT));
         let saved = folder.save(&setup.manifest, |files| {
             job.write(&report, &setup, files)?;

@@ -16,7 +16,7 @@ use ureq::http::Method;
 use super::http::{Client, Failure, header};
 use super::hub::{HubId, absence_note, commit_of, is_plain_name};
 use super::{gguf, make_room};
-use crate::progress::{Progress, Unit};
+use crate::progress::{Progress, Step, Unit};
 
 /// Failures in a row, with nothing gained between them, that are tried again.
 const RETRIES: u32 = 5;
@@ -24,7 +24,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(125);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// The Hub sends no more than 50 GB in one response.
 const LARGEST_RANGE: u64 = 16 << 30;
-const WORTH_SHOWING: u64 = 20_000_000;
 
 /// A file as the Hub describes it.
 struct Remote {
@@ -261,7 +260,6 @@ impl Downloader {
         let mark = if lock.is_some() { 0 } else { RandomState::new().hash_one(()) };
         let partial = blob.with_file_name(format!("{}.dikast{mark:x}.incomplete", remote.etag));
         let received = self.receive(file, remote, &partial);
-        self.progress.iter().for_each(|progress| progress.end());
         let fault = received.and_then(|()| Ok(remote.fault_in(&partial)?));
         if matches!(fault, Ok(Some(_))) || (fault.is_err() && lock.is_none()) {
             drop(fs::remove_file(&partial));
@@ -279,17 +277,15 @@ impl Downloader {
     fn receive(&mut self, file: &str, remote: &Remote, partial: &Path) -> Result<(), Failure> {
         let mut output = File::options().append(true).create(true).open(partial)?;
         let mut reached = output.metadata()?.len();
-        let progress = self.progress.clone().filter(|_| remote.size > Some(WORTH_SHOWING));
-        if let (Some(progress), Some(size)) = (&progress, remote.size) {
-            let label = format!("downloading {}/{file}", self.id.repository());
-            progress.begin(&label, size.saturating_sub(reached), Unit::Bytes);
-        }
+        let label = format!("downloading {}/{file}", self.id.repository());
+        let left = remote.size.map_or(0, |size| size.saturating_sub(reached));
+        let step = Step::begin(self.progress.as_ref(), &label, left as usize, Unit::Bytes);
         let mut is_done = false;
         while !is_done && remote.size.is_none_or(|size| reached < size) {
             is_done = self.retrying(|hub| {
                 let before = reached;
                 let result = hub.append(file, remote.size, &mut output, |length| {
-                    progress.iter().for_each(|shown| shown.advance(length.saturating_sub(reached)));
+                    step.advance(length.saturating_sub(reached) as usize);
                     reached = reached.max(length);
                 });
                 match result {
