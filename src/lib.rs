@@ -8,6 +8,7 @@ mod arena;
 mod audit;
 mod cache;
 mod cancel;
+mod caveat;
 mod claims;
 mod cli;
 mod engine;

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::input::verdicts_of;
+use crate::job::MAX_UNSCORED;
 use crate::load::Sources;
 use crate::outcome::Outcome;
+use crate::progress::Step;
 use crate::ranking::board;
 use crate::ranking::ratings::FitOptions;
 use crate::record::Exchange;
@@ -114,7 +116,7 @@ pub struct Verdict<'a> {
 pub struct Standing {
     /// Its name.
     pub system: String,
-    /// In natural log-odds, with mean 0 in each group.
+    /// In natural log-odds, with mean 0 among each group's well-measured systems.
     pub strength: f64,
     /// The 95% interval of the strength, where the data allow one.
     pub interval: Option<[f64; 2]>,
@@ -154,7 +156,9 @@ pub fn rank(verdicts: &[Verdict<'_>]) -> Result<Ranking> {
             .iter()
             .map(|verdict| (verdict.query_id, [verdict.model_a, verdict.model_b], verdict.p_a)),
     )?;
-    let board::Board { systems, warnings, .. } = board::rank(&set, &FitOptions::default())?.overall;
+    let boards =
+        board::rank(&set, &FitOptions::default(), Vec::new(), MAX_UNSCORED, &Step::default())?;
+    let (systems, warnings) = (boards.overall.systems, boards.overall.caveats.warnings);
     let standing = |board::Standing { system, strength, low, high, group, .. }| Standing {
         system,
         strength,

@@ -11,7 +11,7 @@ pub(crate) const NESTING: usize = 127;
 pub(crate) const ANSWER_BYTES: usize = 4 << 20;
 /// Of one answer.
 pub(crate) const PASSAGES: usize = 10_000;
-/// Each step of a fit takes time in proportion to their cube.
+/// A board compares every two of them.
 pub(crate) const SYSTEMS: usize = 2_000;
 pub(crate) const LANGUAGES: usize = 1_000;
 /// Of a picture, or of one frame of a video.

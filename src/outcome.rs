@@ -1,5 +1,9 @@
 //! What scoring one item gives: a value, or the reason why there is none.
 
+/// Why two responses that a model scores alone cannot be compared.
+pub(crate) const MADE_IDENTICAL: &str =
+    "the responses differ only in text that was cut, so they were made identical";
+
 /// The result for one item. A failure is never a zero, a tie or NaN.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Outcome<T> {

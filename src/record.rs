@@ -4,6 +4,7 @@ pub(crate) mod article;
 mod exchange;
 mod preference;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,11 @@ pub(crate) enum Winner {
 }
 
 impl Winner {
+    /// With A and B exchanged.
+    pub fn swapped(self) -> Self {
+        Self::favoured_by(1.0 - self.score())
+    }
+
     /// The side that a probability for A favours.
     pub fn favoured_by(p_a: f64) -> Self {
         match p_a {
@@ -247,4 +253,8 @@ pub(crate) struct VerdictSet {
     pub verdicts: Vec<Verdict>,
     /// Rows that record a failure to judge.
     pub unscored: usize,
+    pub judges: Judges,
 }
+
+/// Each judge that rows name, as `field=name`, with the systems that it judged.
+pub(crate) type Judges = BTreeMap<String, BTreeSet<String>>;

@@ -12,7 +12,8 @@ const LAYERS: &[&[&str]] = &[
     &["arena", "audit", "generate", "score_rows", "tune"],
     &["surrogate"],
     &["features"],
-    &["claims", "ranking"],
+    &["claims"],
+    &["ranking"],
     &["job"],
     &["store"],
     &["score"],
@@ -22,7 +23,7 @@ const LAYERS: &[&[&str]] = &[
     &["nn", "cache", "input"],
     &["ops", "media", "stats", "text"],
     &["record", "cancel"],
-    &["error", "limits", "outcome", "progress"],
+    &["caveat", "error", "limits", "outcome", "progress"],
 ];
 
 fn layer(module: &str) -> usize {

@@ -11,7 +11,7 @@ use super::settings::{EVIDENCE, GROUNDING, LONGEST, RECORDED};
 use crate::error::{Error, Result};
 use crate::features::quality;
 use crate::features::scorers::{Role, Scorers};
-use crate::outcome::Outcome;
+use crate::outcome::{MADE_IDENTICAL, Outcome};
 use crate::record::{Answer, Exchange, Verdict, Winner};
 use crate::score::{BothOrders, JudgeOptions, Model, RatingOptions, RewardOptions};
 use crate::stats::summary::sigmoid;
@@ -90,6 +90,22 @@ impl VerdictDetail {
         if let Self::Jury { votes } = self { votes } else { &[] }
     }
 
+    pub fn swap_sides(&mut self) {
+        match self {
+            Self::Pairwise(both) => {
+                both.orders.reverse();
+                both.replies.reverse();
+                both.orders.iter_mut().for_each(|p| std::mem::swap(&mut p.a, &mut p.b));
+            }
+            Self::Pointwise { scores } => scores.reverse(),
+            Self::Jury { votes } => votes.iter_mut().for_each(|vote| {
+                (vote.winner, vote.p_a) = (vote.winner.swapped(), 1.0 - vote.p_a);
+                vote.detail.swap_sides();
+            }),
+            Self::Recorded {} => {}
+        }
+    }
+
     /// Drops what a reasoning judge wrote, which may quote the answers.
     pub fn drop_replies(&mut self) {
         match self {
@@ -163,7 +179,7 @@ impl<'a> Judge<'a> {
         scorers.models.keep_loaded(&member.roles());
         let model = || scorers.models.require(member.role);
         let bounded = |lead: f64| sigmoid(MOST_LOG_ODDS * lead);
-        match member.kind {
+        let mut verdicts = match member.kind {
             JudgeKind::Pairwise => self.pairwise(pairs, model()?),
             JudgeKind::Pointwise => pointwise(
                 pairs,
@@ -194,7 +210,19 @@ impl<'a> Judge<'a> {
             JudgeKind::Recorded | JudgeKind::Jury => {
                 Err(Error::Usage(format!("`{}` cannot judge a pair", member.name)))
             }
+        }?;
+        // A formula may give two answers one score, but a model does so only for the same tokens.
+        if matches!(member.kind, JudgeKind::Pointwise | JudgeKind::Reward) {
+            for (outcome, [a, b]) in verdicts.iter_mut().zip(pairs) {
+                if let Outcome::Scored { value, cut_tokens: 1.. } = outcome
+                    && matches!(value.detail, VerdictDetail::Pointwise { scores: [x, y] } if x == y)
+                    && a.text != b.text
+                {
+                    *outcome = Outcome::Unscored(MADE_IDENTICAL.into());
+                }
+            }
         }
+        Ok(verdicts)
     }
 
     fn exchange<'b>(&'b self, answer: &'b Answer) -> Exchange<'b> {
@@ -242,7 +270,7 @@ pub(super) fn ratings<'a>(
     options: &JudgeOptions,
 ) -> Result<Vec<Outcome<f64>>> {
     let inputs = answers.map(|whole| Exchange {
-        reference: whole.reference.filter(|_| options.show_reference),
+        reference: whole.reference.filter(|_| options.shows_reference()),
         ..whole
     });
     let outcomes = model.rate(&Vec::from_iter(inputs), &rating_options(options))?;

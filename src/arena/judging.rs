@@ -79,7 +79,7 @@ impl Judging<'_, '_> {
     pub fn all(&mut self) -> Result<Judged> {
         let arena = self.arena;
         let recorded = arena.recorded_pairs();
-        if let Some(Aligned { verdicts, unscored }) = &arena.recorded {
+        if let Some(Aligned { verdicts, unscored, .. }) = &arena.recorded {
             let rows = Failures::of(*unscored, verdicts.len() + unscored);
             self.failures.stages.insert(JUDGE_STAGE.into(), rows);
         }

@@ -6,7 +6,7 @@ use super::Arena;
 use super::diagnostics::{JudgeDiagnostics, Rate};
 use super::judge::VerdictDetail;
 use super::judging::plain;
-use super::probes::ProbeResult;
+use super::probes::{ProbeResult, Probed};
 use super::style::Style;
 use crate::outcome::Outcome;
 use crate::ranking::board::{Board, Standing};
@@ -77,7 +77,7 @@ impl Jury {
     pub(super) fn new(
         arena: &Arena,
         detailed: &[Verdict<VerdictDetail>],
-        probes: &[ProbeResult],
+        probes: &Probed,
         style: &Style,
     ) -> Option<Self> {
         let panel = Some(&arena.panel.first).filter(|members| members.len() > 1)?;
@@ -89,7 +89,8 @@ impl Jury {
             let probed = |result: &ProbeResult| {
                 Some(ProbeResult { verdict: vote_of(at, &result.verdict)?, ..*result })
             };
-            let probes = Vec::from_iter(probes.iter().filter_map(probed));
+            let results = probes.results.iter().filter_map(probed).collect();
+            let probes = Probed { results, ..*probes };
             let verdicts = plain(&own);
             let ratings = Ratings::fit(index, &verdicts, &[], method).unwrap_or_default();
             members.push(MemberRecord {
@@ -147,7 +148,8 @@ impl Agreement {
             judges: judges.map(|(name, _)| name.into()),
             same_winner: Rate::of(sides.iter().map(|(_, [a, b])| f64::from(a == b))),
             kappa: kappa(&Resampler::new(0, 0), &sides).map(|kappa| kappa.value),
-            tau: kendall_tau(&first, &second),
+            // Of two systems it could only be 1 or -1.
+            tau: kendall_tau(&first, &second).filter(|_| first.len() > 2),
         }
     }
 }

@@ -11,6 +11,7 @@ use super::schedule::{Pair, Pairing};
 use super::second::SecondJudge;
 use super::style::StyleControl;
 use crate::arena::run::changes::Changes;
+use crate::caveat::{Caveat, Kind};
 use crate::features::failures::FailureCount;
 use crate::ranking::board::{Board, Boards};
 use crate::ranking::ratings::FitOptions;
@@ -92,17 +93,17 @@ impl Corrected {
         if self.by.is_some() { "second judge's verdicts" } else { "human labels" }
     }
 
-    /// The systems that this board separates from `system`, and puts above it.
-    pub fn clearly_ahead_of(&self, system: &str) -> impl Iterator<Item = &str> {
-        let standing = self.board.standing(system);
-        let ahead = self.board.systems.iter().filter(move |rival| {
-            standing.is_some_and(|standing| {
-                rival.group == standing.group
-                    && rival.strength > standing.strength
-                    && !standing.inseparable_from.contains(&rival.system)
-            })
-        });
-        ahead.map(|rival| rival.system.as_str())
+    /// If this board separates the two, with the first ahead.
+    pub fn puts_ahead(&self, names: [&str; 2]) -> Option<Caveat> {
+        let [ahead, behind] = names.map(|name| self.board.standing(name));
+        let (ahead, behind) = ahead.zip(behind)?;
+        let is_clear = ahead.group == behind.group
+            && ahead.strength > behind.strength
+            && !behind.inseparable_from.contains(&ahead.system);
+        let message =
+            format!("The {} put {} clearly ahead of {}.", self.basis(), names[0], names[1]);
+        let caveat = Caveat::new(Kind::LabelsDisagree, message).about([names[1]]);
+        is_clear.then(|| caveat.blocking("Go by the corrected board, with compare --corrected."))
     }
 }
 

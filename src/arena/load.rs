@@ -141,7 +141,7 @@ impl Arena {
             Ok(()) if is_spent => self.interrupted = Some(run::leaderboard(folder)?.schedule),
             Ok(()) => {}
         }
-        self.earlier.extend(run::verdicts(folder, None, &self.set.index)?);
+        self.earlier.extend(run::verdicts(folder, run::VERDICTS, None, &self.set.index)?);
         self.budget = self.budget.map(|budget| if is_spent { 0 } else { budget });
         Ok(())
     }

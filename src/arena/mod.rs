@@ -1,5 +1,6 @@
 //! The main job: features, verdicts, Bradley-Terry, and a forest for the systems left unjudged.
 
+mod caveats;
 pub(crate) mod criteria;
 pub(crate) mod diagnostics;
 pub(crate) mod examples;
@@ -16,7 +17,6 @@ pub(crate) mod schedule;
 pub(crate) mod second;
 pub(crate) mod settings;
 pub(crate) mod style;
-mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,7 +30,7 @@ use self::judging::{Judged, Judging};
 use self::jury::Jury;
 use self::leaderboard::{Corrected, Leaderboard, Schedule, head_to_head};
 use self::panel::Panel;
-use self::probes::{ProbeResult, probe};
+use self::probes::{Probed, probe};
 use self::run::Run;
 use self::run::changes::Changes;
 use self::run::manifest::{ArenaManifest, ArenaRun};
@@ -42,6 +42,7 @@ use crate::features::failures::StageFailures;
 use crate::features::scorers::{Role, Scorers};
 use crate::features::{Feature, Features};
 use crate::job::{Context, Finished, Job, Setup};
+use crate::progress::Unit;
 use crate::ranking::align::Aligned;
 use crate::ranking::board::{Board, RatingsByLanguage};
 use crate::ranking::ratings::{FitOptions, Ratings};
@@ -97,8 +98,8 @@ pub(crate) struct Report {
 struct Scored<'a> {
     features: Features,
     judged: Judged,
-    probes: Vec<ProbeResult>,
-    second_probes: Vec<ProbeResult>,
+    probes: Probed,
+    second_probes: Probed,
     failures: StageFailures<'a>,
 }
 
@@ -188,7 +189,7 @@ impl Job for Arena {
     fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
         let scorers = &self.scorers(setup)?;
         let scored = self.score(scorers)?;
-        let leaderboard = self.leaderboard(&scored, scorers, &setup.manifest)?;
+        let leaderboard = self.leaderboard(&scored, scorers, setup)?;
         let Scored { features, judged, .. } = scored;
         let examples = match self.settings.no_text {
             true => Vec::new(),
@@ -201,7 +202,7 @@ impl Job for Arena {
     }
 
     fn write(&self, report: &Report, _: &Setup<Self>, files: &Staging) -> Result<()> {
-        run::write::data_files(&self.set, report, !self.settings.no_text, files)
+        run::write::data_files(&self.set, &self.labels, report, !self.settings.no_text, files)
     }
 }
 
@@ -220,7 +221,7 @@ impl Arena {
             Judging { arena: self, judge: judge.as_ref(), scorers, failures: &mut failures };
         let mut judged = judging.all()?;
         let probes_of = |judge: Option<&Judge>, verdicts: Vec<Verdict>| {
-            let Some(judge) = judge else { return Ok(Vec::new()) };
+            let Some(judge) = judge else { return Ok(Probed::default()) };
             let rough = FitOptions { bootstrap: 0, ..settings.method.always_finite() };
             let ratings = Ratings::fit(&set.index, &verdicts, &[], &rough).ok();
             probe(set, judge, ratings.as_ref(), settings.probes, settings.method.seed)
@@ -242,18 +243,18 @@ impl Arena {
         labels: &[Verdict],
         verdicts: &[Verdict],
         by: Option<String>,
-    ) -> Option<Corrected> {
+    ) -> Result<Corrected> {
         let index = &self.set.index;
         let (ratings, reliance) =
-            Ratings::corrected(index, labels, verdicts, &self.settings.method).ok()?;
-        Some(Corrected { board: Board::new(&ratings, index), reliance, by })
+            Ratings::corrected(index, labels, verdicts, &self.settings.method)?;
+        Ok(Corrected { board: Board::new(&ratings, index), reliance, by })
     }
 
     fn leaderboard(
         &self,
         scored: &Scored,
         scorers: &Scorers,
-        manifest: &ArenaManifest,
+        Setup { context, manifest, .. }: &Setup<Self>,
     ) -> Result<Leaderboard> {
         let Scored { features, judged, probes, failures, .. } = scored;
         if let ([], [first, ..]) = (&judged.detailed[..], &judged.undecided[..]) {
@@ -265,10 +266,13 @@ impl Arena {
         }
         let (index, settings, method) = (&self.set.index, &self.settings, &self.settings.method);
         let verdicts = judged.verdicts();
-        let mut ratings = RatingsByLanguage::fit(index, &verdicts, method)?;
+        let step = RatingsByLanguage::step(index, method, context);
+        let mut ratings = RatingsByLanguage::fit(index, &verdicts, method, &step)?;
+        drop(step);
+        let _step = context.step("making the other boards", 0, Unit::Resamples);
         let inputs = Inputs::new(&self.set, features, self.reference_system);
         let surrogate = predict(&inputs, &verdicts, &mut ratings, settings.forest, method);
-        let boards = ratings.boards(index, failures.unscored());
+        let mut boards = ratings.boards(index, failures.unscored());
 
         let style = Style::new(&self.set);
         let judge = JudgeDiagnostics::new(
@@ -280,15 +284,21 @@ impl Arena {
         );
         let (unscored, cuts) = failures.counts();
         let mut second_judge = self.second_record(scored, &verdicts, &style);
-        let corrected = self
-            .corrected(&self.labels, &verdicts, None)
-            .or_else(|| second_judge.as_mut()?.corrected.take());
+        let by_labels =
+            (!self.labels.is_empty()).then(|| self.corrected(&self.labels, &verdicts, None));
+        let by_labels = by_labels.transpose().unwrap_or_else(|cause| {
+            let warning = format!("The human labels give no corrected board, because {cause}.");
+            boards.overall.caveats.remark([warning]);
+            None
+        });
+        let corrected = by_labels.or_else(|| second_judge.as_mut()?.corrected.take());
+        let changes = |since| Changes::new(since, &boards.overall, manifest, index, &verdicts);
         let mut leaderboard = Leaderboard {
-            conclusion: warnings::conclusion(&boards.overall, &judge, corrected.as_ref()),
-            since: self.since.as_ref().map(|since| Changes::new(since, &boards.overall, manifest)),
+            conclusion: String::new(),
+            since: self.since.as_ref().map(changes).transpose()?,
             boards,
             preset: settings.preset.clone(),
-            notes: warnings::notes(self, scorers, surrogate.is_some()),
+            notes: caveats::notes(self, scorers, surrogate.is_some()),
             judge,
             jury: Jury::new(self, &judged.detailed, probes, &style),
             second_judge,
@@ -312,8 +322,7 @@ impl Arena {
             label_shares: scorers.runtime.label_shares(),
             too_many_unscored: failures.excess(settings.max_unscored),
         };
-        leaderboard.boards.overall.warnings =
-            warnings::warnings(self, scorers, &leaderboard, features, judged);
+        self.conclude(&mut leaderboard, scorers, features, judged);
         Ok(leaderboard)
     }
 }

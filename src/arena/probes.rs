@@ -35,6 +35,15 @@ impl Probe {
     pub const ALL: [Self; 4] = [Self::OffTopic, Self::ChangedFacts, Self::CutShort, Self::Padded];
 }
 
+#[derive(Default)]
+pub(super) struct Probed {
+    pub results: Vec<ProbeResult>,
+    /// Probes on which the judge gave no verdict.
+    pub unscored: usize,
+    /// Probes were asked for, but none can be made, as where the better systems always abstain.
+    pub nothing_to_probe: bool,
+}
+
 pub(super) struct ProbeResult {
     pub probe: Probe,
     /// With the original as A.
@@ -56,7 +65,7 @@ pub(super) fn probe(
     ratings: Option<&Ratings>,
     count: usize,
     seed: u64,
-) -> Result<Vec<ProbeResult>> {
+) -> Result<Probed> {
     let is_good = |system: usize| {
         ratings.is_none_or(|ratings| {
             let better =
@@ -73,7 +82,9 @@ pub(super) fn probe(
     let results = cases.iter().zip(&verdicts).filter_map(|(&(probe, ..), outcome)| {
         Some(ProbeResult { probe, verdict: outcome.value()?.clone() })
     });
-    Ok(results.collect())
+    let results = Vec::from_iter(results);
+    let nothing_to_probe = count > 0 && cases.is_empty();
+    Ok(Probed { unscored: cases.len() - results.len(), results, nothing_to_probe })
 }
 
 /// Originals and their degraded copies, for `count` answers of each language by the `good` systems.

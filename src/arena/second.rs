@@ -51,7 +51,7 @@ impl Arena {
                 &self.set.index,
                 &self.settings.method,
             ),
-            corrected: self.corrected(&own, first, Some(name.into())),
+            corrected: self.corrected(&own, first, Some(name.into())).ok(),
         })
     }
 }

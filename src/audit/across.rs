@@ -62,7 +62,7 @@ pub(super) fn difference(ours: &Scores<Estimate>, theirs: &Scores<Estimate>) -> 
 
 impl Gap {
     pub(super) fn of(difference: &Scores<Estimate>) -> Option<Self> {
-        let Scores { overall, categories, .. } = difference.map(Estimate::interval);
+        let Scores { overall, categories, .. } = difference.map(Estimate::signed_interval);
         Some(Self { overall: overall?, categories })
     }
 
@@ -71,7 +71,7 @@ impl Gap {
         let mean = |pick: &dyn for<'s> Fn(&'s Scores<Estimate>) -> Option<&'s Estimate>| {
             let values =
                 differences.iter().filter_map(|(&code, scores)| Some((code, pick(scores)?)));
-            Some(Estimate::plain_mean(&other_languages(values))?.interval())
+            Some(Estimate::plain_mean(&other_languages(values))?.signed_interval())
         };
         let names: std::collections::BTreeSet<&String> =
             differences.values().flat_map(|gap| gap.categories.keys()).collect();
@@ -154,7 +154,7 @@ impl Across {
                 .map(|x| x.centred_interval()),
             english_gap: Gap::averaged(gaps),
             english_gap_shared: Gap::averaged(shared_gaps),
-            kappa_mean: Estimate::plain_mean(kappas.iter().copied()).map(|x| x.interval()),
+            kappa_mean: Estimate::plain_mean(kappas.iter().copied()).map(|x| x.signed_interval()),
             kappa_deviation: Estimate::of(&kappas, |values| spread(values).sqrt())
                 .map(|x| x.centred_interval()),
             groups: Groups::of(overalls(languages)),

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
+use super::benchmark::Benchmark;
 use super::grading::{Graded, Grader, Scores, gap_and_spread, grouped};
 use super::preferences::Kind;
-use crate::record::{Pick, Prediction};
+use crate::record::{Pick, Prediction, Winner};
 use crate::stats::agreement::{calibration_error, kappa, sign_test, wins_and_losses};
 use crate::stats::estimate::Estimate;
 use crate::stats::summary::{Interval, mean, sigmoid};
@@ -29,11 +30,55 @@ pub(crate) struct Figures {
     pub unscored: usize,
     /// The accuracy of guessing.
     pub chance: Option<f64>,
+    /// Of a judge that saw both orders, this goes by `averaged`.
     pub better_than_chance: bool,
     /// Against always choosing the longest response; absent without the texts.
     pub longest: Option<Contrast>,
     pub orders: Option<Orders>,
+    pub averaged: Option<Averaged>,
+    /// Where some rows have several right responses: the share of a row's pairs of a right and a
+    /// wrong one in which the right one scores higher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pairwise: Option<Interval>,
     pub calibration: Option<Calibration>,
+}
+
+/// A judge as the arena uses it: one verdict a row, from the mean of both orders. One that always
+/// leans to a position scores 50% order by order, however well it tells the answers apart.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Averaged {
+    pub accuracy: Option<Interval>,
+    pub overall: Option<Interval>,
+    pub longest: Option<Contrast>,
+}
+
+impl Figures {
+    /// The figures by which a model is held to be of use or not.
+    pub fn as_used(&self) -> (Option<Interval>, Option<Interval>, Option<&Contrast>) {
+        match &self.averaged {
+            Some(it) => (it.accuracy, it.overall, it.longest.as_ref()),
+            None => (self.intervals.accuracy, self.intervals.overall, self.longest.as_ref()),
+        }
+    }
+}
+
+/// The rows with the credit of [`Averaged`], if any was judged in both orders.
+fn averaged<'a>(rows: &[Graded<'a>]) -> Option<Vec<Graded<'a>>> {
+    let share = |pick: &Pick| match pick {
+        Pick::Chosen => Some(1.0),
+        Pick::Rejected => Some(0.0),
+        Pick::Tie => Some(0.5),
+        Pick::Unparsed => None,
+    };
+    let credit = |row: &Graded<'_>| match &row.entry.prediction {
+        Prediction::Verdicts { picks, p_chosen, .. } if picks.len() == 2 => {
+            let by_picks = || Some(f64::midpoint(share(&picks[0])?, share(&picks[1])?));
+            Some(Winner::favoured_by(p_chosen.or_else(by_picks)?).score())
+        }
+        _ => None,
+    };
+    let regraded = rows.iter().map(|row| Graded { credit: credit(row).or(row.credit), ..*row });
+    rows.iter().any(|row| credit(row).is_some()).then(|| regraded.collect())
 }
 
 /// One column against another, on the rows that both scored.
@@ -108,11 +153,15 @@ impl Grader {
             }
         }));
         let intervals = scores.map(Estimate::share_interval);
-        let lowest = intervals.accuracy.and_then(|accuracy| accuracy.low);
+        let regraded = averaged(rows);
+        let averaged = regraded.as_ref().map(|rows| {
+            let Scores { accuracy, overall, .. } = self.scores(rows).map(Estimate::share_interval);
+            Averaged { accuracy, overall, longest: self.contrast(rows, longest) }
+        });
         let subsets = grouped(rows, |case| &*case.subset);
         let by_subset =
             subsets.iter().filter_map(|(&name, rows)| Some((name.to_owned(), self.orders(rows)?)));
-        Figures {
+        let mut figures = Figures {
             scores: scores.map(|estimate| estimate.value),
             intervals,
             rows: rows.len(),
@@ -121,13 +170,35 @@ impl Grader {
             cut: count(&|row| row.entry.cut_tokens > 0),
             unscored: count(&|row| row.credit.is_none()),
             chance,
-            better_than_chance: lowest.zip(chance).is_some_and(|(low, chance)| {
-                low > chance + 1e-9 && count(&|row| row.credit > Some(chance)) >= FEWEST_WINS
-            }),
+            better_than_chance: false,
             longest: self.contrast(rows, longest),
             orders: self.orders(rows).map(|all| Orders { subsets: by_subset.collect(), ..all }),
+            averaged,
+            pairwise: self.pairwise(rows),
             calibration: self.calibration(kind, rows),
-        }
+        };
+        let (accuracy, overall, _) = figures.as_used();
+        figures.better_than_chance = chance.is_some_and(|chance| {
+            let wins =
+                regraded.as_deref().unwrap_or(rows).iter().filter(|it| it.credit > Some(chance));
+            let mut lows = [accuracy, overall].into_iter().filter_map(|interval| interval?.low);
+            wins.count() >= FEWEST_WINS && lows.any(|low| low > chance + 1e-9)
+        });
+        figures
+    }
+
+    /// RewardBench 2 has a rule of its own for such rows.
+    fn pairwise(&self, rows: &[Graded<'_>]) -> Option<Interval> {
+        let mut has_several = false;
+        let shares = rows.iter().filter_map(|row| {
+            let Prediction::Scores { scores, correct } = &row.entry.prediction else { return None };
+            has_several |= *correct > 1;
+            let (right, wrong) = scores.split_at(*correct);
+            let wins = right.iter().flat_map(|a| wrong.iter().map(move |b| f64::from(a > b)));
+            Some((row.cluster, mean(wins)?))
+        });
+        let share = self.resampler.mean(shares)?.share_interval();
+        (has_several && self.benchmark != Benchmark::Second).then_some(share)
     }
 
     /// Both are graded on one preference set.
@@ -142,7 +213,7 @@ impl Grader {
             ours.iter().zip(&theirs).filter_map(|(a, b)| Some((a.cluster, a.credit? - b.credit?)));
         let (wins, losses) = wins_and_losses(differences);
         let other = self.scores(&theirs).overall?;
-        let lead = self.scores(&ours).overall?.less(&other)?.interval();
+        let lead = self.scores(&ours).overall?.less(&other)?.signed_interval();
         Some(Contrast {
             rows: ours.len(),
             overall: other.share_interval(),
@@ -182,7 +253,7 @@ impl Grader {
             agreement: self.resampler.mean(agreements)?.share_interval(),
             kappa: kappa(&self.resampler, &numbered.collect::<Vec<_>>())
                 .filter(|_| whole)
-                .map(|kappa| kappa.interval()),
+                .map(|kappa| kappa.signed_interval()),
             subsets: BTreeMap::new(),
         })
     }
@@ -200,14 +271,15 @@ impl Grader {
             _ => None,
         });
         let rows: Vec<(u64, f64)> = probabilities.collect();
-        let average = |of: fn(f64) -> f64| {
-            Some(self.resampler.mean(rows.iter().map(|&(cluster, p)| (cluster, of(p))))?.interval())
+        let average = |least: f64, of: fn(f64) -> f64| {
+            let values = rows.iter().map(|&(cluster, p)| (cluster, of(p)));
+            Some(self.resampler.mean(values)?.interval_within(least, 1.0))
         };
         Some(Calibration {
             rows: rows.len(),
-            confidence: average(|p| p.max(1.0 - p))?,
-            expected_error: calibration_error(&self.resampler, &rows)?.interval(),
-            brier: average(|p| (1.0 - p).powi(2))?,
+            confidence: average(0.5, |p| p.max(1.0 - p))?,
+            expected_error: calibration_error(&self.resampler, &rows)?.interval_within(0.0, 1.0),
+            brier: average(0.0, |p| (1.0 - p).powi(2))?,
         })
     }
 }

@@ -11,9 +11,11 @@ use super::model::AuditedModel;
 pub(crate) use super::model::ScoringOptions;
 use super::preferences::PreferenceSet;
 use super::{Audit, GradingOptions};
+use crate::caveat::Caveat;
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, ReadOptions, Shown, language_code};
 use crate::job::{Context, Finished, Job, ModelSet, Setup};
+use crate::progress::Unit;
 use crate::store::files::{joined, without};
 use crate::store::shard::Shard;
 use crate::store::{InputFile, Manifest, Provenance, Staging};
@@ -179,12 +181,14 @@ impl Job for AuditJob {
         }
         models.keep_loaded(&[]);
         let Settings { method, max_unscored, .. } = self.settings;
+        let _step = context.step("working out the intervals", 0, Unit::Resamples);
         let mut audit = Audit::new(&self.set, self.other_translation.as_ref(), method);
-        audit.warnings.extend(context.warnings());
-        let (excess, provenance) = (
-            audit.excess(max_unscored),
-            manifest.provenance(context.work(), context.label_shares()),
-        );
+        let excess = audit.excess(max_unscored);
+        let of_job = excess.as_deref().map(Caveat::of_failed_run).into_iter();
+        let of_job = of_job.chain(self.settings.hints.filter());
+        audit.conclude(&self.set, self.other_translation.is_some(), of_job, max_unscored);
+        audit.caveats.remark(context.warnings());
+        let provenance = manifest.provenance(context.work(), context.label_shares());
         Ok(Finished::new(Report { audit, provenance }, excess, max_unscored))
     }
 

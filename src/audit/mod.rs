@@ -3,6 +3,7 @@
 pub(crate) mod across;
 pub(crate) mod benchmark;
 mod cases;
+pub(crate) mod conclusion;
 pub(crate) mod figures;
 mod folder;
 pub(crate) mod grading;
@@ -13,7 +14,7 @@ pub(crate) mod preferences;
 mod sources;
 mod upstream;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -22,9 +23,9 @@ use self::across::{Across, ByLanguage, Gap, Groups, difference, on_shared_ids, o
 use self::benchmark::{Benchmark, is_translation};
 use self::figures::{Contrast, Figures};
 use self::grading::{Graded, Grader, Unparsed, grouped};
-use self::languages::{Profile, is_english, is_foreign};
+use self::languages::{is_english, is_foreign};
 use self::preferences::{Kind, ModelResults, PreferenceSet};
-use crate::error::listed;
+use crate::caveat::Caveats;
 use crate::job::Failures;
 use crate::record::Prediction;
 use crate::score::ModelInfo;
@@ -51,7 +52,8 @@ pub(crate) struct Audit {
     pub comparisons: Vec<Comparison>,
     /// With each language averaged over the models first.
     pub groups: Groups,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub caveats: Caveats,
 }
 
 #[derive(Debug, Serialize)]
@@ -157,7 +159,7 @@ impl Grader {
                 code: code.into(),
                 figures: self.figures(column.kind, rows, &scores[code], longest),
                 english_gap: gaps.get(code).and_then(Gap::of),
-                kappa: kappas.get(code).map(Estimate::interval),
+                kappa: kappas.get(code).map(Estimate::signed_interval),
             };
             (set.cases.spelling(code).to_owned(), audit)
         });
@@ -185,7 +187,7 @@ impl Grader {
             across_languages: Across::new(&scores, &gaps, &shared_gaps, &kappas)
                 .filter(|_| languages.len() > 1),
             no_better_than_longest: named(|figures| {
-                figures.longest.as_ref().is_some_and(|longest| !longest.better)
+                figures.as_used().2.is_some_and(|longest| !longest.better)
             }),
             no_better_than_chance: named(|figures| !figures.better_than_chance),
             languages: each,
@@ -209,14 +211,15 @@ impl Grader {
         });
         let gaps: ByLanguage<'_> = gaps.collect();
         let languages = overalls(&gaps)
-            .map(|(code, gap)| (set.cases.spelling(code).to_owned(), gap.interval()));
+            .map(|(code, gap)| (set.cases.spelling(code).to_owned(), gap.signed_interval()));
         let mean = Gap::averaged(&gaps).or_else(|| Gap::of(gaps.values().next()?))?;
         Some(Translations { mean, languages: languages.collect() })
     }
 }
 
 impl Audit {
-    /// `other` holds the same models' predictions on another translation of the rows.
+    /// `other` holds the same models' predictions on another translation of the rows. The
+    /// conclusion is left to [`conclude`](Self::conclude).
     pub fn new(set: &PreferenceSet, other: Option<&PreferenceSet>, method: GradingOptions) -> Self {
         let grader = Grader::new(set, method);
         let longest = grader.grade(set, &set.longest);
@@ -257,7 +260,9 @@ impl Audit {
             .filter_map(|(code, all)| Some((code, Estimate::plain_mean(all)?)))
             .collect();
 
-        let mut audit = Self {
+        let mut caveats = Caveats::default();
+        caveats.remark([&set.warnings[..], other.map_or(&[], |other| &other.warnings)].concat());
+        Self {
             conclusion: String::new(),
             benchmark: set.benchmark,
             weighting: set.benchmark.weighting(),
@@ -265,85 +270,8 @@ impl Audit {
             groups: Groups::of(means.iter().map(|(code, mean)| (*code, mean))),
             models: audits.into_iter().map(|(audit, ..)| audit).collect(),
             comparisons,
-            warnings: [&set.warnings[..], other.map_or(&[], |other| &other.warnings)].concat(),
-        };
-        audit.warnings.extend(audit.model_warnings(set, other.is_some()));
-        audit.conclusion = audit.conclude();
-        audit
-    }
-
-    fn model_warnings(&self, set: &PreferenceSet, two_translations: bool) -> Vec<String> {
-        let (mut model_warnings, rows) = (Vec::new(), set.rows());
-        let has_ties = self.benchmark == Benchmark::Second
-            && set.cases.list.iter().any(|case| case.ties_part().is_some());
-        let expected = match self.benchmark {
-            Benchmark::Plain => 0,
-            Benchmark::Second => benchmark::SECOND_SUBSETS.len(),
-            _ => benchmark::CATEGORIES.len(),
-        };
-        for ModelAudit { model, figures, reasons, other_translation, .. } in &self.models {
-            let (graded, categories) = (figures.rows, figures.scores.categories.len());
-            let notes = [
-                (graded < rows, format!("has predictions for only {graded} of the {rows} rows")),
-                (
-                    (1..expected).contains(&categories),
-                    format!(
-                        "has {categories} of {}'s {expected} categories, so its overall score is not comparable with published ones",
-                        self.benchmark.title()
-                    ),
-                ),
-                (has_ties && !figures.scores.subsets.contains_key(benchmark::TIES), "has no score for Ties, which needs the scores of both ref:N and tied:N for a question".into()),
-                (figures.cut > 0, format!("read {} of {graded} rows only in part", figures.cut)),
-                (figures.unparsed > 0, format!("gave no verdict in {} orders", figures.unparsed)),
-                (
-                    two_translations && other_translation.is_none(),
-                    "shares no id, subset and language with the other translation".into(),
-                ),
-            ];
-            let holding = notes.into_iter().filter(|(holds, _)| *holds);
-            model_warnings.extend(holding.map(|(_, note)| format!("{model} {note}")));
-            model_warnings.extend(reasons.iter().map(|(reason, count)| {
-                format!("{model}: {count} of {graded} rows went unscored: {reason}")
-            }));
+            caveats,
         }
-        let languages = self.models.iter().flat_map(|model| &model.languages);
-        let is_unplaced = |code: &str| is_foreign(code) && Profile::of(code).is_none();
-        let unplaced = languages.filter(|(_, language)| is_unplaced(&language.code));
-        let unplaced = BTreeSet::from_iter(unplaced.map(|(name, _)| name));
-        if !unplaced.is_empty() && !self.groups.family.is_empty() {
-            model_warnings.push(format!(
-                "M-RewardBench does not place {}; kept, but left out of the groups",
-                listed(unplaced)
-            ));
-        }
-        model_warnings
-    }
-
-    fn conclude(&self) -> String {
-        let best = &self.models[0];
-        let Some(overall) = best.figures.intervals.overall else {
-            return format!("{} has no overall score.", best.model);
-        };
-        let mut sentence = format!("{} scores {}", best.model, overall.in_percent());
-        if overall.low.zip(overall.high).is_none() {
-            return sentence + ".";
-        }
-        if let Some(next) = self.comparisons.first().filter(|next| next.model_a == best.model) {
-            let relation = if next.contrast.better {
-                ", ahead of"
-            } else {
-                ", which cannot be separated from"
-            };
-            sentence += &format!("{relation} {}", next.model_b);
-        }
-        let weak = |what: &str, languages: &[String]| match languages.len() {
-            0 => None,
-            all if all == best.languages.len() => Some(format!(". It is no better than {what}")),
-            _ => Some(format!(". It is no better than {what} in {}", listed(languages.iter()))),
-        };
-        sentence.extend(weak("guessing", &best.no_better_than_chance));
-        sentence.extend(weak("picking the longest response", &best.no_better_than_longest));
-        sentence + "."
     }
 
     /// Of a model's rows, or of its verdicts.

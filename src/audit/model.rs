@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::benchmark::Benchmark;
 use super::preferences::{Entry, Kind, ModelResults, PreferenceSet};
 use crate::error::{Error, Result};
-use crate::outcome::Outcome;
+use crate::outcome::{MADE_IDENTICAL, Outcome};
 use crate::record::{OwnedExchange, Pick, Prediction, Preference};
 use crate::score::{Implicit, JudgeOptions, Model, ModelKind, RatingOptions, RewardOptions};
 use crate::store::shard::Shard;
@@ -143,21 +143,29 @@ impl<'a> AuditedModel<'a> {
         let responses = rows.iter().flat_map(|row| &row.responses).map(OwnedExchange::borrowed);
         let responses = Vec::from_iter(responses);
         match &self.question {
-            Question::Reward(options) => Ok(by_row(rows, self.model.reward(&responses, options)?)),
+            Question::Reward(options) => {
+                Ok(by_row(rows, self.model.reward(&responses, options)?, options.clip.is_some()))
+            }
             Question::Rating(options) => {
                 let ratings = self.model.rate(&responses, options)?.into_iter();
-                Ok(by_row(rows, ratings.map(|rating| rating.map(|rating| rating.score))))
+                Ok(by_row(rows, ratings.map(|rating| rating.map(|rating| rating.score)), false))
             }
             Question::Choice(options) => {
                 let written = self.model.reasons(options);
                 let choices = self.model.choose(responses.as_chunks().0, options)?;
-                let entry = |outcome| match outcome {
+                let entry = |(row, outcome): (&&Preference, Outcome<[_; 2]>)| match outcome {
+                    // The two orders have the same probabilities only if they are the same prompt.
+                    Outcome::Scored { value: [original, swapped], cut_tokens: 1.. }
+                        if original == swapped && !written && !row.has_twins() =>
+                    {
+                        unscored(MADE_IDENTICAL)
+                    }
                     Outcome::Scored { value, cut_tokens } => {
                         Entry { prediction: verdicts(value, written), cut_tokens }
                     }
                     Outcome::Unscored(reason) => unscored(&reason),
                 };
-                Ok(choices.into_iter().map(entry).collect())
+                Ok(rows.iter().zip(choices).map(entry).collect())
             }
         }
     }
@@ -167,8 +175,13 @@ fn unscored(reason: &str) -> Entry {
     Entry { prediction: Prediction::Unscored(reason.into()), cut_tokens: 0 }
 }
 
-/// Gathers the responses' scores, which come one row after another.
-fn by_row(rows: &[&Preference], scores: impl IntoIterator<Item = Outcome<f64>>) -> Vec<Entry> {
+/// Gathers the responses' scores, which come one row after another. Only to match a benchmark's
+/// own figures, `as_upstream`, is a row scored that the cut made undecidable.
+fn by_row(
+    rows: &[&Preference],
+    scores: impl IntoIterator<Item = Outcome<f64>>,
+    as_upstream: bool,
+) -> Vec<Entry> {
     let mut outcomes = scores.into_iter();
     let entry = |row: &&Preference| {
         let (mut scores, mut all_cut) = (Vec::new(), 0);
@@ -180,6 +193,11 @@ fn by_row(rows: &[&Preference], scores: impl IntoIterator<Item = Outcome<f64>>) 
                 }
                 Outcome::Unscored(reason) => return unscored(&reason),
             }
+        }
+        let (right, wrong) = scores.split_at(row.correct);
+        let are_alike = right.iter().any(|score| wrong.contains(score));
+        if all_cut > 0 && are_alike && !row.has_twins() && !as_upstream {
+            return unscored(MADE_IDENTICAL);
         }
         Entry {
             prediction: Prediction::Scores { scores, correct: row.correct },

@@ -159,13 +159,13 @@ impl Job for ClaimsJob {
     fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
         let Setup { context, manifest, models, .. } = setup;
         let (cards, allowed) = (self.score(models)?, self.settings.max_unscored);
-        let mut results = Results::new(self, &cards, models);
-        results.warnings.extend(context.warnings());
         let groups = results::failures(&self.articles, &cards).into_iter();
         let groups = groups.map(|([system, score], failures)| {
             (failures, format!("items of {system}'s {score} went unscored"))
         });
         let excess = Failures::excess(groups, allowed);
+        let mut results = Results::new(self, &cards, models, excess.as_deref());
+        results.caveats.remark(context.warnings());
         let (provenance, articles) = (
             manifest.provenance(context.work(), context.label_shares()),
             std::mem::take(&mut self.articles),

@@ -10,7 +10,9 @@ use super::models::{Models, Role};
 use super::scorecard::Scorecard;
 use super::settings::Against;
 use super::verifier::{Check, Medium};
+use crate::caveat::{Caveat, Caveats, Kind, Subject};
 use crate::job::Failures;
+use crate::ranking::caveats::{Coverage, MIN_QUERIES};
 use crate::record::article::{Article, Claim, Origin};
 use crate::record::cluster_id;
 use crate::stats::estimate::Resampler;
@@ -36,6 +38,9 @@ pub(crate) struct Results {
     pub against: Against,
     /// A model, or `labels`.
     pub verifier: Option<String>,
+    /// The other models that claims were decided by: of pictures, and of speech.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub media_models: BTreeMap<&'static str, String>,
     /// Whether every threshold in use was fitted on labels. Null if no model gave verdicts.
     pub calibrated: Option<bool>,
     pub thresholds: BTreeMap<Medium, f64>,
@@ -49,7 +54,8 @@ pub(crate) struct Results {
     /// By system, of those whose answers came with passages.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub citations: BTreeMap<String, CitationCounts>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub caveats: Caveats,
 }
 
 #[derive(Serialize)]
@@ -58,6 +64,8 @@ pub(crate) struct SystemScores {
     #[serde(flatten)]
     pub scores: Scores,
     pub intervals: BTreeMap<String, Interval>,
+    /// How many topics each mean is over.
+    pub counts: BTreeMap<String, usize>,
     /// How many claims came from where.
     pub claims: BTreeMap<Origin, usize>,
     pub reference_claims: BTreeMap<Origin, usize>,
@@ -98,7 +106,13 @@ pub(super) fn failures<'a>(
 }
 
 impl Results {
-    pub(super) fn new(job: &ClaimsJob, cards: &[Scorecard], models: &Models) -> Self {
+    /// `excess` says what lost too many items, if anything did.
+    pub(super) fn new(
+        job: &ClaimsJob,
+        cards: &[Scorecard],
+        models: &Models,
+        excess: Option<&str>,
+    ) -> Self {
         let settings = &job.settings;
         let resampler = Resampler::new(settings.seed, settings.bootstrap);
         let measured = cards.iter().flat_map(|card| card.scores.keys().map(String::as_str));
@@ -126,6 +140,7 @@ impl Results {
                 Some((name.to_owned(), resampler.mean(terms)?.few_shares_interval()))
             };
             let intervals: BTreeMap<_, _> = names.iter().filter_map(interval).collect();
+            let count = |name: &str| written.iter().filter(|it| it.1.score(name).is_some()).count();
             let articles = written.iter().map(|(article, _)| *article);
             let statements = articles.clone().flat_map(|article| &article.statements);
             let name = &written[0].0.system;
@@ -135,6 +150,7 @@ impl Results {
                 .map(|(article, card)| (article.topic.clone(), scores(&|name| card.score(name))));
             let system = SystemScores {
                 scores: scores(&|name| intervals.get(name).map(|interval| interval.value)),
+                counts: intervals.keys().map(|name| (name.clone(), count(name))).collect(),
                 intervals,
                 claims: origins(statements.flat_map(|statement| &statement.claims)),
                 reference_claims: origins(articles.flat_map(Article::facts).map(|f| &f.claim)),
@@ -155,22 +171,37 @@ impl Results {
         let calibrated = models.get(Role::Verifier).map(|_| {
             job.calibration.is_some() && thresholds.keys().all(|&medium| fit(medium).is_some())
         });
-        let mut warnings = job.warnings.clone();
+        let mut caveats = Caveats::from_iter(
+            excess.map(Caveat::of_failed_run).into_iter().chain(settings.hints.filter()),
+        );
+        caveats.remark(job.warnings.clone());
+        // The warnings above name the missing topics.
+        let written = job.articles.iter().map(|article| (&article.topic, article.system.as_str()));
+        caveats.add_silently(Coverage::of(written).caveats(settings.max_unscored));
         if calibrated == Some(false) {
-            warnings.push(format!(
+            let message = format!(
                 "The scores are uncalibrated: support means a probability of {} or more, which no labels have \
                  tested. Fit a threshold for text and for media with --calibrate.",
                 settings.threshold
-            ));
+            );
+            caveats.add([Caveat::new(Kind::UntestedJudge, message)]);
         }
         let unlabelled = checks.iter().filter(|check| check.unlabelled).count();
-        if unlabelled > 0 {
-            warnings
-                .push(format!("Checks that have no label and count as unsupported: {unlabelled}."));
-        }
+        caveats.remark(
+            (unlabelled > 0).then(|| {
+                format!("Checks that have no label and count as unsupported: {unlabelled}.")
+            }),
+        );
+        let media_models = [
+            ("pictures", models.get(Role::Vision).map(|model| &model.info().name)),
+            ("speech", models.transcriber.as_ref().map(|model| &model.info().name)),
+        ];
+        let media_models =
+            media_models.into_iter().filter_map(|(of, name)| Some((of, name?.clone())));
         let model = models.get(Role::Verifier).map(|model| model.info().name.clone());
         Self {
-            conclusion: conclusion(&systems),
+            conclusion: caveats.headline(conclusion(&systems, &caveats)),
+            media_models: media_models.collect(),
             against: settings.scope.against,
             verifier: model.or(job.labels.as_ref().map(|_| "labels".into())),
             calibrated,
@@ -181,13 +212,13 @@ impl Results {
             failed_checks: checks.iter().filter(|check| check.failure.is_some()).count(),
             failures: all_failures,
             citations: job.citations.clone(),
-            warnings,
+            caveats,
         }
     }
 }
 
 /// The best system, and whether its lead on the topics that it shares with the next is clear.
-fn conclusion(systems: &BTreeMap<String, SystemScores>) -> String {
+fn conclusion(systems: &BTreeMap<String, SystemScores>, caveats: &Caveats) -> String {
     let candidates =
         CENTRAL.into_iter().chain([("bertscore_f1", "BERTScore"), ("rouge_l_f1", "ROUGE-L")]);
     for (key, title) in candidates {
@@ -210,12 +241,15 @@ fn conclusion(systems: &BTreeMap<String, SystemScores>) -> String {
                 let leads = leads
                     .values()
                     .map(|samples| samples.iter().sum::<f64>() / samples.len() as f64);
-                let lead = if lowest_mean(&leads.collect::<Vec<_>>()) > Some(0.0) {
-                    "and leads"
-                } else {
-                    "but does not clearly lead"
+                let leads = Vec::from_iter(leads);
+                let is_clear = leads.len() >= MIN_QUERIES && lowest_mean(&leads) > Some(0.0);
+                let subject = Subject { systems: &[best], ..Subject::default() };
+                let lead = match caveats.reasons(subject) {
+                    Some(reasons) => format!("but no winner can be named, because {reasons}"),
+                    None if is_clear => format!("and leads {next}"),
+                    None => format!("but does not clearly lead {next}"),
                 };
-                return format!("{best} has the highest {title}, {score:.2}, {lead} {next}.");
+                return format!("{best} has the highest {title}, {score:.2}, {lead}.");
             }
         }
     }

@@ -18,6 +18,7 @@ use crate::arena::settings::{Files, RECORDED, SecondJudging, Settings};
 use crate::error::{Error, Result};
 use crate::features::Selection;
 use crate::features::scorers::Role;
+use crate::job::MAX_UNSCORED;
 use crate::job::{self, ShardMode};
 use crate::ranking::ratings::FitOptions;
 use crate::report::terminal;
@@ -56,7 +57,7 @@ pub(super) struct Args {
     #[arg(long)]
     no_text: bool,
     /// Exit with 1 if more than this share of a stage, or of one system's pairs, goes unscored
-    #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
+    #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]
     max_unscored: f64,
     #[command(flatten)]
     pub shard: ShardArgs,

@@ -13,6 +13,7 @@ use crate::audit::grading::Unparsed;
 use crate::audit::job::{AuditJob, Files, NONE, ScoringOptions, Settings};
 use crate::audit::preferences::Kind;
 use crate::error::{Error, Result};
+use crate::job::MAX_UNSCORED;
 use crate::job::ShardMode;
 use crate::score::Implicit;
 
@@ -57,7 +58,7 @@ pub(super) struct Args {
     #[command(flatten)]
     pub output: OutputArgs,
     /// Exit with 1 if more than this share of a model's rows or verdicts is missing
-    #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
+    #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]
     max_unscored: f64,
 
     /// How to read a language model [default: generative, unless it has a reference or a reward card]

@@ -15,6 +15,7 @@ use crate::claims::settings::{
 };
 use crate::error::{Error, Result};
 use crate::input::{language_code, read_whole};
+use crate::job::MAX_UNSCORED;
 use crate::job::ShardMode;
 use crate::media::Sampling;
 use crate::score::Pooling;
@@ -77,7 +78,7 @@ pub(super) struct Args {
     #[command(flatten)]
     pub output: OutputArgs,
     /// Exit with 1 if more than this share of the items of a system's score goes unscored
-    #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
+    #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]
     max_unscored: f64,
 
     /// An NLI, chat or vision-language model [default: mDeBERTa]

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::output;
+use super::runtime::context_without_models;
 use crate::arena::run::{Run, compare::Question};
 use crate::error::{Error, Result};
 use crate::grade;
 use crate::input::language_code;
+use crate::progress::Unit;
 use crate::report::terminal;
-use crate::stats::gate::Requirement;
+use crate::stats::gate::{Gate, Requirement};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples, as release gates:
@@ -25,7 +27,7 @@ pub(super) struct Args {
     #[arg(required_unless_present_any = ["against", "criterion"])]
     b: Option<String>,
     /// For a folder of grades, the earlier one to compare it with
-    #[arg(long, value_name = "OLD_RUN", requires = "criterion", conflicts_with_all = ["a", "b", "style_control"])]
+    #[arg(long, value_name = "OLD_RUN", requires = "criterion", conflicts_with_all = ["a", "b", "style_control", "corrected"])]
     against: Option<PathBuf>,
     /// The criterion to compare on: of the grades, or of an arena's --criteria
     #[arg(long, value_name = "NAME")]
@@ -45,6 +47,12 @@ pub(super) struct Args {
     /// Hold length and Markdown equal
     #[arg(long)]
     style_control: bool,
+    /// Go by the board that human labels or a second judge correct
+    #[arg(long, conflicts_with_all = ["criterion", "style_control"])]
+    corrected: bool,
+    /// Count the further queries needed if A's true lead is this [default: the one seen]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    difference: Option<f64>,
     /// How many of each side's clearest wins to show
     #[arg(long, value_name = "N", default_value_t = 2)]
     examples: usize,
@@ -57,9 +65,14 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     if !(0.0..f64::INFINITY).contains(&args.margin) {
         return Err(Error::Usage("--margin must be 0 or more".into()));
     }
+    let gate = args.require.map(|requirement| (requirement, args.margin));
+    let difference = args.difference;
+    if difference.is_some_and(|it| !it.is_finite() || it == Gate::threshold(gate)) {
+        let threshold = Gate::threshold(gate) + 0.0;
+        return Err(Error::Usage(format!("--difference must be a number other than {threshold}")));
+    }
     let language = args.language.as_deref().map(language_code);
     let (language, examples) = (language.as_deref(), args.examples);
-    let gate = args.require.map(|requirement| (requirement, args.margin));
     let is_graded = grade::folder::Run::is_in(&args.run);
     let gate = match (args.against.as_ref().zip(args.criterion.as_deref()), args.a.zip(args.b)) {
         (Some(_), _) if args.margin >= 1.0 => {
@@ -67,10 +80,17 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
         }
         (Some((old, criterion)), _) => {
             let system = args.system.as_deref();
-            let question = grade::compare::Question { criterion, system, language, examples, gate };
+            let question = grade::compare::Question {
+                criterion,
+                system,
+                language,
+                difference,
+                examples,
+                gate,
+            };
             let [new, old] = [&args.run, old].map(|folder| grade::folder::Run::open(folder));
             let found = new?.compare(&old?, &question)?;
-            output::result(&found, &found.warnings, args.json, terminal::grade_comparison)?;
+            output::result(&found, &found.caveats.warnings, args.json, terminal::grade_comparison)?;
             found.gate
         }
         (None, Some((a, b))) if !is_graded => {
@@ -80,11 +100,15 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
                 language,
                 criterion: args.criterion.as_deref(),
                 style_control,
+                corrected: args.corrected,
+                difference,
                 examples,
                 gate,
             };
+            let step = context_without_models().step("comparing", 0, Unit::Resamples);
             let found = Run::open(&args.run)?.compare(&question)?;
-            output::result(&found, &found.warnings, args.json, terminal::comparison)?;
+            drop(step);
+            output::result(&found, &found.caveats.warnings, args.json, terminal::comparison)?;
             found.gate
         }
         _ if is_graded => {

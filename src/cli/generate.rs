@@ -12,6 +12,7 @@ use super::runtime::{ModelArgs, RuntimeArgs};
 use crate::error::Result;
 use crate::generate::{self, Product, Settings};
 use crate::input::read_whole;
+use crate::job::MAX_UNSCORED;
 use crate::report::training;
 use crate::score::AnswerOptions;
 use crate::store::Output;
@@ -55,7 +56,7 @@ pub(super) struct Args {
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// Exit with 1 if the model fails on more than this share of the queries
-    #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
+    #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]
     max_unscored: f64,
     /// Print one JSON document with the counts, and with the rows if there is no --out
     #[arg(long)]

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::features::scorers::Role;
 use crate::grade::Grading;
 use crate::grade::settings::{Files, Settings};
+use crate::job::MAX_UNSCORED;
 use crate::job::ShardMode;
 use crate::score::Preset;
 
@@ -41,7 +42,7 @@ pub(super) struct Args {
     #[arg(long)]
     no_text: bool,
     /// Exit with 1 if more than this share of a system's answers goes unscored on a criterion
-    #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
+    #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]
     max_unscored: f64,
     #[command(flatten)]
     input: AnswerArgs,

@@ -7,6 +7,7 @@ use super::input::InputArgs;
 use super::output;
 use crate::error::Result;
 use crate::input::ReadOptions;
+use crate::job::MAX_UNSCORED;
 use crate::ranking::ratings::{DEFAULT_PRIOR, FitOptions, Ties};
 use crate::ranking::{self, Settings};
 use crate::report::terminal;
@@ -27,7 +28,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME")]
     system: Option<String>,
     /// Exit with 1 if more than this share of the rows have no winner
-    #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
+    #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]
     max_unscored: f64,
     /// CPU threads [default: all cores]
     #[arg(long, value_name = "N")]
@@ -93,6 +94,6 @@ pub(super) fn run(args: Args) -> Result<()> {
     let settings = Settings { verdicts, hints, language, method, max_unscored };
     let finished = ranking::run(settings, &super::runtime::context_without_models())?;
     output::finish(finished, |boards| {
-        output::result(boards, &boards.overall.warnings, json, terminal::boards)
+        output::result(boards, &boards.overall.caveats.warnings, json, terminal::boards)
     })
 }

@@ -6,11 +6,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::output;
-use crate::arena::run::changes::Changes;
+use super::runtime::context_without_models;
 use crate::arena::run::manifest::ArenaRun;
 use crate::arena::run::{Run, examples};
 use crate::error::{Error, Result};
 use crate::grade::folder::{self as grades, GradeRun};
+use crate::progress::Unit;
 use crate::report::export;
 use crate::report::page::{grade_page, page};
 use crate::store::{Output, REPORT, RunKind};
@@ -65,11 +66,12 @@ pub(super) fn run(args: Args) -> Result<()> {
         };
         return args.deliver::<GradeRun>(&text, results);
     }
-    let Run { mut leaderboard, manifest, .. } = Run::open(&args.run)?;
+    let mut run = Run::open(&args.run)?;
     if let Some(since) = &args.since {
-        leaderboard.since =
-            Some(Changes::new(&Run::open(since)?, &leaderboard.boards.overall, &manifest));
+        let _step = context_without_models().step("comparing the runs", 0, Unit::Resamples);
+        run.leaderboard.since = Some(run.changes_since(&Run::open(since)?)?);
     }
+    let Run { leaderboard, manifest, .. } = run;
     let text = match args.format() {
         Format::Html => page(&leaderboard, &manifest, &args.examples()?),
         Format::Markdown => export::markdown(&leaderboard, &manifest),

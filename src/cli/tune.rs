@@ -9,6 +9,7 @@ use super::rank::share;
 use super::runtime::{ModelArgs, RuntimeArgs};
 use crate::error::Result;
 use crate::input::read_whole;
+use crate::job::MAX_UNSCORED;
 use crate::job::{self, Job, Render, ShardMode};
 use crate::media::Sampling;
 use crate::store::Output;
@@ -51,7 +52,7 @@ struct Common {
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// Refuse to train if more than this share of the rows cannot be learnt from
-    #[arg(long, value_name = "SHARE", default_value_t = 0.1, value_parser = share)]
+    #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]
     max_unscored: f64,
     /// Print one JSON document
     #[arg(long)]

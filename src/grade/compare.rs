@@ -7,21 +7,26 @@ use serde::Serialize;
 use super::criteria::unknown;
 use super::folder::{GradeRow, Run};
 use crate::arena::run::texts;
+use crate::caveat::{Caveat, Caveats, Kind, Subject};
 use crate::error::{Error, Result, listed};
 use crate::features::scorers::Role;
+use crate::ranking::caveats::MIN_QUERIES;
 use crate::record::{AnswerSet, cluster_id};
 use crate::stats::bounded::Mean;
 use crate::stats::gate::{Finding, Gate, Requirement};
-use crate::stats::summary::mean;
+use crate::stats::power::{MoreQueries, Undecided};
+use crate::stats::summary::{Interval, mean};
 use crate::store::model_differences;
 
-/// No gate passes on fewer pairs.
-const FEWEST_PAIRS: usize = 5;
+/// Queries are not counted for a smaller difference in grades unless asked.
+const LEAST_DIFFERENCE: f64 = 0.02;
 
 pub(crate) struct Question<'a> {
     pub criterion: &'a str,
     pub system: Option<&'a str>,
     pub language: Option<&'a str>,
+    /// The true difference for which to count the queries needed.
+    pub difference: Option<f64>,
     /// How many of the largest falls, and of the largest rises, to give.
     pub examples: usize,
     /// The requirement and its margin.
@@ -43,11 +48,14 @@ pub(crate) struct Comparison {
     pub count: usize,
     pub finding: Finding,
     pub judge_near_chance: bool,
-    /// If it is false, the first warnings say why.
+    /// No caveat blocks a conclusion.
     pub trusted: bool,
     pub gate: Option<Gate>,
+    /// To settle the gate or else the finding, where that is open.
+    pub more_queries: Option<MoreQueries>,
     pub examples: Vec<Change>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub caveats: Caveats,
 }
 
 #[derive(Debug, Serialize)]
@@ -108,53 +116,31 @@ impl Run {
             )));
         };
 
-        let record = &self.results.criteria[criterion];
-        let in_language = question.language.and_then(|code| record.languages.get(code));
-        // A poor system makes poor probes, so of the old run's tests only those with labels count.
-        let by_old_labels = Some(&old.results.criteria[criterion])
-            .filter(|it| it.overall.near_chance && it.overall.auc.is_some());
-        let judge_near_chance = record.overall.near_chance
-            || in_language.is_some_and(|it| it.near_chance)
-            || by_old_labels.is_some();
+        let subject =
+            Subject { systems: &[system], language: question.language, criterion: Some(criterion) };
+        let mut caveats = self.caveats_beside(old, subject);
+        caveats.add(self.other_method(old, criterion));
+        caveats.add(self.of_pairs(count, theirs.len()));
         let corrected = |run: &Self, system| {
             run.results.corrected.as_ref()?.systems.get(system)?.get(criterion).copied()
         };
-        let overruled = corrected(self, system)
-            .zip(corrected(old, old_system))
-            .is_some_and(|(new, old)| new.high < old.low);
-        let lacking = theirs.len() - count;
-        let lacks = format!(
-            "{lacking} of the old run's {} graded queries have no grade in the new run, or another text.",
-            theirs.len()
-        );
-        let lacks_too_many = lacking as f64 > self.manifest.max_unscored() * theirs.len() as f64;
-        let failed = |run: &Self| {
-            Some(format!(
-                "The run {} failed: {}.",
-                run.folder.display(),
-                run.results.too_many_unscored.as_ref()?
-            ))
-        };
-        let objections = [
-            self.other_method(old, criterion),
-            failed(self),
-            failed(old),
-            lacks_too_many.then(|| lacks.clone()),
-            (count < FEWEST_PAIRS)
-                .then(|| format!("Too little data: {count} pairs, under {FEWEST_PAIRS}.")),
-            (overruled && difference >= 0.0)
-                .then(|| "The human labels put the old run clearly ahead.".into()),
-        ];
-        let trusted = !judge_near_chance && objections.iter().all(Option::is_none);
+        if let Some((new, old)) = corrected(self, system).zip(corrected(old, old_system)) {
+            let overruling = match () {
+                () if new.high < old.low && difference >= 0.0 => Some("old"),
+                () => (old.high < new.low && high < 0.0).then_some("new"),
+            };
+            caveats.add(overruling.map(|run| {
+                let message = format!("The human labels put the {run} run clearly ahead.");
+                Caveat::new(Kind::LabelsDisagree, message).blocking("Go by the corrected means.")
+            }));
+        }
         let [dtype, old_dtype] = runs.map(|run| run.manifest.runtime.as_ref().map(|it| &it.dtype));
-        let remarks = [
-            by_old_labels.unwrap_or(record).warning(criterion),
-            (lacking > 0 && !lacks_too_many).then_some(lacks),
-            dtype.zip(old_dtype).filter(|(new, old)| new != old).map(|(new, old)| {
-                format!("The dtype was {old} and is now {new}, which can move grades by rounding.")
-            }),
-        ];
-        let shares = self.results.label_shares.iter().map(|share| share.warning());
+        caveats.remark(dtype.zip(old_dtype).filter(|(new, old)| new != old).map(|(new, old)| {
+            format!("The dtype was {old} and is now {new}, which can move grades by rounding.")
+        }));
+        caveats.remark(self.results.label_shares.iter().filter_map(|share| share.warning()));
+        let found = Interval { value: difference, low: Some(low), high: Some(high) };
+        let undecided = Undecided::new(found, Gate::threshold(question.gate), None, count);
         Ok(Comparison {
             criterion: criterion.into(),
             system: system.into(),
@@ -166,17 +152,63 @@ impl Run {
             low,
             high,
             count,
-            finding: Finding::of(Some((low, high))),
-            judge_near_chance,
-            trusted,
-            gate: question.gate.map(|gate| Gate::new(gate, Some((low, high)), trusted)),
+            finding: Finding::of(found.ends().filter(|_| count >= MIN_QUERIES)),
+            judge_near_chance: caveats.list.iter().any(|it| it.kind == Kind::JudgeNearChance),
+            trusted: !caveats.any_blocks(),
+            gate: question.gate.map(|gate| Gate::new(gate, found.ends(), &caveats)),
+            more_queries: undecided
+                .filter(|_| !caveats.any_blocks())
+                .and_then(|it| it.more_queries(question.difference, LEAST_DIFFERENCE)),
             examples: examples(
                 pairs,
                 question.examples,
                 [texts(&self.folder)?, texts(&old.folder)?],
             ),
-            warnings: objections.into_iter().chain(remarks).chain(shares).flatten().collect(),
+            caveats,
         })
+    }
+
+    /// Those of both runs that bear on a comparison.
+    fn caveats_beside(&self, old: &Self, subject: Subject) -> Caveats {
+        // What other systems answered is no concern here.
+        let [ours, theirs] = [self, old].map(|run| {
+            let all = run.results.caveats.concerning(subject);
+            Vec::from_iter(all.filter(|caveat| caveat.kind != Kind::MissingAnswers).cloned())
+        });
+        let is_untested = |caveat: &Caveat| caveat.kind == Kind::UntestedJudge;
+        let relies_on_old = ours.iter().any(is_untested);
+        let has_labels =
+            subject.criterion.is_some_and(|it| old.results.criteria[it].overall.auc.is_some());
+        let of_old = theirs.into_iter().filter_map(|caveat| match caveat.kind {
+            // A poor system makes poor probes, so the old run's count only for want of new ones.
+            Kind::JudgeNearChance => (relies_on_old || has_labels).then_some(caveat),
+            Kind::UntestedJudge => relies_on_old.then_some(caveat),
+            _ if caveat.blocking => Some(Caveat {
+                message: format!("In {}: {}", old.folder.display(), caveat.message),
+                ..caveat
+            }),
+            _ => None,
+        });
+        ours.into_iter().filter(|caveat| !is_untested(caveat)).chain(of_old).collect()
+    }
+
+    /// Where `count` of the `old` run's graded queries have a grade here too.
+    fn of_pairs(&self, count: usize, old: usize) -> impl Iterator<Item = Caveat> {
+        let lacking = (count < old).then(|| {
+            let (lacking, allowed) = (old - count, self.manifest.max_unscored());
+            let message = format!(
+                "{lacking} of the old run's {old} graded queries have no grade in the new run, or another text."
+            );
+            Caveat::new(Kind::MissingAnswers, message).blocking_if(
+                lacking as f64 > allowed * old as f64,
+                "Grade the same queries in both, or allow more with --max-unscored.",
+            )
+        });
+        let few = (count < MIN_QUERIES).then(|| {
+            Caveat::new(Kind::TooLittleData, format!("Too little data: {count} pairs."))
+                .blocking(&format!("At least {MIN_QUERIES} are needed."))
+        });
+        lacking.into_iter().chain(few)
     }
 
     /// The system that is `named`, or else the only one.
@@ -198,8 +230,8 @@ impl Run {
         found.map(String::as_str).ok_or_else(refuse)
     }
 
-    /// An objection, unless both runs graded the criterion in one way.
-    fn other_method(&self, old: &Self, criterion: &str) -> Option<String> {
+    /// Unless both runs graded the criterion in one way.
+    fn other_method(&self, old: &Self, criterion: &str) -> Option<Caveat> {
         let [new, old] = [&self.manifest, &old.manifest];
         let definition = &new.job.criteria[criterion];
         let has_changed = |role: &Role| match [new, old].map(|it| it.models.get(&role.name())) {
@@ -219,9 +251,8 @@ impl Run {
         } else {
             return None;
         };
-        Some(format!(
-            "The runs graded `{criterion}` with different {what}; grade the old answers again."
-        ))
+        let message = format!("The runs graded `{criterion}` with different {what}.");
+        Some(Caveat::new(Kind::ChangedMethod, message).blocking("Grade the old answers again."))
     }
 }
 

@@ -222,11 +222,10 @@ impl Run {
     pub fn open(folder: &Path) -> Result<Self> {
         let manifest = GradeManifest::open(folder)?;
         GradeRun::DATA_FILES.iter().try_for_each(|name| manifest.check_file(folder, name))?;
-        Ok(Self {
-            folder: folder.to_owned(),
-            manifest,
-            results: read_json(&required(folder, RESULTS)?)?,
-        })
+        let mut results: Results = read_json(&required(folder, RESULTS)?)?;
+        // The earliest folders hold only warnings.
+        results.caveats.add_silently(results.shown_caveats());
+        Ok(Self { folder: folder.to_owned(), manifest, results })
     }
 
     /// In the order of their queries.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::criteria::{Criteria, Definition, unknown};
 use crate::error::{Error, Result, listed};
-use crate::input::{ReadContext, Row, field_name, for_each_row, language_code};
+use crate::input::{ReadContext, Row, distinct_paths, field_name, for_each_row, language_code};
 use crate::ranking::align::find_query;
 use crate::record::{AnswerSet, Query, UNKNOWN_LANGUAGE};
 
@@ -20,7 +20,7 @@ pub(super) fn read(
     warnings: &mut Vec<String>,
 ) -> Result<Labels> {
     let mut labels = Labels::new();
-    for path in paths {
+    for path in distinct_paths(paths, reading) {
         let (mut used, mut unmatched) = (0, 0);
         for_each_row(path, reading, |row| {
             let (given, answer) = (labels_of(&row, criteria)?, answer_of(&row, set)?);

@@ -21,7 +21,7 @@ use self::labels::Labels;
 use self::probes::probe;
 use self::results::{Results, slice_names};
 use self::settings::Settings;
-use crate::error::{Error, Result, listed};
+use crate::error::{Error, Result};
 use crate::features::scorers::{Role, Scorers};
 use crate::input::{ReadContext, read_answers};
 use crate::job::{Context, Finished, Job, Setup};
@@ -145,18 +145,9 @@ impl Grading {
     }
 }
 
-/// Warnings of the answers that a system lacks, and of those that lack a column of `--by`.
+/// Warnings of the answers that lack a column of `--by`.
 fn gaps(set: &AnswerSet, by: &[String]) -> Result<Vec<String>> {
-    let (mut warnings, queries) = (Vec::new(), set.index.queries.len());
-    let mut answered = vec![0; set.index.systems.len()];
-    set.answers.iter().for_each(|answer| answered[answer.system] += 1);
-    let short = set.index.systems.iter().zip(answered).filter(|&(_, count)| count < queries);
-    let short = listed(short.map(|(name, count)| format!("{name} ({count} of {queries})")));
-    if !short.is_empty() {
-        warnings.push(format!(
-            "These systems answered only some queries, and are graded on those: {short}."
-        ));
-    }
+    let mut warnings = Vec::new();
     for field in by {
         match set.answers.iter().filter(|it| slice_names(set, it, field).is_empty()).count() {
             0 => {}

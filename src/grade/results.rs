@@ -10,12 +10,16 @@ use super::Grading;
 use super::criteria::Definition;
 use super::grader::{Graded, value};
 use super::probes::{Probe, Probed};
-use crate::arena::diagnostics::{PROBES_BAR, Rate, agreement, is_near_chance};
+use crate::arena::diagnostics::{
+    NEAR_CHANCE_REMEDY, PROBES_BAR, Rate, UNTESTED_REMEDY, agreement, is_near_chance,
+};
 use crate::arena::probes::Probe::OffTopic;
+use crate::caveat::{Caveat, Caveats, Kind, Subject};
 use crate::error::listed;
 use crate::features::failures::{FailureCount, StageFailures};
 use crate::input::column;
 use crate::job::{Context, Failures};
+use crate::ranking::caveats::Coverage;
 use crate::record::{Answer, AnswerSet, UNKNOWN_LANGUAGE, cluster_id};
 use crate::score::{Criterion, LabelShare, Work};
 use crate::stats::bounded::Mean;
@@ -57,7 +61,8 @@ pub(crate) struct Results {
     pub work: Work,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub label_shares: Vec<LabelShare>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub caveats: Caveats,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -107,7 +112,7 @@ impl Tests {
         // Where most answers pass, a judge that passes them all agrees often. Its AUC is a half.
         let separation = auc
             .filter(|_| passed.min(decided.len() - passed) >= FEWEST_OF_A_CLASS)
-            .map(|share| Rate { share, count: decided.len() });
+            .map(|share| Rate::new(share, decided.len()));
         Self {
             near_chance: is_near_chance(all_probes, rate(Probe::Degraded(OffTopic)), separation),
             probes: kinds.into_iter().filter_map(|probe| Some((probe, rate(probe)?))).collect(),
@@ -122,30 +127,38 @@ impl Tests {
 
 impl JudgeRecord {
     /// What a reader must know before trusting the criterion `name`.
-    pub fn warning(&self, name: &str) -> Option<String> {
-        let Tests { near_chance, all_probes, auc, .. } = self.overall;
-        let weak = listed(self.languages.iter().filter(|it| it.1.near_chance).map(|it| it.0));
-        if near_chance {
-            let share = |Rate { share, count }| format!("{:.0}% of {count}", 100.0 * share);
+    fn caveat(&self, name: &str) -> Option<Caveat> {
+        let (Tests { near_chance, all_probes, auc, .. }, judge) =
+            (self.overall.clone(), format!("The judge of `{name}`"));
+        let weak =
+            Vec::from_iter(self.languages.iter().filter(|it| it.1.near_chance).map(|it| it.0));
+        let caveat = if near_chance {
             let off_topic = self.overall.probes.get(&Probe::Degraded(OffTopic));
             let evidence = [
-                all_probes.map(|rate| format!("it passed {} probes", share(rate))),
-                off_topic.map(|&rate| format!("it rejected {} off-topic answers", share(rate))),
+                all_probes.map(|rate| format!("it passed {rate} probes")),
+                off_topic.map(|rate| format!("it rejected {rate} off-topic answers")),
                 auc.map(|auc| format!("its AUC on human labels is {auc:.2}")),
             ];
             let evidence = Vec::from_iter(evidence.into_iter().flatten()).join("; ");
-            Some(format!(
-                "The judge of `{name}` is near chance, so do not trust its grades: {evidence}."
-            ))
+            let message =
+                format!("{judge} is near chance, so do not trust its grades: {evidence}.");
+            Caveat::new(Kind::JudgeNearChance, message).blocking(NEAR_CHANCE_REMEDY)
         } else if !weak.is_empty() {
-            Some(format!(
-                "The judge of `{name}` is near chance in {weak}; do not trust its grades there."
-            ))
+            let message = format!(
+                "{judge} is near chance in {}; do not trust its grades there.",
+                listed(&weak)
+            );
+            Caveat::new(Kind::JudgeNearChance, message).blocking(NEAR_CHANCE_REMEDY).within(weak)
+        } else if !self.models.is_empty() && !self.overall.are_enough() {
+            let message = format!(
+                "{judge} is untested and may be guessing: it had under {} probes or labels.",
+                PROBES_BAR.1
+            );
+            Caveat::new(Kind::UntestedJudge, message).blocking(UNTESTED_REMEDY)
         } else {
-            (!self.models.is_empty() && !self.overall.are_enough()).then(|| {
-                format!("The judge of `{name}` had too few probes or --labels to test it, so it may be guessing.")
-            })
-        }
+            return None;
+        };
+        Some(caveat.on(name))
     }
 }
 
@@ -276,9 +289,18 @@ impl Grading {
             too_many_unscored: Failures::excess(groups, settings.max_unscored),
             work: context.work(),
             label_shares: context.label_shares(),
-            warnings: Vec::new(),
+            caveats: Caveats::default(),
         };
-        results.warnings = [results.caveats(), self.warnings.clone(), context.warnings()].concat();
+        let answers =
+            set.answers.iter().map(|it| (it.query, set.index.systems[it.system].as_str()));
+        let coverage = Coverage::of(answers);
+        let of_input = coverage.caveats(settings.max_unscored).chain(settings.hints.filter());
+        results.caveats = results.shown_caveats().into_iter().chain(of_input).collect();
+        let empty = listed(results.criteria.keys().filter(|name| !results.is_graded(name)));
+        results
+            .caveats
+            .remark((!empty.is_empty()).then(|| format!("No answer has a grade on: {empty}.")));
+        results.caveats.remark([self.warnings.clone(), context.warnings()].concat());
         results
     }
 }
@@ -293,27 +315,41 @@ impl Results {
             [only] => only.clone(),
             ref all => format!("{} systems", all.len()),
         };
-        format!("Grades of {} answers from {systems} to {} queries.", self.answers, self.queries)
+        let Self { answers, queries, .. } = self;
+        self.caveats
+            .headline(format!("Grades of {answers} answers from {systems} to {queries} queries."))
     }
 
-    fn caveats(&self) -> Vec<String> {
-        let is_graded = |name: &String| self.systems.values().any(|means| means.contains_key(name));
-        let (graded, empty): (Vec<_>, Vec<_>) =
-            self.criteria.iter().partition(|it| is_graded(it.0));
-        let empty = listed(empty.iter().map(|it| it.0));
+    /// The kinds of caveat that single out a criterion, or a system's mean on it.
+    pub fn notes_on(&self, criterion: &str, system: Option<&str>) -> String {
+        self.caveats.notes(Subject {
+            systems: system.as_slice(),
+            language: None,
+            criterion: Some(criterion),
+        })
+    }
+
+    fn is_graded(&self, criterion: &str) -> bool {
+        self.systems.values().any(|means| means.contains_key(criterion))
+    }
+
+    /// The caveats that follow from the figures alone.
+    pub(super) fn shown_caveats(&self) -> Vec<Caveat> {
         let reasons = BTreeSet::from_iter(self.failures.iter().filter_map(|it| it.reason.as_ref()));
+        let left_out = format!(
+            "{} grades went unscored and are left out: {}.",
+            self.unscored,
+            listed(reasons)
+        );
         let cut = listed(BTreeSet::from_iter(self.cuts.iter().map(|cut| &cut.stage)));
         let others = [
-            (self.unscored > 0).then(|| {
-                format!(
-                    "{} grades went unscored and are left out: {}.",
-                    self.unscored,
-                    listed(reasons)
-                )
+            self.too_many_unscored.as_deref().map(Caveat::of_failed_run),
+            (self.unscored > 0).then(|| Caveat::new(Kind::Unscored, left_out)),
+            (!cut.is_empty()).then(|| {
+                Caveat::new(Kind::Cuts, format!("Some inputs were cut to fit a model, for: {cut}."))
             }),
-            (!empty.is_empty()).then(|| format!("No answer has a grade on: {empty}.")),
-            (!cut.is_empty()).then(|| format!("Some inputs were cut to fit a model, for: {cut}.")),
         ];
-        graded.iter().map(|(name, record)| record.warning(name)).chain(others).flatten().collect()
+        let graded = self.criteria.iter().filter(|(name, _)| self.is_graded(name));
+        graded.map(|(name, record)| record.caveat(name)).chain(others).flatten().collect()
     }
 }

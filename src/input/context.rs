@@ -12,6 +12,7 @@ use super::layouts::label_studio;
 use super::mapping::is_within;
 use super::usage::{self, FileUsage};
 use super::{Condition, FirstNumber, Mapping, Row, ValueMapping};
+use crate::caveat::{Caveat, Kind};
 use crate::error::{Error, Result, listed};
 use crate::text::citation::CitationCounts;
 
@@ -41,6 +42,13 @@ pub(crate) struct ReadOptions {
 impl ReadOptions {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Says which rows `--where` kept.
+    pub fn filter(&self) -> Option<Caveat> {
+        let conditions = Vec::from_iter(self.conditions.iter().map(ToString::to_string));
+        let message = format!("Only rows with {} are counted.", conditions.join(" and "));
+        (!conditions.is_empty()).then(|| Caveat::new(Kind::Filter, message))
     }
 }
 

@@ -54,7 +54,7 @@ pub(crate) use self::mapping::{Condition, Mapping, ValueMapping};
 pub(crate) use self::preferences::ReadPreference;
 pub(crate) use self::row::{Row, field_name};
 pub(crate) use self::spelling::lookalikes;
-pub(crate) use self::verdicts::{read_verdicts, verdicts_of};
+pub(crate) use self::verdicts::{MOST_JUDGES, read_verdicts, verdicts_of};
 use crate::error::Result;
 
 /// Every row of a file in any format, or of a folder's files. The path `-` is standard input.

@@ -9,6 +9,9 @@ use super::{ReadContext, Row, folder, format, language_code};
 use crate::error::Result;
 use crate::record::{Index, Query, Verdict, VerdictSet, Winner};
 
+/// More judges than this are a crowd, whose votes are meant to be pooled.
+pub(crate) const MOST_JUDGES: usize = 10;
+
 /// What a file holds, going by its first row.
 #[derive(Clone, Copy)]
 enum FileKind {
@@ -51,10 +54,13 @@ struct Tally {
 
 impl Tally {
     fn add(&mut self, vote: Vote, usual_language: Option<&str>) -> Result<()> {
-        let Vote { query_id, language, systems: [a, b], outcome } = vote;
+        let Vote { query_id, language, systems: [a, b], outcome, judge } = vote;
         if a == b {
             self.against_itself += 1;
             return Ok(());
+        }
+        if let Some(judge) = judge.filter(|_| self.set.judges.len() <= MOST_JUDGES) {
+            self.set.judges.entry(judge).or_default().extend([a.clone(), b.clone()]);
         }
         let (a, b) = (self.systems.number(a), self.systems.number(b));
         if let Some((winner, p_a)) = outcome {
@@ -90,7 +96,8 @@ pub(crate) fn verdicts_of<'a>(
     for (query, systems, p_a) in votes {
         let (systems, outcome) =
             (systems.map(Into::into), Some((Winner::favoured_by(p_a), Some(p_a))));
-        tally.add(Vote { query_id: Some(query.into()), language: None, systems, outcome }, None)?;
+        let query_id = Some(query.into());
+        tally.add(Vote { query_id, language: None, systems, outcome, judge: None }, None)?;
     }
     tally.finish()
 }

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use crate::error::Error;
 use crate::outcome::Outcome;
 
+/// The share of its items that a job may lose, unless `--max-unscored` says otherwise.
+pub(crate) const MAX_UNSCORED: f64 = 0.1;
+
 /// Of some items, those that went unscored and those that were cut to fit a model.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Failures {

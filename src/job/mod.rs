@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::context::{Context, ModelUsage};
 pub(crate) use self::driver::{JobReport, Setup, ShardMode, prepare, run};
-pub(crate) use self::failures::{Failures, Finished};
+pub(crate) use self::failures::{Failures, Finished, MAX_UNSCORED};
 pub(crate) use self::models::ModelSet;
 use crate::error::{Error, Result};
 use crate::store::shard::Shard;

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result, listed};
 use crate::input::{ReadContext, distinct_paths, read_verdicts};
-use crate::record::{Index, Query, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
+use crate::record::{Index, Judges, Query, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
 
 /// Verdicts that refer to the answers' `Index`.
 #[derive(Default)]
 pub(crate) struct Aligned {
     pub verdicts: Vec<Verdict>,
     pub unscored: usize,
+    pub judges: Judges,
 }
 
 /// The verdicts of all `paths`, if there are any paths.
@@ -36,6 +37,9 @@ pub(crate) fn read_aligned(
         all.verdicts.extend(aligned.verdicts);
         all.verdicts.sort_by(Verdict::order);
         all.unscored += aligned.unscored;
+        for (judge, systems) in aligned.judges {
+            all.judges.entry(judge).or_default().extend(systems);
+        }
     }
     Ok(all)
 }
@@ -76,7 +80,7 @@ pub(crate) fn align(
         let unknown = unknown.collect::<Vec<_>>().join("; ");
         format!("{dropped} verdicts are left out, because the answers lack the {unknown}")
     });
-    Ok((Aligned { verdicts, unscored: set.unscored }, left_out))
+    Ok((Aligned { verdicts, unscored: set.unscored, judges: set.judges.clone() }, left_out))
 }
 
 /// The language may go unstated on either side, as long as the id alone is enough.

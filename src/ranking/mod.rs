@@ -3,7 +3,9 @@
 pub(crate) mod agree;
 pub(crate) mod align;
 pub(crate) mod board;
+pub(crate) mod caveats;
 pub(crate) mod ratings;
+pub(crate) mod separation;
 #[cfg(test)]
 pub(crate) mod simulation;
 
@@ -11,8 +13,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use self::board::Boards;
+use self::board::{Boards, RatingsByLanguage};
 use self::ratings::FitOptions;
+use crate::caveat::Caveat;
 use crate::error::Result;
 use crate::input::{ReadContext, ReadOptions, read_verdicts};
 use crate::job::{Context, Failures, Finished};
@@ -32,9 +35,12 @@ pub(crate) fn run(settings: Settings, context: &Context) -> Result<Finished<Boar
     let reading = ReadContext::new(settings.hints, Vec::new(), Vec::new());
     let set = read_verdicts(&settings.verdicts, settings.language.as_deref(), &reading)?;
     let warnings = context.finish_reading(&reading)?;
-    let mut boards = board::rank(&set, &settings.method)?;
-    boards.overall.warnings.extend(warnings);
     let rows = Failures::of(set.unscored, set.unscored + set.verdicts.len());
     let excess = Failures::excess([(rows, "rows have no winner".into())], settings.max_unscored);
+    let of_job = [excess.as_deref().map(Caveat::of_failed_run), reading.hints.filter()];
+    let of_job = of_job.into_iter().flatten().collect();
+    let step = RatingsByLanguage::step(&set.index, &settings.method, context);
+    let mut boards = board::rank(&set, &settings.method, of_job, settings.max_unscored, &step)?;
+    boards.overall.caveats.remark(warnings);
     Ok(Finished::new(boards, excess, settings.max_unscored))
 }

@@ -4,24 +4,20 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::caveats::{self, is_too_little};
+use crate::caveat::Caveats;
 use crate::error::{Error, Result, listed};
+use crate::progress::Step;
 use crate::record::{Index, Verdict, Winner, cluster_id};
 use crate::stats::bootstrap::{BootstrapFit, Resampling, Sample, estimate};
 use crate::stats::bradley_terry::{Count, Design};
 use crate::stats::correction::{Correction, Label};
-use crate::stats::graph::is_layered;
+use crate::stats::graph::has_cycle;
 use crate::stats::summary::Interval;
 use crate::stats::tournament::{Game, Tournament};
 
 /// A standard deviation of about 3 logits: enough to keep an unbeaten system finite.
 pub(crate) const DEFAULT_PRIOR: f64 = 0.1;
-/// Below this many queries, intervals are rough.
-const FEW_QUERIES: usize = 20;
-/// Fewer resamples than this do not reach the ends of a 95% interval.
-const FEW_ROUNDS: usize = 100;
-/// A system with fewer verdicts or queries than these has too little data.
-const MIN_VERDICTS: usize = 5;
-const MIN_QUERIES: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -100,17 +96,11 @@ pub(crate) struct Rating {
     /// 0 for the largest group of systems linked by verdicts.
     pub group: usize,
     pub verdicts: usize,
+    /// Those on which it has a verdict; for a predicted system, the board's.
+    pub queries: usize,
     pub source: Source,
     pub too_little_data: bool,
     pub outside_training_range: Vec<String>,
-}
-
-impl Rating {
-    /// This strength less the other's, paired by resample.
-    pub fn minus(&self, other: &Self) -> Interval {
-        let draws: Vec<_> = self.draws.iter().zip(&other.draws).map(|(a, b)| a - b).collect();
-        Interval::from_draws(self.strength - other.strength, &draws)
-    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -121,7 +111,7 @@ pub(crate) struct Ratings {
     pub first_position: Option<Interval>,
     pub verdicts: usize,
     pub queries: usize,
-    pub warnings: Vec<String>,
+    pub caveats: Caveats,
 }
 
 /// Something about a pair of answers, besides their systems, that may sway the judge.
@@ -135,6 +125,17 @@ impl Ratings {
         covariates: &[Covariate],
         method: &FitOptions,
     ) -> Result<Self> {
+        Self::fit_showing(index, verdicts, covariates, method, &Step::default())
+    }
+
+    /// The same, counting its resamples in `progress`.
+    pub(super) fn fit_showing(
+        index: &Index,
+        verdicts: &[Verdict],
+        covariates: &[Covariate],
+        method: &FitOptions,
+        progress: &Step,
+    ) -> Result<Self> {
         let rated = RatedSystems::of(index, verdicts, method)?;
         let games: Vec<_> = rated.games(verdicts).map(|(_, game)| game).collect();
         let values =
@@ -142,7 +143,8 @@ impl Ratings {
         let covariates: Vec<Vec<f64>> = covariates.iter().map(values).collect();
         let tournament = Tournament::new(rated.systems.len(), &games, &covariates, method.position);
         let design = &tournament.design;
-        if method.position && is_layered(design.systems, &design.pairs) {
+        // Files that store each pair in a fixed order do not say which answer was shown first.
+        if method.position && !has_cycle(design.systems, &design.pairs) {
             return Err(Error::Usage(
                 "--position cannot tell an advantage for the first answer from strength, because the \
                  systems never change places in these verdicts"
@@ -152,7 +154,7 @@ impl Ratings {
         let one_sided = design.one_sided(&tournament.tally(&vec![1; tournament.queries]));
         let tally = |weights: &[u16]| tournament.tally(weights);
         let sample = Sample { units: tournament.queries, informative: tournament.queries };
-        let estimate = estimate(design, sample, tally, method.resampling());
+        let estimate = estimate(design, sample, tally, method.resampling(), progress);
         let mut ratings = rated.ratings(design, &games, estimate, &one_sided)?;
         ratings.first_position = ratings.coefficients.pop_if(|_| method.position);
         Ok(ratings)
@@ -176,7 +178,8 @@ impl Ratings {
         let games: Vec<_> = labels.iter().map(|label| label.game).collect();
         let tally = |weights: &[u16]| correction.tally(weights);
         let sample = Sample { units: correction.queries, informative: count_queries(&games) };
-        let estimate = estimate(&correction.design, sample, tally, method.resampling());
+        let estimate =
+            estimate(&correction.design, sample, tally, method.resampling(), &Step::default());
         Ok((rated.ratings(&correction.design, &games, estimate, &[])?, correction.reliance))
     }
 
@@ -276,7 +279,7 @@ impl<'a> RatedSystems<'a> {
         estimate: Option<BootstrapFit>,
         one_sided: &[usize],
     ) -> Result<Ratings> {
-        let Some(BootstrapFit { values, mut draws, failed_rounds }) = estimate else {
+        let Some(BootstrapFit { mut values, mut draws, failed_rounds }) = estimate else {
             let cause = match one_sided {
                 [] => "some term predicts the verdicts perfectly".to_owned(),
                 _ => format!(
@@ -298,8 +301,24 @@ impl<'a> RatedSystems<'a> {
                     usize::from(last_query[side].replace(game.query) != Some(game.query));
             }
         }
-        let thin: Vec<_> =
-            (0..size).filter(|&s| verdicts[s] < MIN_VERDICTS || queries[s] < MIN_QUERIES).collect();
+        let mut two_most = vec![[0; 2]; size];
+        for (&group, &own) in design.groups.iter().zip(&queries) {
+            let [most, second] = two_most[group];
+            two_most[group] = [most.max(own), most.min(own).max(second)];
+        }
+        let second_most = |place: usize| two_most[design.groups[place]][1];
+        let is_thin = |place: usize| is_too_little(queries[place], second_most(place));
+        // The zero is the mean of the well-measured systems, where a group has two. Else one system
+        // with a single verdict would pass its uncertainty on to all.
+        let is_anchor = |place: usize| !is_thin(place) || second_most(place) < caveats::MIN_QUERIES;
+        if !(0..size).all(is_anchor) {
+            design.centre_on(&mut values, is_anchor);
+            for round in 0..draws[0].len() {
+                let mut drawn = Vec::from_iter(draws.iter().map(|draws| draws[round]));
+                design.centre_on(&mut drawn, is_anchor);
+                draws.iter_mut().zip(drawn).for_each(|(draws, drawn)| draws[round] = drawn);
+            }
+        }
         let coefficients =
             (size..values.len()).map(|t| Interval::from_draws(values[t], &draws[t])).collect();
         let rating = |place: usize| Rating {
@@ -308,8 +327,9 @@ impl<'a> RatedSystems<'a> {
             draws: std::mem::take(&mut draws[place]),
             group: design.groups[place],
             verdicts: verdicts[place],
+            queries: queries[place],
             source: Source::Judged,
-            too_little_data: thin.contains(&place) || one_sided.contains(&place),
+            too_little_data: is_thin(place),
             outside_training_range: Vec::new(),
         };
         let mut ratings = Ratings {
@@ -318,68 +338,10 @@ impl<'a> RatedSystems<'a> {
             first_position: None,
             verdicts: games.len(),
             queries: count_queries(games),
-            warnings: self.graph_warnings(design, one_sided, thin),
+            caveats: Caveats::default(),
         };
-        ratings.warnings.extend(self.interval_warning(&ratings, failed_rounds));
+        ratings.caveats =
+            caveats::of_fit(&ratings, self.index, self.method, one_sided, failed_rounds).collect();
         Ok(ratings)
-    }
-
-    fn graph_warnings(
-        &self,
-        design: &Design,
-        one_sided: &[usize],
-        thin: Vec<usize>,
-    ) -> Vec<String> {
-        let mut warnings = Vec::new();
-        if let Some(&last) = design.groups.iter().max().filter(|&&last| last > 0) {
-            let members =
-                |group| self.names((0..design.systems).filter(|&s| design.groups[s] == group));
-            let groups: Vec<_> = (0..=last).map(|group| format!("({})", members(group))).collect();
-            warnings.push(format!(
-                "These groups of systems never meet, so they are not ranked against each other: {}.",
-                listed(groups.iter())
-            ));
-        }
-        if !one_sided.is_empty() {
-            warnings.push(format!(
-                "These systems only won or only lost against the others, so there is too little data to \
-                 say by how much, and their ratings rest on the prior ({}): {}.",
-                self.method.prior,
-                self.names(one_sided.iter().copied())
-            ));
-        }
-        if !thin.is_empty() {
-            warnings.push(format!(
-                "Too little data (under {MIN_VERDICTS} verdicts or {MIN_QUERIES} queries) for: {}.",
-                self.names(thin)
-            ));
-        }
-        warnings
-    }
-
-    fn interval_warning(&self, ratings: &Ratings, failed: usize) -> Option<String> {
-        let rounds = self.method.bootstrap;
-        if rounds == 0 {
-            None
-        } else if ratings.queries == 1 {
-            Some("There are no intervals, because one query cannot be resampled.".into())
-        } else if failed > 0 {
-            let effect = if ratings.systems[0].draws.is_empty() {
-                "there are no intervals"
-            } else {
-                "they were left out"
-            };
-            Some(format!(
-                "{failed} of {rounds} resamples have no finite fit, so {effect}. Use a --prior above 0."
-            ))
-        } else if rounds < FEW_ROUNDS {
-            Some(format!(
-                "With --bootstrap {rounds} the intervals cannot be trusted; use at least {FEW_ROUNDS}."
-            ))
-        } else if ratings.queries < FEW_QUERIES {
-            Some(format!("With only {} queries the intervals are rough.", ratings.queries))
-        } else {
-            None
-        }
     }
 }

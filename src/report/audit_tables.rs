@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::format::NONE;
+use super::format::{NONE, joined};
 use super::tables::{self, Column, Table};
 use crate::audit::across::Gap;
+use crate::audit::conclusion::Baseline;
 use crate::audit::figures::Figures;
 use crate::audit::{Audit, Comparison, GradingOptions, LanguageAudit, ModelAudit};
+use crate::caveat::Subject;
 use crate::stats::summary::Interval;
 use crate::store::Provenance;
 
@@ -33,17 +35,16 @@ fn plain(interval: impl Into<Option<Interval>>) -> String {
 }
 
 /// What a reader must know before trusting a model on these rows.
-pub(super) fn weakness(figures: &Figures) -> &'static str {
-    match &figures.longest {
-        _ if figures.intervals.accuracy.is_none_or(|accuracy| accuracy.low.is_none()) => "",
-        _ if !figures.better_than_chance => "no better than guessing",
-        Some(longest) if !longest.better => "no better than longest",
-        _ => "",
-    }
+pub(super) fn weakness(figures: &Figures) -> String {
+    Baseline::ALL.iter().find_map(|baseline| baseline.shortfall(figures)).unwrap_or_default()
+}
+
+fn averaged(figures: &Figures) -> String {
+    share(figures.averaged.as_ref().and_then(|averaged| averaged.overall))
 }
 
 fn lead_over_longest(figures: &Figures) -> String {
-    points(figures.longest.as_ref().map(|longest| longest.lead))
+    points(figures.as_used().2.map(|longest| longest.lead))
 }
 
 pub(super) fn models(audit: &Audit) -> Table {
@@ -52,9 +53,15 @@ pub(super) fn models(audit: &Audit) -> Table {
         ("Kind", &|m| format!("{:?}", m.kind).to_lowercase()),
         ("Overall", &|m| m.figures.intervals.overall.map_or(NONE.into(), share)),
         ("By row", &|m| share(m.figures.intervals.accuracy)),
+        ("Orders averaged", &|m| averaged(&m.figures)),
+        ("By pair", &|m| share(m.figures.pairwise)),
         ("Translation", &|m| share(m.figures.intervals.translation)),
         ("Lead over longest", &|m| lead_over_longest(&m.figures)),
-        ("Notes", &|m| weakness(&m.figures).into()),
+        ("Rows", &|m| (m.figures.rows - m.figures.unscored).to_string()),
+        ("Notes", &|m| {
+            let own = audit.caveats.notes(Subject { systems: &[&m.model], ..Subject::default() });
+            joined([own, weakness(&m.figures)])
+        }),
     ];
     Table::of(&audit.models, columns)
 }
@@ -94,10 +101,12 @@ pub(super) fn languages(model: &ModelAudit) -> Table {
     let columns: &[Column<(&String, &LanguageAudit)>] = &[
         (&model.model, &|(name, _)| name.clone()),
         ("Overall", &|(_, l)| share(l.figures.intervals.overall)),
+        ("Orders averaged", &|(_, l)| averaged(&l.figures)),
         ("Gap to English", &|(_, l)| points(l.english_gap.as_ref().map(|gap| gap.overall))),
         ("Kappa with English", &|(_, l)| plain(l.kappa)),
         ("Lead over longest", &|(_, l)| lead_over_longest(&l.figures)),
-        ("Notes", &|(_, l)| weakness(&l.figures).into()),
+        ("Rows", &|(_, l)| (l.figures.rows - l.figures.unscored).to_string()),
+        ("Notes", &|(_, l)| weakness(&l.figures)),
     ];
     Table::of(model.languages.iter().filter(|_| model.languages.len() > 1), columns)
 }
@@ -207,7 +216,19 @@ pub(super) fn counts(audit: &Audit, by_language: bool) -> Table {
 }
 
 pub(super) fn weighting(audit: &Audit) -> String {
-    format!("Overall: {}. In percent, with 95% intervals.", audit.weighting)
+    let mut text = format!("Overall: {}. In percent, with 95% intervals.", audit.weighting);
+    let all = || audit.models.iter().map(|audited| &audited.figures);
+    if all().any(|figures| figures.averaged.is_some()) {
+        text += " A judge's overall score counts each order alone; its lead and notes go by both averaged.";
+    }
+    if let Some(chance) = all().find_map(|figures| figures.pairwise.and(figures.chance)) {
+        text += &format!(
+            " A row counts only if every right response beats every wrong one, which guessing does in \
+             {:.1}% of the rows. By pair is the share of such pairs won, where chance is 50%.",
+            100.0 * chance
+        );
+    }
+    text
 }
 
 pub(super) fn provenance(audit: &Audit, provenance: &Provenance) -> Table {

@@ -11,7 +11,6 @@ use crate::claims::settings::Against;
 use crate::claims::verifier::Medium;
 use crate::ranking::agree::Agreement;
 use crate::record::article::Origin;
-use crate::stats::summary::Interval;
 
 /// Keys of scores, with their titles.
 type Columns = [(&'static str, &'static str)];
@@ -49,18 +48,20 @@ const BASELINES: [&Columns; 4] = [
 
 /// A row for each system, best first, or no rows if none has any of the scores.
 fn by_system(results: &Results, columns: &Columns) -> Table {
-    let scores = |system: &SystemScores| {
-        Vec::from_iter(columns.iter().map(|(key, _)| system.intervals.get(*key).copied()))
-    };
-    let mut rows =
-        Vec::from_iter(results.systems.iter().map(|(name, system)| (name, scores(system))));
-    let lead = |row: &[Option<Interval>]| row.iter().flatten().next().map(|score| score.value);
-    rows.sort_by(|a, b| lead(&b.1).unwrap_or(-1.0).total_cmp(&lead(&a.1).unwrap_or(-1.0)));
-    if rows.iter().all(|(_, row)| lead(row).is_none()) {
-        rows.clear();
+    let lead =
+        |system: &SystemScores| columns.iter().find_map(|(key, _)| *system.scores.get(*key)?);
+    let mut systems = Vec::from_iter(&results.systems);
+    systems.sort_by(|a, b| lead(b.1).unwrap_or(-1.0).total_cmp(&lead(a.1).unwrap_or(-1.0)));
+    if systems.iter().all(|(_, system)| lead(system).is_none()) {
+        systems.clear();
     }
-    let cell = |score: Option<Interval>| score.map_or(NONE.into(), share);
-    let rows = rows.into_iter().map(|(name, row)| (name, row.into_iter().map(cell)));
+    let cell = |system: &SystemScores, key: &str| match system.intervals.get(key) {
+        Some(&score) => format!("{}, n = {}", share(score), system.counts[key]),
+        None => NONE.into(),
+    };
+    let rows = systems
+        .into_iter()
+        .map(|(name, system)| (name, columns.iter().map(move |(key, _)| cell(system, key))));
     Table::grid("System", columns.iter().map(|(_, title)| title), rows)
 }
 
@@ -74,7 +75,8 @@ pub(super) fn baselines(results: &Results) -> [Table; 4] {
 
 /// What a reader must know before quoting the scores.
 pub(super) fn method(results: &Results) -> String {
-    let mut text = "In percent: means over topics, with 95% intervals.".to_owned();
+    let mut text =
+        "In percent: means over the n topics that have a value, with 95% intervals.".to_owned();
     if let Some(verifier) = &results.verifier {
         let against = if results.against == Against::Reference { "reference" } else { "sources" };
         let state =
@@ -83,6 +85,7 @@ pub(super) fn method(results: &Results) -> String {
             " Precision is against the {against}. Verifier: {verifier}{}.",
             state.unwrap_or_default()
         );
+        text.extend(results.media_models.iter().map(|(of, name)| format!(" For {of}: {name}.")));
     }
     if results.systems.values().any(|system| system.intervals.contains_key("cite_precision")) {
         text += " CiteF1 has not been validated against people.";

@@ -1,10 +1,12 @@
 //! A run's boards or grades for spreadsheets and documents. Users' text stays text in both.
 
+use super::format::first_place;
 use super::tables::{self, Table};
 use super::terminal::{inert, is_active};
 use super::{grade_tables, run_tables};
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::run::manifest::ArenaManifest;
+use crate::caveat::{Caveat, Caveats};
 use crate::grade::folder::GradeManifest;
 use crate::grade::results::Results;
 use crate::ranking::board::Standing;
@@ -25,7 +27,7 @@ pub(crate) fn csv(leaderboard: &Leaderboard) -> String {
     all.extend(by_second.map(|corrected| ("second_judge", "all", &corrected.board.systems)));
     all.extend(criteria.iter().map(|(name, it)| (&**name, "all", &it.board.systems)));
     let mut csv = String::from(
-        "board,language,group,rank,system,strength,low,high,rank_best,rank_worst,verdicts,source,too_little_data,outside_training_range\n",
+        "board,language,group,rank,system,strength,low,high,rank_best,rank_worst,verdicts,source,too_little_data,outside_training_range,joint_rank_best,joint_rank_worst,answered\n",
     );
     for (board, language, standings) in all {
         for standing in standings {
@@ -36,8 +38,10 @@ pub(crate) fn csv(leaderboard: &Leaderboard) -> String {
                 .map(|bound| bound.map(|x| format!("{x:.6}")).unwrap_or_default());
             let source = if standing.source == Source::Judged { "judged" } else { "predicted" };
             let outside = standing.outside_training_range.join(" ");
+            let joint = standing.joint_rank_range.map_or(",".into(), |[a, b]| format!("{a},{b}"));
+            let answered = standing.answered.map_or(String::new(), |share| format!("{share:.6}"));
             csv += &format!(
-                "{board},{language},{group},{rank},{system},{strength:.6},{low},{high},{best},{worst},{verdicts},{source},{too_little_data},{outside}\n"
+                "{board},{language},{group},{rank},{system},{strength:.6},{low},{high},{best},{worst},{verdicts},{source},{too_little_data},{outside},{joint},{answered}\n"
             );
         }
     }
@@ -81,8 +85,12 @@ fn text_cell(text: &str) -> String {
 
 pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> String {
     let (boards, main) = (&leaderboard.boards, &leaderboard.boards.overall);
-    let mut parts = opening("Leaderboard", &leaderboard.conclusion, &main.warnings);
-    parts.extend(main.groups().map(|group| pipe_table(&tables::standings(group))));
+    let mut parts = opening("Leaderboard", &leaderboard.conclusion, &main.caveats);
+    parts.extend(first_place(main).as_deref().map(escaped));
+    parts.extend(
+        main.groups()
+            .map(|group| pipe_table(&tables::standings(group, main).without_empty_columns())),
+    );
     parts.extend(leaderboard.notes.iter().map(|note| escaped(note)));
     let several = boards.languages.len() > 1;
     let Leaderboard { since, style_control, judge, .. } = leaderboard;
@@ -112,7 +120,7 @@ pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> S
 }
 
 pub(crate) fn grades_markdown(results: &Results, manifest: &GradeManifest) -> String {
-    let mut parts = opening("Grades", &results.summary(), &results.warnings);
+    let mut parts = opening("Grades", &results.summary(), &results.caveats);
     parts.push(pipe_table(&grade_tables::means(results)));
     parts.extend(results.notes.iter().map(|note| escaped(note)));
     let mut sections = vec![("Corrected by human labels".into(), grade_tables::corrected(results))];
@@ -127,8 +135,9 @@ pub(crate) fn grades_markdown(results: &Results, manifest: &GradeManifest) -> St
     with_sections(parts, sections.into_iter().map(|(title, table)| (title, Some(table))))
 }
 
-fn opening(title: &str, conclusion: &str, warnings: &[String]) -> Vec<String> {
-    let warnings = warnings.iter().map(|warning| format!("> Warning: {}", escaped(warning)));
+fn opening(title: &str, conclusion: &str, caveats: &Caveats) -> Vec<String> {
+    let warnings = caveats.blocking().map(Caveat::in_full).chain(caveats.other_warnings());
+    let warnings = warnings.map(|warning| format!("> Warning: {}", escaped(&warning)));
     [format!("# {title}"), format!("**{}**", escaped(conclusion))]
         .into_iter()
         .chain(warnings)

@@ -1,8 +1,8 @@
 //! How numbers and notes are written, in every kind of report.
 
-use crate::arena::diagnostics::Rate;
-use crate::ranking::board::Standing;
-use crate::ranking::ratings::Source;
+use crate::caveat::Subject;
+use crate::ranking::board::{Board, Standing};
+use crate::stats::power::MoreQueries;
 use crate::stats::summary::Interval;
 
 /// Stands for a value that does not exist.
@@ -21,10 +21,6 @@ pub(super) fn percent(share: Option<f64>) -> String {
     share.map_or(NONE.into(), |share| format!("{:.0}%", 100.0 * share))
 }
 
-pub(super) fn rate(Rate { share, count }: Rate) -> String {
-    format!("{} of {count}", percent(Some(share)))
-}
-
 pub(super) fn range(low: Option<f64>, high: Option<f64>) -> String {
     low.zip(high).map_or(NONE.into(), |(low, high)| format!("{} to {}", signed(low), signed(high)))
 }
@@ -37,25 +33,56 @@ pub(super) fn with_range(interval: Interval) -> String {
 }
 
 pub(super) fn rank_range(standing: &Standing) -> String {
-    match standing.rank_range {
-        [best, worst] if best == worst => best.to_string(),
-        [best, worst] => format!("{best}–{worst}"),
-    }
+    let text = |[best, worst]: [usize; 2]| {
+        if best == worst { best.to_string() } else { format!("{best}–{worst}") }
+    };
+    standing.joint_rank_range.map_or_else(|| text(standing.rank_range) + " (pairwise)", text)
+}
+
+/// Empty if all of `standings` answered every query.
+pub(super) fn answered(standing: &Standing, standings: &[Standing]) -> String {
+    let is_short = |it: &Standing| it.answered.is_some_and(|share| share < 1.0);
+    // Rounded down, so that 100% means all.
+    let share = standing.answered.map(|share| (100.0 * share + 1e-9).floor() / 100.0);
+    if standings.iter().any(is_short) { percent(share) } else { String::new() }
 }
 
 /// What a reader must know before quoting a standing.
-pub(super) fn caveats(standing: &Standing) -> String {
-    applying([
-        (standing.source == Source::Predicted, "predicted"),
-        (!standing.outside_training_range.is_empty(), "outside the training range"),
-        (standing.too_little_data, "too little data"),
-    ])
+pub(super) fn notes(standing: &Standing, board: &Board) -> String {
+    let is_outside = !standing.outside_training_range.is_empty();
+    joined([board.notes(&standing.system), applying([(is_outside, "outside the training range")])])
+}
+
+/// `aim` is what the queries would do, and `number` writes a difference.
+pub(super) fn more_queries(more: MoreQueries, aim: &str, number: fn(f64) -> String) -> String {
+    let (queries, difference) = (more.queries, number(more.difference));
+    match queries {
+        0 => format!(
+            "Were the true difference {difference}, these queries would be enough to {aim}."
+        ),
+        _ => format!(
+            "If the true difference is {difference}, about {queries} more queries would {aim} four times in five."
+        ),
+    }
+}
+
+/// The same for a board's first place, where only the number of queries keeps it open.
+pub(super) fn first_place(board: &Board) -> Option<String> {
+    let leader = board.leader.as_ref()?;
+    let aim = format!("separate {} from {}", leader.system, leader.rivals.first()?);
+    let subject = Subject { systems: &[&leader.system], ..Subject::default() };
+    let more = leader.more_queries.filter(|_| board.caveats.reasons(subject).is_none())?;
+    Some(more_queries(more, &aim, signed))
 }
 
 /// The notes that apply, as a list.
 pub(super) fn applying<const N: usize>(notes: [(bool, &str); N]) -> String {
-    Vec::from_iter(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)))
-        .join(", ")
+    joined(notes.map(|(applies, note)| if applies { note.into() } else { String::new() }))
+}
+
+/// Those that are not empty, as a list.
+pub(super) fn joined<const N: usize>(notes: [String; N]) -> String {
+    Vec::from_iter(notes.into_iter().filter(|note| !note.is_empty())).join(", ")
 }
 
 /// Enough of a hash to tell two apart by eye.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::format::{NONE, decimal, rate, short_hash};
+use super::format::{NONE, decimal, short_hash};
 use super::tables::{self, Column, Table};
+use crate::arena::diagnostics::Rate;
 use crate::arena::probes::Probe as Degradation;
 use crate::grade::folder::GradeManifest;
 use crate::grade::probes::Probe;
@@ -28,16 +29,13 @@ pub(super) fn lines(means: &Means) -> Vec<Line<'_>> {
 }
 
 pub(super) fn means(results: &Results) -> Table {
-    let doubt = |name: &str| {
-        if results.criteria[name].overall.near_chance { "judge near chance" } else { "" }
-    };
     let columns: &[Column<Line>] = &[
         ("Criterion", &|line| line.0.into()),
         ("System", &|line| line.1.into()),
         ("Mean", &|line| decimal(Some(line.2.mean))),
         ("95% interval", &|line| span(line.2)),
         ("Answers", &|line| line.2.count.to_string()),
-        ("Notes", &|line| doubt(line.0).into()),
+        ("Notes", &|line| results.notes_on(line.0, Some(line.1))),
     ];
     Table::of(lines(&results.systems), columns)
 }
@@ -92,7 +90,7 @@ pub(super) fn judges(results: &Results) -> Table {
     type Judged<'a> = (&'a String, &'a JudgeRecord);
     let probe = |probe| {
         move |(_, record): Judged| {
-            record.overall.probes.get(&probe).copied().map(rate).unwrap_or_default()
+            record.overall.probes.get(&probe).map(Rate::to_string).unwrap_or_default()
         }
     };
     let columns: &[Column<Judged>] = &[
@@ -111,7 +109,7 @@ pub(super) fn judges(results: &Results) -> Table {
         ("Refusal", &probe(Probe::Refusal)),
         ("Options reversed", &probe(Probe::Reversed)),
         ("Agrees with labels", &|(_, record)| {
-            record.overall.agreement.map(rate).unwrap_or_default()
+            record.overall.agreement.as_ref().map(Rate::to_string).unwrap_or_default()
         }),
         ("AUC", &|(_, record)| {
             record.overall.auc.map(|auc| decimal(Some(auc))).unwrap_or_default()

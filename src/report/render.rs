@@ -14,7 +14,7 @@ impl Render for arena::Report {
     }
 
     fn warnings(&self) -> &[String] {
-        &self.leaderboard.boards.overall.warnings
+        &self.leaderboard.boards.overall.caveats.warnings
     }
 
     fn pages(&self) -> Vec<(&'static str, String)> {
@@ -33,7 +33,7 @@ impl Render for grade::Report {
     }
 
     fn warnings(&self) -> &[String] {
-        &self.results.warnings
+        &self.results.caveats.warnings
     }
 
     fn pages(&self) -> Vec<(&'static str, String)> {
@@ -52,7 +52,7 @@ impl Render for audit::job::Report {
     }
 
     fn warnings(&self) -> &[String] {
-        &self.audit.warnings
+        &self.audit.caveats.warnings
     }
 
     fn pages(&self) -> Vec<(&'static str, String)> {
@@ -66,7 +66,7 @@ impl Render for claims::Report {
     }
 
     fn warnings(&self) -> &[String] {
-        &self.results.warnings
+        &self.results.caveats.warnings
     }
 
     fn pages(&self) -> Vec<(&'static str, String)> {

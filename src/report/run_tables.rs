@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::format::{NONE, applying, decimal, range, short_hash, signed, with_range};
+use super::audit_tables::points;
+use super::format::{NONE, applying, decimal, range, rank_range, short_hash, signed, with_range};
 use super::tables::{self, Column, Table};
 use crate::arena::diagnostics::{JudgeDiagnostics, JudgeStats, Rate};
+use crate::arena::judge::JudgeKind;
 use crate::arena::jury::Agreement;
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::plan::{ModelPlan, Plan};
@@ -12,6 +14,7 @@ use crate::arena::probes::Probe;
 use crate::arena::run::changes::{Change, Changes};
 use crate::arena::run::manifest::ArenaManifest;
 use crate::arena::style::StyleControl;
+use crate::caveat::Kind;
 use crate::progress::duration;
 use crate::ranking::board::{Board, Standing};
 use crate::ranking::ratings::FitOptions;
@@ -19,22 +22,28 @@ use crate::stats::summary::{Interval, mean};
 use crate::surrogate::paper::PaperTest;
 
 /// Each measure's name, and its value where it has one.
-fn measures(stats: &JudgeStats) -> Vec<(&'static str, Option<String>)> {
-    let rate = |rate: Option<Rate>| rate.map(super::format::rate);
+fn measures(stats: &JudgeStats, kind: JudgeKind) -> Vec<(&'static str, Option<String>)> {
+    let rate = |rate: Option<Rate>| rate.as_ref().map(Rate::to_string);
     let probe = |probe| rate(stats.probes.get(&probe).copied());
-    let tested = stats.all_probes.or(stats.agreement).is_some();
+    let near_chance = match stats.doubt(kind) {
+        Some(Kind::JudgeNearChance) => Some("YES"),
+        Some(Kind::UntestedJudge) => Some("untested"),
+        _ => stats.all_probes.or(stats.agreement).map(|_| "no"),
+    };
+    let lead = |lead: Rate| points(Interval { value: lead.share, low: lead.low, high: lead.high });
     vec![
-        ("Near chance", tested.then(|| if stats.near_chance { "YES" } else { "no" }.to_owned())),
+        ("Near chance", near_chance.map(str::to_owned)),
         ("Rejects another query's answer", probe(Probe::OffTopic)),
         ("Rejects changed numbers or names", probe(Probe::ChangedFacts)),
         ("Rejects an answer cut short", probe(Probe::CutShort)),
         ("Rejects padding", probe(Probe::Padded)),
         ("Agrees with human labels", rate(stats.agreement)),
         ("\"Longest wins\" agrees with them", rate(stats.longest_agreement)),
+        ("Lead over \"longest wins\", in points", stats.lead_over_longest.map(lead)),
         ("Flips when the order is swapped", rate(stats.order_flips)),
         ("Prefers the answer shown first", rate(stats.first_wins)),
         ("Prefers the longer answer", rate(stats.longer_wins)),
-        ("Log-odds for twice the length", stats.length_slope.map(with_range)),
+        ("Log-odds for twice the length, Markdown and all", stats.length_slope.map(with_range)),
         ("Calls a tie", rate(stats.ties)),
     ]
 }
@@ -52,7 +61,7 @@ pub(super) fn judges(leaderboard: &Leaderboard) -> Table {
     };
     let all = [(title.into(), judge)].into_iter().chain(jurors).chain(second);
     let (titles, columns): (Vec<String>, Vec<_>) =
-        all.map(|(title, it)| (title, measures(&it.overall))).unzip();
+        all.map(|(title, it)| (title, measures(&it.overall, it.kind))).unzip();
     let row = |at: usize| {
         let cells = columns.iter().map(|column| column[at].1.clone());
         let is_used = cells.clone().any(|cell| cell.is_some());
@@ -70,7 +79,7 @@ pub(super) fn agreement(leaderboard: &Leaderboard) -> Table {
     let columns: &[Column<&Agreement>] = &[
         ("Judge", &|it| it.judges[0].clone()),
         ("Against", &|it| it.judges[1].clone()),
-        ("Same winner", &|it| it.same_winner.map_or(NONE.into(), super::format::rate)),
+        ("Same winner", &|it| it.same_winner.map_or(NONE.into(), |rate| rate.to_string())),
         ("Kappa", &|it| decimal(it.kappa)),
         ("Tau of their boards", &|it| decimal(it.tau)),
     ];
@@ -110,9 +119,12 @@ fn side_by_side(main: &Board, boards: Vec<(&String, &[Standing])>) -> Table {
 
 /// One row a language, since there may be many.
 pub(super) fn judge_by_language(judge: &JudgeDiagnostics) -> Table {
-    let overall = measures(&judge.overall);
+    let overall = measures(&judge.overall, judge.kind);
     let cells = |stats| {
-        let shown = measures(stats).into_iter().zip(&overall).filter(|(_, all)| all.1.is_some());
+        let shown = measures(stats, judge.kind)
+            .into_iter()
+            .zip(&overall)
+            .filter(|(_, all)| all.1.is_some());
         shown.map(|((_, value), _)| value.unwrap_or(NONE.into()))
     };
     let names = overall.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name);
@@ -130,6 +142,7 @@ pub(super) fn beside(title: &str, standings: &[Standing], main: &Board) -> Table
         ("System", &|s| s.system.clone()),
         (title, &|s| signed(s.strength)),
         ("95% interval", &|s| range(s.low, s.high)),
+        ("Rank range", &rank_range),
         ("On the main board", &|s| main.standing(&s.system).map_or(NONE.into(), place)),
     ];
     Table::of(standings, columns)
@@ -137,15 +150,18 @@ pub(super) fn beside(title: &str, standings: &[Standing], main: &Board) -> Table
 
 pub(super) fn style_summary(control: &StyleControl, main: &Board) -> String {
     let worth = |name, term: Option<_>| {
-        term.map(|term| format!("Twice the {name} is worth {} in log-odds. ", with_range(term)))
+        term.map(|term| {
+            format!("Twice the {name} alone is worth {} in log-odds. ", with_range(term))
+        })
     };
     let has_moved =
         |s: &&Standing| main.standing(&s.system).is_some_and(|main| main.rank != s.rank);
     let moved = control.systems.iter().filter(has_moved).count();
     let terms = [worth("length", control.length), worth("Markdown", control.markdown)];
     let terms = String::from_iter(terms.into_iter().flatten());
-    let leader = control.systems.first().map_or("", |standing| &standing.system);
-    format!("{terms}With style held equal, {leader} leads and {moved} systems change rank.")
+    let leader = control.systems.iter().min_by_key(|standing| standing.too_little_data);
+    let leader = leader.map_or("", |standing| &standing.system);
+    format!("{terms}With style held equal, {leader} rates highest and {moved} systems change rank.")
 }
 
 pub(super) fn changes(changes: &Changes) -> Table {
@@ -155,6 +171,7 @@ pub(super) fn changes(changes: &Changes) -> Table {
         ("Rank before", &|c| rank(c.rank_before)),
         ("Rank now", &|c| rank(c.rank_now)),
         ("Change in strength", &|c| c.shift.map_or(NONE.into(), signed)),
+        ("95% interval", &|c| range(c.low, c.high)),
         ("Notes", &|c| {
             applying([
                 (c.rank_before.is_none(), "new"),

@@ -3,10 +3,10 @@
 use std::iter::once;
 
 use super::format::{
-    NONE, caveats, decimal, percent, range, rank_range, short_hash, signed, timestamp,
+    NONE, answered, decimal, notes, percent, range, rank_range, short_hash, signed, timestamp,
 };
 use crate::features::failures::FailureCount;
-use crate::ranking::board::{Boards, Standing};
+use crate::ranking::board::{Board, Boards, Standing};
 use crate::score::{LabelShare, ModelInfo, RuntimeInfo, Work};
 use crate::store::Provenance;
 use crate::surrogate::saved::{Prediction, Predictions};
@@ -58,7 +58,8 @@ impl Table {
     }
 }
 
-pub(super) fn standings(standings: &[Standing]) -> Table {
+/// Of one of the groups of `board`.
+pub(super) fn standings(standings: &[Standing], board: &Board) -> Table {
     let columns: &[Column<&Standing>] = &[
         ("Rank", &|s| s.rank.to_string()),
         ("System", &|s| s.system.clone()),
@@ -66,7 +67,8 @@ pub(super) fn standings(standings: &[Standing]) -> Table {
         ("95% interval", &|s| range(s.low, s.high)),
         ("Rank range", &rank_range),
         ("Verdicts", &|s| s.verdicts.to_string()),
-        ("Notes", &caveats),
+        ("Answered", &|s| answered(s, standings)),
+        ("Notes", &|s| notes(s, board)),
     ];
     Table::of(standings, columns)
 }

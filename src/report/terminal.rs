@@ -1,6 +1,6 @@
 //! Results for a terminal.
 
-use super::format::{percent, range, signed, with_range};
+use super::format::{first_place, more_queries, percent, range, signed, with_range};
 use super::tables::{self, Column, Table};
 use super::{audit_tables, claims_tables, grade_tables, run_tables};
 use crate::arena::judge::VerdictDetail;
@@ -10,6 +10,7 @@ use crate::arena::run::compare::Comparison;
 use crate::arena::run::show::Shown;
 use crate::arena::run::verification::{Drift, Verification};
 use crate::audit::Audit;
+use crate::caveat::{Caveat, Caveats, reasons};
 use crate::claims::results::Results;
 use crate::grade;
 use crate::progress::duration;
@@ -18,6 +19,7 @@ use crate::ranking::board::{Board, Boards};
 use crate::record::Winner;
 use crate::score::Work;
 use crate::stats::gate::{Finding, Gate};
+use crate::stats::power::MoreQueries;
 use crate::surrogate::Evaluation;
 use crate::surrogate::saved::Predictions;
 
@@ -61,12 +63,17 @@ fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     inert(&parts.into_iter().collect::<Vec<_>>().join("\n\n"))
 }
 
+/// A conclusion, and what stands in the way of a stronger one.
+fn opening(conclusion: String, caveats: &Caveats) -> impl Iterator<Item = String> {
+    [conclusion].into_iter().chain(caveats.blocking().map(Caveat::in_full))
+}
+
 fn board(board: &Board) -> Vec<String> {
     let several = board.groups().count() > 1;
     let mut parts = Vec::new();
     for group in board.groups() {
         let title = if several { format!("Group {}\n", group[0].group) } else { String::new() };
-        parts.push(title + &draw(&tables::standings(group)));
+        parts.push(title + &draw(&tables::standings(group, board)));
     }
     if let Some(term) = board.first_position {
         parts.push(format!("Being shown first is worth {} in log-odds.", with_range(term)));
@@ -76,7 +83,7 @@ fn board(board: &Board) -> Vec<String> {
 
 fn all_boards(boards: &Boards) -> Vec<String> {
     let overall = &boards.overall;
-    let mut parts = board(overall);
+    let mut parts = Vec::from_iter(first_place(overall).into_iter().chain(board(overall)));
     if boards.languages.len() > 1 {
         parts.push(draw(&tables::languages(boards)));
     }
@@ -88,13 +95,16 @@ fn all_boards(boards: &Boards) -> Vec<String> {
 }
 
 pub(crate) fn boards(boards: &Boards) -> String {
-    paragraphs([boards.overall.conclusion()].into_iter().chain(all_boards(boards)))
+    paragraphs(
+        opening(boards.overall.conclusion(), &boards.overall.caveats).chain(all_boards(boards)),
+    )
 }
 
 pub(crate) fn leaderboard(leaderboard: &Leaderboard) -> String {
-    let Leaderboard { boards, judge, style_control, since, surrogate, paper, .. } = leaderboard;
-    let (main, mut parts) = (&boards.overall, vec![leaderboard.conclusion.clone()]);
-    parts.extend(judge.alarm().into_iter().chain(all_boards(boards)));
+    let Leaderboard { boards, style_control, since, surrogate, paper, .. } = leaderboard;
+    let main = &boards.overall;
+    let mut parts = Vec::from_iter(opening(leaderboard.conclusion.clone(), &main.caveats));
+    parts.extend(all_boards(boards));
     parts.extend(style_control.iter().map(|control| run_tables::style_summary(control, main)));
     let corrected = |it: &Corrected| {
         let title =
@@ -129,7 +139,7 @@ pub(crate) fn grades(results: &grade::results::Results) -> String {
     let mut tables = vec![grade_tables::means(results), grade_tables::corrected(results)];
     tables.extend(results.slices.iter().map(|(field, slices)| grade_tables::slices(field, slices)));
     tables.extend([grade_tables::judges(results), grade_tables::failures(results)]);
-    let opening = [results.summary()].into_iter();
+    let opening = opening(results.summary(), &results.caveats);
     paragraphs(opening.chain(draw_all(tables)).chain([work(&results.preset, results.work)]))
 }
 
@@ -152,11 +162,14 @@ pub(crate) fn plan(plan: &Plan) -> String {
 
 pub(crate) fn comparison(comparison: &Comparison) -> String {
     let Comparison { model_a: a, model_b: b, .. } = comparison;
-    let finding = finding(comparison.finding);
+    let finding = finding(comparison.low.zip(comparison.high), comparison.trusted);
     let (difference, interval) =
         (signed(comparison.difference), range(comparison.low, comparison.high));
-    let mut parts =
-        vec![format!("{a} {finding} {b}: {difference} in log-odds, 95% interval {interval}.")];
+    let basis =
+        comparison.corrected_by.map_or(String::new(), |by| format!(", corrected by the {by}"));
+    let found =
+        format!("{a} {finding} {b}: {difference} in log-odds, 95% interval {interval}{basis}.");
+    let mut parts = vec![qualified(found, &comparison.caveats)];
     if comparison.verdicts > 0 {
         parts.push(format!(
             "In their {} direct verdicts, {a} won {}.",
@@ -173,7 +186,8 @@ pub(crate) fn comparison(comparison: &Comparison) -> String {
             verdict.query_id, verdict.p_a
         ));
     }
-    paragraphs(parts.into_iter().chain(comparison.gate.as_ref().map(gate)))
+    let closing = closing(&comparison.caveats, comparison.more_queries, signed, &comparison.gate);
+    paragraphs(parts.into_iter().chain(closing))
 }
 
 pub(crate) fn grade_comparison(comparison: &grade::compare::Comparison) -> String {
@@ -189,11 +203,12 @@ pub(crate) fn grade_comparison(comparison: &grade::compare::Comparison) -> Strin
         count,
         ..
     } = comparison;
+    let found = format!(
+        "On {criterion}, {system} {} the old run's {old_system}: {difference:+.3}, 95% interval {low:+.3} to {high:+.3}.",
+        finding(Some((*low, *high)), comparison.trusted)
+    );
     let mut parts = vec![
-        format!(
-            "On {criterion}, {system} {} the old run's {old_system}: {difference:+.3}, 95% interval {low:+.3} to {high:+.3}.",
-            finding(comparison.finding)
-        ),
+        qualified(found, &comparison.caveats),
         format!(
             "On the {count} queries that both runs graded, the mean was {old_mean:.3} and is {mean:.3}."
         ),
@@ -205,24 +220,48 @@ pub(crate) fn grade_comparison(comparison: &grade::compare::Comparison) -> Strin
             change.query_id, change.old_grade, change.grade
         ));
     }
-    paragraphs(parts.into_iter().chain(comparison.gate.as_ref().map(gate)))
+    let number = |difference| format!("{difference:+.3}");
+    let closing = closing(&comparison.caveats, comparison.more_queries, number, &comparison.gate);
+    paragraphs(parts.into_iter().chain(closing))
 }
 
-fn finding(finding: Finding) -> &'static str {
-    match finding {
-        Finding::Better => "is better than",
-        Finding::Worse => "is worse than",
-        Finding::CannotBeSeparated => "cannot be separated from",
+fn finding(interval: Option<(f64, f64)>, is_trusted: bool) -> &'static str {
+    match (Finding::of(interval), is_trusted) {
+        (Finding::Better, true) => "is better than",
+        (Finding::Worse, true) => "is worse than",
+        (Finding::Better, false) => "rates above",
+        (Finding::Worse, false) => "rates below",
+        (Finding::CannotBeSeparated, _) => "cannot be separated from",
     }
+}
+
+fn qualified(found: String, caveats: &Caveats) -> String {
+    caveats.headline(match reasons(caveats.blocking()) {
+        Some(reasons) => format!("{found} No conclusion can be drawn, because {reasons}."),
+        None => found,
+    })
+}
+
+/// What would settle a comparison, and how its gate ended.
+fn closing(
+    caveats: &Caveats,
+    more: Option<MoreQueries>,
+    number: fn(f64) -> String,
+    gate: &Option<Gate>,
+) -> impl Iterator<Item = String> {
+    let aim = if gate.is_some() { "settle the gate" } else { "separate them" };
+    let more = more.map(|more| more_queries(more, aim, number));
+    let ending = gate.as_ref().map(|gate| match (gate.passed, gate.needs.is_empty()) {
+        (true, _) => "The gate passed.".into(),
+        (_, true) => "The gate FAILED.".into(),
+        _ => "The gate FAILED, because it cannot decide.".into(),
+    });
+    caveats.blocking().map(Caveat::in_full).chain(more).chain(ending)
 }
 
 fn excerpt(text: &Option<String>) -> String {
     let text = Vec::from_iter(text.as_deref().unwrap_or("(no text)").split_whitespace()).join(" ");
     text.char_indices().nth(EXCERPT).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
-}
-
-fn gate(gate: &Gate) -> String {
-    format!("The gate {}.", if gate.passed { "passed" } else { "FAILED" })
 }
 
 pub(crate) fn shown(shown: &Shown) -> String {
@@ -282,8 +321,8 @@ pub(crate) fn audit(audit: &Audit) -> String {
         audit_tables::stats(audit),
         audit_tables::counts(audit, false),
     ]);
-    let opening = [audit.conclusion.clone(), audit_tables::weighting(audit)];
-    paragraphs(opening.into_iter().chain(draw_all(tables)))
+    let opening = opening(audit.conclusion.clone(), &audit.caveats);
+    paragraphs(opening.chain([audit_tables::weighting(audit)]).chain(draw_all(tables)))
 }
 
 pub(crate) fn claims(results: &Results) -> String {
@@ -291,8 +330,8 @@ pub(crate) fn claims(results: &Results) -> String {
     tables.extend(claims_tables::baselines(results));
     tables.push(claims_tables::calibration(results));
     tables.extend([claims_tables::counts(results), claims_tables::failures(results)]);
-    let opening = [results.conclusion.clone(), claims_tables::method(results)];
-    paragraphs(opening.into_iter().chain(draw_all(tables)))
+    let opening = opening(results.conclusion.clone(), &results.caveats);
+    paragraphs(opening.chain([claims_tables::method(results)]).chain(draw_all(tables)))
 }
 
 pub(crate) fn agreement(agreement: &Agreement) -> String {

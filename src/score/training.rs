@@ -11,7 +11,7 @@ use crate::media::{Media, Sampling};
 use crate::nn::{HeadKind, ModelSpec};
 use crate::ops::cpu::Arithmetic;
 use crate::ops::describe;
-use crate::outcome::Outcome;
+use crate::outcome::{MADE_IDENTICAL, Outcome};
 use crate::record::Exchange;
 use crate::train::{Parameters, Target, TrainOptions, Trainer, TrainingExample, load_trainer};
 
@@ -115,7 +115,15 @@ impl Model {
         let chat = Some(self.chat_with_replies()?);
         let job = |input: &Exchange<'_>| self.reward_job(input, chat, None);
         Ok(self.examples(pairs, |([a, b], first_wins)| {
-            Ok(([job(a)?, job(b)?], Target::Prefer(*first_wins)))
+            let (first, second) = (job(a)?, job(b)?);
+            let is_cut = first.cut_tokens + second.cut_tokens > 0;
+            if is_cut
+                && a.answer != b.answer
+                && first.requests[0].tokens == second.requests[0].tokens
+            {
+                return Err(MADE_IDENTICAL.into());
+            }
+            Ok(([first, second], Target::Prefer(*first_wins)))
         }))
     }
 

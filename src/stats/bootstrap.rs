@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use super::bradley_terry::{Count, Design, Prior};
 use super::random::Random;
 use super::summary::widening;
+use crate::progress::Step;
 
 /// With more failed rounds than this, the rest no longer describe the tails.
 const TOLERATED_FAILURES: f64 = 0.01;
@@ -41,6 +42,7 @@ pub(crate) fn estimate(
     sample: Sample,
     tally: impl Fn(&[u16]) -> Vec<Count> + Sync,
     resampling: Resampling,
+    progress: &Step,
 ) -> Option<BootstrapFit> {
     let (queries, precision) = (sample.units, resampling.prior);
     let zeros = vec![0.0; design.parameters()];
@@ -56,6 +58,7 @@ pub(crate) fn estimate(
         // that the data determine.
         let spread = if precision > 0.0 { precision.sqrt().recip() } else { 0.0 };
         let means: Vec<_> = zeros.iter().map(|_| spread * random.normal()).collect();
+        progress.advance(1);
         design.fit(&counts, &Prior { precision, means: &means }, &values, 1e-3)
     };
     let mut fits: Vec<_> = (0..rounds).into_par_iter().filter_map(refit).collect();

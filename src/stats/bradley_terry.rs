@@ -3,10 +3,11 @@
 //! The log-odds that the first of a pair wins are its strength, less the second's, plus a
 //! coefficient times each covariate. The parameters are the strengths followed by the coefficients.
 
-use nalgebra::{DMatrix, DVector};
+use std::collections::HashMap;
 
+use super::conjugate_gradient::solve;
 use super::graph::strong_components;
-use super::summary::{mean, sigmoid};
+use super::summary::{dot, sigmoid};
 
 const MAX_STEPS: usize = 500;
 /// Without a prior, log-odds beyond this mean that the likelihood has no maximum.
@@ -43,11 +44,23 @@ pub(crate) struct Design {
     pub systems: usize,
     /// The first and second system of each cell.
     pub pairs: Vec<(usize, usize)>,
-    /// A label for each system, 0 for the largest group. Strengths are comparable, and have mean
-    /// 0, only within a group of systems linked by games.
+    /// A label for each system, 0 for the largest group. Strengths are comparable only within a
+    /// group of systems linked by games.
     pub groups: Vec<usize>,
     terms: usize,
     covariates: Vec<f64>,
+    /// The two systems of each link, however many cells they have; and each cell's link.
+    links: Vec<(usize, usize)>,
+    cell_links: Vec<usize>,
+}
+
+/// The negative Hessian of the log-posterior. Among the strengths it has an entry only for each
+/// link, so a step costs time in proportion to the games and not to a power of the systems.
+struct Curvature {
+    diagonal: Vec<f64>,
+    links: Vec<f64>,
+    /// For each term, its entries against all the parameters before it.
+    terms: Vec<Vec<f64>>,
 }
 
 impl Design {
@@ -58,8 +71,16 @@ impl Design {
         terms: usize,
         covariates: Vec<f64>,
     ) -> Self {
-        let groups = strong_components(systems, pairs.iter().flat_map(|&(a, b)| [(a, b), (b, a)]));
-        Self { systems, pairs, groups, terms, covariates }
+        let (mut links, mut places) = (Vec::new(), HashMap::new());
+        let link = |&(a, b): &(usize, usize)| {
+            *places.entry((a.min(b), a.max(b))).or_insert_with(|| {
+                links.push((a, b));
+                links.len() - 1
+            })
+        };
+        let cell_links = pairs.iter().map(link).collect();
+        let groups = strong_components(systems, links.iter().flat_map(|&(a, b)| [(a, b), (b, a)]));
+        Self { systems, pairs, groups, terms, covariates, links, cell_links }
     }
 
     pub fn parameters(&self) -> usize {
@@ -79,17 +100,10 @@ impl Design {
             bulk[group] = bulk[group].min(component);
             sizes[component] += 1;
         }
-        let mut outside: Vec<_> =
-            (0..self.systems).filter(|&s| components[s] != bulk[self.groups[s]]).collect();
         // Where a group is strictly ordered there is no bulk, and every member is one-sided.
-        let lone_bulk =
-            |&s: &usize| components[s] == bulk[self.groups[s]] && sizes[components[s]] == 1;
-        let in_broken_group =
-            |&s: &usize| outside.iter().any(|&o| self.groups[o] == self.groups[s]);
-        let lone: Vec<_> = (0..self.systems).filter(lone_bulk).filter(in_broken_group).collect();
-        outside.extend(lone);
-        outside.sort_unstable();
-        outside
+        let is_outside =
+            |&s: &usize| components[s] != bulk[self.groups[s]] || sizes[components[s]] == 1;
+        (0..self.systems).filter(is_outside).collect()
     }
 
     /// The most probable parameters, found from `start` to within `tolerance`. `None` if there is
@@ -110,7 +124,7 @@ impl Design {
             let step = self.newton_step(counts, prior, &parameters)?;
             // The logistic loss is generalised self-concordant, so this damping always descends
             // and no line search is needed (Sun and Tran-Dinh, 2019).
-            let step_size = self.largest_log_odds(step.as_slice());
+            let step_size = self.largest_log_odds(&step);
             let damping = if step_size > 1e-3 { step_size.ln_1p() / step_size } else { 1.0 };
             parameters.iter_mut().zip(&step).for_each(|(value, step)| *value += damping * step);
             if plain && self.terms > 0 && self.largest_log_odds(&parameters) > RUNAWAY_LOG_ODDS {
@@ -124,17 +138,15 @@ impl Design {
         None
     }
 
-    fn newton_step(
-        &self,
-        counts: &[Count],
-        prior: &Prior,
-        parameters: &[f64],
-    ) -> Option<DVector<f64>> {
+    fn newton_step(&self, counts: &[Count], prior: &Prior, parameters: &[f64]) -> Option<Vec<f64>> {
         let size = self.parameters();
-        let mut gradient =
-            DVector::from_fn(size, |i, _| prior.precision * (prior.means[i] - parameters[i]));
-        // Cholesky reads only the lower triangle.
-        let mut curvature = DMatrix::from_diagonal_element(size, size, prior.precision);
+        let pull = |(mean, value): (&f64, &f64)| prior.precision * (mean - value);
+        let mut gradient = Vec::from_iter(prior.means.iter().zip(parameters).map(pull));
+        let mut curvature = Curvature {
+            diagonal: vec![prior.precision; size],
+            links: vec![0.0; self.links.len()],
+            terms: (self.systems..size).map(|term| vec![0.0; term]).collect(),
+        };
         for (cell, count) in counts.iter().enumerate().filter(|(_, count)| count.games > 0.0) {
             let (a, b) = self.pairs[cell];
             let chance = sigmoid(self.log_odds(cell, parameters));
@@ -142,28 +154,38 @@ impl Design {
             let weight = count.games * chance * (1.0 - chance);
             gradient[a] += residual;
             gradient[b] -= residual;
-            curvature[(a, a)] += weight;
-            curvature[(b, b)] += weight;
-            curvature[(a.max(b), a.min(b))] -= weight;
+            curvature.diagonal[a] += weight;
+            curvature.diagonal[b] += weight;
+            curvature.links[self.cell_links[cell]] += weight;
             let covariates = self.covariates(cell);
-            for (term, &x) in (self.systems..).zip(covariates) {
+            for (row, &x) in curvature.terms.iter_mut().zip(covariates) {
+                let term = row.len();
                 gradient[term] += residual * x;
-                curvature[(term, a)] += weight * x;
-                curvature[(term, b)] -= weight * x;
-                for (other, &y) in (self.systems..=term).zip(covariates) {
-                    curvature[(term, other)] += weight * x * y;
+                curvature.diagonal[term] += weight * x * x;
+                row[a] += weight * x;
+                row[b] -= weight * x;
+                for (entry, y) in row[self.systems..].iter_mut().zip(covariates) {
+                    *entry += weight * x * y;
                 }
             }
         }
-        // Shifting a whole group changes no odds. Adding curvature in that direction makes the
-        // matrix invertible and leaves the step in every other direction as it is.
-        for a in 0..self.systems {
-            for b in (0..=a).filter(|&b| self.groups[a] == self.groups[b]) {
-                curvature[(a, b)] += 1.0;
-            }
+        // Shifting a whole group changes no odds, so no step is taken in that direction.
+        self.centre(&mut gradient);
+        solve(|vector| self.multiply(&curvature, vector), &curvature.diagonal, gradient)
+    }
+
+    fn multiply(&self, curvature: &Curvature, vector: &[f64]) -> Vec<f64> {
+        let mut product = Vec::from_iter(curvature.diagonal.iter().zip(vector).map(|(d, x)| d * x));
+        for (&(a, b), weight) in self.links.iter().zip(&curvature.links) {
+            product[a] -= weight * vector[b];
+            product[b] -= weight * vector[a];
         }
-        Some(curvature.cholesky()?.solve(&gradient))
-            .filter(|step| step.iter().all(|x| x.is_finite()))
+        for row in &curvature.terms {
+            let term = row.len();
+            product[term] += dot(row, vector);
+            product.iter_mut().zip(row).for_each(|(sum, entry)| *sum += entry * vector[term]);
+        }
+        product
     }
 
     fn covariates(&self, cell: usize) -> &[f64] {
@@ -181,10 +203,17 @@ impl Design {
     }
 
     fn centre(&self, parameters: &mut [f64]) {
-        for group in 0..=self.groups.iter().copied().max().unwrap_or(0) {
-            let members = || (0..self.systems).filter(|&s| self.groups[s] == group);
-            let centre = mean(members().map(|s| parameters[s])).unwrap_or(0.0);
-            members().for_each(|s| parameters[s] -= centre);
+        self.centre_on(parameters, |_| true);
+    }
+
+    /// Moves each group so that the strengths of its `anchors` have mean 0.
+    pub fn centre_on(&self, parameters: &mut [f64], is_anchor: impl Fn(usize) -> bool) {
+        let mut sums = vec![Count::default(); self.systems];
+        for system in (0..self.systems).filter(|&system| is_anchor(system)) {
+            sums[self.groups[system]].add(parameters[system], 1.0);
+        }
+        for (strength, &group) in parameters.iter_mut().zip(&self.groups) {
+            *strength -= sums[group].mean().unwrap_or(0.0);
         }
     }
 }

@@ -6,7 +6,7 @@
 //! paired.
 
 use super::random::Random;
-use super::summary::{Interval, mean, widening};
+use super::summary::{Interval, TAIL, mean, widening};
 
 /// An item's weights are a slice of one long table, which saves holding a row for each item.
 const STARTS: usize = 1 << 18;
@@ -98,9 +98,31 @@ impl Estimate {
     }
 
     /// A single item says nothing of the spread, and gets no interval.
-    pub fn interval(&self) -> Interval {
+    fn interval(&self) -> Interval {
         let usable = self.draws.iter().copied().filter(|draw| draw.is_finite() && self.items > 1);
         Interval::from_draws(self.value, &usable.collect::<Vec<_>>())
+    }
+
+    /// As [`interval`](Self::interval), for a figure between two bounds. Where all items are alike,
+    /// it allows for as many at either bound as so few could have missed.
+    pub fn interval_within(&self, least: f64, most: f64) -> Interval {
+        let Interval { value, low, high } = self.interval();
+        let missed =
+            if self.is_constant() { 1.0 - TAIL.powf(1.0 / self.items as f64) } else { 0.0 };
+        Interval {
+            value,
+            low: low.map(|low| (low + missed * (least - value)).max(least).min(value)),
+            high: high.map(|high| (high + missed * (most - value)).min(most).max(value)),
+        }
+    }
+
+    /// For a difference of two shares, or a correlation.
+    pub fn signed_interval(&self) -> Interval {
+        self.interval_within(-1.0, 1.0)
+    }
+
+    fn is_constant(&self) -> bool {
+        self.draws.iter().all(|draw| (draw - self.value).abs() < 1e-9)
     }
 
     /// As [`interval`](Self::interval), for a measure of spread. Resampling adds its own noise to
@@ -129,12 +151,12 @@ impl Estimate {
     /// alike, so where they are, or are few, the interval is widened to take in Wilson's.
     pub fn share_interval(&self) -> Interval {
         let resampled = self.interval();
-        let alike = self.draws.iter().all(|draw| (draw - self.value).abs() < 1e-9);
         let wilson = Interval::of_share(&vec![self.value.clamp(0.0, 1.0); self.in_all]);
-        let other = wilson.filter(|_| alike || self.fewest < FEW_ITEMS).unwrap_or(resampled);
+        let other =
+            wilson.filter(|_| self.is_constant() || self.fewest < FEW_ITEMS).unwrap_or(resampled);
         Interval {
             value: self.value,
-            low: resampled.low.zip(other.low).map(|(a, b)| a.min(b).max(0.0)),
+            low: resampled.low.zip(other.low).map(|(a, b)| a.min(b).max(0.0).min(self.value)),
             // RewardBench 2's Ties can pass 1.
             high: resampled.high.zip(other.high).map(|(a, b)| a.max(b).min(1.0).max(self.value)),
         }
@@ -182,6 +204,19 @@ mod tests {
             let covered = (0..400).filter(covers).count();
             assert!(covered >= 368, "{rows} rows a subset: {covered} of 400");
         }
+    }
+
+    #[test]
+    fn a_bounded_figure_stays_within_its_bounds_and_is_never_certain() {
+        let resampler = Resampler::new(0, 500);
+        let lead = |values: &[f64]| {
+            let terms = values.iter().enumerate().map(|(index, &value)| (item(index), value));
+            resampler.mean(terms).unwrap().signed_interval().ends().unwrap()
+        };
+        assert_eq!(lead(&[1.0, -1.0]), (-1.0, 1.0));
+        // Clopper and Pearson's interval for 0 of 3 ends at 0.7076.
+        let (low, high) = lead(&[-1.0; 3]);
+        assert!(low == -1.0 && (high - (2.0 * 0.7076 - 1.0)).abs() < 1e-3);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Who met whom, and who beat whom.
 
 /// A label for each node; two nodes share one when each can reach the other along `edges`.
-/// Label 0 is the largest such set, 1 the next, and so on.
+/// Label 0 is the largest such set, 1 the next, and so on. This is Kosaraju's algorithm.
 pub(crate) fn strong_components(
     nodes: usize,
     edges: impl IntoIterator<Item = (usize, usize)>,
@@ -11,17 +11,14 @@ pub(crate) fn strong_components(
         forward[from].push(to);
         backward[to].push(from);
     }
-    let mut components: Vec<Vec<usize>> = Vec::new();
-    let mut placed = vec![false; nodes];
-    for start in 0..nodes {
-        if !placed[start] {
-            let (reached, reaching) = (reach(&forward, start), reach(&backward, start));
-            let members: Vec<_> = (0..nodes).filter(|&n| reached[n] && reaching[n]).collect();
-            members.iter().for_each(|&member| placed[member] = true);
-            components.push(members);
-        }
-    }
-    components.sort_by_key(|members| std::cmp::Reverse(members.len()));
+    let mut seen = vec![false; nodes];
+    let finished = Vec::from_iter((0..nodes).flat_map(|start| walk(&forward, start, &mut seen)));
+    seen.fill(false);
+    let walks = finished.into_iter().rev().map(|start| walk(&backward, start, &mut seen));
+    let mut components = Vec::from_iter(walks.filter(|members| !members.is_empty()));
+    components.sort_by_cached_key(|members| {
+        (std::cmp::Reverse(members.len()), members.iter().min().copied())
+    });
     let mut labels = vec![0; nodes];
     for (label, members) in components.iter().enumerate() {
         members.iter().for_each(|&member| labels[member] = label);
@@ -29,36 +26,43 @@ pub(crate) fn strong_components(
     labels
 }
 
-fn reach(neighbours: &[Vec<usize>], start: usize) -> Vec<bool> {
-    let mut reached = vec![false; neighbours.len()];
-    let mut pending = vec![start];
-    while let Some(node) = pending.pop() {
-        if !std::mem::replace(&mut reached[node], true) {
-            pending.extend(neighbours[node].iter().filter(|&&next| !reached[next]));
+/// The nodes not yet `seen` that `start` reaches, in the order that a depth-first search leaves them.
+fn walk(neighbours: &[Vec<usize>], start: usize, seen: &mut [bool]) -> Vec<usize> {
+    let (mut finished, mut path, mut next) = (Vec::new(), Vec::new(), Some(start));
+    loop {
+        match next {
+            Some(node) if !std::mem::replace(&mut seen[node], true) => {
+                path.push((node, neighbours[node].iter()));
+            }
+            Some(_) => {}
+            None => finished.extend(path.pop().map(|(node, _)| node)),
         }
+        let Some((_, rest)) = path.last_mut() else { return finished };
+        next = rest.next().copied();
     }
-    reached
 }
 
-/// Whether the nodes can be put on levels so that every edge goes down exactly one. If so, an
-/// advantage for the first of a pair cannot be told from strength, as when one baseline is always
-/// shown first.
-pub(crate) fn is_layered(nodes: usize, edges: &[(usize, usize)]) -> bool {
-    let mut neighbours = vec![Vec::new(); nodes];
-    for &(from, to) in edges {
-        neighbours[from].push((to, 1));
-        neighbours[to].push((from, -1));
-    }
-    let mut levels: Vec<Option<i64>> = vec![None; nodes];
-    for start in 0..nodes {
-        let mut pending = vec![(start, levels[start].unwrap_or(0))];
-        while let Some((node, level)) = pending.pop() {
-            match levels[node].replace(level) {
-                None => pending.extend(neighbours[node].iter().map(|&(n, step)| (n, level + step))),
-                Some(earlier) if earlier != level => return false,
-                Some(_) => {}
-            }
+/// Whether some path along `edges` returns to its start.
+pub(crate) fn has_cycle(nodes: usize, edges: &[(usize, usize)]) -> bool {
+    strong_components(nodes, edges.iter().copied()).into_iter().max() < nodes.checked_sub(1)
+}
+
+#[test]
+fn components_are_the_sets_that_reach_each_other() {
+    use super::random::Random;
+
+    const NODES: usize = 9;
+    for trial in 0..200 {
+        let mut random = Random::new(0, "graph", trial);
+        let edges = Vec::from_iter((0..12).map(|_| (random.below(NODES), random.below(NODES))));
+        // Warshall's transitive closure.
+        let mut reaches: [[bool; NODES]; NODES] =
+            std::array::from_fn(|a| std::array::from_fn(|b| a == b || edges.contains(&(a, b))));
+        let pairs = || (0..NODES).flat_map(|a| (0..NODES).map(move |b| (a, b)));
+        for via in 0..NODES {
+            pairs().for_each(|(a, b)| reaches[a][b] |= reaches[a][via] && reaches[via][b]);
         }
+        let labels = strong_components(NODES, edges);
+        assert!(pairs().all(|(a, b)| (labels[a] == labels[b]) == (reaches[a][b] && reaches[b][a])));
     }
-    true
 }

@@ -1,7 +1,7 @@
 //! Means, intervals and correlations. Each is `None` where it is undefined.
 
 use serde::{Deserialize, Serialize};
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 /// The share of a distribution that a 95% interval leaves out on each side.
 pub(crate) const TAIL: f64 = 0.025;
@@ -36,6 +36,10 @@ impl Interval {
         Self { value, low, high }
     }
 
+    pub fn ends(self) -> Option<(f64, f64)> {
+        self.low.zip(self.high)
+    }
+
     /// The mean of scores between 0 and 1, with Wilson's interval.
     pub fn of_share(scores: &[f64]) -> Option<Self> {
         let value = mean(scores.iter().copied())?;
@@ -48,7 +52,7 @@ impl Interval {
 }
 
 /// Linear interpolation between order statistics, as in NumPy.
-fn quantile(sorted: &[f64], share: f64) -> Option<f64> {
+pub(super) fn quantile(sorted: &[f64], share: f64) -> Option<f64> {
     let place = share * sorted.len().checked_sub(1)? as f64;
     let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
     Some(below + (above - below) * place.fract())
@@ -72,6 +76,12 @@ pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     (count > 0).then(|| sum / count as f64)
 }
 
+pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut sorted = Vec::from_iter(values);
+    sorted.sort_by(f64::total_cmp);
+    quantile(&sorted, 0.5)
+}
+
 /// The sample variance.
 pub(crate) fn variance(values: &[f64]) -> Option<f64> {
     let centre = mean(values.iter().copied())?;
@@ -89,9 +99,15 @@ pub(crate) fn student_quantile(share: f64, degrees_of_freedom: usize) -> Option<
 /// A bootstrap over few items is too narrow, in the way that a normal interval is beside
 /// Student's. This is the ratio of the two: 1.58 for 5 items, 1.02 for 100.
 pub(super) fn widening(items: usize) -> f64 {
-    let degrees = items.saturating_sub(1);
-    student_quantile(1.0 - TAIL, degrees)
-        .map_or(1.0, |t| t / Z_95 * (items as f64 / degrees as f64).sqrt())
+    widening_at(Z_95, items)
+}
+
+/// The same for an interval that reaches `z` standard errors. It grows with `z`.
+pub(super) fn widening_at(z: f64, items: usize) -> f64 {
+    // Farther out, the normal distribution function rounds to 1.
+    let (z, degrees) = (z.min(7.0), items.saturating_sub(1));
+    student_quantile(Normal::standard().cdf(z), degrees)
+        .map_or(1.0, |t| t / z * (items as f64 / degrees as f64).sqrt())
 }
 
 /// Kendall's tau-b between two aligned lists of scores.

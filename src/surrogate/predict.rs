@@ -146,6 +146,7 @@ impl Predictor<'_> {
                     forecast.draws(rounds, &mut Random::new(self.method.seed, "forecast", system)),
                 group: 0,
                 verdicts: 0,
+                queries: ratings.queries,
                 source: Source::Predicted,
                 too_little_data: false,
                 outside_training_range: table.outside_range(&means[system]),

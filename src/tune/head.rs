@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::input::ReadOptions;
 use crate::job::{Context, Finished, Job, Setup};
 
+use crate::outcome::MADE_IDENTICAL;
 use crate::record::Exchange;
 use crate::score::{FittedHead, Model, ModelInfo, Runtime, Work};
 use crate::stats::bradley_terry::Prior;
@@ -125,7 +126,7 @@ impl Comparisons {
         Ok([self.warnings.clone(), named].concat())
     }
 
-    /// Each response's state. Pairs with a response that has none are dropped.
+    /// Each response's state. Pairs that lack one, or that the cut made identical, are dropped.
     fn read(&mut self, runtime: &Runtime, model: &Model) -> Result<Vec<Vec<f32>>> {
         let (mut states, rejects) = (Vec::new(), &mut self.rejects);
         runtime.in_parts(self.responses.chunks(RESPONSES_AT_A_TIME).collect(), |part| {
@@ -137,6 +138,14 @@ impl Comparisons {
             Ok(())
         })?;
         self.pairs.retain(|pair| pair.items.iter().all(|&item| !states[item].is_empty()));
+        let is_identical = |pair: &mut Pair| {
+            let [a, b] = pair.items;
+            states[a] == states[b]
+                && self.responses[a].input().answer != self.responses[b].input().answer
+        };
+        for pair in self.pairs.extract_if(.., is_identical) {
+            rejects.fail(MADE_IDENTICAL, &self.responses[pair.items[0]].place);
+        }
         Ok(states)
     }
 
@@ -244,7 +253,7 @@ fn fit_and_test(
     let untested = || Error::Run("no pair was left to test the head on".into());
     let accuracy = accuracy_of(&|pair| win(held_out_lead(pair))).ok_or_else(untested)?;
     let longest = accuracy_of(&longer).ok_or_else(untested)?;
-    let lead_over_longest = accuracy.less(&longest).ok_or_else(untested)?.interval();
+    let lead_over_longest = accuracy.less(&longest).ok_or_else(untested)?.signed_interval();
     let truth = board(data, |pair| pair.first_wins);
     let tau_of = |board: Option<Vec<f64>>| kendall_tau(truth.as_ref()?, &board?);
 

@@ -214,7 +214,9 @@ fn a_row_that_lacks_a_column_is_unscored_and_fails_the_run_and_its_gate() {
     let gate = "compare run --against run --criterion polite --require no-regression";
     assert_eq!(sandbox.run(gate).code, 1);
     sandbox.json(&format!("{line} --max-unscored 0.2"));
-    assert!(warns(&sandbox.json(gate), "may be guessing"));
+    let output = sandbox.run(gate);
+    assert!(output.code == 1 && output.stdout.contains("is untested and may be guessing"));
+    assert!(!output.stdout.contains("The run failed"));
 }
 
 #[test]

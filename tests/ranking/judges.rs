@@ -107,7 +107,7 @@ fn show_rebuilds_the_prompt_with_pooled_passages() {
     let sandbox = sandbox();
     let run = sandbox.json(&format!("{PAIRWISE} --rubric Prefer~dates --out run"));
     assert_eq!(run["judge"]["order_flips"]["count"], 6);
-    let shown = sandbox.json("show run 1 moved good");
+    let shown = sandbox.json("show run 1 good moved");
     let prompt = shown["prompts"][0]["text"].as_str().unwrap();
     assert!(prompt.contains("Prefer dates") && !items(&shown["prompts"][1]["tokens"]).is_empty());
     let row = json!({

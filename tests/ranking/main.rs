@@ -4,6 +4,7 @@ mod arena;
 mod audit;
 mod cases;
 mod claims;
+mod conclusions;
 mod config;
 mod evidence;
 #[cfg(unix)]

@@ -47,7 +47,10 @@ fn one_win_gives_a_finite_rating_that_is_marked_and_not_separated() {
     assert!(number(&c["strength"]) > 0.0 && warns(&board, "prior (0.1)"));
     assert_eq!(standing(&board, "a")["too_little_data"], false);
     assert!(
-        sandbox.run("rank v.csv").stdout.contains("c rates highest, but cannot be separated from")
+        sandbox
+            .run("rank v.csv")
+            .stdout
+            .contains("rates highest, but cannot be separated from a. Not counted: c")
     );
     sandbox.assert_refused("rank v.csv --prior 0", "only won or only lost against the others: c");
 }

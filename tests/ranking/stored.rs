@@ -94,7 +94,10 @@ fn a_cache_and_shards_answer_every_request() {
 #[test]
 fn an_audits_scores_give_its_figures() {
     let sandbox = sandbox();
-    let stored = read_json(&sandbox.path("audit-1/audit.json"));
+    // That release let the interval of a gap reach below -1.
+    let stored = sandbox.read("audit-1/audit.json");
+    let stored = stored.replace("-1.201155145353096", "-1").replace("-1.3254730475025176", "-1");
+    let stored: Value = serde_json::from_str(&stored).unwrap();
     let audit = sandbox.json("audit --scores audit-1/scores.jsonl --bootstrap 20");
     for key in ["format", "accuracy", "overall", "subsets", "languages", "ties", "unscored"] {
         assert_kept(&stored[key], &audit[key], key);

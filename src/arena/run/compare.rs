@@ -1,16 +1,25 @@
 //! Two systems of a run, head to head.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
-use super::{Run, verdict_set, verdicts};
-use crate::arena::leaderboard::Leaderboard;
+use super::{CRITERION_VERDICTS, FEATURES, LABEL_VERDICTS, Run, SECOND_VERDICTS, VERDICTS};
+use super::{required, verdicts};
+use crate::arena::leaderboard::Corrected;
 use crate::arena::style::Style;
+use crate::caveat::{Caveat, Caveats, Kind, Subject};
 use crate::error::{Error, Result, listed};
-use crate::ranking::board::{Standing, in_language};
-use crate::ranking::ratings::{Ratings, Source};
-use crate::record::{AnswerSet, Index, Verdict};
+use crate::input::{ReadContext, for_each_row};
+use crate::ranking::board::{Board, Standing, in_language};
+use crate::ranking::caveats::Coverage;
+use crate::ranking::ratings::Ratings;
+use crate::ranking::separation::{Joint, LEAST_DIFFERENCE};
+use crate::record::{AnswerSet, Index, Query, Verdict};
 use crate::stats::gate::{Finding, Gate, Requirement};
+use crate::stats::power::MoreQueries;
 use crate::stats::summary::{Interval, mean};
+use crate::store::locate;
 
 pub(crate) struct Question<'a> {
     pub systems: [&'a str; 2],
@@ -18,6 +27,10 @@ pub(crate) struct Question<'a> {
     /// Its board takes the place of the main one.
     pub criterion: Option<&'a str>,
     pub style_control: bool,
+    /// Go by the board that human labels or a second judge correct.
+    pub corrected: bool,
+    /// The true difference for which to count the queries needed.
+    pub difference: Option<f64>,
     /// How many examples to give for each side.
     pub examples: usize,
     /// The requirement and its margin.
@@ -31,6 +44,9 @@ pub(crate) struct Comparison {
     pub language: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub criterion: Option<String>,
+    /// What corrects the judge's verdicts here, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub corrected_by: Option<&'static str>,
     /// A's strength less B's.
     pub difference: f64,
     pub low: Option<f64>,
@@ -41,12 +57,15 @@ pub(crate) struct Comparison {
     pub verdicts: usize,
     pub win_rate: Option<f64>,
     pub judge_near_chance: bool,
-    /// The judge is not near chance, the run did not fail, and no corrected board puts B ahead.
+    /// No caveat blocks a conclusion.
     pub trusted: bool,
     pub gate: Option<Gate>,
+    /// To settle the gate or else the finding, where that is open.
+    pub more_queries: Option<MoreQueries>,
     /// A's clearest wins, and then B's.
     pub examples: Vec<DirectVerdict>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub caveats: Caveats,
 }
 
 #[derive(Debug, Serialize)]
@@ -62,94 +81,148 @@ pub(crate) struct DirectVerdict {
 
 impl Run {
     pub fn compare(&self, question: &Question) -> Result<Comparison> {
-        let standings = self.standings(question)?;
-        let answers = self.answers()?;
-        let index = match &answers {
-            Some(set) => set.index.clone(),
-            None => Index {
-                systems: self.manifest.job.systems.keys().cloned().collect(),
-                ..verdict_set(&self.folder, None)?.index
-            },
+        let correction = question.corrected.then(|| self.correction()).transpose()?;
+        let board = self.board(question)?;
+        let board = correction.map_or(board, |corrected| &corrected.board);
+        let standings = standings(board, question)?;
+        let (answers, answered) = (self.answers()?, self.answered()?);
+        let index = Index {
+            systems: self.manifest.job.systems.keys().cloned().collect(),
+            queries: Vec::from_iter(BTreeSet::from_iter(answered.iter().map(|it| it.0.clone()))),
         };
-        let mut verdicts = verdicts(&self.folder, question.criterion, &index)?;
-        if let Some(code) = question.language {
-            verdicts = in_language(&index, &verdicts, code);
-        }
-        let [a, b] = question.systems.map(|name| index.named_system("compare", name));
-        let (a, b) = (a?, b?);
-        let stats = question.language.and_then(|code| self.leaderboard.judge.languages.get(code));
-        let judge_near_chance = self.leaderboard.judge.overall.near_chance
-            || stats.is_some_and(|stats| stats.near_chance);
-        let Leaderboard { boards, judge, too_many_unscored, .. } = &self.leaderboard;
-        let [name_a, name_b] = standings.map(|standing| standing.system.as_str());
-        // Labels are not about any one criterion.
-        let mut corrections =
-            self.leaderboard.corrections().filter(|_| question.criterion.is_none());
-        let overruled = corrections.find(|by| by.clearly_ahead_of(name_a).any(|it| it == name_b));
-        let objections = [
-            too_many_unscored.as_ref().map(|excess| format!("The run failed: {excess}.")),
-            overruled
-                .map(|by| format!("The {} put {name_b} clearly ahead of {name_a}.", by.basis())),
-        ];
-        let trusted = !judge_near_chance && objections.iter().all(Option::is_none);
-        let unscored = boards.unscored;
-        let remarks = [
-            judge.alarm(),
-            judge.untested(),
-            (unscored > 0).then(|| format!("Unscored items are left out; the run has {unscored}.")),
-        ];
-        let mut warnings: Vec<_> = objections.into_iter().chain(remarks).flatten().collect();
-
-        let method = &self.manifest.job.method;
-        let ratings = match (&answers, question.style_control) {
-            (_, false) => Ratings::fit(&index, &verdicts, &[], method)?,
-            (Some(set), true) => Style::new(set).ratings(&verdicts, method)?,
-            (None, true) => {
+        let read = |file, criterion| {
+            let all = verdicts(&self.folder, file, criterion, &index)?;
+            Ok::<_, Error>(match question.language {
+                Some(code) => in_language(&index, &all, code),
+                None => all,
+            })
+        };
+        let file = if question.criterion.is_some() { CRITERION_VERDICTS } else { VERDICTS };
+        let (verdicts, method) = (read(file, question.criterion)?, &self.manifest.job.method);
+        let ratings = match (correction, &answers) {
+            (Some(Corrected { by, .. }), _) => {
+                let file = if by.is_some() { SECOND_VERDICTS } else { LABEL_VERDICTS };
+                Ratings::corrected(&index, &read(file, None)?, &verdicts, method)?.0
+            }
+            _ if !question.style_control => Ratings::fit(&index, &verdicts, &[], method)?,
+            (_, Some(set)) => Style::new(set).ratings(&verdicts, method)?,
+            (_, None) => {
                 return Err(Error::Usage(
                     "--style-control needs the answers, and this run kept no text".into(),
                 ));
             }
         };
-        warnings.extend_from_slice(&ratings.warnings);
-        let difference = match ratings.of(a).zip(ratings.of(b)) {
-            Some((a, b)) => a.minus(b),
-            None if question.style_control => {
-                return Err(Error::Usage("--style-control needs verdicts on both systems".into()));
+        let [a, b] = question.systems.map(|name| index.named_system("compare", name));
+        let (a, b) = (a?, b?);
+        let (difference, undecided) = match ratings.of(a).zip(ratings.of(b)) {
+            Some((a, b)) if a.group == b.group => {
+                let joint = Joint::new(vec![a, b], ratings.queries);
+                (joint.difference(0, 1), joint.undecided(0, 1, Gate::threshold(question.gate)))
             }
-            None if question.criterion.is_some() => {
-                return Err(Error::Usage("--criterion needs verdicts on both systems".into()));
+            _ if question.style_control || question.corrected || question.criterion.is_some() => {
+                let flags = "--style-control, --corrected or --criterion";
+                return Err(Error::Usage(format!("{flags} needs verdicts on both systems")));
             }
-            None => unpaired_difference(standings),
+            _ => (unpaired_difference(standings), None),
         };
-        for standing in standings.iter().filter(|standing| standing.source == Source::Predicted) {
-            warnings.push(format!(
-                "{} was not judged; its strength is the forest's prediction.",
-                standing.system
-            ));
-        }
-        let (direct, interval) = (direct(&verdicts, [a, b]), difference.low.zip(difference.high));
+        let is_thin = |system| ratings.of(system).is_some_and(|it| it.too_little_data);
+        let finding = Finding::of(difference.ends().filter(|_| !is_thin(a) && !is_thin(b)));
+        let caveats = self.caveats(question, board, &ratings, &answered, finding);
+        let direct = direct(&verdicts, [a, b]);
+        let judge = &self.leaderboard.judge;
+        let in_language = question.language.and_then(|code| judge.languages.get(code));
         Ok(Comparison {
             model_a: standings[0].system.clone(),
             model_b: standings[1].system.clone(),
             language: question.language.map(str::to_owned),
             criterion: question.criterion.map(str::to_owned),
+            corrected_by: correction.map(Corrected::basis),
             difference: difference.value,
             low: difference.low,
             high: difference.high,
-            finding: Finding::of(interval),
+            finding,
             verdicts: direct.len(),
             win_rate: mean(direct.iter().map(|&(_, score)| score)),
-            judge_near_chance,
-            trusted,
-            gate: question.gate.map(|gate| Gate::new(gate, interval, trusted)),
+            judge_near_chance: in_language
+                .into_iter()
+                .chain([&judge.overall])
+                .any(|it| it.near_chance),
+            trusted: !caveats.any_blocks(),
+            gate: question.gate.map(|gate| Gate::new(gate, difference.ends(), &caveats)),
+            more_queries: undecided
+                .filter(|_| !caveats.any_blocks())
+                .and_then(|it| it.more_queries(question.difference, LEAST_DIFFERENCE)),
             examples: examples(&direct, question.examples, [a, b], &index, answers.as_ref()),
-            warnings,
+            caveats,
         })
     }
 
-    fn standings(&self, question: &Question) -> Result<[&Standing; 2]> {
+    /// All of the board's that concern the two systems. Those that depend on who is compared are
+    /// worked out again for these two.
+    fn caveats(
+        &self,
+        question: &Question,
+        board: &Board,
+        ratings: &Ratings,
+        answered: &[(Query, String)],
+        finding: Finding,
+    ) -> Caveats {
+        let [a, b] = question.systems;
+        let subject = Subject { systems: &[a, b], language: question.language, criterion: None };
+        let is_restated = |caveat: &&Caveat| {
+            matches!(caveat.kind, Kind::TooLittleData | Kind::MissingAnswers | Kind::LabelsDisagree)
+        };
+        let stored = board.caveats.concerning(subject).filter(|it| !is_restated(it));
+        let all = stored.chain(ratings.caveats.concerning(subject));
+        // These two are linked, or they would have been refused.
+        let mut caveats = Caveats::from_iter(all.filter(|it| it.kind != Kind::Unlinked).cloned());
+
+        let own = answered.iter().filter(|(query, system)| {
+            [a, b].contains(&&**system) && question.language.is_none_or(|it| query.language == it)
+        });
+        let coverage = Coverage::of(own.map(|(query, system)| (query, system.as_str())));
+        // What a system left out can only have helped that system.
+        let may_gain: &[&str] = if finding == Finding::Worse { &[a, b] } else { &[a] };
+        caveats.add(coverage.caveats(self.manifest.max_unscored()).map(|caveat| {
+            let helps = caveat.concerns(Subject { systems: may_gain, ..subject });
+            if helps { caveat } else { caveat.advisory() }
+        }));
+        // Labels are not about any one criterion.
+        let is_overruled = question.criterion.is_none() && !question.corrected;
+        for by in self.leaderboard.corrections().filter(|_| is_overruled) {
+            let matters = finding != Finding::Worse || question.gate.is_some();
+            caveats.add(by.puts_ahead([b, a]).filter(|_| matters));
+            let advised = |it: Caveat| if finding == Finding::Worse { it } else { it.advisory() };
+            caveats.add(by.puts_ahead([a, b]).filter(|_| finding != Finding::Better).map(advised));
+        }
+        caveats
+    }
+
+    /// Each answer's query and system. A run that kept no text has these too.
+    fn answered(&self) -> Result<Vec<(Query, String)>> {
+        let mut answered = Vec::new();
+        for_each_row(&required(&self.folder, FEATURES)?, &ReadContext::default(), |row| {
+            let query = Query { id: row.name("query_id")?, language: row.name("language")? };
+            answered.push((query, row.name("system")?));
+            Ok(())
+        })?;
+        Ok(answered)
+    }
+
+    fn correction(&self) -> Result<&Corrected> {
+        let cause = match &self.leaderboard.corrected {
+            Some(it) if it.by.is_some() || locate(&self.folder, LABEL_VERDICTS).is_some() => {
+                return Ok(it);
+            }
+            Some(_) => "this folder is from a release that kept no labels; run its arena again",
+            None => "the run has no corrected board; make it with --labels or --second-judge",
+        };
+        Err(Error::Usage(format!("--corrected: {cause}")))
+    }
+
+    fn board(&self, question: &Question) -> Result<&Board> {
         let boards = &self.leaderboard.boards;
-        let mut board = match question.language {
+        let board = match question.language {
             None => &boards.overall,
             Some(code) => boards.languages.get(code).ok_or_else(|| {
                 Error::Usage(format!(
@@ -158,32 +231,30 @@ impl Run {
                 ))
             })?,
         };
-        if let Some(name) = question.criterion {
-            let criteria = &self.leaderboard.criteria;
-            let unknown = || match listed(criteria.keys()) {
-                names if names.is_empty() => {
-                    "--criterion: the run was made without --criteria".into()
-                }
-                names => format!("the run has no board for `{name}`; it has: {names}"),
-            };
-            board = &criteria.get(name).ok_or_else(|| Error::Usage(unknown()))?.board;
-        }
-        let find = |name: &str| {
-            let known = || listed(board.systems.iter().map(|standing| standing.system.as_str()));
-            board.standing(name).ok_or_else(|| {
-                Error::Usage(format!("`{name}` is not on the board; the systems are {}", known()))
-            })
+        let Some(name) = question.criterion else { return Ok(board) };
+        let criteria = &self.leaderboard.criteria;
+        let unknown = || match listed(criteria.keys()) {
+            names if names.is_empty() => "--criterion: the run was made without --criteria".into(),
+            names => format!("the run has no board for `{name}`; it has: {names}"),
         };
-        match [find(question.systems[0])?, find(question.systems[1])?] {
-            [a, b] if a.system == b.system => {
-                Err(Error::Usage("name two different systems".into()))
-            }
-            [a, b] if a.group != b.group => Err(Error::Usage(format!(
-                "no chain of verdicts links {} and {}, so they cannot be compared",
-                a.system, b.system
-            ))),
-            both => Ok(both),
-        }
+        Ok(&criteria.get(name).ok_or_else(|| Error::Usage(unknown()))?.board)
+    }
+}
+
+fn standings<'a>(board: &'a Board, question: &Question) -> Result<[&'a Standing; 2]> {
+    let find = |name: &str| {
+        let known = || listed(board.systems.iter().map(|standing| standing.system.as_str()));
+        board.standing(name).ok_or_else(|| {
+            Error::Usage(format!("`{name}` is not on the board; the systems are {}", known()))
+        })
+    };
+    match [find(question.systems[0])?, find(question.systems[1])?] {
+        [a, b] if a.system == b.system => Err(Error::Usage("name two different systems".into())),
+        [a, b] if a.group != b.group => Err(Error::Usage(format!(
+            "no chain of verdicts links {} and {}, so they cannot be compared",
+            a.system, b.system
+        ))),
+        both => Ok(both),
     }
 }
 

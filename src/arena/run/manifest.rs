@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    CRITERION_VERDICTS, CSV, EXAMPLES, FEATURES, LEADERBOARD, MARKDOWN, SECOND_VERDICTS, TEXTS,
-    UNSCORED, VERDICTS,
+    CRITERION_VERDICTS, CSV, EXAMPLES, FEATURES, LABEL_VERDICTS, LEADERBOARD, MARKDOWN,
+    SECOND_VERDICTS, TEXTS, UNSCORED, VERDICTS,
 };
 use crate::arena::Arena;
 use crate::arena::judge::{JudgeKind, rating_options};
@@ -56,6 +56,7 @@ impl RunKind for ArenaRun {
         FEATURES,
         TEXTS,
         EXAMPLES,
+        LABEL_VERDICTS,
         SECOND_VERDICTS,
         CRITERION_VERDICTS,
     ];

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use self::manifest::{ArenaManifest, ArenaRun};
 use crate::arena::judge::VerdictDetail;
 use crate::arena::leaderboard::Leaderboard;
+use crate::arena::settings::Settings;
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, ReadOptions, read_answers, read_verdicts};
 use crate::ranking::align::align;
@@ -27,7 +28,8 @@ use crate::store::{RunKind, locate};
 
 const LEADERBOARD: &str = "leaderboard.json";
 pub(super) const VERDICTS: &str = "verdicts.jsonl";
-/// These two exist only for a second judge, and for criteria.
+/// These three exist only for human labels, for a second judge, and for criteria.
+const LABEL_VERDICTS: &str = "label-verdicts.jsonl";
 const SECOND_VERDICTS: &str = "second-verdicts.jsonl";
 const CRITERION_VERDICTS: &str = "criterion-verdicts.jsonl";
 const UNSCORED: &str = "unscored.jsonl";
@@ -54,6 +56,15 @@ pub(crate) struct VerdictRow {
     pub criterion: Option<String>,
     #[serde(flatten)]
     pub detail: VerdictDetail,
+}
+
+impl VerdictRow {
+    /// The same verdict, told from the other system's side.
+    fn swap_sides(&mut self) {
+        std::mem::swap(&mut self.model_a, &mut self.model_b);
+        (self.winner, self.p_a) = (self.winner.swapped(), self.p_a.map(|p_a| 1.0 - p_a));
+        self.detail.swap_sides();
+    }
 }
 
 /// A finished run, whose files are as they were saved.
@@ -83,14 +94,13 @@ pub(super) fn leaderboard(folder: &Path) -> Result<Leaderboard> {
     read_json(&required(folder, LEADERBOARD)?)
 }
 
-/// Those of the main board, or of a criterion's.
-fn verdict_set(folder: &Path, criterion: Option<&str>) -> Result<VerdictSet> {
+/// The verdicts in one of a folder's files, or only those on a `criterion`.
+fn verdict_set(folder: &Path, file: &str, criterion: Option<&str>) -> Result<VerdictSet> {
     let conditions = criterion
         .map(|name| format!("criterion={name}").parse())
         .transpose()
         .map_err(Error::Usage)?;
     let hints = ReadOptions { conditions: Vec::from_iter(conditions), ..ReadOptions::default() };
-    let file = if criterion.is_some() { CRITERION_VERDICTS } else { VERDICTS };
     read_verdicts(
         &[required(folder, file)?],
         None,
@@ -98,20 +108,24 @@ fn verdict_set(folder: &Path, criterion: Option<&str>) -> Result<VerdictSet> {
     )
 }
 
-/// A folder's verdicts on the systems and queries of `index`.
+/// The same, on the systems and queries of `index`.
 pub(super) fn verdicts(
     folder: &Path,
+    file: &str,
     criterion: Option<&str>,
     index: &Index,
 ) -> Result<Vec<Verdict>> {
-    Ok(align(&verdict_set(folder, criterion)?, index, &folder.join(VERDICTS))?.0.verdicts)
+    Ok(align(&verdict_set(folder, file, criterion)?, index, &folder.join(file))?.0.verdicts)
 }
 
 impl Run {
     pub fn open(folder: &Path) -> Result<Self> {
         let manifest = ArenaManifest::open(folder)?;
         ArenaRun::DATA_FILES.iter().try_for_each(|name| manifest.check_file(folder, name))?;
-        Ok(Self { folder: folder.to_owned(), manifest, leaderboard: leaderboard(folder)? })
+        let (mut leaderboard, settings) = (leaderboard(folder)?, manifest.settings_as(folder)?);
+        let Settings { hints, .. } = settings;
+        leaderboard.restore_caveats(&hints);
+        Ok(Self { folder: folder.to_owned(), manifest, leaderboard })
     }
 
     /// `None` for a run that kept no text.

@@ -45,7 +45,10 @@ pub(crate) struct ShownClaim {
 impl Run {
     /// A pairwise judge's tokenizer is needed; `model` says where that is if it has moved.
     pub fn show(&self, wanted: &Wanted, model: Option<&str>, context: &Context) -> Result<Shown> {
-        let (verdict, others) = self.find_verdict(wanted)?;
+        let (mut verdict, others) = self.find_verdict(wanted)?;
+        if wanted.systems.first() == Some(&verdict.model_b) {
+            verdict.swap_sides();
+        }
         let (prompts, claims, warnings) = Default::default();
         let mut shown = Shown { verdict, query: None, answers: None, prompts, claims, warnings };
         if others > 0 {

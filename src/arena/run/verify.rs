@@ -22,9 +22,10 @@ use crate::features::scorers::Scorers;
 use crate::features::{Feature, Features};
 use crate::input::{ReadContext, Row, for_each_row};
 use crate::job::Context;
-use crate::ranking::board::{Board, in_language};
+use crate::ranking::board::{Board, Standing, in_language};
 use crate::ranking::ratings::{FitOptions, Ratings, Source};
 use crate::record::{AnswerSet, Index, Query, Verdict, VerdictSet};
+use crate::stats::summary::mean;
 
 pub(crate) fn verify(folder: &Path, asked: &Asked, context: &Context) -> Result<Verification> {
     Verification::of::<ArenaRun>(folder, asked, |found| {
@@ -47,16 +48,20 @@ impl Run {
                 let ratings =
                     Ratings::fit(index, verdicts, &[], &FitOptions { bootstrap: 0, ..method });
                 let board = Board::new(&ratings.unwrap_or_default(), index);
-                for was in
-                    stored.systems.iter().filter(|standing| standing.source != Source::Predicted)
-                {
-                    let now = board.standing(&was.system).map(|standing| standing.strength);
-                    found.compare("strength", Some(was.strength), now, || {
-                        format!("{} {title}", was.system)
-                    });
+                let now = |was: &Standing| board.standing(&was.system).map(|it| it.strength);
+                for group in stored.groups() {
+                    let judged = || group.iter().filter(|it| it.source != Source::Predicted);
+                    // Release 0.1.0 counted barely measured systems in the zero too.
+                    let offset = mean(judged().filter_map(|was| Some(was.strength - now(was)?)));
+                    for was in judged() {
+                        let now = now(was).zip(offset).map(|(now, offset)| now + offset);
+                        found.compare("strength", Some(was.strength), now, || {
+                            format!("{} {title}", was.system)
+                        });
+                    }
                 }
             };
-        let VerdictSet { index, verdicts, .. } = &verdict_set(&self.folder, None)?;
+        let VerdictSet { index, verdicts, .. } = &verdict_set(&self.folder, VERDICTS, None)?;
         check("overall", &boards.overall, index, verdicts, method);
         for (code, stored) in &boards.languages {
             check(
@@ -68,7 +73,8 @@ impl Run {
             );
         }
         for (name, stored) in criteria.iter().filter(|(_, stored)| stored.board.verdicts > 0) {
-            let VerdictSet { index, verdicts, .. } = &verdict_set(&self.folder, Some(name))?;
+            let VerdictSet { index, verdicts, .. } =
+                &verdict_set(&self.folder, CRITERION_VERDICTS, Some(name))?;
             check(&format!("on `{name}`"), &stored.board, index, verdicts, method.always_finite());
         }
         Ok(())
@@ -84,7 +90,7 @@ impl Run {
         let (job, panel) = (&self.manifest.job, &Panel::of(&self.leaderboard));
         let (runtime, opened) = (context.runtime()?, found.reopen(&self.manifest, context)?);
         found.check_prompts(&job.templates, &job.current_templates(panel, &opened));
-        let judged = BTreeSet::from_iter(verdict_set(&self.folder, None)?.index.queries);
+        let judged = BTreeSet::from_iter(verdict_set(&self.folder, VERDICTS, None)?.index.queries);
         let sample = found.keep_sample(&mut set, asked, |query| judged.contains(query));
 
         let Settings { reference_system, .. } = self.manifest.settings_as(&self.folder)?;

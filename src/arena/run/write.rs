@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    CRITERION_VERDICTS, EXAMPLES, FEATURES, LEADERBOARD, SECOND_VERDICTS, TEXTS, UNSCORED,
-    VERDICTS, VerdictRow,
+    CRITERION_VERDICTS, EXAMPLES, FEATURES, LABEL_VERDICTS, LEADERBOARD, SECOND_VERDICTS, TEXTS,
+    UNSCORED, VERDICTS, VerdictRow,
 };
 use crate::arena::Report;
 use crate::arena::judge::VerdictDetail;
@@ -17,6 +17,7 @@ use crate::store::files::{json, json_lines};
 
 pub(crate) fn data_files(
     set: &AnswerSet,
+    labels: &[Verdict],
     report: &Report,
     keep_text: bool,
     files: &Staging,
@@ -25,6 +26,12 @@ pub(crate) fn data_files(
     files.write(LEADERBOARD, json(&report.leaderboard))?;
     files.write(VERDICTS, json_lines(report.judged.detailed.iter().map(row)))?;
     files.write(UNSCORED, json_lines(&report.judged.undecided))?;
+    if !labels.is_empty() {
+        let row = |label: &Verdict| {
+            verdict_row(set, &label.with_detail(VerdictDetail::Recorded {}), "labels", keep_text)
+        };
+        files.write(LABEL_VERDICTS, json_lines(labels.iter().map(row)))?;
+    }
     if let Some(second) = &report.leaderboard.second_judge {
         let row = |verdict| verdict_row(set, verdict, &second.judge.name, keep_text);
         files.write(SECOND_VERDICTS, json_lines(report.judged.second.iter().map(row)))?;

@@ -19,6 +19,8 @@ pub struct Vote {
     /// The one shown first comes first.
     pub systems: [String; 2],
     pub outcome: Outcome,
+    /// As `field=name`.
+    pub judge: Option<String>,
 }
 
 /// The winner and any `p_a`; `None` where the judge failed.
@@ -85,7 +87,13 @@ impl Vote {
 
     fn of(row: &Row, ids: &[&str], systems: [String; 2]) -> Result<Self> {
         let query_id = row.id(if row.has("query_id") { &["query_id"] } else { ids })?;
-        Ok(Self { query_id, language: row.field("language")?, systems, outcome: None })
+        // FastChat writes the judge and its prompt as a list.
+        let judge = ["annotator", "judge"].into_iter().find_map(|field| {
+            let value = row.get(field)?;
+            let (place, name) = value.get(0).map_or(("", value), |first| (".0", first));
+            Some(format!("{field}{place}={}", name.as_str()?))
+        });
+        Ok(Self { query_id, language: row.field("language")?, systems, outcome: None, judge })
     }
 
     /// A `winner` field, as `--map` can make one, comes before what the layout says.

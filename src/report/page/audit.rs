@@ -37,15 +37,13 @@ pub(crate) fn audit_page(audit: &Audit, provenance: &Provenance) -> String {
         ("counts", "Ties, cuts and failures", section(&[tables::counts(audit, true)], left_out)),
         ("provenance", "Provenance", Some(table(&tables::provenance(audit, provenance)))),
     ];
-    frame(&html! { h1 { (audit.conclusion) } (warnings(&audit.warnings)) }, sections)
+    frame(&html! { h1 { (audit.conclusion) } (warnings(&audit.caveats)) }, sections)
 }
 
 fn cell(figures: &Figures) -> Option<Markup> {
-    let (overall, chance) = (figures.intervals.overall?, figures.chance?);
-    let lead = figures
-        .longest
-        .as_ref()
-        .map(|longest| format!("; {} against longest", points(longest.lead)));
+    let (_, overall, longest) = figures.as_used();
+    let (overall, chance) = (overall?, figures.chance?);
+    let lead = longest.map(|longest| format!("; {} against longest", points(longest.lead)));
     Some(html! {
         td style=(shade((overall.value - chance) / (1.0 - chance)))
             title={ (share(overall)) (lead.unwrap_or_default()) } {
@@ -76,12 +74,12 @@ fn languages(audit: &Audit) -> Option<Markup> {
             } }
         } }
         p.quiet {
-            "The overall score in percent, blue above guessing and orange below. ⚠ marks a language "
+            "The overall score in percent, with a judge's orders averaged: blue above guessing and orange below. ⚠ marks a language "
             "in which a model is not clearly better than a baseline."
         }
         ul { @for audited in &audit.models { @for (baseline, languages) in weak(audited) {
             @if !languages.is_empty() {
-                li { b { bdi { (audited.model) } } " is no better than " (baseline) " in " bdi { (languages) } "." }
+                li { b { bdi { (audited.model) } } " is not shown to be better than " (baseline) " in " bdi { (languages) } "." }
             }
         } } }
         @for audited in &audit.models {

@@ -7,16 +7,19 @@ use maud::{Markup, html};
 
 use super::frame::shade;
 use crate::arena::leaderboard::Leaderboard;
+use crate::caveat::Subject;
 use crate::grade::results::Results;
 use crate::ranking::board::{Board, Standing};
 use crate::ranking::ratings::Source;
-use crate::report::format::{NONE, caveats, decimal, percent, range, rank_range, signed};
+use crate::report::format::{NONE, answered, decimal, notes, percent, range, rank_range, signed};
 use crate::report::grade_tables::{lines, span};
 use crate::report::tables::by_importance;
 use crate::surrogate::Evaluation;
 
 /// With more systems than this, head-to-head cells are too small for numbers.
 const MOST_SYSTEMS_WITH_NUMBERS: usize = 24;
+/// The cells grow with the square of the systems, and nobody reads more than so many rows.
+pub(super) const MOST_HEAD_TO_HEAD: usize = 60;
 
 /// Maps values onto 0 to 1, with a margin.
 struct Axis {
@@ -83,12 +86,13 @@ pub(super) fn board(board: &Board) -> Markup {
     html! {
         @for group in board.groups() {
             @if several { h3 { "Group " (group[0].group) } }
-            (intervals(group))
+            (intervals(group, board))
         }
     }
 }
 
-fn intervals(standings: &[Standing]) -> Markup {
+fn intervals(standings: &[Standing], board: &Board) -> Markup {
+    let is_short = !answered(&standings[0], standings).is_empty();
     let axis =
         Axis::over(standings.iter().flat_map(|s| [Some(s.strength), s.low, s.high]).flatten());
     html! {
@@ -97,21 +101,22 @@ fn intervals(standings: &[Standing]) -> Markup {
                 th.number scope="col" { "Rank" } th scope="col" { "System" }
                 (axis.heading())
                 @for name in ["Strength", "95% interval", "Rank range", "Verdicts"] { th.number scope="col" { (name) } }
+                @if is_short { th.number scope="col" { "Answered" } }
             } }
             tbody { @for s in standings {
                 tr {
                     td.number { (s.rank) }
                     th scope="row" {
                         bdi { (s.system) }
-                        @if !caveats(s).is_empty() { " " small title=(s.outside_training_range.join(", ")) { (caveats(s)) } }
+                        @let notes = notes(s, board);
+                        @if !notes.is_empty() { " " small title=(s.outside_training_range.join(", ")) { (notes) } }
                     }
                     (axis.cell(s.strength, s.low.zip(s.high), s.source == Source::Predicted))
                     td.number { (signed(s.strength)) }
                     td.number { (range(s.low, s.high)) }
-                    td.number title=[(!s.inseparable_from.is_empty()).then(|| format!("cannot be separated from {}", s.inseparable_from.join(", ")))] {
-                        (rank_range(s))
-                    }
+                    td.number { (rank_range(s)) }
                     td.number { (s.verdicts) }
+                    @if is_short { td.number { (answered(s, standings)) } }
                 }
             } }
         } }
@@ -130,7 +135,7 @@ pub(super) fn grades(results: &Results) -> Markup {
                 @for (at, &(criterion, system, mean)) in lines.iter().enumerate() { tr {
                     @if at == 0 {
                         th scope="rowgroup" rowspan=(lines.len()) {
-                            bdi { (criterion) } @if results.criteria[criterion].overall.near_chance { " ⚠" }
+                            bdi { (criterion) } @if !results.notes_on(criterion, None).is_empty() { " ⚠" }
                         }
                     }
                     td { bdi { (system) } }
@@ -146,8 +151,7 @@ pub(super) fn languages(leaderboard: &Leaderboard) -> Markup {
     let boards = &leaderboard.boards;
     let all = boards.languages.values().flat_map(|board| &board.systems);
     let reach = all.map(|standing| standing.strength.abs()).fold(0.5, f64::max);
-    let weak =
-        |code: &str| leaderboard.judge.languages.get(code).is_some_and(|stats| stats.near_chance);
+    let weak = |code: &str| boards.languages[code].caveats.reasons(Subject::default()).is_some();
     html! {
         .scroll { table.heat {
             thead { tr { td {} @for code in boards.languages.keys() { th scope="col" { bdi { (code) } @if weak(code) { " ⚠" } } } } }
@@ -175,7 +179,8 @@ pub(super) fn head_to_head(leaderboard: &Leaderboard) -> Markup {
         .systems
         .iter()
         .filter(|standing| standing.source == Source::Judged);
-    let names: Vec<_> = judged.map(|standing| standing.system.as_str()).collect();
+    let names: Vec<_> =
+        judged.map(|standing| standing.system.as_str()).take(MOST_HEAD_TO_HEAD).collect();
     let mut results = HashMap::new();
     for pair in &leaderboard.head_to_head {
         let (a, b) = (pair.model_a.as_str(), pair.model_b.as_str());

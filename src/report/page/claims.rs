@@ -34,7 +34,7 @@ pub(crate) fn claims_page(report: &Report) -> String {
         ("articles", "Articles", topics(articles, cards)),
         ("provenance", "Provenance", Some(table(&provenance(&report.provenance, Vec::new())))),
     ];
-    frame(&html! { h1 { (results.conclusion) } (warnings(&results.warnings)) }, sections)
+    frame(&html! { h1 { (results.conclusion) } (warnings(&results.caveats)) }, sections)
 }
 
 fn topics(articles: &[Article], cards: &[Scorecard]) -> Option<Markup> {

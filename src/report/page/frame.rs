@@ -2,6 +2,7 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use crate::caveat::Caveats;
 use crate::report::tables::Table;
 
 /// A second line of defence: the browser itself refuses any request or script.
@@ -35,8 +36,12 @@ pub(super) fn frame<const N: usize>(
     page.into_string()
 }
 
-pub(super) fn warnings(warnings: &[String]) -> Markup {
-    html! { @if !warnings.is_empty() { ul.warnings { @for warning in warnings { li { (warning) } } } } }
+pub(super) fn warnings(caveats: &Caveats) -> Markup {
+    let others = caveats.other_warnings();
+    html! {
+        @for caveat in caveats.blocking() { p.alarm role="alert" { (caveat.in_full()) } }
+        @if !others.is_empty() { ul.warnings { @for warning in others { li { (warning) } } } }
+    }
 }
 
 pub(super) fn table(table: &Table) -> Markup {

@@ -36,7 +36,7 @@ pub(crate) fn grade_page(
         ),
         ("provenance", "Provenance", Some(table(&tables::provenance(results, manifest)))),
     ];
-    frame(&html! { h1 { (results.summary()) } (warnings(&results.warnings)) }, sections)
+    frame(&html! { h1 { (results.summary()) } (warnings(&results.caveats)) }, sections)
 }
 
 fn grades(results: &Results) -> Markup {
@@ -44,7 +44,7 @@ fn grades(results: &Results) -> Markup {
         (charts::grades(results))
         p.quiet {
             "Means from 0 to 1, with 95% intervals. They allow for the choice of queries, and not for the judge's "
-            "mistakes. ⚠ marks a criterion whose judge is near chance."
+            "mistakes. ⚠ marks a criterion whose judge is near chance or untested."
         }
         ul {
             @for (name, record) in &results.criteria { @if let Some(own) = &record.own {

@@ -8,7 +8,7 @@ use crate::arena::criteria::CriterionBoard;
 use crate::arena::examples::{Example, UNSUPPORTED_BELOW};
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::run::manifest::ArenaManifest;
-use crate::report::format::with_range;
+use crate::report::format::{first_place, with_range};
 use crate::report::{run_tables, tables};
 
 /// With no `examples`, the page holds none of the user's text but names.
@@ -36,17 +36,15 @@ pub(crate) fn page(
 }
 
 fn header(leaderboard: &Leaderboard) -> Markup {
-    let (main, alarm) = (&leaderboard.boards.overall, leaderboard.judge.alarm());
-    let others: Vec<_> =
-        main.warnings.iter().filter(|&warning| Some(warning) != alarm.as_ref()).cloned().collect();
+    let main = &leaderboard.boards.overall;
     html! {
         h1 { (leaderboard.conclusion) }
         p.quiet {
             (main.systems.len()) " systems · " (main.queries) " queries · " (main.verdicts) " verdicts · judge: "
             bdi { (leaderboard.judge.name) }
         }
-        @if let Some(alarm) = &alarm { p.alarm role="alert" { (alarm) } }
-        (warnings(&others))
+        (warnings(&main.caveats))
+        @if let Some(text) = first_place(main) { p { (text) } }
     }
 }
 
@@ -56,8 +54,8 @@ fn ratings(leaderboard: &Leaderboard) -> Markup {
         (charts::board(main))
         p.quiet {
             "Strength is in log-odds: a lead of 1 wins 73% of the time. Bars are 95% intervals, from resampling whole "
-            "queries. The rank range counts the systems that are clearly ahead or behind, by paired differences, which "
-            "can separate two systems whose bars overlap. A hollow dot was predicted, not judged."
+            "queries. With 95% confidence, every system's true rank lies in its rank range. The ranges come from paired "
+            "differences, which can separate two systems whose bars overlap. A hollow dot was predicted, not judged."
         }
         @if let Some(term) = main.first_position { p { "Being shown first is worth " (with_range(term)) " in log-odds." } }
     }
@@ -66,7 +64,7 @@ fn ratings(leaderboard: &Leaderboard) -> Markup {
 fn changes(leaderboard: &Leaderboard) -> Option<Markup> {
     let changes = leaderboard.since.as_ref()?;
     Some(html! {
-        p { "Since " bdi { (changes.run) } ". Changes are relative to the systems that both runs have." }
+        p { "Since " bdi { (changes.run) } ". Changes are against the systems that both runs have, and the middle one of those with unchanged answers counts as 0." }
         (table(&run_tables::changes(changes)))
         @if !changes.conditions.is_empty() {
             p { "The conditions differ, which can move ratings by itself:" }
@@ -80,12 +78,12 @@ fn languages(leaderboard: &Leaderboard) -> Option<Markup> {
     (boards.languages.len() > 1).then(|| {
         html! {
             (charts::languages(leaderboard))
-            p.quiet { "Each language has its own fit, with mean 0. Italics are predicted; ⚠ marks a language where the judge is near chance." }
+            p.quiet { "Each language has its own fit, with mean 0. Italics are predicted; ⚠ marks a language in which nothing can be concluded." }
             @for (code, board) in &boards.languages {
                 details {
                     summary { b { bdi { (code) } } " " (board.conclusion()) }
                     (charts::board(board))
-                    @for warning in &board.warnings { p.quiet { (warning) } }
+                    @for warning in &board.caveats.warnings { p.quiet { (warning) } }
                 }
             }
         }
@@ -99,7 +97,7 @@ fn criteria(leaderboard: &Leaderboard) -> Option<Markup> {
                 h3 { bdi { (name) } }
                 p { bdi.quiet { (question) } " " (board.conclusion()) }
                 (charts::board(board))
-                @for warning in &board.warnings { p.quiet { (warning) } }
+                @for warning in &board.caveats.warnings { p.quiet { (warning) } }
             }
         }
     })
@@ -116,14 +114,18 @@ fn corrected(leaderboard: &Leaderboard, by_judge: bool) -> Option<Markup> {
             ". It holds whatever the judge's bias, " (if by_judge { "since" } else { "if" }) " those queries were chosen at random."
         }
         (charts::board(board))
-        @for warning in &board.warnings { p.quiet { (warning) } }
+        @for warning in &board.caveats.warnings { p.quiet { (warning) } }
     })
 }
 
 fn head_to_head(leaderboard: &Leaderboard) -> Markup {
     html! {
         (charts::head_to_head(leaderboard))
-        p.quiet { "The percentage that the row's system won against the column's, a tie counting half. Blank: they never met." }
+        p.quiet { "The percentage that the row's system won against the column's, a tie counting half. Blank: they never met."
+            @if leaderboard.boards.overall.systems.len() > charts::MOST_HEAD_TO_HEAD {
+                " Only the best " (charts::MOST_HEAD_TO_HEAD) " systems are here; leaderboard.json has all."
+            }
+        }
     }
 }
 

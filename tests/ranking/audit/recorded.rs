@@ -163,3 +163,51 @@ fn a_labs_own_names_are_not_taken_for_the_benchmarks() {
     );
     assert_eq!(audit["across_languages"]["english_gap"]["overall"]["value"], -0.5);
 }
+
+fn headline(sandbox: &Sandbox, rows: impl Iterator<Item = Value>) -> Value {
+    sandbox.write_rows("scores.jsonl", &Vec::from_iter(rows));
+    sandbox.json("audit --scores scores.jsonl")
+}
+
+#[test]
+fn a_finding_in_each_language_is_not_worded_as_one_overall() {
+    let languages = ["ar", "cs", "de", "el", "es", "fa", "fr", "he", "hi", "id"];
+    for (right, said) in [
+        (13, "better than guessing overall, but no language"),
+        (10, "It is no better than guessing."),
+    ] {
+        let row = |id: usize| json!({"id": id, "language": languages[id / 20], "chosen": i32::from(id % 20 < right), "rejected": 0.5});
+        let audit = headline(&Sandbox::new(), (0..200).map(row));
+        assert!(audit["conclusion"].as_str().unwrap().contains(said), "{}", audit["conclusion"]);
+    }
+}
+
+#[test]
+fn a_judge_that_leans_to_one_position_is_assessed_on_both_orders_averaged() {
+    let row = |id: usize| {
+        let p_chosen = if id < 80 { 0.55 } else { 0.45 };
+        json!({"id": id, "original": "chosen", "swapped": "rejected", "p_chosen": p_chosen, "lengths": [id % 2 * 2, 1]})
+    };
+    let audit = headline(&Sandbox::new(), (0..100).map(row));
+    let (judge, conclusion) = (&audit["models"][0], audit["conclusion"].as_str().unwrap());
+    assert_eq!(
+        (&judge["overall"], &judge["averaged"]["overall"]["value"]),
+        (&json!(0.5), &json!(0.8))
+    );
+    assert!(judge["better_than_chance"] == true && judge["averaged"]["longest"]["better"] == true);
+    assert!(
+        conclusion.contains("50.0%")
+            && conclusion.contains("80.0%")
+            && !conclusion.contains("guessing")
+    );
+}
+
+#[test]
+fn several_right_responses_get_their_rule_its_chance_and_the_share_of_pairs() {
+    let sandbox = Sandbox::new();
+    let row = |id: usize| json!({"id": id, "scores": [6, 4, 2, 5, 3, 1], "num_correct": 3});
+    let model = headline(&sandbox, (0..8).map(row))["models"][0].take();
+    assert_eq!(model["overall"], 0.0);
+    assert!((number(&model["pairwise"]["value"]) - 6.0 / 9.0).abs() < 1e-12);
+    assert!(sandbox.run("audit --scores scores.jsonl").stdout.contains("guessing does in 5.0%"));
+}

@@ -1,0 +1,127 @@
+//! Margins that hold for the differences of all pairs at once, from the largest standardised error
+//! in each resample. With 20 systems there are 190 pairs, and some plain 95% interval will miss.
+//!
+//! A lead that is shown cannot be wrongly shown, so the next step leaves it out and has narrower
+//! margins for the rest (Romano and Wolf, 2005).
+
+use rayon::prelude::*;
+
+use super::summary::{TAIL, Z_95, quantile, widening, widening_at};
+
+/// Draws that differ by less than this are equal but for rounding.
+const LEAST_SPREAD: f64 = 1e-9;
+/// Later ones hardly ever show another lead.
+const STEPS: usize = 3;
+
+/// A value, its bootstrap draws, and the number of resampled items that bear on it.
+#[derive(Clone, Copy)]
+pub(crate) struct Resampled<'a> {
+    pub value: f64,
+    pub draws: &'a [f64],
+    pub items: usize,
+}
+
+impl Resampled<'_> {
+    /// How far each draw of the lead over `other` falls short of the lead.
+    fn shortfalls(&self, other: &Self) -> impl Iterator<Item = f64> {
+        let lead = self.value - other.value;
+        self.draws.iter().zip(other.draws).map(move |(ours, theirs)| lead - (ours - theirs))
+    }
+
+    /// The standard error of that lead, from the draws below it alone. The draws of a large lead
+    /// have a long upper tail, which says nothing against it.
+    fn error(&self, other: &Self) -> f64 {
+        let add = |(squares, count): (f64, usize), shortfall: f64| {
+            (squares + shortfall.max(0.0).powi(2), count + usize::from(shortfall > 0.0))
+        };
+        let (squares, count) = self.shortfalls(other).fold((0.0, 0), add);
+        (squares / count.max(1) as f64).sqrt().max(LEAST_SPREAD)
+    }
+}
+
+pub(crate) struct Margins {
+    /// The standard error of each value's lead over each other.
+    errors: Vec<Vec<f64>>,
+    /// For each value, the standard errors that a margin spans.
+    critical: Vec<f64>,
+}
+
+impl Margins {
+    /// The draws of `all` are from the same rounds, and are widened for `items`. `None` if there
+    /// are none.
+    pub fn new(all: &[Resampled], items: usize) -> Option<Self> {
+        let errors = all.par_iter().map(|one| all.iter().map(|other| one.error(other)).collect());
+        let critical = vec![f64::INFINITY; all.len()];
+        let mut margins = Self { errors: errors.collect(), critical };
+        let (mut z, drawn_at) = (f64::INFINITY, widening(items));
+        // Wins are whole, so half a win is added, as in a sign test's correction for continuity.
+        // Without it, two equal systems get a winner up to 8% of the time at some sizes.
+        let least = Z_95 + (items as f64).sqrt().recip();
+        for _ in 0..STEPS {
+            let next = margins.largest_error(all)?.max(least);
+            if next >= z {
+                break;
+            }
+            z = next;
+            // Each standard error is itself an estimate, which matters more the farther out `z` is.
+            let critical = |one: &Resampled| z * widening_at(z, one.items) / drawn_at;
+            margins.critical = all.par_iter().map(critical).collect();
+        }
+        Some(margins)
+    }
+
+    /// The 95th percentile of a round's largest standardised shortfall, among the leads that the
+    /// margins so far leave open.
+    fn largest_error(&self, all: &[Resampled]) -> Option<f64> {
+        let none = vec![0.0; all.first()?.draws.len()];
+        let raise = |largest: &mut f64, value: f64| {
+            *largest = if value > *largest { value } else { *largest }
+        };
+        let of_one = |(a, one): (usize, &Resampled)| {
+            let mut largest = none.clone();
+            for (b, other) in all.iter().enumerate() {
+                if one.value - other.value <= self.margin(a, b) {
+                    let (scale, rounds) = (self.errors[a][b].recip(), largest.iter_mut());
+                    rounds
+                        .zip(one.shortfalls(other))
+                        .for_each(|(it, value)| raise(it, scale * value));
+                }
+            }
+            largest
+        };
+        let mut largest =
+            all.par_iter().enumerate().map(of_one).reduce_with(|mut ours, theirs| {
+                ours.iter_mut().zip(theirs).for_each(|(it, value)| raise(it, value));
+                ours
+            })?;
+        largest.sort_by(f64::total_cmp);
+        quantile(&largest, 1.0 - 2.0 * TAIL)
+    }
+
+    /// The standard error of the lead of value `a` over value `b`.
+    pub fn error(&self, a: usize, b: usize) -> f64 {
+        self.errors[a][b]
+    }
+
+    /// With 95% confidence, every lead that exceeds its margin is a true one.
+    pub fn margin(&self, a: usize, b: usize) -> f64 {
+        self.errors[a][b] * self.critical[a].max(self.critical[b])
+    }
+}
+
+#[test]
+fn independent_normal_errors_give_tukeys_studentised_range() {
+    use super::random::Random;
+
+    // scipy.stats.studentized_range.ppf(0.95, count, inf)
+    for (count, range) in [(2, 2.772), (5, 3.858), (20, 5.012)] {
+        let draws_of = |at| {
+            let mut random = Random::new(0, "errors", at);
+            Vec::from_iter((0..20_000).map(|_| random.normal()))
+        };
+        let (draws, items) = (Vec::from_iter((0..count).map(draws_of)), 100_000);
+        let all = Vec::from_iter(draws.iter().map(|draws| Resampled { value: 0.0, draws, items }));
+        let margin = Margins::new(&all, items).unwrap().margin(0, 1);
+        assert!((margin / range - 1.0).abs() < 0.025, "{count}: {margin}");
+    }
+}
