@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 
 use super::inputs::Inputs;
+use super::{MOST_FOLDS, fold_of};
 use crate::ranking::ratings::FitOptions;
 use crate::record::Verdict;
 use crate::stats::bradley_terry::Count;
@@ -37,8 +38,8 @@ struct Trainer<'a> {
     query_means: Vec<Vec<Option<f64>>>,
     /// The verdicts of the training queries, with A's share of the win.
     games: Vec<(&'a Verdict, f64)>,
-    /// Whose answers are trained on.
-    systems: &'a [usize],
+    /// By system. Those with none are not trained on.
+    folds: Vec<Option<usize>>,
     settings: Settings,
 }
 
@@ -68,16 +69,16 @@ pub(super) fn win_rates(
         (0..answers.len()).into_par_iter().map(|a| noise_forest.predict(&noise(a))).collect();
 
     let mut unseen = in_sample.clone();
-    for &system in systems {
-        let others = trainer.targets(|verdict| verdict.a != system && verdict.b != system);
+    for fold in 0..systems.len().min(MOST_FOLDS) {
+        let is_held_out = |system: usize| trainer.folds[system] == Some(fold);
+        let others = trainer.targets(|verdict| !is_held_out(verdict.a) && !is_held_out(verdict.b));
         // A baseline that is in every verdict can only have its own rows held out.
-        let forest = trainer
-            .fit(&others, None, row)
-            .or_else(|| trainer.fit(&everyone, Some(system), row))?;
+        let forest =
+            trainer.fit(&others, None, row).or_else(|| trainer.fit(&everyone, Some(fold), row))?;
         let held_out = unseen
             .par_iter_mut()
             .enumerate()
-            .filter(|(answer, _)| answers[*answer].system == system);
+            .filter(|(answer, _)| is_held_out(answers[*answer].system));
         held_out.for_each(|(answer, rate)| *rate = forest.predict(&row(answer)));
     }
     let importance = forest.importance.chunks(2).map(|pair| pair[0] + pair[1]).collect();
@@ -88,7 +89,7 @@ impl<'a> Trainer<'a> {
     fn new(
         inputs: &'a Inputs,
         verdicts: &'a [Verdict],
-        systems: &'a [usize],
+        systems: &[usize],
         method: &FitOptions,
     ) -> Self {
         let (set, queries) = (inputs.set, &inputs.set.index.queries);
@@ -105,11 +106,16 @@ impl<'a> Trainer<'a> {
         let training: BTreeSet<_> =
             judged.into_iter().take(MOST_TRAINING_ANSWERS / set.index.systems.len()).collect();
         let games = verdicts.iter().filter(|verdict| training.contains(&verdict.query));
+        let mut folds = vec![None; set.index.systems.len()];
+        systems
+            .iter()
+            .enumerate()
+            .for_each(|(place, &system)| folds[system] = Some(fold_of(place)));
         Self {
             inputs,
             query_means: inputs.columns.iter().map(means).collect(),
             games: games.filter_map(|verdict| Some((verdict, method.score(verdict)?))).collect(),
-            systems,
+            folds,
             settings: Settings {
                 trees: 200,
                 min_leaf: 5,
@@ -137,7 +143,7 @@ impl<'a> Trainer<'a> {
                     .inputs
                     .set
                     .find(verdict.query, system)
-                    .filter(|_| self.systems.contains(&system))
+                    .filter(|_| self.folds[system].is_some())
                 {
                     targets.entry(answer).or_default().add(score, 1.0);
                 }
@@ -149,12 +155,12 @@ impl<'a> Trainer<'a> {
     fn fit(
         &self,
         targets: &BTreeMap<usize, Count>,
-        without: Option<usize>,
+        without_fold: Option<usize>,
         row: impl Fn(usize) -> Vec<Option<f64>>,
     ) -> Option<Forest> {
-        let kept = targets
-            .iter()
-            .filter(|&(&answer, _)| Some(self.inputs.set.answers[answer].system) != without);
+        let kept = targets.iter().filter(|&(&answer, _)| {
+            self.folds[self.inputs.set.answers[answer].system] != without_fold
+        });
         let rows: Vec<_> = kept.map(|(&answer, count)| (row(answer), count)).collect();
         let samples: Vec<_> = rows
             .iter()

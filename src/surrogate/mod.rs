@@ -17,6 +17,9 @@ use crate::stats::summary::kendall_tau;
 pub(crate) const MIN_SYSTEMS: usize = 3;
 /// The systems are the sample, and below this many it is a small one.
 const FEW_SYSTEMS: usize = 15;
+/// Up to this many systems are held out one at a time. More share this many folds, so that the time
+/// does not grow with their square.
+const MOST_FOLDS: usize = 20;
 /// A held-out tau below this is too weak to rank by.
 const WEAK_TAU: f64 = 0.4;
 
@@ -90,6 +93,11 @@ impl Evaluation {
         }
         self
     }
+}
+
+/// The fold of the system at this place among those that a forest learns from.
+fn fold_of(place: usize) -> usize {
+    place % MOST_FOLDS
 }
 
 /// Kendall's tau over the places where `scores` has a value.

@@ -34,7 +34,7 @@ pub(crate) struct PaperTest {
     pub r2_held_out: Option<Interval>,
     /// The paper's headline: the final forest on all systems, most of which it trained on.
     pub tau_in_sample: Option<f64>,
-    /// Leaving one system out.
+    /// Each system by a forest that never saw it.
     pub tau_held_out: Option<f64>,
     /// The same without one family of features, and with only that family.
     pub ablation: BTreeMap<String, Ablation>,
@@ -79,12 +79,12 @@ impl Protocol<'_> {
         let rounds: Vec<_> =
             (0..ROUNDS).into_par_iter().filter_map(|round| self.round(&by_query, round)).collect();
         let mut table = self.table(self.verdicts, scope)?;
+        let mut targets = BTreeMap::<&str, Vec<f64>>::new();
+        for row in rounds.iter().flat_map(|(table, _)| &table.rows) {
+            targets.entry(&row.system).or_default().push(row.target);
+        }
         for row in &mut table.rows {
-            let same = rounds
-                .iter()
-                .flat_map(|(table, _)| &table.rows)
-                .filter(|other| other.system == row.system);
-            row.target = mean(same.map(|other| other.target)).unwrap_or(row.target);
+            row.target = targets.remove(row.system.as_str()).and_then(mean).unwrap_or(row.target);
         }
         let held_out =
             self.choose_held_out(&table, &mut Random::new(self.method.seed, "paper", ROUNDS))?;
@@ -158,7 +158,7 @@ impl Protocol<'_> {
             .then_some(rows)
     }
 
-    /// The leave-one-out tau with only the features whose index `keep` accepts.
+    /// The held-out tau with only the features whose index `keep` accepts.
     fn tau_with(&self, table: &Table, keep: impl Fn(usize) -> bool) -> Option<f64> {
         let kept: Vec<_> = (0..table.features.len()).filter(|&index| keep(index)).collect();
         let mut narrow = table.clone();

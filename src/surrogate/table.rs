@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Evaluation, HeldOut, MIN_SYSTEMS, Rows, tau_where_present};
+use super::{Evaluation, HeldOut, MIN_SYSTEMS, MOST_FOLDS, Rows, fold_of, tau_where_present};
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, Row, read_rows};
 use crate::limits::SYSTEMS;
@@ -125,12 +124,16 @@ impl Table {
         Forest::fit(&samples, settings)
     }
 
-    /// Each system's prediction by a forest trained on the others.
+    /// Each system's prediction by a forest trained on the other folds.
     pub fn held_out(&self, settings: &Settings) -> Vec<f64> {
-        let predict = |(index, row): (usize, &SystemRow)| {
-            self.fit(settings, |other| other != index).predict(&row.values)
-        };
-        self.rows.par_iter().enumerate().map(predict).collect()
+        let mut predicted = vec![0.0; self.rows.len()];
+        for fold in 0..self.rows.len().min(MOST_FOLDS) {
+            let forest = self.fit(settings, |index| fold_of(index) != fold);
+            for index in (0..self.rows.len()).filter(|&index| fold_of(index) == fold) {
+                predicted[index] = forest.predict(&self.rows[index].values);
+            }
+        }
+        predicted
     }
 
     pub fn evaluate(&self, settings: &Settings) -> (Forest, Evaluation) {

@@ -59,3 +59,22 @@ fn a_column_of_notes_is_left_out_but_a_typo_among_numbers_is_refused() {
     sandbox.write("slip.csv", &sandbox.read("t.csv").replace("s3,3,", "s3,three,"));
     sandbox.assert_refused("surrogate fit slip.csv", "line 5: field `signal`");
 }
+
+#[test]
+fn in_folds_no_system_is_predicted_by_a_forest_that_saw_it() {
+    let sandbox = Sandbox::new();
+    let held_out = |changed_target: f64| {
+        let row = |n: usize| {
+            format!("s{n:02},{},{}\n", 2 * n, if n == 45 { changed_target } else { n as f64 })
+        };
+        sandbox.write(
+            "t.csv",
+            &format!("system,signal,target\n{}", String::from_iter((0..70).map(row))),
+        );
+        let fitted = sandbox.json("surrogate fit t.csv --trees 20");
+        Vec::from_iter(items(&fitted["held_out"]).iter().map(|system| number(&system["predicted"])))
+    };
+    let (plain, changed) = (held_out(45.0), held_out(1000.0));
+    assert!(plain.iter().zip(0..).all(|(predicted, n)| (predicted - f64::from(n)).abs() < 3.0));
+    assert!(changed[45] == plain[45] && changed[44] > 100.0);
+}
