@@ -224,7 +224,7 @@ fn schedule(arena: &Arena, recorded: &HashMap<Pair, Vec<Verdict>>) -> (Vec<Pair>
     let possible = |pair: &Pair| {
         answering
             .get(&pair.query)
-            .is_some_and(|systems| pair.systems.iter().all(|s| systems.contains(s)))
+            .is_some_and(|systems| pair.systems.iter().all(|s| systems.binary_search(s).is_ok()))
             && (arena.recorded.is_none() || recorded.contains_key(pair))
     };
     let mut seen = HashSet::new();

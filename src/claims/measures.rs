@@ -1,6 +1,6 @@
 //! Which claims each score checks against which evidence, and InfoF1 and CiteF1 from the verdicts.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::scorecard::{Item, Scorecard, Term};
 use super::settings::{Against, Metric, Scope};
@@ -215,9 +215,12 @@ pub(crate) fn score(
             EvidenceRef::Proxy(id) | EvidenceRef::Citing(id) => doubts.get(&(article, id.clone())),
             _ => None,
         };
+        // Finding out can take a pass over the article.
+        let mut blank = BTreeMap::new();
         for Item { claim, sentence, checks, .. } in card.items.values_mut().flatten() {
             checks.retain(|(basis, _)| {
-                doubt(basis).is_some() || !is_blank(&articles[article], basis)
+                let find_out = || is_blank(&articles[article], basis);
+                doubt(basis).is_some() || !*blank.entry(basis.clone()).or_insert_with(find_out)
             });
             for (basis, check) in checks {
                 if let Some(reason) = doubt(basis) {

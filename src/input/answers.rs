@@ -225,10 +225,13 @@ impl<'a> Reader<'a> {
         let (Some(text), Some(system)) = (answer, entry.system) else {
             let same_answer = |last: &&mut Draft| last.query.id == id && last.place.0 == place.0;
             match (self.drafts.last_mut().filter(same_answer), entry.passages) {
-                (Some(last), Passages::Given(more)) if entry.continues => {
-                    let all = last.answer.passages.iter().cloned().chain(more).collect();
-                    last.answer.passages = checked(all).map_err(|cause| row.error(cause))?;
-                }
+                // They are checked once, when the answer is joined.
+                (Some(last), Passages::Given(more)) if entry.continues => match &mut last.pending {
+                    Some(Passages::Given(all)) => all.extend(more),
+                    none => {
+                        *none = Some(Passages::Given([&last.answer.passages[..], &more].concat()))
+                    }
+                },
                 _ => self.failed.get_or_insert((place, 0)).1 += 1,
             }
             return Ok(());

@@ -36,14 +36,14 @@ fn source_ids(row: &Row, written: &Value) -> Result<Vec<String>> {
         Value::Object(fields) => fields.keys().map(|id| id.as_str().into()).collect(),
         single => vec![single.clone()],
     };
-    let mut ids = Vec::new();
+    let (mut ids, mut seen) = (Vec::new(), std::collections::HashSet::new());
     for item in listed {
         let id = match &item {
             Value::String(text) => source_id(text),
             Value::Number(number) => number.to_string(),
             other => return Err(row.error(format!("expected a source's id, found {other}"))),
         };
-        if !id.is_empty() && !ids.contains(&id) {
+        if !id.is_empty() && seen.insert(id.clone()) {
             ids.push(id);
         }
     }

@@ -10,6 +10,7 @@ use super::row::Place;
 use super::spelling::canonical_name;
 use super::{ReadContext, Row, folder, format};
 use crate::error::Result;
+use crate::limits::PASSAGES;
 use crate::record::Passage;
 
 #[derive(Default)]
@@ -153,6 +154,11 @@ impl JoinedFiles {
         match &mut known[at].0.passages {
             Passages::Given(passages) if passages.iter().any(|known| known.id == id) => {
                 return Err(row.error(format!("query `{query}` has the passage `{id}` twice")));
+            }
+            Passages::Given(passages) if passages.len() == PASSAGES => {
+                let cause =
+                    format!("query `{query}` has more than the limit of {PASSAGES} passages");
+                return Err(row.error(cause));
             }
             Passages::Given(passages) => passages.push(passage),
             other => *other = Passages::Given(vec![passage]),

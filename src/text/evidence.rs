@@ -30,13 +30,14 @@ pub(crate) struct Evidence {
 /// The sentences of a list of passages, ready to be searched.
 pub(crate) struct Sources<'a> {
     sentences: Vec<Source<'a>>,
+    /// Each 4-gram with each sentence that has it, sorted.
+    index: Vec<([char; 4], u32)>,
     grams: fn(&str) -> Grams,
 }
 
 struct Source<'a> {
     passage: usize,
     text: &'a str,
-    grams: Grams,
 }
 
 impl<'a> Sources<'a> {
@@ -48,9 +49,20 @@ impl<'a> Sources<'a> {
         let mut sources = Vec::new();
         for (passage, Passage { text, .. }) in passages.iter().enumerate() {
             let texts = sentences(text, language).into_iter().map(|range| &text[range]);
-            sources.extend(texts.map(|text| Source { passage, text, grams: grams(text) }));
+            sources.extend(texts.map(|text| Source { passage, text }));
         }
-        Self { sentences: sources, grams }
+        let entries = |(at, source): (u32, &Source)| {
+            grams(source.text).into_iter().map(move |gram| (gram, at))
+        };
+        let mut index = Vec::from_iter((0..).zip(&sources).flat_map(entries));
+        index.sort_unstable();
+        Self { sentences: sources, index, grams }
+    }
+
+    /// The entries of the index for one 4-gram.
+    fn having(&self, gram: &[char; 4]) -> &[([char; 4], u32)] {
+        let rest = &self.index[self.index.partition_point(|(other, _)| other < gram)..];
+        &rest[..rest.partition_point(|(other, _)| other == gram)]
     }
 
     pub fn claim(&self, sentence: Sentence, question: &str) -> Claim {
@@ -61,35 +73,40 @@ impl<'a> Sources<'a> {
     /// Greedily covers `claim` from the passages that it cites, or from all if it cites none.
     /// `None` where those passages have no text.
     pub fn pick(&self, claim: &str, question: &str, cites: &[usize]) -> Option<Evidence> {
-        let Self { sentences, grams } = self;
+        let Self { sentences, grams, .. } = self;
         let whole = grams(claim);
-        let mut uncovered = whole.clone();
+        let mut uncovered = Vec::from_iter(whole.iter().map(|gram| (gram, self.having(gram))));
+        let mut gains = vec![0_u32; sentences.len()];
+        for (_, entries) in &uncovered {
+            entries.iter().for_each(|&(_, at)| gains[at as usize] += 1);
+        }
         let allowed =
             |&index: &usize| cites.is_empty() || cites.contains(&sentences[index].passage);
         let mut picked: Vec<usize> = Vec::new();
         while picked.len() < MAX_SENTENCES {
-            let gain =
-                |index: usize| (uncovered.intersection(&sentences[index].grams).count(), index);
             // Of equal sentences, `max_by_key` keeps the last that it sees: the earliest.
-            let (gain, best) =
-                (0..sentences.len()).rev().filter(allowed).map(gain).max_by_key(|g| g.0)?;
-            if !picked.is_empty() && (gain as f64) < MIN_GAIN * whole.len().max(1) as f64 {
+            let best = (0..sentences.len()).rev().filter(allowed).max_by_key(|&at| gains[at])?;
+            if !picked.is_empty() && f64::from(gains[best]) < MIN_GAIN * whole.len().max(1) as f64 {
                 break;
             }
-            uncovered.retain(|gram| !sentences[best].grams.contains(gram));
+            let is_covered = |(_, entries): &mut (_, &[(_, u32)])| {
+                entries.binary_search_by_key(&best, |&(_, at)| at as usize).is_ok()
+            };
+            for (_, entries) in uncovered.extract_if(.., is_covered) {
+                entries.iter().for_each(|&(_, at)| gains[at as usize] -= 1);
+            }
             picked.push(best);
         }
+        let uncovered = Grams::from_iter(uncovered.into_iter().map(|(&gram, _)| gram));
         picked.sort_unstable();
         let premise =
             picked.iter().map(|&index| sentences[index].text).collect::<Vec<_>>().join(" ");
         let question = grams(question);
-        let is_beside = |source: &&Source| {
-            picked.iter().any(|&index| sentences[index].passage == source.passage)
+        let is_beside = |&(_, at): &(_, u32)| {
+            picked.iter().any(|&index| sentences[index].passage == sentences[at as usize].passage)
         };
-        let around = Vec::from_iter(sentences.iter().filter(is_beside));
         let subject = &whole & &question;
-        let found =
-            subject.iter().filter(|&gram| around.iter().any(|source| source.grams.contains(gram)));
+        let found = subject.iter().filter(|&gram| self.having(gram).iter().any(is_beside));
         let same_subject = (found.count() + 1) as f64 / (subject.len() + 1) as f64;
         let added = added(whole, &question);
         let covered = added.difference(&uncovered).count();

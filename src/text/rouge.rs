@@ -51,20 +51,46 @@ pub(crate) fn rouge_1_2_l(answer: &[String], reference: &[String]) -> [[f64; 2];
 }
 
 /// The bit-parallel method of Crochemore and others (2001): 64 cells of the usual table a step.
+/// It takes a strip of `b` at a time, or memory would grow with its length times its distinct words.
 fn common_subsequence(a: &[String], b: &[String]) -> usize {
-    let blocks = b.len().div_ceil(64);
-    let mut places: HashMap<&str, Vec<u64>> = HashMap::new();
-    for (index, word) in b.iter().enumerate() {
-        places.entry(word).or_insert_with(|| vec![0; blocks])[index / 64] |= 1 << (index % 64);
+    const STRIP: usize = 8192;
+    let (mut carries, mut common) = (vec![false; a.len()], 0);
+    for strip in b.chunks(STRIP) {
+        let blocks = strip.len().div_ceil(64);
+        let mut places: HashMap<&str, Vec<u64>> = HashMap::new();
+        for (index, word) in strip.iter().enumerate() {
+            places.entry(word).or_insert_with(|| vec![0; blocks])[index / 64] |= 1 << (index % 64);
+        }
+        let (mut unmatched, none) = (vec![u64::MAX; blocks], vec![0; blocks]);
+        for (word, carried) in a.iter().zip(&mut carries) {
+            let Some(matches) = places.get(word.as_str()).or(carried.then_some(&none)) else {
+                continue;
+            };
+            let mut carry = *carried;
+            for (block, &matches) in unmatched.iter_mut().zip(matches) {
+                let sum;
+                (sum, carry) = block.carrying_add(*block & matches, carry);
+                *block = sum | (*block & !matches);
+            }
+            *carried = carry;
+        }
+        common += unmatched.iter().map(|block| block.count_zeros() as usize).sum::<usize>();
     }
-    let mut unmatched = vec![u64::MAX; blocks];
-    for matches in a.iter().filter_map(|word| places.get(word.as_str())) {
-        let mut carry = false;
-        for (block, &matches) in unmatched.iter_mut().zip(matches) {
-            let sum;
-            (sum, carry) = block.carrying_add(*block & matches, carry);
-            *block = sum | (*block & !matches);
+    common
+}
+
+#[test]
+fn a_subsequence_over_several_strips_is_that_of_the_plain_table() {
+    let words = |count: usize, step: usize| {
+        Vec::from_iter((0..count).map(|at| (at * at * step / 7 % 3001).to_string()))
+    };
+    let (a, b) = (words(700, 3), words(20_000, 5));
+    let mut row = vec![0; b.len() + 1];
+    for word in &a {
+        let above = row.clone();
+        for (at, other) in b.iter().enumerate() {
+            row[at + 1] = if word == other { above[at] + 1 } else { row[at].max(above[at + 1]) };
         }
     }
-    unmatched.iter().map(|block| block.count_zeros() as usize).sum()
+    assert_eq!([common_subsequence(&a, &b), common_subsequence(&b, &a)], [row[b.len()]; 2]);
 }

@@ -1,5 +1,7 @@
 //! Finds the citation marks of a text, in any common style, and the passages that they name.
 
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -89,12 +91,30 @@ pub(super) struct Marks {
 
 /// Reads the marks that cite one list of passages.
 pub(super) struct MarkReader<'a> {
-    pub passages: &'a [Passage],
+    passages: &'a [Passage],
     /// If set, a number is a position in the list, and this is the first.
-    pub first: Option<usize>,
+    first: Option<usize>,
+    /// The first passage with each id, and with each id less its label. All are made on first use.
+    ids: OnceCell<HashMap<&'a str, usize>>,
+    bare_ids: OnceCell<HashMap<&'a str, usize>>,
+    forms: OnceCell<HashSet<Vec<char>>>,
 }
 
-impl MarkReader<'_> {
+impl<'a> MarkReader<'a> {
+    pub fn new(passages: &'a [Passage], first: Option<usize>) -> Self {
+        Self {
+            passages,
+            first,
+            ids: OnceCell::new(),
+            bare_ids: OnceCell::new(),
+            forms: OnceCell::new(),
+        }
+    }
+
+    fn places(&self, key: fn(&str) -> &str) -> HashMap<&'a str, usize> {
+        self.passages.iter().enumerate().rev().map(|(at, passage)| (key(&passage.id), at)).collect()
+    }
+
     pub fn marks(&self, text: &str) -> Marks {
         let (mut marks, mut at) = (Marks::default(), 0);
         while let Some(found) =
@@ -253,8 +273,8 @@ impl MarkReader<'_> {
         let digits = ascii_digits(id);
         let is_position = self.first.is_some() && digits.parse::<usize>().is_ok();
         let like_id = || {
-            let has_it = |passage: &Passage| without_label(&passage.id) == id;
-            self.passages.iter().position(has_it).filter(|_| id != written)
+            let id = Some(id).filter(|&id| id != written)?;
+            self.bare_ids.get_or_init(|| self.places(without_label)).get(id).copied()
         };
         if !is_position
             && let Some(at) = self.with_id(written).or_else(|| self.with_id(id)).or_else(like_id)
@@ -289,13 +309,13 @@ impl MarkReader<'_> {
     }
 
     fn with_id(&self, id: &str) -> Option<usize> {
-        self.passages.iter().position(|passage| passage.id == id)
+        self.ids.get_or_init(|| self.places(|id| id)).get(id).copied()
     }
 
     /// Whether it differs from some passage's id in its numbers alone.
     fn has_form(&self, id: &str) -> bool {
-        let wanted = form(id);
-        self.passages.iter().any(|passage| form(&passage.id) == wanted)
+        let forms = || self.passages.iter().map(|passage| form(&passage.id)).collect();
+        self.forms.get_or_init(forms).contains(&form(id))
     }
 
     /// The passage whose id is the address, or its last part.

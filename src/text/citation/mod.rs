@@ -59,7 +59,7 @@ pub(super) fn distinct<T: Clone + Eq + Hash>(items: impl Iterator<Item = T>) -> 
 }
 
 fn marks(text: &str, passages: &[Passage]) -> Vec<Mark> {
-    MarkReader { passages, first: None }.marks(text).read
+    MarkReader::new(passages, None).marks(text).read
 }
 
 /// Recall and mean average precision of the first ten of `ranking`, as trec_eval defines them.

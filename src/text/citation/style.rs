@@ -37,7 +37,7 @@ pub(crate) struct CitationStyle<'a> {
 
 impl CitationStyle<'_> {
     fn marks(&self, text: &str, passages: &[Passage]) -> Marks {
-        let reader = MarkReader { passages, first: self.first };
+        let reader = MarkReader::new(passages, self.first);
         let mut own = Vec::new();
         for found in self.patterns.iter().flat_map(|pattern| pattern.captures_iter(text)) {
             let ids = found.iter().skip(1).flatten().next();
