@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Key, checksum};
 use crate::error::{Error, Result};
+use crate::limits::DOCUMENT_BYTES;
 
 pub(crate) type Batch = Vec<(Key, Vec<u8>)>;
 
@@ -75,7 +76,7 @@ pub(crate) fn read_frame(file: &mut impl Read) -> io::Result<Option<Batch>> {
     let (mut head, mut payload) = (Vec::new(), Vec::new());
     file.by_ref().take(16).read_to_end(&mut head)?;
     let [length, sum] = head.as_chunks::<8>().0 else { return Ok(None) };
-    file.take(u64::from_le_bytes(*length)).read_to_end(&mut payload)?;
+    file.take(u64::from_le_bytes(*length).min(DOCUMENT_BYTES as u64)).read_to_end(&mut payload)?;
     Ok((checksum(length, &payload) == *sum).then(|| entries(&payload)).flatten())
 }
 

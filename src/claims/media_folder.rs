@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::verifier::{Channel, Medium};
 use super::{naming, usage};
 use crate::error::{Error, Result, listed};
-use crate::input::{files_below, is_text_file, read_whole, source_id};
+use crate::input::{files_below, is_text_file, read_document, source_id};
 use crate::media::{Media, is_media_file};
 use crate::outcome::Outcome;
 use crate::record::article::{Article, EvidenceRef};
@@ -88,7 +88,7 @@ impl MediaFolder {
             let source = self.opened.entry(id.clone()).or_default();
             for path in paths {
                 let read = if is_text_file(path) {
-                    let text = read_whole(path).map_err(|error| error.to_string());
+                    let text = read_document(path).map_err(|error| error.to_string());
                     text.map(|text| source.texts.push((Channel::Text, text)))
                 } else {
                     let media =

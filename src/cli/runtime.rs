@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::progress::Display;
 use crate::error::{Error, Result};
 use crate::job::Context;
+use crate::limits::THREADS;
 use crate::load::Sources;
 use crate::score::{CacheLocation, RuntimeOptions, stacked};
 
@@ -79,8 +80,15 @@ impl SourceArgs {
 
 pub(super) fn set_threads(threads: Option<NonZeroUsize>) -> Result<()> {
     let Some(threads) = threads.map(NonZeroUsize::get) else { return Ok(()) };
+    if threads > THREADS {
+        return Err(Error::Usage(format!("--threads is more than the limit of {THREADS}")));
+    }
     match rayon::ThreadPoolBuilder::new().num_threads(threads).build_global() {
-        Err(cause) if rayon::current_num_threads() != threads => {
+        // With no pool at all, asking for its size would panic.
+        Err(cause)
+            if std::error::Error::source(&cause).is_some()
+                || rayon::current_num_threads() != threads =>
+        {
             Err(Error::Run(format!("{threads} threads cannot be started: {cause}")))
         }
         _ => Ok(()),

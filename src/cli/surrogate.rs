@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use super::input::InputArgs;
 use super::output;
 use super::runtime::context_without_models;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::input::ReadContext;
+use crate::limits::FOREST_LEAVES;
 use crate::report::terminal;
 use crate::stats::forest::Settings;
 use crate::surrogate::saved::Surrogate;
@@ -63,6 +64,11 @@ pub(super) fn run(args: Args) -> Result<()> {
             let reading = ReadContext::new(input.options(), Vec::new(), Vec::new());
             let table = Table::read(&table, &reading)?;
             let warnings = context_without_models().finish_reading(&reading)?;
+            if usize::from(trees) * table.rows.len() > FOREST_LEAVES {
+                return Err(Error::Usage(format!(
+                    "--trees times the number of systems is more than the limit of {FOREST_LEAVES}"
+                )));
+            }
             save.as_deref().map(Surrogate::check_destination).transpose()?;
             let mut surrogate = Surrogate::fit(
                 table,

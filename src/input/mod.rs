@@ -44,10 +44,10 @@ pub(crate) use self::answers::{
 pub(crate) use self::articles::{is_text_file, read_predictions, read_references, source_id};
 pub(crate) use self::citations::{FirstNumber, citation_pattern};
 pub(crate) use self::columns::column;
-pub(crate) use self::context::{ReadContext, ReadOptions};
+pub(crate) use self::context::{ReadContext, ReadOptions, ReadSummary};
 pub(crate) use self::exchange::Shown;
 pub(crate) use self::folder::{data_files, distinct_paths, files_below, stem};
-pub(crate) use self::format::read_whole;
+pub(crate) use self::format::{read_document, read_whole};
 pub(crate) use self::labels::read_labels;
 pub(crate) use self::language::{is_known_language, language_code, language_name};
 pub(crate) use self::mapping::{Condition, Mapping, ValueMapping};

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalogue::CARDS;
 use crate::error::{Error, Result};
+use crate::limits::{SETTINGS_BYTES, read_within};
 use crate::nn::HeadKind;
 
 const FORMAT_VERSION: u32 = 1;
@@ -86,7 +87,8 @@ pub(crate) struct PromptSettings {
 
 /// A text file as people save it: without its byte-order mark, and with Unix line ends.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).map_err(|cause| Error::file(path, cause))?;
+    let bytes = read_within(path, SETTINGS_BYTES).map_err(|cause| Error::file(path, cause))?;
+    let text = String::from_utf8(bytes).map_err(|cause| Error::file(path, cause))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 

@@ -92,6 +92,13 @@ impl Chat {
             answer_prefix: None,
             fault: None,
         };
+        if let Some(reason) = chat
+            .render(QUESTION, Turn::Label)
+            .err()
+            .filter(|reason| Template::is_past_a_limit(reason))
+        {
+            return Err(reason);
+        }
         let shown = || {
             let turn = chat.answered_turn(true)?;
             let marks = turn.split_once(THOUGHT).map(|(start, end)| [start.trim(), end.trim()])?;

@@ -1,13 +1,17 @@
 //! Templates, rendered as transformers renders them with Jinja2.
 
 use std::collections::HashSet;
+use std::io::Write;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Value};
 use minijinja::{Environment, Error, ErrorKind};
 use serde::Serialize;
 
+use crate::limits::{PROMPT_BYTES, TEMPLATE_COPIES, TEMPLATE_OWN_BYTES, TEMPLATE_STEPS};
+
 const NAME: &str = "template";
+const PAST_A_LIMIT: &str = "it goes past the limit of";
 
 /// A compiled template. It is filled in one pass, so a value that looks like a placeholder
 /// stays text.
@@ -15,6 +19,61 @@ pub(crate) struct Template(Environment<'static>);
 
 fn invalid(message: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidOperation, message.to_string())
+}
+
+/// Names the limit on steps, which minijinja calls fuel.
+fn reworded(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::OutOfFuel => {
+            invalid(format!("{PAST_A_LIMIT} {TEMPLATE_STEPS} steps, in a loop or with a long text"))
+        }
+        _ => error,
+    }
+}
+
+/// Refuses a `text` that is out of all proportion to the `variables` that it was made from.
+fn check_output(text: &str, variables: &impl Serialize) -> Result<(), Error> {
+    let given = || serde_json::to_vec(variables).map_or(0, |json| json.len());
+    match text.len().checked_sub(TEMPLATE_OWN_BYTES) {
+        Some(more) if more > TEMPLATE_COPIES * given() => Err(invalid(format!(
+            "{PAST_A_LIMIT} {} MiB of output, beyond {TEMPLATE_COPIES} times its input",
+            TEMPLATE_OWN_BYTES >> 20
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// These methods of a `text` take their memory before any step is counted.
+fn check_method(text: &str, method: &str) -> Result<(), Error> {
+    let size = match method {
+        "split" | "splitlines" => text.len(),
+        // The widths and precisions of its fields.
+        "format" => {
+            let fields = text.split('{').skip(1).filter_map(|rest| rest.split('}').next());
+            let numbers = fields.flat_map(|field| field.split(|c: char| !c.is_ascii_digit()));
+            numbers.filter_map(|number| number.parse().ok()).fold(0, usize::saturating_add)
+        }
+        _ => 0,
+    };
+    let past = || invalid(format!("{PAST_A_LIMIT} {} MiB for `{method}`", PROMPT_BYTES >> 20));
+    if size > PROMPT_BYTES { Err(past()) } else { Ok(()) }
+}
+
+/// A list that holds another twice, and so on, takes few steps to make and has no end as text.
+struct Bounded(Vec<u8>);
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        if self.0.len() > PROMPT_BYTES {
+            let cause = format!("{PAST_A_LIMIT} {} MiB for one value", PROMPT_BYTES >> 20);
+            return Err(std::io::Error::other(cause));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Some templates print today's date. Here it is always 1 January 2025, or no two days' runs
@@ -78,7 +137,7 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
         return Err(invalid("tojson(ensure_ascii=true) is not supported"));
     }
     options.assert_all_used()?;
-    let mut json = Vec::new();
+    let mut json = Bounded(Vec::new());
     match indent.map(|width| " ".repeat(width.into())) {
         Some(indent) => {
             let formatter = serde_json::ser::PrettyFormatter::with_indent(indent.as_bytes());
@@ -87,7 +146,7 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
         None => value.serialize(&mut serde_json::Serializer::with_formatter(&mut json, Spaced)),
     }
     .map_err(invalid)?;
-    String::from_utf8(json).map_err(invalid)
+    String::from_utf8(json.0).map_err(invalid)
 }
 
 /// `{% generation %}` only marks text for training. A block that is always taken keeps its
@@ -114,8 +173,10 @@ impl Template {
         let mut environment = Environment::new();
         environment
             .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-        environment
-            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.set_unknown_method_callback(|state, value, method, arguments| {
+            check_method(value.as_str().unwrap_or_default(), method)?;
+            minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
+        });
         environment
             .add_function("raise_exception", |message: &str| Err::<String, _>(invalid(message)));
         environment.add_function("strftime_now", strftime_now);
@@ -123,8 +184,15 @@ impl Template {
         // minijinja iterates over `none`; Python does not.
         environment
             .add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+        environment.set_fuel(Some(TEMPLATE_STEPS));
         environment.add_template_owned(NAME, without_generation_tags(source))?;
         Ok(Self(environment))
+    }
+
+    /// Whether a rendering that failed for this `reason` went past a limit. That is the template's
+    /// fault and not an input's, and every further input would take as long to fail.
+    pub fn is_past_a_limit(reason: &str) -> bool {
+        reason.contains(PAST_A_LIMIT)
     }
 
     /// The variables that the template reads and does not set itself.
@@ -139,7 +207,9 @@ impl Template {
     }
 
     pub fn render(&self, variables: &impl Serialize) -> Result<String, Error> {
-        self.0.get_template(NAME)?.render(minijinja::value::Serde(variables))
+        let template = self.0.get_template(NAME)?;
+        let text = template.render(minijinja::value::Serde(variables)).map_err(reworded)?;
+        check_output(&text, variables).map(|()| text)
     }
 
     /// As [`render`](Self::render), with the text that the template sets `name` to, if it does.
@@ -149,9 +219,17 @@ impl Template {
         name: &str,
     ) -> Result<(String, Option<String>), Error> {
         let template = self.0.get_template(NAME)?;
-        let rendered = template.render_captured(minijinja::value::Serde(variables))?;
+        let rendered =
+            template.render_captured(minijinja::value::Serde(variables)).map_err(reworded)?;
         let value = rendered.state().lookup(name).filter(|value| !value.is_undefined());
-        Ok((rendered.into_output(), value.map(|value| value.to_string())))
+        let as_text = |value: Value| {
+            let mut text = Bounded(Vec::new());
+            write!(text, "{value}").map_err(invalid)?;
+            String::from_utf8(text.0).map_err(invalid)
+        };
+        let (value, text) = (value.map(as_text).transpose()?, rendered.into_output());
+        value.iter().chain([&text]).try_for_each(|text| check_output(text, variables))?;
+        Ok((text, value))
     }
 }
 

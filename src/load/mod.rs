@@ -50,6 +50,7 @@ pub(crate) use self::tuned::{FittedHead, stacked};
 use self::weights::Checkpoint;
 use crate::cache::{Cache, Key, KeyBuilder};
 use crate::error::{Error, Result};
+use crate::limits::{MODEL_FILE_BYTES, read_within};
 use crate::nn::{Architecture, HeadKind, ModelSpec, PixelScaling, Tensors};
 use crate::ops::describe;
 
@@ -140,7 +141,7 @@ impl Base {
 }
 
 fn read_file(folder: &Path, name: &str) -> Result<Vec<u8>, String> {
-    std::fs::read(folder.join(name)).map_err(|cause| format!("{name}: {cause}"))
+    read_within(&folder.join(name), MODEL_FILE_BYTES).map_err(|cause| format!("{name}: {cause}"))
 }
 
 fn read_json<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<T, String> {

@@ -18,6 +18,7 @@ use tokenizers::{
 
 use super::chat::named_tokens;
 use super::token_cache::SegmentCache;
+use crate::limits::{PROMPT_BYTES, too_large};
 use crate::text::reasoning::TEMPLATE_MARKS;
 
 /// A Unicode noncharacter, reserved for a program's own use.
@@ -154,6 +155,9 @@ impl Tokenizer {
         text_index: u32,
         offsets: OffsetType,
     ) -> tokenizers::Result<Encoding> {
+        if prompt.len() > PROMPT_BYTES {
+            return Err(too_large("the text", PROMPT_BYTES).into());
+        }
         let added = self.inner.get_added_vocabulary();
         let mut pieces = added.extract_and_normalize(self.inner.get_normalizer(), prompt);
         let quoted = prompt.contains(BREAK);

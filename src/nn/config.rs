@@ -4,11 +4,18 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use crate::limits::MODEL_SIZE;
 use crate::ops::{Activation, Result};
 
 /// An error whose whole text is `cause`.
 pub(super) fn refusal(cause: impl Into<String>) -> candle_core::Error {
     candle_core::Error::Msg(cause.into())
+}
+
+/// The `count` that `key` gives, unless it is past the `limit`.
+pub(super) fn within(key: &str, count: usize, limit: usize) -> Result<usize> {
+    let past = || refusal(format!("config.json: `{key}` is {count}; the limit is {limit}"));
+    if count > limit { Err(past()) } else { Ok(count) }
 }
 
 #[derive(Clone)]
@@ -62,11 +69,14 @@ impl Config {
 
     /// A size or count that is at least 1, if the key is set.
     pub fn optional_count(&self, key: &str) -> Result<Option<usize>> {
-        Ok(self.optional::<std::num::NonZeroU32>(key)?.map(|count| count.get() as usize))
+        match self.optional::<std::num::NonZeroUsize>(key)?.map(usize::from) {
+            Some(count) => within(key, count, MODEL_SIZE).map(Some),
+            None => Ok(None),
+        }
     }
 
     pub fn count(&self, key: &str) -> Result<usize> {
-        Ok(self.get::<std::num::NonZeroU32>(key)?.get() as usize)
+        within(key, self.get::<std::num::NonZeroUsize>(key)?.get(), MODEL_SIZE)
     }
 
     /// Refuses an option unless it is unset or has the one value that is implemented.

@@ -9,7 +9,7 @@ use super::share::ShareTally;
 use super::{JudgeOptions, RatingOptions, RerankOptions, RewardOptions};
 use crate::engine::{Engine, Generation, Readout, Reply, Request, Session, Work};
 use crate::error::{Error, Result};
-use crate::load::{Card, Chat, FittedHead, ModelInfo, Opened, Role, TextSide, Tokenizer};
+use crate::load::{Card, Chat, FittedHead, ModelInfo, Opened, Role, Template, TextSide, Tokenizer};
 use crate::nn::{HeadKind, PixelScaling, Pooling};
 use crate::outcome::Outcome;
 
@@ -328,9 +328,13 @@ impl Model {
         prepare: impl Fn(&I) -> ItemResult<Job<C>> + Sync,
         read: impl Fn(C, &[Reply]) -> ItemResult<T>,
     ) -> Result<Vec<Outcome<T>>> {
-        let prepare = |chunk: &[I]| chunk.par_iter().map(&prepare).collect::<Vec<_>>();
+        let prepare = |input| match prepare(input) {
+            Err(reason) if Template::is_past_a_limit(&reason) => Err(self.refuse(reason)),
+            job => Ok(job),
+        };
+        let prepare = |chunk| <[I]>::par_iter(chunk).map(prepare).collect::<Result<Vec<_>>>();
         if inputs.len() <= CHUNK {
-            return self.run_chunk(task, prepare(inputs), &read);
+            return self.run_chunk(task, prepare(inputs)?, &read);
         }
         std::thread::scope(|scope| {
             let (sender, chunks) = std::sync::mpsc::sync_channel(0);
@@ -339,6 +343,7 @@ impl Model {
             });
             let mut outcomes = Vec::with_capacity(inputs.len());
             for jobs in chunks {
+                let jobs = jobs?;
                 let (first, last) = (outcomes.len() + 1, outcomes.len() + jobs.len());
                 let task = format!("{task} ({first} to {last} of {})", inputs.len());
                 self.engine.session.forecast().further_chunks =

@@ -49,7 +49,11 @@ impl PromptSpec {
                 "never shows `{unused}`; write {{{{ {unused} }}}} where it belongs"
             )));
         }
-        Ok(PromptTemplate { template, variables: used, tags: tags_of(source) })
+        let sample = Value::from_iter(used.iter().map(|name| (name, name.as_str())));
+        match template.render(&sample).map_err(failure) {
+            Err(reason) if Template::is_past_a_limit(&reason) => Err(Error::Usage(reason)),
+            _ => Ok(PromptTemplate { template, variables: used, tags: tags_of(source) }),
+        }
     }
 
     /// A hash of the wording and the options, for a run's manifest.

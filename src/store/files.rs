@@ -1,6 +1,6 @@
 //! Single files: writing one whole or not at all, hashing it, and JSON.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
+use crate::limits::{DOCUMENT_BYTES, read_within};
 
 /// The names of files and folders that are still being written start with this.
 pub(super) const UNFINISHED_PREFIX: &str = ".dikast-unfinished-";
@@ -62,7 +63,7 @@ pub(crate) fn hash_of(file: &Path) -> io::Result<String> {
 }
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = fs::read(path).map_err(|error| Error::file(path, error))?;
+    let bytes = read_within(path, DOCUMENT_BYTES).map_err(|error| Error::file(path, error))?;
     serde_json::from_slice(&bytes)
         .map_err(|error| Error::file(path, format!("cannot be read: {error}")))
 }

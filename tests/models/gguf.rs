@@ -158,7 +158,7 @@ fn a_torn_absurd_or_unsupported_file_is_refused_with_the_cause() {
             "`qwen3.rope.freq_tone` is not supported",
         ),
         (value("rope.freq_base", 0, &f32::NAN.to_le_bytes()), "not a finite number"),
-        (value("qwen3.block_count", 0, &[255; 4]), "the limit is 4096"),
+        (value("qwen3.block_count", 0, &[0, 0, 1, 0]), "the limit is 4096"),
         (value("qwen3.embedding_length", 0, &[255; 4]), "against its `embedding_length`"),
         (renamed(&whole, "gpt-2", "novel"), "pre-tokenizer `novel` is not known"),
         (renamed(&whole, "gpt2", "rwkv"), "tokenizer `rwkv` is not known"),

@@ -9,6 +9,7 @@ mod gguf;
 mod hub;
 #[cfg(feature = "hub")]
 mod hub_server;
+mod limits;
 mod parity;
 mod prompts;
 mod quantised;

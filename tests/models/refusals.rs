@@ -61,7 +61,7 @@ fn options_that_are_not_implemented() {
         ),
         ("qwen3", json!({"rope_scaling": {"llama_4_scaling_beta": 0.1}}), "llama_4_scaling_beta"),
         ("qwen3-moe", json!({"num_experts_per_tok": 7}), "is 7, of 6 experts"),
-        ("qwen3-moe", json!({"num_experts": 4_000_000_000u32}), "mlp.gate.weight` has shape"),
+        ("qwen3-moe", json!({"num_experts": 4_000_000}), "mlp.gate.weight` has shape"),
         ("qwen3_5-moe", json!({"linear_conv_kernel_dim": 5}), "linear_conv_kernel_dim"),
         ("qwen3_5-moe", json!({"linear_num_key_heads": 4}), "cannot share 4 key heads"),
         ("qwen3_5-moe", json!({"output_gate_type": "tanh"}), "output_gate_type"),

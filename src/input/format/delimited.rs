@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::lines::{Metered, NOT_UTF8, line_ends};
+use super::lines::{Metered, NOT_UTF8, Spent, line_ends};
 use super::table::{self, Line, OPENING_LINES, find_header, is_blank};
 use crate::error::{Error, Result};
 use crate::input::ReadContext;
@@ -78,7 +78,6 @@ pub(super) fn read(
     let mut parser = parser(text, delimiter, quoting);
     let (mut record, mut last_line) = (csv::ByteRecord::new(), 0);
     let mut next_line = || {
-        parser.get_mut().text.spent = 0;
         let fault = |line, cause: &str| Error::input(path, Some(line), cause);
         let read = parser.read_byte_record(&mut record);
         if !read.map_err(|error| fault(last_line + 1, &error.to_string()))?
@@ -93,7 +92,11 @@ pub(super) fn read(
         }
         let cell =
             |bytes: &[u8]| String::from_utf8(bytes.into()).map_err(|_| fault(number, NOT_UTF8));
-        Ok(Some(Line { number, cells: record.iter().map(cell).collect::<Result<_>>()? }))
+        let line = Line { number, cells: record.iter().map(cell).collect::<Result<_>>()? };
+        if !is_blank(&line) {
+            parser.get_mut().text.spent = Spent::default();
+        }
+        Ok(Some(line))
     };
     let lines = std::iter::from_fn(|| next_line().transpose());
     table::read(path, delimiter, lines, unnamed, reading, visit)

@@ -8,21 +8,20 @@ use std::sync::Arc;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::lines::{Metered, NOT_UTF8};
+use super::lines::{Metered, NOT_UTF8, Spent};
 use crate::error::{Error, Result};
 use crate::input::row::{Row, Visit, field_name};
-use crate::limits::{NESTING, RECORD_BYTES, too_large};
+use crate::limits::{NESTING, RECORD_BYTES};
 
 pub(super) fn read_lines(path: &Arc<Path>, mut text: impl BufRead, visit: Visit<'_>) -> Result<()> {
-    let mut bytes = Vec::new();
+    let (mut bytes, mut spent) = (Vec::new(), Spent::default());
     for line in 1.. {
         let fault = |cause: &dyn fmt::Display| Error::input(path, Some(line), cause);
         bytes.clear();
         let mut limited = text.by_ref().take(RECORD_BYTES as u64 + 1);
         match limited.read_until(b'\n', &mut bytes).map_err(|error| fault(&error))? {
             0 => break,
-            1..=RECORD_BYTES => {}
-            _ => return Err(fault(&too_large("the row", RECORD_BYTES))),
+            _ => spent.add(&bytes, true).map_err(|error| fault(&error))?,
         }
         let text = str::from_utf8(&bytes).map_err(|_| fault(&NOT_UTF8))?;
         // Files joined with `cat` keep each part's byte-order mark.
@@ -30,6 +29,7 @@ pub(super) fn read_lines(path: &Arc<Path>, mut text: impl BufRead, visit: Visit<
         if !text.is_empty() {
             let Fields(fields) = serde_json::from_str(text).map_err(|e| invalid(path, line, &e))?;
             visit(Row::new(path, line, fields))?;
+            spent = Spent::default();
         }
     }
     Ok(())
@@ -59,7 +59,7 @@ pub(super) fn read_document(path: &Arc<Path>, text: impl BufRead, visit: Visit<'
         let Fields(fields) =
             Fields::deserialize(&mut parser).map_err(|error| invalid(path, line, &error))?;
         visit(Row::new(path, line, fields))?;
-        text.spent = 0;
+        text.spent = Spent::default();
         mark = next_mark(&mut text)?;
         if mark == Some(b',') {
             mark = next_mark(&mut text)?;

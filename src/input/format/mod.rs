@@ -7,6 +7,7 @@ pub(super) mod nested;
 mod parquet;
 mod table;
 mod workbook;
+mod zipped;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -20,7 +21,7 @@ use self::lines::{NOT_UTF8, line_ends};
 use super::row::Visit;
 use super::{ReadContext, folder};
 use crate::error::{Error, Result};
-use crate::limits::{DOCUMENT_BYTES, too_large};
+use crate::limits::{DOCUMENT_BYTES, SETTINGS_BYTES, copy_within};
 
 pub(super) const STANDARD_INPUT: &str = "standard input";
 
@@ -30,7 +31,7 @@ const PARQUET: &[u8] = b"PAR1\x15";
 const WORKBOOKS: [&[u8]; 2] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0"];
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
 /// Enough of a text to hold any titles and the header.
-const HEAD_BYTES: u64 = 1 << 16;
+const HEAD_BYTES: usize = 1 << 16;
 
 pub(super) struct Source {
     /// As messages name it.
@@ -47,19 +48,41 @@ pub(super) enum Body {
     Workbook(Vec<u8>),
 }
 
-/// The first bytes, and a reader that still has them all.
-fn peek(mut bytes: impl Read + 'static, count: u64) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
-    let mut start = Vec::new();
-    bytes.by_ref().take(count).read_to_end(&mut start)?;
+/// The first bytes, and a reader that still has them all. It stops short of `count` once they
+/// `suffice`, since a pipe may give no more for now.
+fn peek(
+    mut bytes: impl Read + 'static,
+    count: usize,
+    suffice: impl Fn(&[u8]) -> bool,
+) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
+    let (mut start, mut length) = (vec![0; count], 0);
+    while length < count && !suffice(&start[..length]) {
+        match bytes.read(&mut start[length..]) {
+            Ok(0) => break,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            more => length += more?,
+        }
+    }
+    start.truncate(length);
     Ok((start.clone(), Box::new(Cursor::new(start).chain(bytes))))
+}
+
+/// Whether a text starts with a whole line that is a row of JSON, so that each line is one.
+fn starts_with_row(text: &[u8], reading: &ReadContext) -> bool {
+    let line = text.trim_ascii_start().split_inclusive(|&byte| byte == b'\n').next();
+    let line = line.and_then(|line| str::from_utf8(line).ok()?.strip_suffix('\n'));
+    line.is_some_and(|line| {
+        serde_json::from_str::<json::Fields>(line).is_ok() && !nested::may_hold_rows(line, reading)
+    })
 }
 
 /// The path `-` is standard input.
 pub(super) fn open(path: &Path) -> Result<Source> {
     let piped = path == Path::new("-");
     let body = || {
-        let (mut start, mut bytes) =
-            if piped { peek(io::stdin().lock(), 32)? } else { peek(File::open(path)?, 32)? };
+        let bytes: Box<dyn Read> =
+            if piped { Box::new(io::stdin().lock()) } else { Box::new(File::open(path)?) };
+        let (mut start, mut bytes) = peek(bytes, 32, |start| start.ends_with(b"}\n"))?;
         if start.starts_with(LFS_POINTER) {
             return Err(io::Error::other(
                 "this is a Git LFS pointer, not the data; run `git lfs pull`",
@@ -69,7 +92,7 @@ pub(super) fn open(path: &Path) -> Result<Source> {
         }
         let zipped = start.starts_with(GZIP);
         if zipped {
-            (start, bytes) = peek(MultiGzDecoder::new(bytes), 8)?;
+            (start, bytes) = peek(MultiGzDecoder::new(bytes), 8, |_| false)?;
         }
         if start.starts_with(PARQUET) || folder::extension(path).as_deref() == Some("parquet") {
             if !piped && !zipped && path.is_file() {
@@ -77,9 +100,13 @@ pub(super) fn open(path: &Path) -> Result<Source> {
             }
             // Parquet is read from its end.
             let mut copy = tempfile::tempfile()?;
-            io::copy(&mut bytes, &mut copy).map(|_| Body::Parquet(copy))
+            match zipped {
+                true => copy_within(bytes, &mut copy, DOCUMENT_BYTES)?,
+                false => drop(io::copy(&mut bytes, &mut copy)?),
+            }
+            Ok(Body::Parquet(copy))
         } else if WORKBOOKS.iter().any(|mark| start.starts_with(mark)) {
-            whole(bytes).map(Body::Workbook)
+            whole(bytes, DOCUMENT_BYTES).map(Body::Workbook)
         } else {
             // UTF-8 passes through untouched, so that a bad byte is reported instead of replaced.
             let text =
@@ -92,25 +119,31 @@ pub(super) fn open(path: &Path) -> Result<Source> {
     Ok(Source { body, path: path.into(), unnamed: None })
 }
 
-fn whole(reader: impl Read) -> io::Result<Vec<u8>> {
+fn whole(reader: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if reader.take(DOCUMENT_BYTES as u64 + 1).read_to_end(&mut bytes)? > DOCUMENT_BYTES {
-        return Err(io::Error::other(too_large("the file", DOCUMENT_BYTES)));
-    }
-    Ok(bytes)
+    copy_within(reader, &mut bytes, limit).map(|()| bytes)
 }
 
-/// The whole of a text file, in any encoding that rows may have.
+/// The whole of a template or a file of settings, in any encoding that rows may have.
 pub(crate) fn read_whole(path: &Path) -> Result<String> {
+    open(path)?.text_within(SETTINGS_BYTES)
+}
+
+/// Likewise, of a text that may be long.
+pub(crate) fn read_document(path: &Path) -> Result<String> {
     open(path)?.text()
 }
 
 impl Source {
     pub fn text(self) -> Result<String> {
+        self.text_within(DOCUMENT_BYTES)
+    }
+
+    fn text_within(self, limit: usize) -> Result<String> {
         let Body::Text(reader) = self.body else {
             return Err(Error::file(&self.path, "this is not a text file"));
         };
-        let bytes = whole(reader).map_err(|error| Error::file(&self.path, error))?;
+        let bytes = whole(reader, limit).map_err(|error| Error::file(&self.path, error))?;
         String::from_utf8(bytes).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
             Error::input(&self.path, Some(1 + line_ends(valid)), NOT_UTF8)
@@ -129,14 +162,16 @@ impl Source {
             Body::Parquet(file) => parquet::read(path, file, visit)?,
             Body::Workbook(bytes) => workbook::read(path, &bytes, reading, visit)?,
             Body::Text(text) => {
+                let is_by_row = |head: &[u8]| !path.is_file() && starts_with_row(head, reading);
                 let (head, text) =
-                    peek(text, HEAD_BYTES).map_err(|error| Error::file(path, error))?;
+                    peek(text, HEAD_BYTES, is_by_row).map_err(|error| Error::file(path, error))?;
                 let mut text = BufReader::with_capacity(1 << 16, text);
                 let format = Format::of(path, &head);
                 let is_by_line =
                     folder::extension(path).is_some_and(|end| end == "jsonl" || end == "ndjson");
                 let may_nest = !matches!(format, Format::Table)
                     && head.trim_ascii_start().starts_with(b"{")
+                    && !is_by_row(&head)
                     && (!is_by_line || reading.hints.rows.is_some());
                 let (start, is_whole) = match may_nest {
                     true => first_object(&mut text).map_err(|error| Error::file(path, error))?,
@@ -171,7 +206,7 @@ fn first_object(text: &mut impl BufRead) -> io::Result<(Vec<u8>, bool)> {
     let (mut start, mut text) = (Vec::new(), text.take(DOCUMENT_BYTES as u64));
     text.read_until(b'\n', &mut start)?;
     if start.trim_ascii_end().ends_with(b"}") {
-        text.set_limit(HEAD_BYTES);
+        text.set_limit(HEAD_BYTES as u64);
     }
     text.read_to_end(&mut start)?;
     Ok((start, text.into_inner().fill_buf()?.is_empty()))

@@ -84,6 +84,13 @@ pub(in crate::input) fn holds_rows(object: &str, reading: &ReadContext) -> bool 
     named || lists(object, &[], reading).iter().any(|&(known, _)| known >= ROW_FIELDS)
 }
 
+/// Whether a well-formed object would be searched for rows, if it were a whole file.
+pub(super) fn may_hold_rows(object: &str, reading: &ReadContext) -> bool {
+    let own = known_fields(object, reading);
+    let is_likelier = |&(known, _): &(usize, _)| own == 0 || known > own;
+    reading.hints.rows.is_some() || lists(object, &[], reading).iter().any(is_likelier)
+}
+
 fn named_path(reading: &ReadContext) -> Option<Vec<String>> {
     Some(reading.hints.rows.as_ref()?.split('.').map(str::to_owned).collect())
 }

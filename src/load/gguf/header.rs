@@ -8,14 +8,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::blocks::TensorType;
+use crate::limits::{GGUF_TENSORS, GGUF_VALUES, MODEL_FILE_BYTES, MODEL_SIZE};
 
 type Result<T> = std::result::Result<T, String>;
-
-// Each is several times what the largest vocabularies and models need.
-const MOST_BYTES: u64 = 256 << 20;
-const MOST_VALUES: u64 = 4 << 20;
-const MOST_TENSORS: u64 = 1 << 16;
-const LONGEST_DIMENSION: u64 = 1 << 24;
 
 const CUT_SHORT: &str = "it is cut short, or its header is damaged";
 
@@ -82,7 +77,7 @@ impl<R: Read> Reader<R> {
     }
 
     fn text(&mut self) -> Result<String> {
-        let mut bytes = vec![0; self.count("bytes of text", MOST_BYTES / 4)? as usize];
+        let mut bytes = vec![0; self.count("bytes of text", MODEL_FILE_BYTES as u64 / 4)? as usize];
         self.source.read_exact(&mut bytes).map_err(|_| CUT_SHORT)?;
         Ok(String::from_utf8(bytes)
             .unwrap_or_else(|text| String::from_utf8_lossy(text.as_bytes()).into()))
@@ -143,7 +138,7 @@ impl<R: Read> Reader<R> {
         shape.reverse();
         let grow = |count: usize, &size: &u64| {
             count.checked_mul(
-                Some(size as usize).filter(|_| (1..=LONGEST_DIMENSION).contains(&size))?,
+                Some(size as usize).filter(|_| (1..=MODEL_SIZE as u64).contains(&size))?,
             )
         };
         let count = shape.iter().try_fold(1, grow).filter(|_| is_whole);
@@ -165,10 +160,10 @@ impl<R: Read> Reader<R> {
 impl Header {
     /// `size` is that of the whole file.
     pub fn read(file: impl Read, size: u64) -> Result<Self> {
-        let limit = size.min(MOST_BYTES);
-        let mut reader = Reader { source: file.take(limit), values_left: MOST_VALUES };
+        let limit = size.min(MODEL_FILE_BYTES as u64);
+        let mut reader = Reader { source: file.take(limit), values_left: GGUF_VALUES };
         reader.check_version()?;
-        let (count, keys) = (reader.count("tensors", MOST_TENSORS)?, reader.values()?);
+        let (count, keys) = (reader.count("tensors", GGUF_TENSORS)?, reader.values()?);
         let (mut metadata, mut tensors) = (Metadata(Map::new()), BTreeMap::new());
         for _ in 0..keys {
             let (key, kind) = (reader.text()?, reader.u32()?);

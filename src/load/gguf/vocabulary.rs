@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::Result;
 use super::header::Metadata;
+use crate::limits::{MODEL_FILE_BYTES, read_within};
 use crate::load::Tokenizer;
 use crate::load::token_cache::WORD_PATTERNS;
 
@@ -291,7 +292,8 @@ impl Vocabulary {
             stop_tokens.extend(tokens.named(role)?.map(|(id, _)| id));
         }
 
-        let (tokenizer, is_passed_over) = match beside.and_then(|path| std::fs::read(path).ok()) {
+        let beside = beside.and_then(|path| read_within(path, MODEL_FILE_BYTES).ok());
+        let (tokenizer, is_passed_over) = match beside {
             Some(json) if tokens.agree_with(&json) => (json, false),
             other => (tokens.tokenizer()?, other.is_some()),
         };

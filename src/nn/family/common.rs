@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::limits::{HEAD_SIZE, LAYERS};
+use crate::nn::config::within;
 use crate::nn::{
     Architecture, BodySpec, Config, LayerSpec, MixtureForm, MixtureSpec, NormSpec, Rotary,
     RotaryOptions, numbered_labels, refusal,
 };
 use crate::ops::{Attention, Heads, LogitScale, Result, Routing};
-
-/// Far beyond any real model. It keeps a damaged config from asking for endless memory.
-const MOST_LAYERS: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 pub(super) enum LayerType {
@@ -67,12 +66,7 @@ impl Pattern {
 }
 
 pub(super) fn depth(config: &Config) -> Result<usize> {
-    match config.count("num_hidden_layers")? {
-        count @ ..=MOST_LAYERS => Ok(count),
-        count => Err(refusal(format!(
-            "config.json: `num_hidden_layers` is {count}; the limit is {MOST_LAYERS}"
-        ))),
-    }
+    within("num_hidden_layers", config.count("num_hidden_layers")?, LAYERS)
 }
 
 /// Fills in `defaults`, and refuses the options that no decoder implements.
@@ -117,7 +111,7 @@ pub(super) fn layer(
     let decoder_only = |key| if causal { config.optional_count(key) } else { Ok(None) };
     let key_value = decoder_only("num_key_value_heads")?.unwrap_or(query);
     let size = decoder_only("head_dim")?.unwrap_or(hidden_size / query);
-    if size == 0 || size > hidden_size.max(1024) || !query.is_multiple_of(key_value) {
+    if size == 0 || size > hidden_size.clamp(1024, HEAD_SIZE) || !query.is_multiple_of(key_value) {
         return Err(refusal(format!(
             "config.json: {query} query heads of size {size} cannot share {key_value} key heads"
         )));

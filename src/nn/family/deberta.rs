@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use super::bert;
 use super::common::{assemble, encoder_config, score_scale};
+use crate::limits::RELATIVE_POSITIONS;
+use crate::nn::config::within;
 use crate::nn::{Architecture, ClassifierSpec, Config, RelativeSpec, refusal};
 use crate::ops::Result;
 
@@ -48,6 +50,7 @@ pub(super) fn deberta(config: Config) -> Result<Architecture> {
         Ok(config.optional::<i32>(key)?.filter(|&n| n > 0).map(|n| n as usize))
     };
     let context = config.count("max_position_embeddings")?;
+    within("max_position_embeddings", context, RELATIVE_POSITIONS)?;
     let mut layer = bert::layer(&config)?;
     layer.qkv_proj = &QKV;
     // A score has three terms: content, and the two relative ones.

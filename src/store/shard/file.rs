@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use super::fingerprint::Fingerprint;
 use crate::cache::Cache;
 use crate::cache::journal::{Batch, Journal, read_frame};
 use crate::error::{Error, Result, listed};
+use crate::limits::RECORD_BYTES;
 use crate::store::files::{json_lines, write_whole};
 use crate::store::{Format, FormatTag, Manifest, Output, RunKind};
 
@@ -63,7 +64,10 @@ impl Shard {
 fn open(path: &Path) -> Result<(Header, BufReader<File>)> {
     let mut file = BufReader::new(File::open(path).map_err(Error::io(path))?);
     let mut line = Vec::new();
-    file.read_until(b'\n', &mut line).map_err(Error::io(path))?;
+    file.by_ref()
+        .take(RECORD_BYTES as u64)
+        .read_until(b'\n', &mut line)
+        .map_err(Error::io(path))?;
     let damaged =
         |_| Error::file(path, "the file is damaged; run its shard again with --overwrite");
     let header = serde_json::from_slice(&line).map_err(damaged)?;

@@ -10,6 +10,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::file::{CommandLine, ShardFile, Shards, settings_in};
+use crate::limits::SHARDS;
 
 /// One of `count` parts. They may be counted from 0 or from 1, so `0/4` and `4/4` are one shard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,7 +43,14 @@ impl Shard {
         if span.is_some_and(|span| span / step != count - 1) {
             return Err("this array has gaps; pass --shard $SLURM_ARRAY_TASK_ID/N".into());
         }
-        Ok(Self { index: task / step % count, count })
+        Self::new(task / step, count)
+    }
+
+    fn new(index: u32, count: u32) -> Result<Self, String> {
+        match count {
+            ..=SHARDS => Ok(Self { index: index % count, count }),
+            _ => Err(format!("there are more than the limit of {SHARDS} shards")),
+        }
     }
 }
 
@@ -57,9 +65,7 @@ impl std::str::FromStr for Shard {
             .split_once('/')
             .map(|(index, count)| (index.parse::<u32>(), count.parse::<u32>()))
         {
-            Some((Ok(index), Ok(count @ 1..))) if index <= count => {
-                Ok(Self { index: index % count, count })
-            }
+            Some((Ok(index), Ok(count @ 1..))) if index <= count => Self::new(index, count),
             _ => Err("expected `slurm`, or I/N with I from 0 to N-1 or from 1 to N".into()),
         }
     }
