@@ -100,7 +100,8 @@ pub(super) fn run(args: Args) -> Result<()> {
             return output::result(report, warnings, args.json, |_| summary);
         };
         warnings.iter().for_each(|warning| output::warn(warning));
-        rows.iter().try_for_each(|row| output::print_json_text(&json!(row).to_string()))?;
+        rows.iter()
+            .try_for_each(|row| output::print(&output::inert_json(&json!(row).to_string())))?;
         output::note(&summary);
         Ok(())
     })

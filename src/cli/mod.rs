@@ -151,7 +151,8 @@ fn parse_and_run() -> Result<ExitCode> {
         flags: flags::typed(command, chosen),
         working_folder: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
     };
-    let _step = progress::of_command(&line.command);
+    // `score` has its own steps, and may be waiting for rows that somebody types.
+    let _step = (line.command != "score").then(|| progress::of_command(&line.command));
     Cli::from_arg_matches(&matches)
         .map_err(|error| Error::Usage(error.to_string()))?
         .command

@@ -1,7 +1,7 @@
 //! Results go to standard output; everything else goes to standard error.
 
 use std::collections::BTreeSet;
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -12,30 +12,39 @@ use crate::error::{Error, Result};
 use crate::job::{Finished, Render};
 use crate::report::terminal::{inert, is_active};
 
-/// Prints `text` and ends the line if `text` does not. A closed pipe is not an error: the reader
-/// has seen all that it wants.
+/// Prints `text` and ends the line if `text` does not.
 pub(super) fn print(text: &str) -> Result<()> {
     let end = if text.ends_with('\n') { "" } else { "\n" };
-    let mut stdout = std::io::stdout().lock();
-    match suspend(|| write!(stdout, "{text}{end}").and_then(|()| stdout.flush())) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.map_err(Error::io(Path::new("standard output"))),
+    offer(|stdout| write!(stdout, "{text}{end}")).map(drop)
+}
+
+/// Lets `write` print, and says whether anyone still reads. A closed pipe is not an error: the
+/// reader has seen all that it wants.
+pub(super) fn offer(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<bool> {
+    let mut stdout = io::stdout().lock();
+    match suspend(|| write(&mut stdout).and_then(|()| stdout.flush())) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).map_err(Error::io(Path::new("standard output"))),
     }
 }
 
 /// Prints one JSON document.
 pub(super) fn print_json(document: &impl Serialize) -> Result<()> {
+    print(&pretty_json(document)?)
+}
+
+pub(super) fn pretty_json(document: &impl Serialize) -> Result<String> {
     let text = serde_json::to_string_pretty(document);
-    print_json_text(&text.map_err(|error| Error::Run(error.to_string()))?)
+    Ok(inert_json(&text.map_err(|error| Error::Run(error.to_string()))?))
 }
 
 /// JSON need not escape every character that acts on a terminal, but it may.
-pub(super) fn print_json_text(text: &str) -> Result<()> {
+pub(super) fn inert_json(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
         if is_active(c) { escaped += &format!("\\u{:04x}", c as u32) } else { escaped.push(c) }
     }
-    print(&escaped)
+    escaped
 }
 
 /// Gives a command's warnings, then prints its result as JSON or as `text` writes it.
@@ -72,5 +81,5 @@ pub(super) fn warn(text: &str) {
 /// Tells the user what is going on.
 pub(super) fn note(text: &str) {
     // With standard error closed there is nobody left to tell.
-    let _ = suspend(|| writeln!(std::io::stderr(), "{}", inert(text)));
+    let _ = suspend(|| writeln!(io::stderr(), "{}", inert(text)));
 }

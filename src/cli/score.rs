@@ -1,5 +1,6 @@
 //! `dikast score`.
 
+use std::io::{self, Seek, Write};
 use std::path::PathBuf;
 
 use super::input::InputArgs;
@@ -9,6 +10,9 @@ use super::runtime::{ModelArgs, RuntimeArgs};
 use crate::error::{Error, Result};
 use crate::score::{Implicit, Task};
 use crate::score_rows::{self, Settings};
+
+/// With `--json`, rows beyond this many bytes wait in a temporary file.
+const ROWS_IN_MEMORY: usize = 16 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  dikast score nli pairs.jsonl --model mdeberta-v3-base-xnli")]
@@ -62,15 +66,30 @@ pub(super) fn run(args: Args) -> Result<()> {
         implicit,
         prompt,
         max_unscored,
+        is_watched: !json,
     };
-    let finished = score_rows::run(&settings, &args.runtime.context()?, |rows| match json {
-        true => Ok(()),
-        false => output::print_json_text(&String::from_iter(
-            rows.drain(..).map(|row| format!("{row}\n")),
-        )),
-    })?;
+    let mut held = tempfile::spooled_tempfile(ROWS_IN_MEMORY);
+    let mut separator = "";
+    let mut take = |rows: Vec<_>| {
+        if !json {
+            let lines = String::from_iter(rows.iter().map(|row| format!("{row}\n")));
+            return output::offer(|stdout| stdout.write_all(output::inert_json(&lines).as_bytes()));
+        }
+        let list = output::pretty_json(&rows)?.replace('\n', "\n  ");
+        let items = list[1..list.len() - 1].trim_end();
+        write!(held, "{}{items}", std::mem::replace(&mut separator, ","))
+            .map_err(Error::io(&std::env::temp_dir()))?;
+        Ok(true)
+    };
+    let finished = score_rows::run(&settings, &args.runtime.context()?, &mut take)?;
     output::finish(finished, |report| {
         report.warnings.iter().for_each(|warning| output::warn(warning));
-        if json { output::print_json(report) } else { Ok(()) }
+        let rest = output::pretty_json(report)?;
+        let document = |stdout: &mut dyn Write| {
+            write!(stdout, "{{\n  \"rows\": [")?;
+            held.rewind().and_then(|()| io::copy(&mut held, stdout))?;
+            writeln!(stdout, "\n  ],{}", &rest[1..])
+        };
+        if json { output::offer(document).map(drop) } else { Ok(()) }
     })
 }

@@ -101,7 +101,7 @@ impl Row {
     }
 
     /// The size of all the text in the row.
-    pub(super) fn text_bytes(&self) -> usize {
+    pub fn text_bytes(&self) -> usize {
         fn size(value: &Value) -> usize {
             match value {
                 Value::Array(items) => items.iter().map(size).sum(),

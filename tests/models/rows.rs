@@ -1,6 +1,9 @@
 //! What goes into `score` and what comes out.
 
-use serde_json::json;
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -146,4 +149,58 @@ fn a_table_on_standard_input_scores_like_json_lines() {
         .args(["score", "rerank", "-", "--device", "cpu", "--model", &model])
         .stdin(std::fs::File::open(sandbox.path("rows.csv")).unwrap());
     assert_eq!(Output::of(&mut command).rows(), expected);
+}
+
+fn premise(id: usize) -> Value {
+    json!({"id": id, "premise": format!("Row {id}"), "hypothesis": "Yes"})
+}
+
+#[test]
+fn a_row_on_standard_input_is_scored_before_the_next_comes() {
+    let sandbox = Sandbox::offline();
+    let whole =
+        sandbox.score("nli", &fixture_model("deberta-v3"), &[0, 1].map(premise), &[]).stdout;
+    let mut command =
+        sandbox.command("score nli - --device cpu --model @tests/fixtures/models/deberta-v3");
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let (mut input, mut scores) =
+        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    for (id, expected) in whole.lines().enumerate() {
+        input.write_all(format!("{}\n", premise(id)).as_bytes()).unwrap();
+        assert_eq!(scores.next().unwrap().unwrap(), expected);
+    }
+    input.write_all(b"{}\n").unwrap();
+    let ended = child.wait_with_output().unwrap();
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("standard input, line 3"));
+    assert_eq!(ended.status.code(), Some(2));
+}
+
+#[test]
+fn scoring_stops_when_nobody_reads() {
+    let (sandbox, rows) = (Sandbox::offline(), Vec::from_iter((0..50_000).map(premise)));
+    let mut command = sandbox.scoring("nli", &fixture_model("deberta-v3"), &rows);
+    let mut child = command.args(["--threads", "1"]).stdout(Stdio::piped()).spawn().unwrap();
+    let first = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    assert!(first.starts_with("{\"id\":0,") && child.wait().unwrap().success());
+    let scored: u32 =
+        sandbox.cache().query_row("SELECT COUNT(*) FROM results", [], |row| row.get(0)).unwrap();
+    assert!((1..10_000).contains(&scored), "{scored}");
+}
+
+#[test]
+fn the_document_has_the_rows_of_every_batch_and_a_late_fault_is_found_first() {
+    let (sandbox, model) = (Sandbox::offline(), fixture_model("deberta-v3"));
+    let mut rows = Vec::from_iter(
+        (0..9000).map(|id| json!({"id": id, "premise": id % 7, "hypothesis": "Yes"})),
+    );
+    let lines = sandbox.score("nli", &model, &rows, &[]).rows();
+    assert!(lines.iter().map(|row| &row["id"]).eq(rows.iter().map(|row| &row["id"])));
+    assert_eq!(items(&sandbox.score("nli", &model, &rows, &["--json"]).document()["rows"]), lines);
+    rows.push(json!({"premise": "alone"}));
+    sandbox.score("nli", &model, &rows, &[]).refused("line 9001");
 }
