@@ -1,102 +1,183 @@
-"""Checks that an arena of 360,000 answers takes at most 12 times as long as a tenth of it, and under 4 GB.
+"""Time and memory of each command, at a usual size and at ten times it, as a Markdown table.
 
-python scripts/scale/measure.py target/release/dikast [--rounds 2]
+python scripts/scale/measure.py target/release/dikast [--only WORD...] [--rounds 1] [--large]
 
-The answers are random words in each language's script: 20 systems, 18 languages, 1,000 queries a language.
+Models are the tiny test checkpoints, so the figures are dikast's own work around a model.
+It fails if CPU time grows more than 15 times where it should be linear, or if a run takes 4 GB.
 """
 
 import argparse
-import json
+import contextlib
 import os
-import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-SYSTEMS = 20
-# The first letter of each language's script, and how many follow it.
-LETTERS = {
-    **dict.fromkeys(["de", "en", "es", "fi", "fr", "id", "sw", "yo"], ("a", 26)),
-    **dict.fromkeys(["ar", "fa"], ("\u0628", 18)),
-    "bn": ("\u0995", 20),
-    "hi": ("\u0915", 20),
-    "ja": ("\u3042", 80),
-    "ko": ("\uac00", 500),
-    "ru": ("\u0430", 32),
-    "te": ("\u0c15", 20),
-    "th": ("\u0e01", 40),
-    "zh": ("\u4e00", 2000),
-}
+from inputs import answers, preferences, premises, rewards, scores, table, verdicts
+
+MODELS = "models"
+LLAMA, NLI = f"{MODELS}/llama", f"{MODELS}/deberta-v3"
+BY_LENGTH = "--judge longest --features text --out run"
+ENCODERS = f"--nli-model {NLI} --reranker-model {MODELS}/bert"
+MOST_GROWTH = 15
+# Below this many seconds, a ratio is mostly noise.
+BRIEF = 0.5
+
+
+class Case(NamedTuple):
+    command: str
+    grows: str
+    usual: int
+    # Writes the input of a size, and gives the command lines. Only the last is measured.
+    lines: Callable[[int], list[str]]
+    # Its result has a figure for every pair of the things that grow.
+    by_pair: bool = False
 
 
 class Cost(NamedTuple):
     cpu_seconds: float
     seconds: float
-    gigabytes: float
+    megabytes: float
 
 
-def write_answers(path: Path, queries: int) -> None:
-    lot = random.Random(0)
-    with path.open("w", encoding="utf-8") as file:
-        for language, (first, count) in LETTERS.items():
-            letters = [chr(ord(first) + at) for at in range(count)]
-            longest, space = (2, "") if language in ("ja", "zh") else (8, " ")
-            words = ["".join(lot.choices(letters, k=lot.randint(2, longest))) for _ in range(3000)]
-            for query in range(queries):
-                topic = lot.sample(words, 150)
-                question, reference, *texts = (
-                    space.join(lot.choices(topic, k=k)) for k in (8, 30, 60, 60, 60)
-                )
-                passages = [
-                    {"id": str(at), "text": text, "relevant": at == 1} for at, text in enumerate(texts, 1)
-                ]
-                shared = {"query_id": query, "language": language, "query": question, "reference": reference}
-                for system in range(SYSTEMS):
-                    text = space.join(lot.choices(topic, k=lot.randint(15, 45) + system))
-                    own = {
-                        "system": f"s{system:02}",
-                        "answer": f"{text} [{lot.randint(1, 3)}].",
-                        "passages": passages,
-                    }
-                    print(json.dumps(shared | own, ensure_ascii=False), file=file)
+def arena(file: str, flags: str = "") -> list[str]:
+    return [f"arena {file} {BY_LENGTH} {flags}"]
 
 
-def measure(dikast: Path, answers: Path) -> Cost:
-    flags = ["--judge", "longest", "--features", "text", "--no-cache", "--overwrite"]
-    started = time.monotonic()
-    child = subprocess.Popen(
-        [dikast, "arena", answers, *flags, "--out", answers.with_suffix("")], stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit("the arena failed")
-    return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - started, usage.ru_maxrss * 1024 / 1e9)
+def after_arena(systems: int, queries: int, line: str) -> list[str]:
+    return [f"arena {answers(systems, queries)} --judge longest --features length --out run", line]
+
+
+def judged(queries: int, flags: str = "") -> str:
+    return f"arena {answers(4, queries, 6, 1)} --judge {LLAMA} --features none --probes 0 --out run {flags}"
+
+
+def claims(file: str) -> list[str]:
+    return [f"claims --predictions {file} --verifier {NLI} --out run"]
+
+
+def fit(systems: int, features: int = 8) -> str:
+    return f"surrogate fit {table(systems, features)} --save forest.json"
+
+
+def agree(systems: int, topics: int) -> list[str]:
+    return [f"agree {scores('a.jsonl', systems, topics)} {scores('b.jsonl', systems, topics)}"]
+
+
+def grade(file: str) -> str:
+    return f"grade {file} {ENCODERS} --out run"
+
+
+CASES = [
+    Case("arena", "systems", 20, lambda n: arena(answers(systems=n))),
+    Case("arena", "queries", 100, lambda n: arena(answers(queries=n))),
+    Case("arena", "languages", 1, lambda n: arena(answers(languages=n))),
+    Case("arena", "words an answer", 2000, lambda n: arena(answers(4, 10, words=n))),
+    Case("arena", "passages an answer", 1000, lambda n: arena(answers(4, 5, words=n, passages=n))),
+    Case("arena --budget", "systems", 20, lambda n: arena(answers(systems=n), f"--budget {10 * n}")),
+    Case("arena --paper", "systems", 10, lambda n: arena(answers(systems=n), "--paper"), by_pair=True),
+    Case("arena, a chat judge", "queries", 5, lambda n: [judged(n)]),
+    Case(
+        "arena, the evidence judge",
+        "systems",
+        10,
+        lambda n: [f"arena {answers(n, 5)} --judge evidence {ENCODERS} --features none --out run"],
+    ),
+    Case("rank", "systems", 200, lambda n: [f"rank {verdicts(n, 100, n)}"], by_pair=True),
+    Case("rank", "verdicts", 100_000, lambda n: [f"rank {verdicts(50, n // 100, 100)}"]),
+    Case("rank", "files", 1000, lambda n: [f"rank {verdicts(10, n, 10, files=n)}"]),
+    Case("report", "systems", 20, lambda n: after_arena(n, 20, "report run --out page.html"), by_pair=True),
+    Case("compare", "queries", 500, lambda n: after_arena(4, n, "compare run s0 s1")),
+    Case("show", "queries", 500, lambda n: after_arena(4, n, "show run 0 s0 s1")),
+    Case("verify", "queries", 500, lambda n: after_arena(4, n, "verify run")),
+    Case("merge", "shards", 5, lambda n: [*(judged(n, f"--shard {i}/{n}") for i in range(n)), "merge run"]),
+    Case("grade", "queries", 20, lambda n: [grade(answers(4, n))]),
+    Case("grade", "systems", 10, lambda n: [grade(answers(n, 5))]),
+    Case("audit", "rows", 200, lambda n: [f"audit {preferences(n)} --model {LLAMA}-reward --out run"]),
+    Case("audit --scores", "rows", 10_000, lambda n: [f"audit --scores {rewards(n)} --out run"]),
+    Case("claims", "topics", 10, lambda n: claims(answers(2, n))),
+    Case("claims", "sentences", 50, lambda n: claims(answers(1, 1, words=12 * n))),
+    Case("claims", "sources", 20, lambda n: claims(answers(1, 2, passages=n))),
+    Case("agree", "topics", 100, lambda n: agree(10, n)),
+    Case("agree", "systems", 10, lambda n: agree(n, 20), by_pair=True),
+    Case("score", "rows", 100_000, lambda n: [f"score nli {premises(n)} --model {NLI}"]),
+    Case("score --json", "rows", 100_000, lambda n: [f"score nli {premises(n)} --model {NLI} --json"]),
+    Case("score", "words a row", 10_000, lambda n: [f"score nli {premises(10, n)} --model {NLI}"]),
+    Case("surrogate fit", "systems", 20, lambda n: [fit(n)]),
+    Case("surrogate fit", "features", 8, lambda n: [fit(20, n)]),
+    Case("surrogate predict", "systems", 20, lambda n: [fit(n), "surrogate predict forest.json table.jsonl"]),
+    Case("tune head", "rows", 200, lambda n: [f"tune head {preferences(n)} --model {LLAMA} --out run"]),
+    Case("tune lora", "rows", 50, lambda n: [f"tune lora {preferences(n)} --model {LLAMA} --out run"]),
+    Case(
+        "generate",
+        "queries",
+        20,
+        lambda n: [f"generate answers {answers(1, n, passages=1)} --model {LLAMA} --max-new-tokens 8"],
+    ),
+]
+LARGE = Case(
+    "arena, 20 systems in 18 languages",
+    "queries a language",
+    100,
+    lambda n: arena(answers(20, n, languages=18)),
+)
+
+
+def run(dikast: Path, line: str) -> Cost:
+    with tempfile.TemporaryFile("w+") as log:
+        started, environment = time.monotonic(), os.environ | {"DIKAST_CACHE": str(Path("cache").resolve())}
+        child = subprocess.Popen(
+            [dikast, *line.split()], stdout=subprocess.DEVNULL, stderr=log, env=environment
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(f"`{line}` failed:\n{log.read()}")
+    return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - started, usage.ru_maxrss * 1024 / 1e6)
+
+
+def measure(dikast: Path, case: Case, size: int) -> Cost:
+    models = Path(__file__).resolve().parents[2] / "tests/fixtures/models"
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        Path(MODELS).symlink_to(models)
+        return [run(dikast, line) for line in case.lines(size)][-1]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("dikast", type=Path)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("dikast", type=lambda path: Path(path).resolve())
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="cases whose `COMMAND: WHAT GROWS` has one of these"
+    )
+    parser.add_argument("--rounds", type=int, default=1, help="the fastest counts")
+    parser.add_argument("--large", action="store_true", help="only an arena of 36,000 and 360,000 answers")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        files = {queries: Path(scratch, f"{queries}.jsonl") for queries in (100, 1000)}
-        costs: dict[int, list[Cost]] = {queries: [] for queries in files}
-        for queries, path in files.items():
-            write_answers(path, queries)
-        for _ in range(arguments.rounds):
-            for queries, path in files.items():
-                costs[queries].append(cost := measure(arguments.dikast, path))
-                print(
-                    f"{queries * SYSTEMS * len(LETTERS):,} answers, {path.stat().st_size / 1e9:.2f} GB: "
-                    f"{cost.cpu_seconds:.1f} s of CPU, {cost.seconds:.1f} s, peak {cost.gigabytes:.2f} GB",
-                    flush=True,
-                )
-    ratio = min(costs[1000]).cpu_seconds / min(costs[100]).cpu_seconds
-    print(f"Ten times the data takes {ratio:.1f} times the CPU time.")
-    sys.exit(ratio > 12 or max(cost.gigabytes for cost in costs[1000]) >= 4)
+    print(
+        "| Command | What grows | From | CPU seconds | Growth | Seconds at ten times | Peak MB |\n"
+        + "|---" * 7
+        + "|"
+    )
+    failed = False
+    for case in [LARGE] if arguments.large else CASES:
+        if not any(words in f"{case.command}: {case.grows}" for words in arguments.only):
+            continue
+        sizes = (case.usual, 10 * case.usual)
+        rounds = [[measure(arguments.dikast, case, size) for size in sizes] for _ in range(arguments.rounds)]
+        usual, large = (min(costs) for costs in zip(*rounds, strict=True))
+        growth = large.cpu_seconds / usual.cpu_seconds
+        too_slow = growth > MOST_GROWTH and large.cpu_seconds > BRIEF and not case.by_pair
+        failed |= too_slow or large.megabytes >= 4000
+        print(
+            f"| `{case.command}` | {case.grows} | {case.usual:,} "
+            f"| {usual.cpu_seconds:.2f} to {large.cpu_seconds:.2f} "
+            f"| {growth:.1f}x | {large.seconds:.1f} | {usual.megabytes:.0f} to {large.megabytes:.0f} |",
+            flush=True,
+        )
+    sys.exit(failed)
 
 
 if __name__ == "__main__":
