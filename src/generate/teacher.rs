@@ -11,7 +11,7 @@ use crate::record::Passage;
 use crate::score::{AnswerOptions, Model, Runtime, Written};
 use crate::stats::random::{Random, stable_hash};
 use crate::text::citation::Cited;
-use crate::text::detect::language_probabilities;
+use crate::text::detect::is_in;
 use crate::text::layout::Layout;
 
 /// Draws for each distractor, after which a query makes do with fewer.
@@ -88,14 +88,6 @@ pub(super) fn add_distractors(queries: &mut [Query], wanted: Option<usize>, seed
             passages.iter_mut().zip(1..).for_each(|(passage, id)| passage.id = format!("{id}"));
         }
     }
-}
-
-/// Whether `text` is in `language`; `None` if the detector does not know that language.
-fn is_in(language: &str, text: &str) -> Option<bool> {
-    let probabilities = language_probabilities(text);
-    let expected =
-        probabilities.iter().find(|(code, _)| language.split('-').next() == Some(code))?.1;
-    Some(expected > 0.0 && probabilities.iter().all(|(_, other)| *other <= expected))
 }
 
 /// What is wrong with an answer from the passages `shown`, or else whether its language was checked.

@@ -22,7 +22,7 @@ use crate::record::{Answer, AnswerSet, Exchange};
 use crate::score::{Asked, AssessInput};
 use crate::stats::summary::{mean, sigmoid};
 use crate::text::answer::{passages_for, prose};
-use crate::text::detect::language_probabilities;
+use crate::text::detect::is_in;
 use crate::text::words::words;
 
 /// A name or a date is in no language in particular.
@@ -208,10 +208,7 @@ fn best_of(scores: &[&str], card: &Scorecard) -> Measured<f64> {
 fn language(set: &AnswerSet, answer: &Answer) -> Measured<f64> {
     let text = prose(answer).text;
     words(&text).iter().filter(|word| word.contains(char::is_alphabetic)).nth(FEWEST_WORDS - 1)?;
-    let (found, wanted) = (language_probabilities(&text), set.query_of(answer).base_language());
-    let &(_, chance) = found.iter().find(|(code, _)| code == wanted)?;
-    let is_likeliest = chance > 0.0 && found.iter().all(|&(_, other)| other <= chance);
-    Some(whole(is_likeliest.into()))
+    Some(whole(is_in(set.query_of(answer).base_language(), &text)?.into()))
 }
 
 /// The mean of all a system's grades, for each system.

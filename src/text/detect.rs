@@ -23,6 +23,13 @@ pub(crate) fn language_probabilities(text: &str) -> Vec<(String, f64)> {
     values.map(|(language, p)| (language.iso_code_639_1().to_string(), steady(p))).collect()
 }
 
+/// Whether `text` is likeliest in `language`; `None` if the detector does not know that language.
+pub(crate) fn is_in(language: &str, text: &str) -> Option<bool> {
+    let found = language_probabilities(text);
+    let &(_, chance) = found.iter().find(|(code, _)| language.split('-').next() == Some(code))?;
+    Some(chance > 0.0 && found.iter().all(|&(_, other)| other <= chance))
+}
+
 /// This build has no language data.
 #[cfg(not(feature = "languages"))]
 pub(crate) fn language_probabilities(_text: &str) -> Vec<(String, f64)> {
