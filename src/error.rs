@@ -53,6 +53,12 @@ impl Error {
         Self::Input { path: path.to_owned(), line, cause: cause.to_string() }
     }
 
+    /// A fault at a byte of a file's `text`.
+    pub(crate) fn at_offset(path: &Path, text: &str, offset: usize, cause: impl Display) -> Self {
+        let line = 1 + text[..text.floor_char_boundary(offset)].matches('\n').count();
+        Self::input(path, Some(line), cause)
+    }
+
     /// A fault in a file as a whole.
     pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
         Self::input(path, None, cause)

@@ -59,10 +59,7 @@ pub(super) fn extended(root: &Command, mut line: Vec<OsString>) -> Result<Vec<Os
     };
 
     let text = read_whole(file)?;
-    let refuse = |(offset, cause): Fault| {
-        let line = 1 + text[..text.floor_char_boundary(offset)].matches('\n').count();
-        Error::input(file, Some(line), cause)
-    };
+    let refuse = |(offset, cause): Fault| Error::at_offset(file, &text, offset, cause);
     let table = DeTable::parse(&text).map_err(|error| {
         refuse((error.span().map_or(0, |span| span.start), error.message().into()))
     })?;

@@ -94,9 +94,9 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 
 impl Card {
     fn parse(path: &Path, source: &str) -> Result<Self> {
-        let located = |cause: toml::de::Error| {
-            let line = cause.span().map(|span| source[..span.start].matches('\n').count() + 1);
-            Error::input(path, line, cause.message())
+        let located = |cause: toml::de::Error| match cause.span() {
+            Some(span) => Error::at_offset(path, source, span.start, cause.message()),
+            None => Error::file(path, cause.message()),
         };
         // The version comes first: a newer card's unknown keys are not the user's mistake.
         let table = source.parse::<toml::Table>().map_err(located)?;

@@ -49,10 +49,7 @@ impl Criterion {
             criteria: BTreeMap<Spanned<String>, Criterion>,
         }
         let text = read_whole(path)?;
-        let refuse = |offset: usize, cause: &str| {
-            let line = 1 + text[..text.floor_char_boundary(offset)].matches('\n').count();
-            Error::input(path, Some(line), cause)
-        };
+        let refuse = |offset, cause: &str| Error::at_offset(path, &text, offset, cause);
         let File { criteria } = toml::from_str(&text)
             .map_err(|error| refuse(error.span().map_or(0, |span| span.start), error.message()))?;
         if criteria.is_empty() {
