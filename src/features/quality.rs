@@ -39,10 +39,11 @@ pub(crate) fn evidence(answers: &[&Answer], scorers: &Scorers) -> Result<Vec<Out
     let stating = answers.iter().zip(&abstaining).filter(|&(_, abstains)| !abstains);
     let stating = Vec::from_iter(stating.map(|(&answer, _)| answer));
     let quality = |answer: &Answer, relevance: f64, statements: Vec<Backing>| {
-        let written = words(&prose(answer).text);
+        let prose = prose(answer);
+        let written = words(&prose.text);
         let unrepeated = distinct_share(&written, 3).unwrap_or(1.0);
         if statements.iter().all(|statement| statement.entailment < ENTAILED) {
-            let is_denial = prose(answer).citations.is_empty()
+            let is_denial = prose.citations.is_empty()
                 && negates(&statements[0].text, set.query_of(answer).base_language());
             return unrepeated
                 * if is_denial { DENIAL } else { DENIAL * mean_support(&statements) };
@@ -50,7 +51,7 @@ pub(crate) fn evidence(answers: &[&Answer], scorers: &Scorers) -> Result<Vec<Out
         let merit = substance(set, answer, &statements)
             * relevance
             * unrepeated
-            * style(set, answer, &written);
+            * style(set, answer, &prose.text, &written);
         // The root spreads out the small shares that answers cover of long passages.
         ABSTENTION + (1.0 - ABSTENTION) * merit.sqrt()
     };
@@ -82,9 +83,9 @@ fn substance(set: &AnswerSet, answer: &Answer, statements: &[Backing]) -> f64 {
 }
 
 /// People prefer an answer in its own words, and in short paragraphs.
-fn style(set: &AnswerSet, answer: &Answer, written: &[String]) -> f64 {
+fn style(set: &AnswerSet, answer: &Answer, prose: &str, written: &[String]) -> f64 {
     let copied = copied_words(set, answer, written, COPIED_PHRASE).saturating_sub(QUOTED_WORDS);
-    let readable = (SHORT_PARAGRAPH / paragraph_length(&prose(answer).text)).min(1.0);
+    let readable = (SHORT_PARAGRAPH / paragraph_length(prose)).min(1.0);
     originality(share_of(copied, written).sqrt()) * readable.powf(PARAGRAPH_POWER)
 }
 
