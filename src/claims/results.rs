@@ -259,5 +259,5 @@ fn conclusion(systems: &BTreeMap<String, SystemScores>, caveats: &Caveats) -> St
 /// The lower end of Student's 95% interval.
 fn lowest_mean(values: &[f64]) -> Option<f64> {
     let error = (variance(values)? / values.len() as f64).sqrt();
-    Some(mean(values.iter().copied())? + error * student_quantile(TAIL, values.len() - 1)?)
+    Some(mean(values.iter().copied())? + error * student_quantile(TAIL, values.len() as f64 - 1.0)?)
 }

@@ -8,7 +8,8 @@ use crate::error::listed;
 use crate::input::MOST_JUDGES;
 use crate::record::{Index, Judges};
 
-/// Two equal systems split four queries 4 to 0 one time in eight.
+/// Two equal systems split four queries 4 to 0 one time in eight. A system that won or lost every
+/// verdict needs one more, since 5 to 0 comes up one time in sixteen.
 pub(crate) const MIN_QUERIES: usize = 5;
 /// Below this many queries, intervals are rough.
 const FEW_QUERIES: usize = 20;
@@ -17,14 +18,16 @@ const FEW_ROUNDS: usize = 100;
 
 /// Whether a system with verdicts on so many `queries` is barely measured: in itself, or beside the
 /// `second_most` that a system of its group has.
-pub(super) fn is_too_little(queries: usize, second_most: usize) -> bool {
-    queries < MIN_QUERIES || queries < FEW_QUERIES && 4 * queries < second_most
+pub(super) fn is_too_little(queries: usize, is_one_sided: bool, second_most: usize) -> bool {
+    queries < MIN_QUERIES + usize::from(is_one_sided)
+        || queries < FEW_QUERIES && 4 * queries < second_most
 }
 
 pub(crate) fn too_little_data(systems: &[&str]) -> Option<Caveat> {
     let message = format!("Too little data for: {}.", listed(systems));
     let remedy = format!(
-        "Each system needs verdicts on {MIN_QUERIES} queries, and on {FEW_QUERIES} or a quarter of what the others have."
+        "Each system needs verdicts on {MIN_QUERIES} queries, or one more if it won or lost all. Under \
+         {FEW_QUERIES}, it also needs a quarter of what the others have."
     );
     (!systems.is_empty())
         .then(|| Caveat::new(Kind::TooLittleData, message).blocking(&remedy).about(systems))

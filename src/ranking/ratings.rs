@@ -307,11 +307,22 @@ impl<'a> RatedSystems<'a> {
             two_most[group] = [most.max(own), most.min(own).max(second)];
         }
         let second_most = |place: usize| two_most[design.groups[place]][1];
-        let is_thin = |place: usize| is_too_little(queries[place], second_most(place));
+        let is_thin = |place: usize| {
+            is_too_little(
+                queries[place],
+                one_sided.binary_search(&place).is_ok(),
+                second_most(place),
+            )
+        };
         // The zero is the mean of the well-measured systems, where a group has two. Else one system
         // with a single verdict would pass its uncertainty on to all.
-        let is_anchor = |place: usize| !is_thin(place) || second_most(place) < caveats::MIN_QUERIES;
-        if !(0..size).all(is_anchor) {
+        let mut measured = vec![0; size];
+        (0..size).for_each(|place| measured[design.groups[place]] += usize::from(!is_thin(place)));
+        let anchors = Vec::from_iter(
+            (0..size).map(|place| !is_thin(place) || measured[design.groups[place]] < 2),
+        );
+        let is_anchor = |place: usize| anchors[place];
+        if anchors.contains(&false) {
             design.centre_on(&mut values, is_anchor);
             for round in 0..draws[0].len() {
                 let mut drawn = Vec::from_iter(draws.iter().map(|draws| draws[round]));

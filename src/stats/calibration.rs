@@ -56,7 +56,7 @@ impl Forecast {
     }
 
     pub fn quantile(&self, share: f64) -> Option<f64> {
-        Some(self.value + self.scale * student_quantile(share, self.degrees_of_freedom)?)
+        Some(self.value + self.scale * student_quantile(share, self.degrees_of_freedom as f64)?)
     }
 
     /// Evenly spaced quantiles in random order, to stand beside a bootstrap's draws.

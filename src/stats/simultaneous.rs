@@ -5,13 +5,19 @@
 //! margins for the rest (Romano and Wolf, 2005).
 
 use rayon::prelude::*;
+use statrs::distribution::{ContinuousCDF, Normal};
 
-use super::summary::{TAIL, Z_95, quantile, widening, widening_at};
+use super::summary::{TAIL, Z_95, quantile, student_quantile, widening};
 
 /// Draws that differ by less than this are equal but for rounding.
 const LEAST_SPREAD: f64 = 1e-9;
 /// Later ones hardly ever show another lead.
 const STEPS: usize = 3;
+/// The degrees of freedom that a standard error gets from each item and each round. It rests on one
+/// side of the draws, and the tails of bounded scores are heavier than Student's. Both were chosen
+/// by simulation, on other seeds than the tests'.
+const OF_ITEMS: f64 = 0.6;
+const OF_ROUNDS: f64 = 0.25;
 
 /// A value, its bootstrap draws, and the number of resampled items that bear on it.
 #[derive(Clone, Copy)]
@@ -39,6 +45,21 @@ impl Resampled<'_> {
     }
 }
 
+/// How many standard errors a margin spans, where `z` would do if they were known exactly. They are
+/// estimates from so many `items` and `rounds`, which matters more the farther out `z` lies.
+fn critical_value(z: f64, items: usize, rounds: usize) -> f64 {
+    let (items, degrees) = (items as f64, items.saturating_sub(1).max(1) as f64);
+    // Farther out, the normal distribution function rounds to 1.
+    let student = |z: f64, degrees| {
+        student_quantile(Normal::standard().cdf(z.min(7.0)), degrees).unwrap_or(z)
+    };
+    let of_errors = 1.0 / (1.0 / (OF_ITEMS * degrees) + 1.0 / (OF_ROUNDS * rounds as f64));
+    // Wins are whole, so half a win is added, as in a sign test's correction for continuity.
+    // Without it, two equal systems get a winner up to 8% of the time at some sizes.
+    let least = student(Z_95 + items.sqrt().recip(), degrees);
+    student(z, of_errors).max(least) * (items / degrees).sqrt()
+}
+
 pub(crate) struct Margins {
     /// The standard error of each value's lead over each other.
     errors: Vec<Vec<f64>>,
@@ -54,17 +75,14 @@ impl Margins {
         let critical = vec![f64::INFINITY; all.len()];
         let mut margins = Self { errors: errors.collect(), critical };
         let (mut z, drawn_at) = (f64::INFINITY, widening(items));
-        // Wins are whole, so half a win is added, as in a sign test's correction for continuity.
-        // Without it, two equal systems get a winner up to 8% of the time at some sizes.
-        let least = Z_95 + (items as f64).sqrt().recip();
         for _ in 0..STEPS {
-            let next = margins.largest_error(all)?.max(least);
+            let next = margins.largest_error(all)?;
             if next >= z {
                 break;
             }
             z = next;
-            // Each standard error is itself an estimate, which matters more the farther out `z` is.
-            let critical = |one: &Resampled| z * widening_at(z, one.items) / drawn_at;
+            let critical =
+                |one: &Resampled| critical_value(z, one.items, one.draws.len()) / drawn_at;
             margins.critical = all.par_iter().map(critical).collect();
         }
         Some(margins)
@@ -123,5 +141,15 @@ fn independent_normal_errors_give_tukeys_studentised_range() {
         let all = Vec::from_iter(draws.iter().map(|draws| Resampled { value: 0.0, draws, items }));
         let margin = Margins::new(&all, items).unwrap().margin(0, 1);
         assert!((margin / range - 1.0).abs() < 0.025, "{count}: {margin}");
+    }
+}
+
+#[test]
+fn a_critical_value_is_finite_and_falls_with_more_data() {
+    for z in [0.0, 2.0, 5.0, 30.0] {
+        let sizes = [(1, 1), (2, 20), (5, 100), (50, 1000), (100_000, 100_000)];
+        let values = sizes.map(|(items, rounds)| critical_value(z, items, rounds));
+        assert!(values.iter().all(|value| value.is_finite() && *value > Z_95), "{values:?}");
+        assert!(values[1..].is_sorted_by(|a, b| a > b), "{values:?}");
     }
 }

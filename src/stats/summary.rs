@@ -1,7 +1,7 @@
 //! Means, intervals and correlations. Each is `None` where it is undefined.
 
 use serde::{Deserialize, Serialize};
-use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// The share of a distribution that a 95% interval leaves out on each side.
 pub(crate) const TAIL: f64 = 0.025;
@@ -90,24 +90,18 @@ pub(crate) fn variance(values: &[f64]) -> Option<f64> {
 }
 
 /// A quantile of Student's t distribution.
-pub(crate) fn student_quantile(share: f64, degrees_of_freedom: usize) -> Option<f64> {
+pub(crate) fn student_quantile(share: f64, degrees_of_freedom: f64) -> Option<f64> {
     // Beyond this the quantile moves by less than 0.02%, and the library's inverse grows slow.
-    let degrees = degrees_of_freedom.min(10_000) as f64;
+    let degrees = degrees_of_freedom.min(10_000.0);
     Some(StudentsT::new(0.0, 1.0, degrees).ok()?.inverse_cdf(share))
 }
 
 /// A bootstrap over few items is too narrow, in the way that a normal interval is beside
 /// Student's. This is the ratio of the two: 1.58 for 5 items, 1.02 for 100.
 pub(super) fn widening(items: usize) -> f64 {
-    widening_at(Z_95, items)
-}
-
-/// The same for an interval that reaches `z` standard errors. It grows with `z`.
-pub(super) fn widening_at(z: f64, items: usize) -> f64 {
-    // Farther out, the normal distribution function rounds to 1.
-    let (z, degrees) = (z.min(7.0), items.saturating_sub(1));
-    student_quantile(Normal::standard().cdf(z), degrees)
-        .map_or(1.0, |t| t / z * (items as f64 / degrees as f64).sqrt())
+    let degrees = items.saturating_sub(1);
+    student_quantile(1.0 - TAIL, degrees as f64)
+        .map_or(1.0, |t| t / Z_95 * (items as f64 / degrees as f64).sqrt())
 }
 
 /// Kendall's tau-b between two aligned lists of scores.
