@@ -9,7 +9,7 @@
 // Elements in one 16-byte access.
 constexpr uint32_t CHUNK = 8;
 constexpr uint32_t WARP = 32;
-// The block size of every kernel but `add_norm`, `attend` and `read_logits`.
+// The block size of every kernel but `add_norm`, `attend`, `read_logits` and `choose_tokens`.
 constexpr uint32_t ROW_THREADS = 256;
 // `add_norm` keeps its row in registers, this many chunks a thread.
 constexpr uint32_t NORM_CHUNKS = 4;
@@ -19,7 +19,11 @@ constexpr uint32_t ATTEND_THREADS = 128;
 constexpr uint32_t TILE_QUERIES = 64;
 // A distance that hides no key, yet can be added to a position.
 constexpr uint32_t UNLIMITED = 1073741824;
+// A lone query's keys are split among blocks at the multiples of this position.
+constexpr uint32_t PART_KEYS = 512;
+constexpr uint32_t NO_PART = 4294967295;
 constexpr uint32_t LOGIT_THREADS = 1024;
+constexpr uint32_t NO_TOKEN = 4294967295;
 // The most columns of values that one attention block weighs.
 constexpr uint32_t VALUE_COLUMNS = 256;
 // The largest key or value of a delta head, and the length of its convolution.
@@ -121,6 +125,8 @@ struct Tile {
     uint32_t first_key;  // Where the span's keys start in `key_slots`.
     uint32_t key_count;
     uint32_t first_query;  // This tile has up to TILE_QUERIES queries from here.
+    uint32_t skipped_keys;  // A multiple of PART_KEYS, for a tile that takes one part of the keys...
+    uint32_t part;          // ...and leaves its sums at this index. Or else 0 and NO_PART.
 };
 
 // A block for each tile (x), and each VALUE_COLUMNS of each key head (y).
@@ -136,6 +142,8 @@ template <class T> struct Attend {
     const uint32_t* buckets;  // For each distance from -max_distance to max_distance.
     const float* sinks;       // One for each query head, or null.
     T* out;
+    float* part_sums;    // [parts, heads, size]: the weighted values, not yet divided.
+    float* part_totals;  // [parts, heads, 2]: the weights' origin as a power of two, and their sum.
     uint32_t key_heads;
     uint32_t group;
     uint32_t behind;  // How many positions back a query sees, at most UNLIMITED.
@@ -144,6 +152,25 @@ template <class T> struct Attend {
     uint32_t max_distance;
     float scale;     // Positive.
     float soft_cap;  // 0 for none.
+};
+
+// A row of attention's output, and the neighbouring parts that it is made of.
+struct SplitRow {
+    uint32_t row;
+    uint32_t first_part;
+    uint32_t parts;
+};
+
+// A thread for each chunk of each of `rows`.
+template <class T> struct MergeParts {
+    const SplitRow* rows;
+    const float* part_sums;
+    const float* part_totals;
+    const float* sinks;  // One for each head, or null.
+    T* out;
+    uint32_t count;
+    uint32_t heads;
+    uint32_t size;
 };
 
 // A block for each row, which may have any width.
@@ -155,6 +182,22 @@ template <class T> struct ReadLogits {
     uint32_t width;
     float scale;
     float soft_cap;  // 0 for none.
+};
+
+// How one row's token is chosen.
+struct Draw {
+    float temperature;  // 0 takes the first of the likeliest.
+    uint32_t top_k;     // 0 for no limit.
+    float top_p;        // 1 for no limit.
+    float point;        // From 0 to below 1.
+};
+
+// A block for each row, which may have any width below 2^24.
+template <class T> struct ChooseTokens {
+    float* logits;  // Overwritten.
+    const Draw* draws;
+    uint32_t* tokens;  // NO_TOKEN where a logit is not finite.
+    uint32_t width;
 };
 
 // Rows of one sequence, and the states that they start from and end in. Either may be NO_STATE.
@@ -246,7 +289,7 @@ template <class T> struct DecodeRows {
     const float* scale_table;
     const float* offset_table;
     const float* block_table;
-    const uint32_t* ids;  // The rows to decode. Null takes those from `first_row` on.
+    const uint32_t* ids;  // The rows to decode, counted from `first_row`. Null takes them in order.
     T* out;
     uint32_t first_row;
     uint32_t rows;

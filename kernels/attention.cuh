@@ -6,10 +6,13 @@
 // tree or batch it is in. Values are copied in while scores are computed, and the next keys
 // while values are weighed.
 //
+// A generating sequence has too few queries to keep a GPU busy, so its keys are split among blocks,
+// again by position, and `merge_parts` puts their sums together.
+//
 // In the fragments of `multiply_add`, lane `l` holds rows `l / 4` and `l / 4 + 8` (its two
 // "halves" below) and, of every 8 columns, `2 * (l % 4)` and the next.
 #pragma once
-#include "common.cuh"
+#include "rows.cuh"
 
 template <class T, uint32_t SIZE, bool RELATIVE> struct TreeAttention {
     // Keys in a step. Wide heads and relative terms leave registers for only half as many scores.
@@ -213,10 +216,26 @@ template <class T, uint32_t SIZE, bool RELATIVE> struct TreeAttention {
         }
     }
 
+    // The tile has one row, so a query is a head of the group.
+    __device__ __forceinline__ void store_part() const {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+            const float sum = reduce_lanes(total[half], 4, Sum{});
+            if (query_of(half) >= query_count()) continue;
+            const size_t head = (size_t(tile.part) * a.key_heads + key_head()) * a.group + query_of(half);
+            float2* pairs = reinterpret_cast<float2*>(a.part_sums + head * SIZE + first_column()) + lane % 4;
+#pragma unroll
+            for (uint32_t n = 0; n < COLUMNS / 8; ++n) pairs[n * 4] = {out[n][2 * half], out[n][2 * half + 1]};
+            if (lane % 4 > 0 || first_column() > 0) continue;
+            a.part_totals[2 * head] = peak[half] * ((a.soft_cap > 0.0f ? a.soft_cap : a.scale) * LOG2_E);
+            a.part_totals[2 * head + 1] = sum;
+        }
+    }
+
     __device__ __forceinline__ void run(Buffer<SIZE>& keys, Buffer<COLUMNS>& values) {
         const int lowest = position_of(tile.first_query), highest = position_of(tile.first_query + TILE_QUERIES - 1);
         last_key = min(highest + int(a.ahead), int(tile.key_count) - 1);
-        const int first_step = max(lowest - int(a.behind), 0) / STEP * STEP;
+        const int first_step = max(lowest - int(a.behind), int(tile.skipped_keys)) / STEP * STEP;
         // Steps between these two keys are seen whole by every query.
         const int clear_from = highest - int(a.behind), clear_to = min(lowest + int(a.ahead), last_key);
         // A warp with no queries only helps to copy.
@@ -246,7 +265,8 @@ template <class T, uint32_t SIZE, bool RELATIVE> struct TreeAttention {
             soften((capped ? a.soft_cap : a.scale) * LOG2_E);
             weigh(values);
         }
-        if (computes) store_out();
+        if (computes && tile.part == NO_PART) store_out();
+        else if (computes) store_part();
     }
 };
 
@@ -256,4 +276,26 @@ template <uint32_t SIZE, bool RELATIVE, class T> static __device__ __forceinline
     __shared__ __align__(16) typename Block::template Buffer<Block::COLUMNS> values;
     __shared__ typename Block::Parking parked;
     Block{a, a.tiles[blockIdx.x], parked}.run(keys, values);
+}
+
+template <class T> static __device__ void merge_parts(const MergeParts<T>& a) {
+    const auto [index, column] = place_in(a.heads * a.size);
+    if (index >= a.count) return;
+    const SplitRow split = a.rows[index];
+    const uint32_t head = column / a.size, end = split.first_part + split.parts;
+    const auto totals = [&](size_t part) { return a.part_totals + 2 * (part * a.heads + head); };
+    const float sink = a.sinks ? a.sinks[head] * LOG2_E : -INFINITY;
+    float origin = sink;
+    for (uint32_t part = split.first_part; part < end; ++part) origin = fmaxf(origin, totals(part)[0]);
+
+    Chunk merged = {};
+    float total = fast_exp2(sink - origin);
+    for (uint32_t part = split.first_part; part < end; ++part) {
+        const float weight = fast_exp2(totals(part)[0] - origin);
+        const Chunk sums = load(a.part_sums + size_t(part) * a.heads * a.size + column);
+        total = fmaf(weight, totals(part)[1], total);
+        for (uint32_t i = 0; i < CHUNK; ++i) merged.at[i] = fmaf(weight, sums.at[i], merged.at[i]);
+    }
+    for (float& value : merged.at) value *= fast_reciprocal(total);
+    store(a.out + size_t(split.row) * a.heads * a.size + column, merged);
 }

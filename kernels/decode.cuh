@@ -23,7 +23,7 @@ __device__ __forceinline__ void add_plane(const uint8_t* plane, size_t chunk, ui
 template <class T> static __device__ __forceinline__ void decode_rows(const DecodeRows<T>& a) {
     const auto [row, column] = place_in(a.width);
     if (row >= a.rows) return;
-    const size_t source = a.ids ? a.ids[row] : a.first_row + row, chunk = (source * a.width + column) / CHUNK;
+    const size_t source = a.first_row + (a.ids ? a.ids[row] : row), chunk = (source * a.width + column) / CHUNK;
     uint32_t codes[CHUNK] = {}, below = 0;
     add_plane<uint64_t>(a.plane_8, chunk, codes, below);
     add_plane<uint32_t>(a.plane_4, chunk, codes, below);

@@ -1,5 +1,6 @@
 // Every entry point. Each is built for both element types, as NAME_bf16 and NAME_f16.
 #include "attention.cuh"
+#include "choose.cuh"
 #include "decode.cuh"
 #include "delta.cuh"
 #include "experts.cuh"
@@ -24,6 +25,7 @@ KERNEL(activate, Activate, ROW_THREADS, 4, activate)
 KERNEL(add_norm, AddNorm, NORM_MAX_THREADS, 2, add_norm)
 KERNEL(split_heads, SplitHeads, ROW_THREADS, 4, split_heads)
 KERNEL(read_logits, ReadLogits, LOGIT_THREADS, 1, read_logits)
+KERNEL(choose_tokens, ChooseTokens, LOGIT_THREADS, 1, choose_tokens)
 KERNEL(attend_32, Attend, ATTEND_THREADS, 4, attend<32, false>)
 KERNEL(attend_64, Attend, ATTEND_THREADS, 4, attend<64, false>)
 KERNEL(attend_96, Attend, ATTEND_THREADS, 3, attend<96, false>)
@@ -32,6 +34,7 @@ KERNEL(attend_256, Attend, ATTEND_THREADS, 2, attend<256, false>)
 KERNEL(attend_512, Attend, ATTEND_THREADS, 2, attend<512, false>)
 KERNEL(attend_relative_32, Attend, ATTEND_THREADS, 3, attend<32, true>)
 KERNEL(attend_relative_64, Attend, ATTEND_THREADS, 3, attend<64, true>)
+KERNEL(merge_parts, MergeParts, ROW_THREADS, 4, merge_parts)
 KERNEL(gated_delta, GatedDelta, ROW_THREADS, 1, gated_delta)
 KERNEL(route_rows, RouteRows, ROW_THREADS, 4, route_rows)
 KERNEL(sort_routes, SortRoutes, ROW_THREADS, 4, sort_routes)

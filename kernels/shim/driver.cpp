@@ -10,6 +10,9 @@
 //   EMULATED_FREE    bytes that a GPU reports as free; the default is 80 GiB, less what is in use
 //   EMULATED_MEMORY  bytes that a GPU can really hold once it has reported, as if another process
 //                    had taken the rest
+//   EMULATED_TRACE   a file that gets a line for each launch, product, copy and wait
+//   EMULATED_CRASH   a kernel that meets an illegal address. As on a GPU, its launch succeeds, and every
+//                    call from the next wait on fails
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <curand.h>
@@ -30,6 +33,8 @@ struct Gpu {
     int capability;
     size_t used = 0;
     size_t limit = REPORTED_MEMORY;
+    bool crashed = false;
+    CUresult fault = CUDA_SUCCESS;
 };
 
 struct Allocation {
@@ -53,6 +58,17 @@ std::map<CUdeviceptr, Allocation> allocations;
 thread_local Gpu* current;
 
 size_t setting(const char* name, size_t usual) { return getenv(name) ? std::stoull(getenv(name)) : usual; }
+
+void trace(const char* event, size_t amount = 0) {
+    static FILE* file = getenv("EMULATED_TRACE") ? std::fopen(getenv("EMULATED_TRACE"), "w") : nullptr;
+    if (file) std::fprintf(file, "%s %zu\n", event, amount), std::fflush(file);
+}
+
+CUresult synchronize() {
+    trace("wait");
+    if (current && current->crashed) current->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+    return current ? current->fault : CUDA_SUCCESS;
+}
 
 size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
 
@@ -99,7 +115,7 @@ struct Matrix {
     }
 };
 
-// The one kernel of Candle's that the fused path uses, to grow a store of keys.
+// The one kernel of Candle's that the start-up check loads, to see that the driver takes them.
 const shim::Entry COPY_2D = {};
 
 void copy_2d(void** arguments) {
@@ -125,9 +141,9 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) { return 
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current); }
 CUresult cuCtxSetCurrent(CUcontext context) { return give(&current, context); }
-CUresult cuCtxSynchronize() { return CUDA_SUCCESS; }
+CUresult cuCtxSynchronize() { return synchronize(); }
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, current); }
-CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream) { return synchronize(); }
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
 CUresult cuModuleLoadData(CUmodule* module, const void*) { return give(module, current); }
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
@@ -163,6 +179,7 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
     const auto lock = enter(stream);
+    if (current->fault) return current->fault;
     if (current->used + bytes > current->limit) return CUDA_ERROR_OUT_OF_MEMORY;
     if (bytes == 0) return give(address, 0);
     const size_t span = round_up(bytes, PAGE);
@@ -193,13 +210,22 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
     const auto lock = enter(stream);
+    trace("upload", bytes);
     std::memcpy(on_gpu(to, bytes), from, bytes);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
     const auto lock = enter(stream);
+    trace("download", bytes);
     std::memcpy(to, on_gpu(from, bytes), bytes);
+    return synchronize();
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    const auto lock = enter(stream);
+    trace("copy", bytes);
+    std::memcpy(on_gpu(to, bytes), on_gpu(from, bytes), bytes);
     return CUDA_SUCCESS;
 }
 
@@ -220,6 +246,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
     if (z != 1 || threads_y != 1 || threads_z != 1 || shared_bytes || threads > entry->max_threads) {
         return CUDA_ERROR_INVALID_VALUE;
     }
+    trace(entry->name, x);
+    current->crashed |= getenv("EMULATED_CRASH") && !std::strcmp(getenv("EMULATED_CRASH"), entry->name);
     shim::launch(entry->run, arguments[0], {x, y}, threads);
     return CUDA_SUCCESS;
 }
@@ -240,6 +268,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
         (c_type != a_type && c_type != CUDA_R_32F)) {
         return CUBLAS_STATUS_NOT_SUPPORTED;
     }
+    trace("product", n);
     const float scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta);
     for (int batch = 0; batch < count; ++batch) {
         const Matrix a(a_base, batch * a_step, a_type, k, m, a_stride);

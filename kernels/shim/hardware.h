@@ -57,6 +57,7 @@ inline void load_rows(uint32_t (&m)[4], const void* row, bool transposed) {
 struct Entry {
     void (*run)(const void* arguments);
     uint32_t max_threads;
+    const char* name;
 };
 
 inline std::map<std::string, Entry> entries;
@@ -83,4 +84,4 @@ inline void finish_copies() {
 
 #define ENTRY(name, Arguments, threads, blocks, ...)                                    \
     static void name(const void* a) { __VA_ARGS__(*static_cast<const Arguments*>(a)); } \
-    static const bool name##_is_listed = shim::entries.emplace(#name, shim::Entry{name, threads}).second;
+    static const bool name##_is_listed = shim::entries.emplace(#name, shim::Entry{name, threads, #name}).second;

@@ -60,6 +60,17 @@ inline Forest short_fork() {
     return forest;
 }
 
+// Lone queries whose keys end before, at and after the end of a part, beside a span that is not split.
+inline Forest generating() {
+    Forest forest;
+    const auto prompt = forest.extend({}, PART_KEYS - 1);
+    forest.grow(prompt, 1);
+    forest.grow(forest.extend(prompt, 1), 1);
+    forest.grow({}, 3);
+    forest.query(forest.extend(prompt, PART_KEYS + 90), 2 * PART_KEYS + 20, 1);
+    return forest;
+}
+
 struct AttentionCase {
     uint32_t size, key_heads, group;
     uint32_t behind = UNLIMITED, ahead = 0;
@@ -102,21 +113,39 @@ template <class T> struct AttentionInputs {
 
     vector<T> run(const vector<TestSpan>& spans) const {
         vector<Tile> tiles;
+        vector<SplitRow> splits;
         vector<uint32_t> key_slots;
+        uint32_t parts = 0;
         for (const TestSpan& span : spans) {
-            for (uint32_t first = 0; first < span.rows * c.group; first += TILE_QUERIES) {
-                tiles.push_back({span.first_row, span.rows, span.position, uint32_t(key_slots.size()),
-                                 uint32_t(span.slots.size()), first});
-            }
+            Tile tile = {span.first_row, span.rows, span.position, uint32_t(key_slots.size()),
+                         uint32_t(span.slots.size()), 0, 0, NO_PART};
             key_slots.insert(key_slots.end(), span.slots.begin(), span.slots.end());
+            const uint32_t first = (span.position - min(span.position, c.behind)) / PART_KEYS;
+            const uint32_t last = min(span.position + c.ahead, tile.key_count - 1) / PART_KEYS;
+            if (span.rows > 1 || first == last) {
+                for (; tile.first_query < span.rows * c.group; tile.first_query += TILE_QUERIES) tiles.push_back(tile);
+                continue;
+            }
+            splits.push_back({span.first_row, parts, last + 1 - first});
+            for (uint32_t part = first; part <= last; ++part) {
+                tile.skipped_keys = part * PART_KEYS, tile.part = parts++;
+                tile.key_count = min<size_t>(span.slots.size(), tile.skipped_keys + PART_KEYS);
+                tiles.push_back(tile);
+            }
         }
+        auto sums = unwritten<float>(parts * heads * c.size), totals = unwritten<float>(parts * heads * 2);
         key_slots.shrink_to_fit();
         auto out = unwritten<T>(queries.size());
         launch<T>(name(),
                   Attend<T>{queries.data(), keys.data(), values.data(), tiles.data(), key_slots.data(),
-                            query_terms.data(), key_terms.data(), buckets.data(), sinks.data(), out.data(), c.key_heads,
-                            c.group, c.behind, c.ahead, BUCKETS, BUCKET_REACH, scale, c.cap},
+                            query_terms.data(), key_terms.data(), buckets.data(), sinks.data(), out.data(),
+                            sums.data(), totals.data(), c.key_heads, c.group, c.behind, c.ahead, BUCKETS, BUCKET_REACH, scale, c.cap},
                   {uint32_t(tiles.size()), c.key_heads * blocks_for(c.size, VALUE_COLUMNS)}, ATTEND_THREADS);
+        if (splits.empty()) return out;
+        launch<T>("merge_parts",
+                  MergeParts<T>{splits.data(), sums.data(), totals.data(), sinks.data(), out.data(),
+                                uint32_t(splits.size()), heads, c.size},
+                  {blocks_for(splits.size() * heads * c.size / CHUNK, ROW_THREADS)}, ROW_THREADS);
         return out;
     }
 };
@@ -125,8 +154,8 @@ template <class T> void test_attention(AttentionCase c, const Forest& forest) {
     const AttentionInputs<T> in(c, forest);
     const vector<T> out = in.run(forest.spans);
     const auto queries = widened(in.queries), keys = widened(in.keys), values = widened(in.values);
-    Tally& tally = tally_of<T>(in.name());
     for (const TestSpan& span : forest.spans) {
+        Tally& tally = tally_of<T>(span.position >= PART_KEYS ? "merge_parts" : in.name());
         for (uint32_t query = span.first_row * in.heads; query < (span.first_row + span.rows) * in.heads; ++query) {
             const int position = span.position + query / in.heads - span.first_row;
             vector<double> sum(c.size), magnitude(c.size);
@@ -192,6 +221,9 @@ template <class T> void test_attention() {
     }
     test_attention<T>({.size = 64, .key_heads = 2, .group = 3, .behind = 20, .sinks = true}, ragged_tree());
     test_attention<T>({.size = 512, .key_heads = 2, .group = 1, .cap = 9, .sinks = true}, short_fork());
+    test_attention<T>({.size = 128, .key_heads = 1, .group = 4}, generating());
+    test_attention<T>({.size = 32, .key_heads = 2, .group = 19, .behind = 300, .cap = 9, .sinks = true}, generating());
+    test_attention<T>({.size = 512, .key_heads = 1, .group = 2, .behind = 30}, generating());
     test_cuts_change_nothing<T>({.size = 32, .key_heads = 1, .group = 2});
     test_cuts_change_nothing<T>({.size = 32, .key_heads = 1, .group = 1, .behind = 40});
 }

@@ -30,7 +30,7 @@ template <class T> void test_decode(uint32_t bits, uint32_t group, Offset offset
     const uint32_t groups = blocks_for(width, group), blocks = blocks_for(width, block);
     vector<uint32_t> codes(height * width), ids(picks ? rows : 0);
     for (uint32_t& code : codes) code = below(1 << bits);
-    for (uint32_t& id : ids) id = below(height);
+    for (uint32_t& id : ids) id = below(height - first_row);
     vector<uint8_t> planes[9];
     for (uint32_t plane = 8, lower = 0; plane; lower += bits & plane, plane /= 2) {
         if (!(bits & plane)) continue;
@@ -56,7 +56,7 @@ template <class T> void test_decode(uint32_t bits, uint32_t group, Offset offset
                             offset == Offset::Zero, 1.5f},
               {blocks_for(rows * width / CHUNK, ROW_THREADS)}, ROW_THREADS);
     for (size_t i = 0; i < out.size(); ++i) {
-        const size_t row = picks ? ids[i / width] : first_row + i / width, column = i % width;
+        const size_t row = first_row + (picks ? ids[i / width] : i / width), column = i % width;
         const size_t own = row * groups + column / group, outer = row * blocks + column / block;
         double weight = levels[codes[row * width + column]] - (offset == Offset::Zero ? offsets.values[own] : 0);
         weight *= scales.values[own] * (blocked ? block_scales.values[outer] : 1);

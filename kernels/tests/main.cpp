@@ -1,5 +1,6 @@
 // Runs every kernel on the host shim. scripts/check-gpu-builds builds this under each sanitizer.
 #include "attention.h"
+#include "choose.h"
 #include "decode.h"
 #include "delta.h"
 #include "experts.h"
@@ -26,6 +27,8 @@ int main(int count, char** words) {
     test_rows<f16>();
     test_attention<bf16>();
     test_attention<f16>();
+    test_choose<bf16>();
+    test_choose<f16>();
     test_delta<bf16>();
     test_delta<f16>();
     test_experts<bf16>();

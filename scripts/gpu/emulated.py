@@ -7,10 +7,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from parity import FIXTURES, Dikast, Line, check_fixtures, check_kernels, report
+from parity import FIXTURES, Dikast, Line, answers, check_fixtures, check_kernels, report
 
 MODEL = FIXTURES / "qwen3"
-TO_JUDGE = [{"query": "Why?", "answer_a": "Yes.", "answer_b": "No."}]
+QUERIES = ["Why?", "How so?", "Why not, and why not now?"]
+# Its keys are split among blocks.
+LONG_QUERY = "".join(random.Random(0).choices("qxzjvk", k=540))
 
 
 def choices(count: int, length: int) -> list[dict[str, object]]:
@@ -30,20 +32,40 @@ def check_replicas_and_retry(dikast: Dikast) -> Line:
     return Line("short of memory", str(cramped), f"ran out: {ran_out}; same scores: {same}", ran_out and same)
 
 
-def check_generation(dikast: Dikast, model: str) -> Line:
-    """The store of keys grows, and spans are one row long. Random weights reach no verdict."""
-    arguments = ("--reasoning", "--max-new-tokens", "70", "--max-unscored", "1")
+def check_generation(dikast: Dikast, model: str, queries: list[str], new_tokens: int) -> Line:
+    """The store of keys grows, and spans are one row long. Rounding may turn a near tie."""
     found, expected = (
-        one.score("judge", FIXTURES / model, TO_JUDGE, *arguments)
+        answers(one.generate(FIXTURES / model, queries, new_tokens))
         for one in (dikast, Dikast(dikast.binary, "cpu", "f32"))
     )
-    same = found["rows"] == expected["rows"] and found["work"] == expected["work"]
-    return Line(
-        f"generation, {model}",
-        str(dikast),
-        f"{found['work']['tokens']} tokens; ends as on the CPU: {same}",
-        same,
+    same = sum(ours == theirs != "" for ours, theirs in zip(found, expected, strict=True))
+    result = f"{same} of {len(found)} replies are the CPU's"
+    return Line(f"generation, {model}", str(dikast), result, 2 * same > len(found))
+
+
+def check_traffic(dikast: Dikast, model: str, query: str) -> Line:
+    """Of the last decode step: what reaches the host, and what its layers do besides computing."""
+    with tempfile.NamedTemporaryFile("r") as trace:
+        traced = replace(dikast, environment={"EMULATED_TRACE": trace.name})
+        traced.generate(FIXTURES / model, [query + end for end in "abc"], 3, "--temperature", "1")
+        events = [(name.removesuffix("_bf16"), int(amount)) for name, amount in map(str.split, trace)]
+    downloads = [at for at, (name, _) in enumerate(events) if name == "download"]
+    step = events[downloads[-2] + 1 : downloads[-1] + 1]
+    names = [name for name, _ in step]
+    each = step[-1][1] // dict(step)["choose_tokens"]
+    # The first layer of each kind sends the tables that all of that kind read.
+    starts = [at for at, name in enumerate(names) if name in ("split_heads", "gated_delta")]
+    ends = [*starts[1:], names.index("read_logits")]
+    layers = [tuple(names[start:end]) for start, end in zip(starts, ends, strict=True)]
+    mixers = [next(name for name in layer if name.startswith(("attend", "gated"))) for layer in layers]
+    later = [layer for at, layer in enumerate(layers) if mixers[at] in mixers[:at]]
+    stalls = sum(name in ("upload", "download", "copy", "wait") for layer in later for name in layer)
+    result = (
+        f"a step brings {each} bytes a sequence and makes {names.count('upload')} uploads; "
+        f"{stalls} copies or waits in {len(later)} later layers; keys split: {'merge_parts' in names}"
     )
+    passed = each < 64 and stalls == 0 and bool(later) and ("merge_parts" in names) == (len(query) > 100)
+    return Line(f"traffic, {model}", str(dikast), result, passed)
 
 
 def small_cards(dikast: Dikast, model: str, count: int, **shares: float) -> Dikast:
@@ -75,29 +97,11 @@ def check_split(dikast: Dikast, model: str, cards: int, split: str, **shares: fl
 
 
 def check_split_generation(dikast: Dikast, model: str, cards: int, free: float) -> Line:
-    small, texts = small_cards(dikast, model, cards, free=free), []
-    with tempfile.TemporaryDirectory() as scratch:
-        queries = Path(scratch) / "queries.jsonl"
-        rows = [
-            {"query_id": query, "query": query, "passages": ["A river."]} for query in ("Why?", "How so?")
-        ]
-        queries.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        for number, one in enumerate((small, dikast)):
-            out = Path(scratch) / f"{number}.jsonl"
-            flags = (
-                "--model",
-                str(FIXTURES / model),
-                "--no-cache",
-                "--max-new-tokens",
-                "20",
-                "--temperature",
-                "1",
-                "--out",
-                str(out),
-            )
-            one.document("generate", "answers", str(queries), *flags)
-            texts.append([json.loads(line)["answer"] for line in out.read_text().splitlines()])
-    same = texts[0] == texts[1] and len(texts[0]) == len(rows) and all(texts[0])
+    small = small_cards(dikast, model, cards, free=free)
+    found, expected = (
+        answers(one.generate(FIXTURES / model, QUERIES, 20, "--temperature", "1")) for one in (small, dikast)
+    )
+    same = found == expected and all(found)
     return Line(f"split generation, {model}", str(small), f"same text: {same}", same)
 
 
@@ -139,7 +143,10 @@ def main() -> int:
             check_fixtures(bf16, first_case_only=True),
             check_fixtures(f16),
             check_replicas_and_retry(bf16),
-            *(check_generation(f16, model) for model in ("qwen3", "qwen3_5-moe", "gemma4-e2b")),
+            check_generation(f16, "qwen3", [*QUERIES, LONG_QUERY], 70),
+            *(check_generation(f16, model, QUERIES, 20) for model in ("qwen3_5-moe", "gpt-oss")),
+            check_traffic(bf16, "qwen3", LONG_QUERY),
+            *(check_traffic(bf16, model, "Why?") for model in ("qwen3_5-moe", "gemma4-e2b")),
             check_adapter(f16),
             check_split(bf16, "gemma4-e2b", 2, "layers 2 to 6 on cuda:1", free=0.9),
             check_split(bf16, "qwen3_5", 4, "a copy with layers 1 to 2 on cuda:2", free=0.8),

@@ -59,6 +59,18 @@ class Dikast:
         lines = "".join(json.dumps(row) + "\n" for row in rows)
         return self.document("score", task, "-", "--model", str(model), "--no-cache", *arguments, rows=lines)
 
+    def generate(self, model: Path, queries: list[str], new_tokens: int, *arguments: str) -> Any:
+        """Each query is a whole message."""
+        rows = "".join(json.dumps({"query_id": at, "query": query}) + "\n" for at, query in enumerate(queries))
+        with tempfile.NamedTemporaryFile("w") as template:
+            print("{{ query }}", file=template, flush=True)
+            flags = ("--model", str(model), "--template", template.name, "--max-new-tokens", str(new_tokens))
+            return self.document("generate", "answers", "-", "--no-cache", *flags, *arguments, rows=rows)
+
+
+def answers(document: Any) -> list[str]:
+    return [row["answer"] for row in document["rows"]]
+
 
 def check_kernels(dikast: Dikast) -> Line:
     try:

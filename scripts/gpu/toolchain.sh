@@ -18,11 +18,12 @@ conda_environment() {
     echo "$*" >"$folder/.installed"
 }
 
-# Sets up this shell to build `--features cuda`, for an H100 unless CUDA_COMPUTE_CAP says otherwise.
+# Sets up this shell to build `--features cuda`, for every GPU from compute capability 80 on, unless
+# CUDA_COMPUTE_CAP names one.
 use_cuda() {
     conda_environment "$cache/cuda" cuda-version=13.0 cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev \
         cuda-driver-dev cuda-nvrtc-dev libcublas-dev libcurand-dev cuda-cuobjdump
-    export CUDA_HOME="$cache/cuda" PATH="$cache/cuda/bin:$PATH" CUDA_COMPUTE_CAP="${CUDA_COMPUTE_CAP:-90}"
+    export CUDA_HOME="$cache/cuda" PATH="$cache/cuda/bin:$PATH" CUDA_COMPUTE_CAP="${CUDA_COMPUTE_CAP:-80}"
     export CARGO_TARGET_DIR="$cache/target-cuda" CUDAFORGE_THREADS="${CUDAFORGE_THREADS:-$(nproc)}"
     # Candle rebuilds its kernels when NVCC changes, so it must not name a path in the checkout.
     mkdir -p "$cache/bin"

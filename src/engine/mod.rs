@@ -1,14 +1,14 @@
 //! Runs requests on a model: removes duplicates, asks the cache, plans batches, runs them and
 //! restores the order.
 
+mod budget;
 mod forecast;
-mod generate;
 mod pipeline;
 mod placement;
 mod plan;
 mod replicas;
 mod request;
-mod sampling;
+mod scheduler;
 mod session;
 mod speech;
 mod stage;
@@ -17,16 +17,15 @@ mod stage;
 mod tests;
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use rayon::prelude::*;
 
+use self::budget::Budget;
 pub(crate) use self::forecast::Cost;
 use self::pipeline::{Pipeline, Step};
 use self::placement::Placement;
-use self::plan::Budget;
 pub(crate) use self::plan::{BatchRules, PrefixTree};
 use self::replicas::{Event, Replicas, Start};
 pub(crate) use self::request::{
@@ -39,7 +38,7 @@ use self::stage::Loader;
 pub(crate) use self::stage::dot;
 use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
-use crate::nn::{Architecture, ModelSpec};
+use crate::nn::ModelSpec;
 use crate::ops::describe;
 use crate::progress::Unit;
 
@@ -58,34 +57,6 @@ pub(crate) struct Engine {
     work: Mutex<Work>,
 }
 
-/// Sizes batches from the memory that the weights leave on the tightest device. Powers of two, so
-/// that a little more or less free memory seldom changes the batches.
-fn budget(architecture: &Architecture, session: &Session, copies: &[Vec<Placement>]) -> Budget {
-    let number = session.devices[0].dtype.size_in_bytes();
-    // `bytes_each` is given a stage's layers, and its lanes, each of which may be generating.
-    let fitting = |bytes_each: &dyn Fn(Range<usize>, usize) -> usize, least: usize| {
-        let stages = copies.iter().flat_map(|copy| copy.iter().map(|stage| (stage, copy.len())));
-        let counts = stages.map(|(stage, lanes)| {
-            stage.spare as usize / 2 / bytes_each(stage.layers.clone(), lanes).max(1)
-        });
-        1 << counts.min().unwrap_or(least).max(least).ilog2()
-    };
-    let [projected, inner] = architecture.widths();
-    let activations = 4 * architecture.hidden_size + 3 * projected + 4 * inner;
-    let most: usize = fitting(&|_, _| activations * number, 256).min(32_768);
-    let (enough, sequences) = if session.on_gpu() {
-        (16_384, 256)
-    } else {
-        // Each expert needs as many rows as a thread does, to pay for reading its weights.
-        (256 * rayon::current_num_threads().max(8).max(architecture.sparsity()), 64)
-    };
-    let most_kept =
-        fitting(&|layers, lanes| lanes * architecture.kept_numbers(layers) * number, 256);
-    let states = |layers, lanes: usize| (lanes + 1) * architecture.state_bytes(layers);
-    let sequences = fitting(&states, 1).min(sequences);
-    Budget { enough: most.min(enough), most, most_kept, sequences }
-}
-
 impl Engine {
     /// `content` is a hash of the weights and the config. A model that cannot fit is refused.
     pub fn new(name: &str, session: Arc<Session>, spec: ModelSpec, content: Key) -> Result<Self> {
@@ -99,7 +70,7 @@ impl Engine {
                 share_prefixes: architecture.is_decoder(),
                 long_above: architecture.long_above(),
             },
-            budget: budget(architecture, &session, &copies),
+            budget: Budget::new(architecture, &copies),
             copies,
             spec: Arc::new(spec),
             replicas: Mutex::new(None),
@@ -189,7 +160,8 @@ impl Engine {
         replies: &mut HashMap<Key, ReplyResult>,
     ) -> Result<()> {
         let session = &self.session;
-        let groups = self.rules.groups(&requests, self.budget);
+        let lanes = self.copies.iter().map(Vec::len).sum();
+        let groups = self.rules.groups(&requests, self.budget, lanes);
         let prefill: usize = groups.iter().map(|group| group.tokens).sum();
         let total = (prefill + requests.iter().map(Request::max_new_tokens).sum::<usize>()) as u64;
         let products = self.products_per_token() * total as f64;
@@ -215,20 +187,19 @@ impl Engine {
                     "{} ran out of memory, and went on with smaller batches",
                     self.name
                 )),
-                Event::Replied { first, replies: batch } => {
+                Event::Replied(batch) => {
                     if let Some(cache) = &session.cache {
-                        let stored = keys[first..].iter().zip(&batch);
-                        cache.put(stored.filter_map(|(key, reply)| {
-                            Some((*key, reply.as_ref().ok()?.to_bytes()))
+                        cache.put(batch.iter().filter_map(|(at, reply)| {
+                            Some((keys[*at], reply.as_ref().ok()?.to_bytes()))
                         }))?;
                     }
-                    let allowed: usize =
-                        requests[first..][..batch.len()].iter().map(Request::max_new_tokens).sum();
-                    let written: usize =
-                        batch.iter().flatten().map(|reply| reply.tokens().len()).sum();
-                    session.show(|progress| progress.shorten((allowed - written) as u64));
+                    let unused = batch.iter().map(|(at, reply)| {
+                        let written = reply.as_ref().map_or(0, |reply| reply.tokens().len());
+                        requests[*at].max_new_tokens().saturating_sub(written) as u64
+                    });
+                    session.show(|progress| progress.shorten(unused.sum()));
                     self.count(|work| work.computed += batch.len() as u64);
-                    replies.extend(keys[first..].iter().copied().zip(batch));
+                    replies.extend(batch.into_iter().map(|(at, reply)| (keys[at], reply)));
                 }
             }
             session.cancellation.check()

@@ -7,12 +7,11 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use super::generate;
 use super::plan::{BatchRules, PrefixTree};
 use super::request::{Reply, ReplyResult, Request};
+use super::scheduler::Iteration;
 use super::session::lock;
 use super::stage::{Pass, Stage};
-use crate::nn::Batch;
 use crate::ops::Result;
 
 pub(super) const NOT_FINITE: &str = "the model's output is not a finite number";
@@ -28,18 +27,26 @@ pub(super) enum Step {
 
 /// Runs batches, on the thread that made it.
 pub(super) trait Runner {
-    /// `requests` are one of the planner's groups.
+    /// `requests` are one of the planner's groups, and do not generate.
     fn run(
         &mut self,
         requests: &[Request],
         report: &mut dyn FnMut(Step),
     ) -> Result<Vec<ReplyResult>>;
+    /// The token that follows each read row. Keys and states are kept for the next pass.
+    fn choose(
+        &mut self,
+        pass: &Iteration,
+        report: &mut dyn FnMut(Step),
+    ) -> Result<Vec<Option<u32>>>;
+    /// Frees what was kept.
+    fn forget(&mut self);
 }
 
 pub(super) struct Pipeline {
     /// Each lane loads one, and none runs before all have.
     stages: Vec<OnceLock<Mutex<Box<dyn Stage>>>>,
-    pub rules: BatchRules,
+    rules: BatchRules,
     layers: usize,
 }
 
@@ -59,11 +66,14 @@ impl Pipeline {
     }
 
     /// Calls `report` with an even share of `tokens` each time that it is itself called.
-    pub fn by_layer(&self, tokens: usize, report: &mut dyn FnMut(Step)) -> impl FnMut() {
+    fn by_layer(&self, tokens: usize, report: &mut dyn FnMut(Step)) -> impl FnMut() {
         let (layers, mut done) = (self.layers, 0);
         move || {
             done += 1;
-            report(Step::Prefill(tokens * done / layers - tokens * (done - 1) / layers));
+            let share = tokens * done / layers - tokens * (done - 1) / layers;
+            if share > 0 {
+                report(Step::Prefill(share));
+            }
         }
     }
 
@@ -82,27 +92,8 @@ impl Pipeline {
 }
 
 pub(super) struct Lane {
-    pub pipeline: Arc<Pipeline>,
+    pipeline: Arc<Pipeline>,
     index: usize,
-}
-
-impl Lane {
-    /// The logits of the read rows of `batch`, or of `rows` among them. The stages keep its keys and
-    /// states for this lane's next batch.
-    pub fn logits(
-        &self,
-        batch: &Batch,
-        rows: Option<&[u32]>,
-        after_layer: &mut dyn FnMut(),
-    ) -> Result<Vec<f32>> {
-        let pass = Pass { batch, residual: None, kept_for: Some(self.index), after_layer };
-        self.pipeline.run(pass, |stage, pass| stage.logits(pass, rows))
-    }
-
-    /// Frees what the stages kept for this lane.
-    pub fn forget(&self) {
-        (0..self.pipeline.stages.len()).for_each(|at| self.pipeline.stage(at).forget(self.index));
-    }
 }
 
 impl Runner for Lane {
@@ -111,10 +102,7 @@ impl Runner for Lane {
         requests: &[Request],
         report: &mut dyn FnMut(Step),
     ) -> Result<Vec<ReplyResult>> {
-        if requests[0].generation().is_some() {
-            return generate::run(self, requests, report);
-        }
-        let PrefixTree { batch, reads, .. } = &PrefixTree::new(requests, self.pipeline.rules);
+        let PrefixTree { batch, reads } = &PrefixTree::new(requests, self.pipeline.rules);
         let after_layer = &mut self.pipeline.by_layer(batch.tokens.len(), report);
         let pass = Pass { batch, residual: None, kept_for: None, after_layer };
         let read = self.pipeline.run(pass, |stage, pass| stage.read(pass, requests, reads))?;
@@ -126,5 +114,19 @@ impl Runner for Lane {
             false => Err(NOT_FINITE.to_owned()),
         };
         Ok(requests.iter().zip(read).map(reply).collect())
+    }
+
+    fn choose(
+        &mut self,
+        Iteration { batch, draws, prefill }: &Iteration,
+        report: &mut dyn FnMut(Step),
+    ) -> Result<Vec<Option<u32>>> {
+        let after_layer = &mut self.pipeline.by_layer(*prefill, report);
+        let pass = Pass { batch, residual: None, kept_for: Some(self.index), after_layer };
+        self.pipeline.run(pass, |stage, pass| stage.choose(pass, draws))
+    }
+
+    fn forget(&mut self) {
+        (0..self.pipeline.stages.len()).for_each(|at| self.pipeline.stage(at).forget(self.index));
     }
 }

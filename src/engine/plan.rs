@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::budget::Budget;
 use super::request::Request;
 use crate::nn::Batch;
 use crate::ops::{KeyRun, Segments, Span, append_span};
@@ -21,38 +22,12 @@ pub(crate) struct BatchRules {
     pub long_above: Option<usize>,
 }
 
-/// The size of batches.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Budget {
-    /// Tokens that keep the device busy. More only pay where they spare a long prefix.
-    pub enough: usize,
-    /// Tokens that fit in memory. A single longer request still runs, alone.
-    pub most: usize,
-    /// Tokens whose keys and values fit in memory for every layer, as generation needs.
-    pub most_kept: usize,
-    /// Sequences that generate together.
-    pub sequences: usize,
-}
-
-/// Neighbouring requests that run as one batch.
+/// Neighbouring requests that run as one batch or, if they generate, under one scheduler.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Group {
     pub requests: Range<usize>,
-    /// The rows of its batch.
+    /// The rows of its prefix tree.
     pub tokens: usize,
-}
-
-impl Budget {
-    /// The budget to retry with after `tokens` in `requests` did not fit.
-    pub fn halved(self, tokens: usize, requests: usize) -> Self {
-        let most = self.most.min(tokens / 2).max(1);
-        Self {
-            enough: self.enough.min(most),
-            most,
-            sequences: self.sequences.min(requests / 2).max(1),
-            ..self
-        }
-    }
 }
 
 impl BatchRules {
@@ -79,35 +54,34 @@ impl BatchRules {
         }
     }
 
-    pub(super) fn groups(self, requests: &[Request], budget: Budget) -> Vec<Group> {
+    /// Requests that generate are dealt evenly to `lanes` beforehand, so that what runs together does
+    /// not depend on which lane is quicker.
+    pub(super) fn groups(self, requests: &[Request], budget: Budget, lanes: usize) -> Vec<Group> {
+        let generating = requests.iter().filter_map(Request::generation).count();
         let mut groups: Vec<Group> = Vec::new();
-        let mut reserved = 0;
         for (index, request) in requests.iter().enumerate() {
-            let new_tokens = request.generation().map(|generation| generation.max_new_tokens);
             if let Some(group) =
                 groups.last_mut().filter(|_| self.kind(&requests[index - 1]) == self.kind(request))
             {
                 let shared = self.shared(&requests[index - 1].tokens, &request.tokens);
                 let tokens = group.tokens + request.tokens.len() - shared;
-                let room = match new_tokens {
-                    Some(new) => {
-                        group.requests.len() < budget.sequences
-                            && tokens + reserved + new <= budget.most_kept
-                    }
-                    None => group.tokens < budget.enough.max(shared * REPEAT_SHARE),
-                };
                 // Frames may fill a batch by themselves, and would then be read again for each prompt.
                 let shares_frames = request.vision_input.is_some()
                     && tokens <= shared + shared / 8
                     && group.requests.len() < budget.sequences;
-                if room && (tokens <= budget.most || shares_frames) {
+                let joins = match request.generation() {
+                    Some(_) => group.requests.len() < generating.div_ceil(lanes),
+                    None => {
+                        group.tokens < budget.enough.max(shared * REPEAT_SHARE)
+                            && (tokens <= budget.most || shares_frames)
+                    }
+                };
+                if joins {
                     *group = Group { requests: group.requests.start..index + 1, tokens };
-                    reserved += new_tokens.unwrap_or(0);
                     continue;
                 }
             }
             groups.push(Group { requests: index..index + 1, tokens: request.tokens.len() });
-            reserved = new_tokens.unwrap_or(0);
         }
         groups
     }
@@ -118,8 +92,6 @@ pub(crate) struct PrefixTree {
     pub batch: Batch,
     /// For each request, where the states of its read positions lie among the rows read.
     pub reads: Vec<Vec<u32>>,
-    /// For each request, the slots of its keys.
-    pub paths: Vec<Vec<KeyRun>>,
 }
 
 impl PrefixTree {
@@ -132,13 +104,13 @@ impl PrefixTree {
                 .map(|vision_input| Arc::clone(&vision_input.input)),
             ..Batch::default()
         };
-        let (mut reads, mut paths) = (Vec::new(), Vec::<Vec<KeyRun>>::new());
-        // The row of each position of the latest request.
-        let mut rows: Vec<u32> = Vec::new();
+        let mut reads = Vec::new();
+        // The keys of the latest request, and the row of each of its positions.
+        let (mut keys, mut rows) = (Vec::new(), Vec::<u32>::new());
         let mut previous: &[u32] = &[];
         for request in requests {
             let (shared, len) = (rules.shared(previous, &request.tokens), request.tokens.len());
-            let mut keys = paths.last().map_or(Vec::new(), |path| KeyRun::first(path, shared));
+            keys = KeyRun::first(&keys, shared);
             rows.truncate(shared);
             if shared < len {
                 let span = append_span(&mut batch.slots, keys, len - shared);
@@ -151,12 +123,10 @@ impl PrefixTree {
                 batch.spans.push(span);
             }
             reads.push(request.read_positions().into_iter().map(|at| rows[at]).collect::<Vec<_>>());
-            paths.push(keys);
             previous = &request.tokens;
         }
 
-        let continued = if requests[0].generation().is_some() { paths.as_slice() } else { &[] };
-        batch.segments = Segments::of_tree(&batch.spans, &batch.slots, continued);
+        batch.segments = Segments::of_tree(&batch.spans, &batch.slots);
         batch.read_rows = reads.concat();
         batch.read_rows.sort_unstable();
         batch.read_rows.dedup();
@@ -164,7 +134,7 @@ impl PrefixTree {
         for row in reads.iter_mut().flatten() {
             *row = batch.read_rows.partition_point(|other| other < row) as u32;
         }
-        Self { batch, reads, paths }
+        Self { batch, reads }
     }
 }
 
@@ -193,7 +163,8 @@ mod tests {
     use crate::ops::SLOT_ALIGNMENT;
 
     const SHARING: BatchRules = BatchRules { share_prefixes: true, long_above: None };
-    const BUDGET: Budget = Budget { enough: 2048, most: 32_768, most_kept: 32_768, sequences: 64 };
+    const BUDGET: Budget =
+        Budget { enough: 2048, most: 32_768, slots: 32_768, sequences: 64, recurrent: false };
 
     fn sorted(prompts: Vec<Vec<u32>>) -> Vec<Request> {
         let request = |tokens: Vec<u32>| {
@@ -204,6 +175,10 @@ mod tests {
         requests
     }
 
+    fn slots_of(keys: &[KeyRun]) -> impl Iterator<Item = usize> {
+        keys.iter().flat_map(|run| run.slot..run.slot + run.len)
+    }
+
     #[test]
     fn batches_end_between_queries_rather_than_repeat_a_long_prefix() {
         let pairs = |query: u32| {
@@ -211,7 +186,7 @@ mod tests {
                 (1..6).map(move |b| [vec![query; 1000], vec![a; 150], vec![b; 150]].concat())
             })
         };
-        let groups = SHARING.groups(&sorted((7..10).flat_map(pairs).collect()), BUDGET);
+        let groups = SHARING.groups(&sorted((7..10).flat_map(pairs).collect()), BUDGET, 1);
         let whole_query =
             |first| Group { requests: first..first + 25, tokens: 1000 + 5 * 150 + 25 * 150 };
         assert_eq!(groups, [0, 25, 50].map(whole_query));
@@ -225,16 +200,17 @@ mod tests {
             prompts in prop::collection::vec(prop::collection::vec(0u32..2, 1..9), 1..20),
         ) {
             let requests = sorted(prompts);
-            let PrefixTree { batch, reads, paths } = PrefixTree::new(&requests, SHARING);
+            let PrefixTree { batch, reads } = PrefixTree::new(&requests, SHARING);
             let prefixes: HashSet<_> = requests.iter().flat_map(|r| (1..=r.tokens.len()).map(|end| &r.tokens[..end])).collect();
             prop_assert_eq!(batch.tokens.len(), prefixes.len());
-            prop_assert_eq!(SHARING.groups(&requests, BUDGET)[0].tokens, prefixes.len());
+            prop_assert_eq!(SHARING.groups(&requests, BUDGET, 1)[0].tokens, prefixes.len());
 
             let row_at: HashMap<usize, usize> = batch.slots.iter().enumerate().map(|(row, &slot)| (slot as usize, row)).collect();
-            for ((request, path), read) in requests.iter().zip(&paths).zip(&reads) {
+            for (request, read) in requests.iter().zip(&reads) {
+                let spells = |span: &&Span| slots_of(&span.keys).map(|slot| batch.tokens[row_at[&slot]]).eq(request.tokens.iter().copied());
+                let path = &batch.spans.iter().find(spells).unwrap().keys;
                 prop_assert!(path.iter().all(|run| run.slot % SLOT_ALIGNMENT == 0));
-                let rows: Vec<usize> = path.iter().flat_map(|run| run.slot..run.slot + run.len).map(|slot| row_at[&slot]).collect();
-                prop_assert_eq!(&rows.iter().map(|&row| batch.tokens[row]).collect::<Vec<_>>(), &request.tokens);
+                let rows: Vec<usize> = slots_of(path).map(|slot| row_at[&slot]).collect();
                 prop_assert!(rows.iter().enumerate().all(|(at, &row)| batch.positions[row] as usize == at));
                 prop_assert!(read.iter().zip(rows.iter().step_by(2)).all(|(&at, &row)| batch.read_rows[at as usize] as usize == row));
             }
@@ -246,7 +222,7 @@ mod tests {
             most in 1usize..80,
         ) {
             let requests = sorted(prompts);
-            let groups = SHARING.groups(&requests, Budget { enough: most / 2, most, ..BUDGET });
+            let groups = SHARING.groups(&requests, Budget { enough: most / 2, most, ..BUDGET }, 1);
             prop_assert!(groups.iter().flat_map(|group| group.requests.clone()).eq(0..requests.len()));
             prop_assert!(groups.iter().all(|group| group.tokens <= most || group.requests.len() == 1));
         }

@@ -1,27 +1,29 @@
 //! The copies of a model, with a thread for each of their devices. Threads take whole groups of
-//! requests from one queue, and a group that runs out of memory is halved and tried again.
+//! requests from one queue, and a batch that runs out of memory is halved and tried again.
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::thread::JoinHandle;
 
+use super::budget::Budget;
 use super::pipeline::{Runner, Step};
-use super::plan::{BatchRules, Budget};
+use super::plan::BatchRules;
 use super::request::{ReplyResult, Request};
+use super::scheduler::Scheduler;
 use super::session::lock;
 use crate::error::{Error, Result};
-use crate::ops::describe;
 use crate::ops::device::is_out_of_memory;
+use crate::ops::{self, describe};
+
+const TOO_LARGE: &str = "it does not fit in the device's memory, even alone";
 
 pub(super) enum Event {
     Step(Step),
-    /// The replies to the requests from `first` on.
-    Replied {
-        first: usize,
-        replies: Vec<ReplyResult>,
-    },
+    /// Replies, each behind the index of its request.
+    Replied(Vec<(usize, ReplyResult)>),
     /// A batch did not fit, and smaller ones are being tried.
     OutOfMemory,
 }
@@ -32,6 +34,7 @@ pub(super) type Start = Box<dyn FnOnce() -> Result<Box<dyn Runner>> + Send>;
 struct Job {
     requests: Arc<[Request]>,
     queue: Mutex<VecDeque<Range<usize>>>,
+    stopped: AtomicBool,
 }
 
 type Assignment = (Arc<Job>, Sender<Result<Event>>);
@@ -71,7 +74,7 @@ impl Replicas {
     }
 
     /// Runs the groups, and calls `handle` on this thread as things happen. After a failure no
-    /// more groups start, but those under way are still handed over.
+    /// more passes start, but those under way are still handed over.
     pub fn run(
         &self,
         requests: Arc<[Request]>,
@@ -79,7 +82,8 @@ impl Replicas {
         mut handle: impl FnMut(Event) -> Result<()>,
     ) -> Result<()> {
         let mut pending = requests.len();
-        let job = Arc::new(Job { requests, queue: Mutex::new(groups.collect()) });
+        let queue = Mutex::new(groups.collect());
+        let job = Arc::new(Job { requests, queue, stopped: AtomicBool::new(false) });
         let (sender, events) = channel();
         self.inboxes
             .iter()
@@ -89,11 +93,11 @@ impl Replicas {
 
         let mut outcome = Ok(());
         for event in events {
-            if let Ok(Event::Replied { replies, .. }) = &event {
+            if let Ok(Event::Replied(replies)) = &event {
                 pending -= replies.len();
             }
             if let Err(failure) = event.and_then(&mut handle) {
-                lock(&job.queue).clear();
+                job.stopped.store(true, Ordering::Relaxed);
                 outcome = outcome.and(Err(failure));
             }
         }
@@ -114,7 +118,7 @@ struct Worker {
     runner: Box<dyn Runner>,
     rules: BatchRules,
     /// Shrinks for good when memory runs out. A copy's lanes share it, and each reads it for as
-    /// long as its batch runs, so to write it is to wait until the pipeline has drained.
+    /// long as its group runs, so to write it is to wait until the pipeline has drained.
     budget: Arc<RwLock<Budget>>,
     /// Whether other lanes use the same devices.
     has_others: bool,
@@ -125,14 +129,63 @@ impl Worker {
         for (job, events) in assignments {
             let send = |event| drop(events.send(event));
             let next = || lock(&job.queue).pop_front();
-            while let Some(group) = next() {
-                if let Err(failure) = self.run_group(&job.requests, group, &|event| send(Ok(event)))
-                {
-                    lock(&job.queue).clear();
-                    send(Err(failure));
+            while let Some(group) = next().filter(|_| !job.stopped.load(Ordering::Relaxed)) {
+                let outcome = match job.requests[group.start].generation() {
+                    Some(_) => self.generate(&job, group, &|event| send(Ok(event))),
+                    None => self.run_group(&job.requests, group, &|event| send(Ok(event))),
+                };
+                if let Err(cause) = outcome {
+                    job.stopped.store(true, Ordering::Relaxed);
+                    send(Err(Error::Run(format!("the model failed: {}", describe(&cause)))));
                 }
             }
         }
+    }
+
+    /// Hands over each reply as it ends.
+    fn generate(
+        &mut self,
+        job: &Job,
+        group: Range<usize>,
+        send: &dyn Fn(Event),
+    ) -> ops::Result<()> {
+        let running = self.budget.read().unwrap_or_else(PoisonError::into_inner);
+        let mut scheduler = Scheduler::new(&job.requests[group.clone()], self.rules, *running);
+        let (mut running, mut _alone, mut outcome) = (Some(running), None, Ok(()));
+        let reply = |replies: Vec<(usize, ReplyResult)>| {
+            let replies = replies.into_iter().map(|(at, reply)| (group.start + at, reply));
+            send(Event::Replied(replies.collect()));
+        };
+        while outcome.is_ok()
+            && !job.stopped.load(Ordering::Relaxed)
+            && let Some(pass) = scheduler.plan()
+        {
+            match self.runner.choose(&pass, &mut |step| send(Event::Step(step))) {
+                Ok(tokens) => {
+                    let (generated, replies) = scheduler.advance(&tokens);
+                    send(Event::Step(Step::Decode(generated)));
+                    if !replies.is_empty() {
+                        reply(replies);
+                    }
+                }
+                Err(cause) if is_out_of_memory(&cause) => {
+                    self.runner.forget();
+                    let shrunk = scheduler.shrink(&pass);
+                    scheduler.restart();
+                    if shrunk {
+                        send(Event::OutOfMemory);
+                    } else if self.has_others && running.take().is_some() {
+                        _alone = Some(self.budget.write());
+                    } else {
+                        let lost = scheduler.abandon_next().map(|at| (at, Err(TOO_LARGE.into())));
+                        reply(Vec::from_iter(lost));
+                    }
+                }
+                Err(cause) => outcome = Err(cause),
+            }
+        }
+        self.runner.forget();
+        outcome
     }
 
     fn run_group(
@@ -140,10 +193,10 @@ impl Worker {
         all: &[Request],
         mut left: Range<usize>,
         send: &dyn Fn(Event),
-    ) -> Result<()> {
+    ) -> ops::Result<()> {
         while !left.is_empty() {
             let running = self.budget.read().unwrap_or_else(PoisonError::into_inner);
-            let group = self.rules.groups(&all[left.clone()], *running).swap_remove(0);
+            let group = self.rules.groups(&all[left.clone()], *running, 1).swap_remove(0);
             let requests = &all[left.start..][..group.requests.len()];
             let mut run = || self.runner.run(requests, &mut |step| send(Event::Step(step)));
             let mut outcome = run();
@@ -159,15 +212,10 @@ impl Worker {
                 }
             }
             let replies = match outcome {
-                Ok(replies) => replies,
-                Err(cause) if !is_out_of_memory(&cause) => {
-                    return Err(Error::Run(format!("the model failed: {}", describe(&cause))));
-                }
-                Err(_) => {
-                    vec![Err("it does not fit in the device's memory, even alone".to_owned())]
-                }
+                Err(cause) if is_out_of_memory(&cause) => vec![Err(TOO_LARGE.into())],
+                outcome => outcome?,
             };
-            send(Event::Replied { first: left.start, replies });
+            send(Event::Replied(left.clone().zip(replies).collect()));
             left.start += requests.len();
         }
         Ok(())

@@ -5,13 +5,12 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 
 use super::pipeline::NOT_FINITE;
-use super::sampling::argmax;
 use super::session::{Session, lock};
 use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
 use crate::nn::{Whisper, WhisperSpec, WhisperTokens};
 use crate::ops::device::WithOps;
-use crate::ops::{self, Backward, Ops, describe};
+use crate::ops::{self, Backward, Ops, argmax, describe};
 
 /// The text of one window. The cache holds it as JSON.
 #[derive(Debug, Serialize, Deserialize)]

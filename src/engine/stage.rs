@@ -10,7 +10,7 @@ use super::request::{Readout, Request};
 use crate::nn::{Batch, Head, KvCache, ModelSpec, Transformer};
 use crate::ops::cpu::Cpu;
 use crate::ops::device::WithOps;
-use crate::ops::{Backward, Ops, Result};
+use crate::ops::{Backward, Draw, Ops, Result};
 
 /// A batch on its way through the stages.
 pub(super) struct Pass<'a> {
@@ -33,8 +33,8 @@ pub(super) trait Stage: Send {
         requests: &[Request],
         reads: &[Vec<u32>],
     ) -> Result<Vec<Vec<f32>>>;
-    /// The logits of the read rows, or of `rows` among them.
-    fn logits(&mut self, pass: Pass<'_>, rows: Option<&[u32]>) -> Result<Vec<f32>>;
+    /// The token that follows each read row.
+    fn choose(&mut self, pass: Pass<'_>, draws: &[Draw]) -> Result<Vec<Option<u32>>>;
     fn forget(&mut self, lane: usize);
 }
 
@@ -85,12 +85,9 @@ impl<O: Ops> Stage for Network<O> {
         self.read_states(requests, reads, &states)
     }
 
-    fn logits(&mut self, mut pass: Pass<'_>, rows: Option<&[u32]>) -> Result<Vec<f32>> {
-        let mut states = self.forward(&mut pass)?;
-        if let Some(rows) = rows {
-            states = self.ops.gather(&states, rows)?;
-        }
-        self.ops.logits(&states, self.transformer.lm_head()?, self.transformer.logit_scale)
+    fn choose(&mut self, mut pass: Pass<'_>, draws: &[Draw]) -> Result<Vec<Option<u32>>> {
+        let states = self.forward(&mut pass)?;
+        self.ops.choose(&states, self.transformer.lm_head()?, self.transformer.logit_scale, draws)
     }
 
     fn forget(&mut self, lane: usize) {

@@ -78,7 +78,7 @@ pub(crate) struct Delta<L: Load> {
     pub epsilon: f32,
 }
 
-/// Neighbouring rows of one sequence, with no fork between them. With no rows, it copies a state.
+/// Neighbouring rows of one sequence, with no fork between them.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Segment {
     pub rows: Range<usize>,
@@ -92,7 +92,7 @@ pub(crate) struct Segment {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Segments {
     list: Vec<Segment>,
-    /// States below this outlive the pass, one for each generating sequence.
+    /// States below this outlive the pass, for generation to go on from.
     kept: usize,
     /// States from `kept` on are those at forks, and last for one layer.
     forks: usize,
@@ -101,20 +101,16 @@ pub(crate) struct Segments {
 impl Segments {
     pub const NONE: Self = Self { list: Vec::new(), kept: 0, forks: 0 };
 
-    /// Cuts `spans`, whose rows lie in `slots`, wherever another starts from them. The states at
-    /// the ends of the paths `kept` are left for [`step`](Self::step).
-    pub fn of_tree(spans: &[Span], slots: &[u32], kept: &[Vec<KeyRun>]) -> Self {
-        let last_row = |path: &[KeyRun]| {
-            let run = path.last()?;
+    /// Cuts `spans`, whose rows lie in `slots`, wherever another starts from them.
+    pub fn of_tree(spans: &[Span], slots: &[u32]) -> Self {
+        let parent = |span: &Span| {
+            let run = KeyRun::first(&span.keys, span.position).pop()?;
             Some(slots.partition_point(|&slot| (slot as usize) < run.slot + run.len - 1))
         };
-        let parent = |span: &Span| last_row(&KeyRun::first(&span.keys, span.position));
-        let ends = kept.iter().map(|path| last_row(path));
-        let mut forks: Vec<usize> =
-            spans.iter().map(parent).chain(ends.clone()).flatten().collect();
+        let mut forks: Vec<usize> = spans.iter().filter_map(parent).collect();
         forks.sort_unstable();
         forks.dedup();
-        let state_after = |row: usize| forks.binary_search(&row).ok().map(|fork| kept.len() + fork);
+        let state_after = |row: usize| forks.binary_search(&row).ok();
 
         let mut list = Vec::new();
         for span in spans {
@@ -127,24 +123,23 @@ impl Segments {
                 (start, from) = (end, to);
             }
         }
-        list.extend(ends.enumerate().map(|(sequence, end)| Segment {
-            rows: slots.len()..slots.len(),
-            from: end.and_then(state_after),
-            to: Some(sequence),
-        }));
-        Self { list, kept: kept.len(), forks: forks.len() }
+        Self { list, kept: 0, forks: forks.len() }
     }
 
-    /// One more row for each of `sequences`, which are distinct numbers below `kept`.
-    pub fn step(sequences: impl Iterator<Item = usize>, kept: usize) -> Self {
-        let segment = |(row, sequence)| {
-            assert!(sequence < kept);
-            Segment { rows: row..row + 1, from: Some(sequence), to: Some(sequence) }
-        };
-        Self { list: sequences.enumerate().map(segment).collect(), kept, forks: 0 }
+    /// For a pass of generation, with no rows yet. All passes that share states must keep as many.
+    pub fn keeping(kept: usize) -> Self {
+        Self { kept, ..Self::NONE }
     }
 
-    pub(super) fn list(&self) -> &[Segment] {
+    /// Adds `len` rows between two kept states. No earlier segment may read `to`, unless this one
+    /// follows from it.
+    pub fn push(&mut self, len: usize, from: Option<usize>, to: usize) {
+        assert!(len > 0 && from.unwrap_or(0).max(to) < self.kept);
+        let start = self.list.last().map_or(0, |last| last.rows.end);
+        self.list.push(Segment { rows: start..start + len, from, to: Some(to) });
+    }
+
+    pub fn list(&self) -> &[Segment] {
         &self.list
     }
 

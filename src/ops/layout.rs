@@ -45,19 +45,26 @@ impl Span {
     }
 }
 
-/// One more than the highest of `slots`, which increase.
+/// One more than the highest of `slots`.
 pub(crate) fn slot_count(slots: &[u32]) -> usize {
-    slots.last().map_or(0, |&last| last as usize + 1)
+    slots.iter().max().map_or(0, |&highest| highest as usize + 1)
 }
 
-/// The first slot after `slots` at which a run may start.
-pub(crate) fn free_slot(slots: &[u32]) -> usize {
-    slot_count(slots).next_multiple_of(SLOT_ALIGNMENT)
+/// A store of keys grows through the sizes that have four significant bits, or generation would
+/// copy it at every step. This is the distance between those near `slots`.
+pub(super) fn store_step(slots: usize) -> usize {
+    1 << (slots.max(8).ilog2() - 3)
 }
 
-/// Adds `len` rows to `slots`, and gives their span. They follow the keys of `prefix`.
+/// The greatest size up to `slots` at which a store stops growing.
+pub(crate) fn largest_store(slots: usize) -> usize {
+    slots - slots % store_step(slots)
+}
+
+/// Adds `len` rows to `slots`, which increase, and gives their span. They follow the keys of `prefix`.
 pub(crate) fn append_span(slots: &mut Vec<u32>, mut prefix: Vec<KeyRun>, len: usize) -> Span {
-    let (slot, position) = (free_slot(slots), prefix.iter().map(|run| run.len).sum());
+    let slot = slots.last().map_or(0, |&last| (last as usize + 1).next_multiple_of(SLOT_ALIGNMENT));
+    let position = prefix.iter().map(|run| run.len).sum();
     prefix.push(KeyRun { slot, len });
     slots.extend(slot as u32..(slot + len) as u32);
     Span { rows: slots.len() - len..slots.len(), position, keys: prefix }

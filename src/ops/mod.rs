@@ -19,6 +19,7 @@ mod metal;
 mod packing;
 pub(crate) mod plain;
 mod random_packed;
+mod sampling;
 pub(crate) mod self_check;
 mod weight;
 
@@ -32,8 +33,9 @@ pub(crate) use backward::{Attended, Backward};
 pub(crate) use candle_core::Result;
 pub(crate) use delta::{Delta, DeltaHeads, Segments, TAPS};
 pub(crate) use experts::{Experts, Routing};
-pub(crate) use layout::{KeyRun, SLOT_ALIGNMENT, Span, append_span, free_slot, slot_count};
+pub(crate) use layout::{KeyRun, SLOT_ALIGNMENT, Span, append_span, largest_store, slot_count};
 pub(crate) use packing::{Levels, Number, Offset, Packing};
+pub(crate) use sampling::{Draw, argmax};
 pub(crate) use weight::{Affine, Part, Weight};
 
 /// The form of a normalisation layer.
@@ -241,7 +243,7 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
     /// Each row's rotary angles.
     type Rotation: Send + Sync;
 
-    /// Slots must increase with the row.
+    /// No two rows may have the same slot.
     fn slots(&self, slots: &[u32]) -> Result<Self::Slots>;
     /// The spans must cover the query rows in order, with no gaps.
     fn spans(&self, spans: &[Span]) -> Result<Self::Spans>;
@@ -339,13 +341,21 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
         experts: &Experts<Self>,
     ) -> Result<Self::Activations>;
 
-    /// Each row's logits over the whole vocabulary, computed in f32, in host memory.
+    /// Each row's logits over the whole vocabulary, in host memory.
     fn logits(
         &self,
         x: &Self::Activations,
         output: &Self::Matrix,
         scale: LogitScale,
     ) -> Result<Vec<f32>>;
+    /// The token that follows each row, or `None` where a logit is not finite.
+    fn choose(
+        &self,
+        x: &Self::Activations,
+        output: &Self::Matrix,
+        scale: LogitScale,
+        draws: &[Draw],
+    ) -> Result<Vec<Option<u32>>>;
     /// Each row's log-probability of its target token, computed in f32.
     fn log_probs(
         &self,

@@ -295,7 +295,7 @@ impl Case for Tree {
     }
 }
 
-/// A tree, and then two steps of generation from the ends of its branches.
+/// A tree, and then two passes of generation that go on from a kept state.
 struct DeltaTree {
     branches: Vec<(usize, usize)>,
     heads: DeltaHeads,
@@ -313,13 +313,13 @@ impl Case for DeltaTree {
             norm: inputs.vector(ops, heads.value_size, 0.0)?,
             epsilon: 1e-3,
         };
-        let ends = Vec::from_iter(spans.iter().map(|span| span.keys.clone()));
-        let count = ends.len();
-        let passes = [
-            (Segments::of_tree(&spans, &slots, &ends), slots.len()),
-            (Segments::step(0..count, count), count),
-            (Segments::step((0..count).step_by(2), count), count.div_ceil(2)),
-        ];
+        let (mut first, mut second) = (Segments::keeping(3), Segments::keeping(3));
+        for (len, from, to) in [(40, None, 2), (3, Some(2), 0), (1, Some(2), 1)] {
+            first.push(len, from, to);
+        }
+        second.push(1, Some(1), 1);
+        second.push(5, Some(2), 0);
+        let passes = [(Segments::of_tree(&spans, &slots), slots.len()), (first, 44), (second, 6)];
         let (mut states, mut numbers) = (O::States::default(), Vec::new());
         for (segments, rows) in passes {
             let projected = inputs.rows(ops, rows, heads.projected_width())?;
@@ -387,7 +387,13 @@ impl Case for Output {
         let targets: Vec<u32> =
             (0..self.rows).map(|_| inputs.0.random_range(0..self.vocabulary as u32)).collect();
         let last = ops.gather(&x, &[self.rows as u32 - 1, 0])?;
+        let draws = [0.0, 0.7].map(|temperature| {
+            let draw = |_| Draw { temperature, random: inputs.0.random(), ..Draw::default() };
+            ops.choose(&last, &output, self.scale, &[0, 1].map(draw))
+        });
+        let tokens = draws.into_iter().collect::<Result<Vec<_>>>()?.concat();
         Ok([
+            tokens.iter().map(|token| (token.unwrap() % 7) as f32).collect(),
             ops.log_probs(&x, &output, self.scale, &targets)?,
             ops.logits(&last, &output, self.scale)?,
             ops.log_probs_with_gradients(&x, &output, self.scale, &targets)?.concat(),

@@ -13,8 +13,9 @@ use super::dropout::{self, Masks};
 use super::lora::FusedSites;
 use super::parameters::Site;
 use crate::ops::{
-    Activation, Affine, Angles, Attended, Attention, Backward, Delta, Experts, HeadSteps, Heads,
-    Load, LogitScale, NormKind, Ops, RelativeWeights, Result, ScoreTerms, Segments, Span, Weight,
+    Activation, Affine, Angles, Attended, Attention, Backward, Delta, Draw, Experts, HeadSteps,
+    Heads, Load, LogitScale, NormKind, Ops, RelativeWeights, Result, ScoreTerms, Segments, Span,
+    Weight,
 };
 
 /// Rows, and the step of the tape that made them, if they are tracked.
@@ -429,6 +430,16 @@ impl<B: Backward + 'static> Ops for Autograd<B> {
 
     fn logits(&self, x: &Node<B>, output: &Self::Matrix, scale: LogitScale) -> Result<Vec<f32>> {
         self.inner.logits(frozen(x)?, &output.frozen, scale)
+    }
+
+    fn choose(
+        &self,
+        x: &Node<B>,
+        output: &Self::Matrix,
+        scale: LogitScale,
+        draws: &[Draw],
+    ) -> Result<Vec<Option<u32>>> {
+        self.inner.choose(frozen(x)?, &output.frozen, scale, draws)
     }
 
     fn log_probs(

@@ -216,7 +216,7 @@ impl<B: Backward + 'static> Network<B> {
         };
         let planned: Vec<_> = kinds.map(|members| (members, plan(members))).collect();
         let tokens: usize = planned.iter().map(|(_, tree)| tree.batch.tokens.len()).sum();
-        for (members, PrefixTree { batch, reads, .. }) in planned {
+        for (members, PrefixTree { batch, reads }) in planned {
             let (rows, seed) =
                 (batch.tokens.len(), seed.map(|seed| seed.wrapping_add(trees.len() as u64)));
             let (layout, mut x) = self.transformer.begin(&self.ops, &batch)?;

@@ -10,6 +10,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use super::pipeline::Runner;
+use super::scheduler::Iteration;
 use super::*;
 use crate::cache::Cache;
 use crate::load::{self, Sources};
@@ -96,28 +97,54 @@ fn a_prompt_scores_the_same_alone_in_a_batch_and_in_a_tree() {
 }
 
 #[test]
-fn a_sampled_reply_is_the_same_alone_and_in_a_batch() {
-    // Long enough for each sequence to take a second block of slots.
-    let generation = Generation {
-        max_new_tokens: 70,
-        stop_tokens: vec![9, 11],
-        temperature: 1.0,
-        seed: 4,
-        ..Generation::default()
-    };
-    let mut requests = branching(6, true);
-    requests.iter_mut().for_each(|request| request.readout = Readout::Generate(generation.clone()));
+fn a_reply_is_the_same_alone_in_a_batch_in_pieces_and_after_preemption() {
+    let mut requests = branching(9, true);
     // Two sequences that go on from one state.
-    let other_seed = Readout::Generate(Generation { seed: 5, ..generation });
-    requests.push(Request::new(requests[0].tokens.clone(), other_seed));
-    for name in ["llama", "qwen3_5-moe", "gemma4-e2b"] {
-        let engine = engine(name, false, 1, None);
-        assert_eq!(
-            engine.run("test", requests.clone()).unwrap(),
-            alone(&engine, &requests),
-            "{name}"
-        );
+    requests.push(requests[0].clone());
+    for (seed, request) in (0..).zip(&mut requests) {
+        request.readout = Readout::Generate(Generation {
+            // Some take a second block of slots.
+            max_new_tokens: [70, 3, 90][seed as usize % 3],
+            stop_tokens: vec![9],
+            temperature: (seed % 2) as f32,
+            seed,
+            ..Generation::default()
+        });
     }
+    for name in ["llama", "phi3", "qwen3_5-moe", "gemma4-e2b"] {
+        let mut engine = engine(name, false, 1, None);
+        let expected = alone(&engine, &requests);
+        assert_eq!(engine.run("test", requests.clone()).unwrap(), expected, "{name}");
+        for (enough, slots, sequences) in [(23, 65_536, 3), (500, 640, 256)] {
+            engine.budget = Budget { enough, slots, sequences, ..engine.budget };
+            engine.unload();
+            assert_eq!(engine.run("test", requests.clone()).unwrap(), expected, "{name}, {slots}");
+        }
+    }
+}
+
+#[test]
+fn generation_stores_each_reply_as_it_ends_and_loses_only_what_outgrows_memory() {
+    let folder = tempfile::tempdir().unwrap();
+    let cached = || engine("llama", false, 1, Some(Cache::open(folder.path()).unwrap()));
+    let requests = Vec::from([(5, 2), (6, 200), (7, 4), (8, 60)].map(|(token, max_new_tokens)| {
+        let generation = Generation { max_new_tokens, ..Generation::default() };
+        Request::new(vec![token; 10], Readout::Generate(generation))
+    }));
+    let longer_than = |most: usize, message| {
+        move |batch: &[Request]| batch.iter().any(|it| it.tokens.len() > most).then_some(message)
+    };
+    let failing = cached();
+    inject(&failing, longer_than(30, "the device fell off the bus"));
+    assert!(failing.run("test", requests.clone()).is_err());
+
+    let cramped = cached();
+    inject(&cramped, longer_than(100, OUT_OF_MEMORY));
+    let mut replies = cramped.run("test", requests.clone()).unwrap();
+    assert_eq!(cramped.work().cached, 2);
+    assert!(replies.remove(1).unwrap_err().contains("even alone"));
+    let others = [0, 2, 3].map(|at| requests[at].clone());
+    assert_eq!(replies, alone(&engine("llama", false, 1, None), &others));
 }
 
 #[test]
@@ -182,6 +209,25 @@ impl<F: Fn(&[Request]) -> Option<&'static str>> Runner for Faulty<F> {
             Some(message) => Err(candle_core::Error::msg(message)),
             None => self.inner.run(requests, report),
         }
+    }
+
+    /// To `fault`, a pass of generation is a request for each sequence, as long as its keys.
+    fn choose(
+        &mut self,
+        pass: &Iteration,
+        report: &mut dyn FnMut(Step),
+    ) -> crate::ops::Result<Vec<Option<u32>>> {
+        let spans = pass.batch.spans.iter();
+        let requests =
+            spans.map(|span| Request::new(vec![0; span.key_count()], Readout::LogProbs(1)));
+        match (self.fault)(&Vec::from_iter(requests)) {
+            Some(message) => Err(candle_core::Error::msg(message)),
+            None => self.inner.choose(pass, report),
+        }
+    }
+
+    fn forget(&mut self) {
+        self.inner.forget();
     }
 }
 

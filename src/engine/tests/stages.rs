@@ -37,7 +37,9 @@ fn check_splits(open: impl Fn() -> load::Opened, plain: bool, requests: &[Reques
             "{} at {cuts:?}",
             engine.name
         );
-        assert_eq!(engine.work(), whole.work());
+        // Lanes that generate cannot share a prefix.
+        let generates = requests.iter().any(|request| request.generation().is_some());
+        assert!(generates || engine.work() == whole.work());
         counts[cuts.len() - 1] += 1;
     }
     counts
@@ -178,8 +180,8 @@ impl<F: FnMut(&Pass<'_>) -> ops::Result<()> + Send> Stage for Watched<F> {
         self.1(&pass).and_then(|()| self.0.read(pass, requests, reads))
     }
 
-    fn logits(&mut self, pass: Pass<'_>, rows: Option<&[u32]>) -> ops::Result<Vec<f32>> {
-        self.1(&pass).and_then(|()| self.0.logits(pass, rows))
+    fn choose(&mut self, pass: Pass<'_>, draws: &[ops::Draw]) -> ops::Result<Vec<Option<u32>>> {
+        self.1(&pass).and_then(|()| self.0.choose(pass, draws))
     }
 
     fn forget(&mut self, lane: usize) {
@@ -230,7 +232,9 @@ fn a_stage_that_runs_out_of_memory_loses_only_what_cannot_fit_alone() {
     let mut requests = branching(30, true);
     requests.iter_mut().step_by(3).for_each(|request| *request = generating(request.clone()));
     let expected = engine("qwen3_5", false, 1, None).run("test", requests.clone()).unwrap();
-    let fits = Vec::from_iter(requests.iter().map(|request| request.tokens.len() <= 100));
+    // A prompt to generate from is read in pieces.
+    let fits = |request: &Request| request.tokens.len() <= 100 || request.generation().is_some();
+    let fits = Vec::from_iter(requests.iter().map(fits));
     assert!(fits.contains(&true) && fits.contains(&false));
     for tight in 0..3 {
         let engine = watched(move |stage, _, pass| {

@@ -48,7 +48,7 @@ struct Head<'a> {
 /// What every head needs to know of a batch.
 struct Paths<'a> {
     segments: &'a Segments,
-    /// The last segment to read each state. That one takes it, so that few are alive at once.
+    /// The last segment to read each state. That one takes it, unless it is kept, so that few are alive at once.
     last_reader: Vec<usize>,
     blank: State,
 }
@@ -114,14 +114,17 @@ impl Paths<'_> {
         let carried = self.last_reader.len();
         for (at, segment) in self.segments.list().iter().enumerate() {
             let Range { start, end } = segment.rows;
-            // A segment with no rows belongs with the row before it.
-            if end <= piece.start || start.min(end - 1) >= piece.end {
+            let is_spent = |from| match from < self.segments.kept() {
+                true => segment.to == Some(from),
+                false => self.last_reader[from] == at,
+            };
+            if end <= piece.start || start >= piece.end {
                 continue;
             }
             let mut state = match segment.from {
                 _ if start < piece.start => std::mem::take(&mut states[carried]),
                 None => self.blank.clone(),
-                Some(from) if self.last_reader[from] == at => std::mem::take(&mut states[from]),
+                Some(from) if is_spent(from) => std::mem::take(&mut states[from]),
                 Some(from) => states[from].clone(),
             };
             let rows = start.saturating_sub(piece.start)..end.min(piece.end) - piece.start;

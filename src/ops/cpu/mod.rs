@@ -31,8 +31,8 @@ use self::matrix::Matrix;
 use self::relative::Relative;
 pub(crate) use self::simd::Isa;
 use super::{
-    Activation, Affine, Angles, Attention, Delta, Experts, HeadSteps, Heads, Load, LogitScale,
-    NormKind, Ops, RelativeWeights, Result, ScoreTerms, Segments, Span, Weight,
+    Activation, Affine, Angles, Attention, Delta, Draw, Experts, HeadSteps, Heads, Load,
+    LogitScale, NormKind, Ops, RelativeWeights, Result, ScoreTerms, Segments, Span, Weight,
 };
 
 /// Rows that one task takes through a layer: enough to pay for reading the weights, few enough
@@ -443,6 +443,22 @@ impl Ops for Cpu {
         let mut logits = self.to_host(&self.linear(x, output)?)?;
         logits.iter_mut().for_each(|logit| *logit = scale.apply(*logit));
         Ok(logits)
+    }
+
+    fn choose(
+        &self,
+        x: &Activations,
+        output: &Matrix,
+        scale: LogitScale,
+        draws: &[Draw],
+    ) -> Result<Vec<Option<u32>>> {
+        let mut logits = self.linear(x, output)?;
+        let rows = Vec::from_iter(logits.iter_mut()).into_par_iter().zip(draws);
+        let choose = |(row, draw): (&mut [f32], &Draw)| {
+            row.iter_mut().for_each(|logit| *logit = scale.apply(*logit));
+            draw.choose(row)
+        };
+        rows.map(choose).collect()
     }
 
     fn log_probs(

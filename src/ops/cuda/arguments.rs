@@ -36,6 +36,10 @@ macro_rules! mirrored {
             }
         )*
 
+        /// Every kernel's name, by its arguments.
+        #[cfg(feature = "cuda")]
+        pub(super) const KERNELS: &[&[&str]] = &[$($name::KERNELS),*];
+
         #[cfg(test)]
         pub(super) const CONSTANTS: &[(&str, u32)] = &[$((stringify!($constant), $constant)),*];
 
@@ -58,7 +62,10 @@ mirrored! {
     const ATTEND_THREADS = 128;
     const TILE_QUERIES = 64;
     const UNLIMITED = 1_073_741_824;
+    const PART_KEYS = 512;
+    const NO_PART = 4_294_967_295;
     const LOGIT_THREADS = 1024;
+    const NO_TOKEN = 4_294_967_295;
     const VALUE_COLUMNS = 256;
     const DELTA_SIZE = 128;
     const TAPS = 4;
@@ -147,6 +154,8 @@ mirrored! {
         first_key: u32,
         key_count: u32,
         first_query: u32,
+        skipped_keys: u32,
+        part: u32,
     }
 
     struct Attend<'a> for [
@@ -163,6 +172,8 @@ mirrored! {
         buckets: In<'a, u32>,
         sinks: In<'a, f32>,
         out: Out<'a, Half>,
+        part_sums: Out<'a, f32>,
+        part_totals: Out<'a, f32>,
         key_heads: u32,
         group: u32,
         behind: u32,
@@ -173,6 +184,23 @@ mirrored! {
         soft_cap: f32,
     }
 
+    struct SplitRow for [] {
+        row: u32,
+        first_part: u32,
+        parts: u32,
+    }
+
+    struct MergeParts<'a> for ["merge_parts"] {
+        rows: In<'a, SplitRow>,
+        part_sums: In<'a, f32>,
+        part_totals: In<'a, f32>,
+        sinks: In<'a, f32>,
+        out: Out<'a, Half>,
+        count: u32,
+        heads: u32,
+        size: u32,
+    }
+
     struct ReadLogits<'a> for ["read_logits"] {
         products: Out<'a, f32>,
         bias: In<'a, Half>,
@@ -181,6 +209,20 @@ mirrored! {
         width: u32,
         scale: f32,
         soft_cap: f32,
+    }
+
+    struct Draw for [] {
+        temperature: f32,
+        top_k: u32,
+        top_p: f32,
+        point: f32,
+    }
+
+    struct ChooseTokens<'a> for ["choose_tokens"] {
+        logits: Out<'a, f32>,
+        draws: In<'a, Draw>,
+        tokens: Out<'a, u32>,
+        width: u32,
     }
 
     struct Segment for [] {

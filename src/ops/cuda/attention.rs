@@ -2,50 +2,62 @@
 #![expect(unsafe_code, reason = "launches a kernel")]
 
 use std::cmp::Reverse;
-use std::sync::PoisonError;
 
-use candle_core::Tensor;
+use candle_core::{DType, Tensor};
 
 use super::arguments::{
-    ATTEND_THREADS, Arguments as _, Attend, TILE_QUERIES, Tile, UNLIMITED, VALUE_COLUMNS,
+    ATTEND_THREADS, Arguments as _, Attend, CHUNK, MergeParts, NO_PART, PART_KEYS, ROW_THREADS,
+    SplitRow, TILE_QUERIES, Tile, UNLIMITED, VALUE_COLUMNS,
 };
 use super::driver::{Cuda, count};
-use super::kernels::dense;
+use super::kernels::{blocks_for, dense};
 use crate::ops::plain::{AttentionInputs, Spans};
-use crate::ops::{Result, ScoreTerms};
+use crate::ops::{Attention, Result, ScoreTerms};
 
-fn tiles(spans: &Spans, group: usize) -> Result<Vec<Tile>> {
-    let mut tiles = Vec::new();
+/// The tiles, and the rows whose keys they split into parts.
+fn tiles(spans: &Spans, attention: &Attention) -> Result<(Vec<Tile>, Vec<SplitRow>)> {
+    let (mut tiles, mut splits, mut first_part) = (Vec::new(), Vec::new(), 0);
+    let group = attention.heads.group();
     for (span, first_key) in &spans.each {
         let (first_row, rows, position) =
             (count(span.rows.start)?, count(span.rows.len())?, count(span.position)?);
         let (first_key, key_count) = (count(*first_key)?, count(span.key_count())?);
+        let tile = |first_query| Tile {
+            first_row,
+            rows,
+            position,
+            first_key,
+            key_count,
+            first_query,
+            skipped_keys: 0,
+            part: NO_PART,
+        };
         let starts = (0..count(span.rows.len() * group)?).step_by(TILE_QUERIES as usize);
-        let tile =
-            |first_query| Tile { first_row, rows, position, first_key, key_count, first_query };
-        tiles.extend(starts.map(tile));
+        let seen = attention.visible(span.position, key_count as usize);
+        let parts = seen.start as u32 / PART_KEYS..(seen.end as u32).div_ceil(PART_KEYS);
+        if rows > 1 || parts.len() == 1 {
+            tiles.extend(starts.map(tile));
+            continue;
+        }
+        splits.push(SplitRow { row: first_row, first_part, parts: parts.len() as u32 });
+        for skipped_keys in parts.map(|part| part * PART_KEYS) {
+            let (key_count, part) = (key_count.min(skipped_keys + PART_KEYS), first_part);
+            tiles.extend(starts.clone().map(|at| Tile {
+                key_count,
+                skipped_keys,
+                part,
+                ..tile(at)
+            }));
+            first_part += 1;
+        }
     }
     // Long tiles go first, so that the launch does not end waiting for one.
-    tiles.sort_by_key(|tile| Reverse(tile.position + tile.first_query / group as u32));
-    Ok(tiles)
+    let end = |tile: &Tile| tile.key_count.min(tile.position + tile.first_query / group as u32);
+    tiles.sort_by_key(|tile| Reverse(end(tile) - tile.skipped_keys));
+    Ok((tiles, splits))
 }
 
 impl Cuda {
-    /// The tiles on the GPU, one a row.
-    fn placed_tiles(&self, spans: &Spans, group: usize) -> Result<Tensor> {
-        let key = (spans.key_slots.id(), group);
-        let mut last = self.tiles.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, tiles)) = last.as_ref().filter(|(made_for, _)| *made_for == key) {
-            return Ok(tiles.clone());
-        }
-        // SAFETY: a `Tile` is six u32s.
-        let words = |tile| unsafe { std::mem::transmute::<Tile, [u32; 6]>(tile) };
-        let rows: Vec<_> = tiles(spans, group)?.into_iter().map(words).collect();
-        let placed = Tensor::from_slice(rows.as_flattened(), (rows.len(), 6), &self.plain.device)?;
-        *last = Some((key, placed.clone()));
-        Ok(placed)
-    }
-
     /// Each head of each row of `x`, against every bucket of `table`.
     fn relative_terms(&self, x: &Tensor, table: &Tensor) -> Result<Tensor> {
         let terms = self.blank(x.dim(0)?, table.dim(0)? * table.dim(1)?, self.plain.dtype)?;
@@ -67,7 +79,12 @@ impl Cuda {
 
         let (rows, slots) = (queries.dim(0)?, spans.slot_count);
 
-        let tiles = self.placed_tiles(spans, heads.group())?;
+        let (tiles, splits) = tiles(spans, attention)?;
+        let blocks = [tiles.len(), heads.key_value * heads.size.div_ceil(VALUE_COLUMNS as usize)];
+        let tiles = self.table(&tiles)?;
+        let part_heads = splits.iter().map(|split| split.parts as usize * heads.query).sum();
+        let for_parts = |width| (part_heads > 0).then(|| self.blank(part_heads, width, DType::F32));
+        let (sums, totals) = (for_parts(heads.size).transpose()?, for_parts(2).transpose()?);
         let query_terms =
             relative.map(|relative| self.relative_terms(queries, &relative.keys)).transpose()?;
         let key_terms =
@@ -89,6 +106,8 @@ impl Cuda {
                 .input(relative.map(|relative| &relative.buckets), 2 * max_distance + 1)?,
             sinks: self.input(terms.and_then(ScoreTerms::sinks), heads.query)?,
             out: self.output(&out, rows * heads.query_width())?,
+            part_sums: self.output(sums.as_ref(), part_heads * heads.size)?,
+            part_totals: self.output(totals.as_ref(), part_heads * 2)?,
             key_heads: count(heads.key_value)?,
             group: count(heads.group())?,
             behind: window,
@@ -98,10 +117,27 @@ impl Cuda {
             scale: attention.scale,
             soft_cap: attention.soft_cap.unwrap_or(0.0),
         };
-        let blocks = [tiles.dim(0)?, heads.key_value * heads.size.div_ceil(VALUE_COLUMNS as usize)];
-        // SAFETY: the lengths are checked above, and `out` is new. Rows, slots and buckets were
+        // SAFETY: the lengths are checked above, and the outputs are new. Rows, slots and buckets were
         // checked against their counts when `Spans` and `Relative` were made.
         unsafe { self.launch(&name, arguments, blocks, ATTEND_THREADS) }?;
+        if splits.is_empty() {
+            return Ok(Some(out));
+        }
+
+        let table = self.table(&splits)?;
+        let arguments = MergeParts {
+            rows: self.input(&table, 3 * splits.len())?,
+            part_sums: self.input(sums.as_ref(), part_heads * heads.size)?,
+            part_totals: self.input(totals.as_ref(), part_heads * 2)?,
+            sinks: self.input(terms.and_then(ScoreTerms::sinks), heads.query)?,
+            out: self.output(&out, rows * heads.query_width())?,
+            count: count(splits.len())?,
+            heads: count(heads.query)?,
+            size: count(heads.size)?,
+        };
+        let blocks = blocks_for(splits.len() * heads.query_width() / CHUNK as usize)?;
+        // SAFETY: likewise. The tiles have written every part that the rows name.
+        unsafe { self.launch("merge_parts", arguments, blocks, ROW_THREADS) }?;
         Ok(Some(out))
     }
 }

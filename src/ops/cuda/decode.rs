@@ -29,6 +29,7 @@ impl Cuda {
             bail!("rows {first} to {} are out of range for {height}", first + rows);
         }
         let ids = ids.map(|ids| self.indices(ids, height)).transpose()?;
+        let (first, ids) = ids.map_or((first, None), |(least, ids)| (least, Some(ids)));
         let plane = |bits: usize| {
             let plane = packed.planes.iter().find(|plane| plane.shares.dims() == [256, 8 / bits]);
             self.input(plane.map(|plane| &plane.bytes), height * inputs * bits / 8)
@@ -91,7 +92,8 @@ impl Cuda {
         for (band, rows) in runs {
             match band {
                 Band::Dense(weight) => {
-                    out.slice_set(&weight.narrow(0, rows.start, rows.len())?, 0, next)?
+                    let len = rows.len();
+                    self.copy(&weight.narrow(0, rows.start, len)?, &out.narrow(0, next, len)?)?;
                 }
                 Band::Packed(packed) => {
                     self.decode_rows(

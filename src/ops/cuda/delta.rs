@@ -9,19 +9,17 @@ use crate::ops::plain::Plain;
 use crate::ops::{Delta, Result, Segments, TAPS};
 
 /// Each segment behind the number of those that must run before it, the shallowest first.
-fn by_depth(segments: &Segments) -> Result<Vec<(usize, [u32; 4])>> {
+fn by_depth(segments: &Segments) -> Result<Vec<(usize, Segment)>> {
     let (mut depths, mut placed) = (vec![0; segments.kept() + segments.forks()], Vec::new());
     for segment in segments.list() {
         let depth = segment.from.map_or(0, |from| depths[from]);
         segment.to.into_iter().for_each(|to| depths[to] = depth + 1);
         let [from, to] = [segment.from, segment.to].map(|state| state.map_or(Ok(NO_STATE), count));
         let (first_row, rows) = (count(segment.rows.start)?, count(segment.rows.len())?);
-        let segment = Segment { first_row, rows, from: from?, to: to? };
-        // SAFETY: a `Segment` is four u32s.
-        placed.push((depth, unsafe { std::mem::transmute::<Segment, [u32; 4]>(segment) }));
+        placed.push((depth, Segment { first_row, rows, from: from?, to: to? }));
     }
     // Long segments go first, so that a launch does not end waiting for one.
-    placed.sort_by_key(|&(depth, [_, rows, ..])| (depth, std::cmp::Reverse(rows)));
+    placed.sort_by_key(|(depth, segment)| (*depth, std::cmp::Reverse(segment.rows)));
     Ok(placed)
 }
 
@@ -42,16 +40,15 @@ impl Cuda {
         if covered != Some(rows) || kept.is_some() != (segments.kept() > 0) {
             bail!("the segments do not fit the rows and the states");
         }
-        let placed = by_depth(segments)?;
-        let words = placed.iter().flat_map(|&(_, words)| words);
-        let words = Tensor::from_iter(words, &self.plain.device)?;
+        let (depths, placed): (Vec<_>, Vec<_>) = by_depth(segments)?.into_iter().unzip();
+        let words = self.table(&placed)?;
         let state_size = heads.value * heads.state_size();
         let forks =
             (segments.forks() > 0).then(|| self.blank(segments.forks(), state_size, DType::F32));
         let (forks, out) =
             (forks.transpose()?, self.blank(rows, heads.value_width(), self.plain.dtype)?);
         let mut first_segment = 0;
-        for level in placed.chunk_by(|a, b| a.0 == b.0) {
+        for level in depths.chunk_by(|a, b| a == b) {
             let arguments = GatedDelta {
                 projected: self.input(projected, rows * heads.projected_width())?,
                 segments: self.input(&words, 4 * placed.len())?,

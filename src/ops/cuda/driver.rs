@@ -4,34 +4,33 @@
 //! the launch that uses it has been queued.
 #![expect(unsafe_code, reason = "launches kernels")]
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::marker::PhantomData;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use candle_core::cuda::cudarc::driver::{
-    CudaFunction, DevicePtr as _, DeviceRepr, LaunchConfig, PushKernelArg as _,
+    CudaFunction, DevicePtr as _, DeviceRepr, LaunchConfig, PushKernelArg as _, result,
 };
 use candle_core::cuda::cudarc::nvrtc::Ptx;
 use candle_core::cuda::{CudaStorageSlice, WrapErr as _};
-use candle_core::{CudaDevice, DType, Storage, Tensor, TensorId, bail};
+use candle_core::{CudaDevice, DType, Storage, Tensor, bail};
 
-use super::arguments::{
-    Activate, AddNorm, Arguments, Attend, CombineRows, DecodeRows, ExpertProduct, GatedDelta,
-    GatherRows, Half, In, Out, ReadLogits, RouteRows, Segment, SortRoutes, SplitHeads, SumRoutes,
-    Tile,
-};
+use super::arguments::{Arguments, Draw, Half, In, KERNELS, Out, Segment, SplitRow, Tile};
 use crate::ops::Result;
 use crate::ops::plain::Plain;
 
 const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"));
+
+/// More than the tables that the layers of any one pass read.
+const TABLES_KEPT: usize = 8;
 
 /// Our kernels, loaded on one GPU for one 16-bit type.
 pub(in crate::ops) struct Cuda {
     pub(super) plain: Plain,
     pub(super) device: CudaDevice,
     functions: HashMap<&'static str, CudaFunction>,
-    /// The tiles last made, by their spans and group size. Every layer of a batch needs the same.
-    pub(super) tiles: Mutex<Option<((TensorId, usize), Tensor)>>,
+    /// The tables that were last asked for, the latest first.
+    tables: Mutex<VecDeque<(Vec<u32>, Tensor)>>,
 }
 
 /// What a kernel can point at, and the type of the tensor that holds it.
@@ -52,15 +51,25 @@ impl Element for u8 {
     const DTYPE: Option<DType> = Some(DType::U8);
 }
 
-impl Element for u32 {
-    const DTYPE: Option<DType> = Some(DType::U32);
-}
+/// An entry of a table that the host makes.
+///
+/// # Safety
+///
+/// It must be a `repr(C)` structure of 32-bit numbers, or one such number.
+pub(super) unsafe trait Words {}
 
-impl Element for Tile {
-    const DTYPE: Option<DType> = Some(DType::U32);
-}
+// SAFETY: a test holds the fields of each structure against the kernels' header.
+unsafe impl Words for Tile {}
+// SAFETY: likewise.
+unsafe impl Words for SplitRow {}
+// SAFETY: likewise.
+unsafe impl Words for Segment {}
+// SAFETY: likewise.
+unsafe impl Words for Draw {}
+// SAFETY: it is one.
+unsafe impl Words for u32 {}
 
-impl Element for Segment {
+impl<W: Words> Element for W {
     const DTYPE: Option<DType> = Some(DType::U32);
 }
 
@@ -84,26 +93,39 @@ impl Cuda {
         let device = plain.device.as_cuda_device()?.clone();
         let module =
             device.cuda_stream().context().load_module(Ptx::from_binary(IMAGE.to_vec())).w()?;
-        let names = [
-            GatherRows::KERNELS,
-            CombineRows::KERNELS,
-            Activate::KERNELS,
-            AddNorm::KERNELS,
-            SplitHeads::KERNELS,
-            Attend::KERNELS,
-            ReadLogits::KERNELS,
-            GatedDelta::KERNELS,
-            RouteRows::KERNELS,
-            SortRoutes::KERNELS,
-            ExpertProduct::KERNELS,
-            SumRoutes::KERNELS,
-            DecodeRows::KERNELS,
-        ];
         let load = |name| {
             Ok((name, module.load_function(&format!("{name}_{}", plain.dtype.as_str())).w()?))
         };
-        let functions = names.concat().into_iter().map(load).collect::<Result<_>>()?;
-        Ok(Self { plain: plain.clone(), device, functions, tiles: Mutex::default() })
+        let functions = KERNELS.concat().into_iter().map(load).collect::<Result<_>>()?;
+        Ok(Self { plain: plain.clone(), device, functions, tables: Mutex::default() })
+    }
+
+    /// `entries` on the GPU, for kernels to read. The layers of a pass ask for the same tables, so
+    /// only the first of them makes a copy.
+    pub(super) fn table<W: Words>(&self, entries: &[W]) -> Result<Tensor> {
+        // SAFETY: by the terms of `Words`, these are aligned words with no padding.
+        let words: &[u32] = unsafe {
+            std::slice::from_raw_parts(entries.as_ptr().cast(), size_of_val(entries) / 4)
+        };
+        let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = tables.iter().position(|(known, _)| known == words);
+        let table = match known.and_then(|at| tables.remove(at)) {
+            Some(table) => table,
+            None => (words.to_vec(), Tensor::new(words, &self.plain.device)?),
+        };
+        tables.truncate(TABLES_KEPT - 1);
+        tables.push_front(table);
+        Ok(tables[0].1.clone())
+    }
+
+    /// Queues a copy between two tensors of one size. It needs no kernel, and so none of Candle's.
+    pub(super) fn copy(&self, from: &Tensor, to: &Tensor) -> Result<()> {
+        let (dtype, len, stream) = (to.dtype(), to.elem_count(), self.device.cuda_stream());
+        let (from, to) = (self.address(from, dtype, len)?, self.address(to, dtype, len)?);
+        stream.context().bind_to_thread().w()?;
+        let bytes = len * dtype.size_in_bytes();
+        // SAFETY: `address` checked that each holds so many bytes on this GPU.
+        unsafe { result::memcpy_dtod_async(to, from, bytes, stream.cu_stream()) }.w()
     }
 
     /// Uninitialised memory, for a kernel to fill.

@@ -3,21 +3,19 @@
 
 use std::ops::Range;
 
-use candle_core::{DType, Tensor, bail};
+use candle_core::{Tensor, bail};
 
 use super::arguments::{
-    Activate, AddNorm, CHUNK, CLAMPED_SILU, CombineRows, GELU, GELU_TANH, GatherRows,
-    LOGIT_THREADS, NORM_CHUNKS, NORM_MAX_THREADS, RELU, ROW_THREADS, ReadLogits, SIGMOID, SILU,
-    SplitHeads, WARP,
+    Activate, AddNorm, CHUNK, CLAMPED_SILU, CombineRows, GELU, GELU_TANH, GatherRows, NORM_CHUNKS,
+    NORM_MAX_THREADS, RELU, ROW_THREADS, SIGMOID, SILU, SplitHeads, WARP,
 };
 use super::driver::{Cuda, count};
 use crate::ops::plain::{
     AttentionInputs, Band, Elementwise, Kernel, Kernels, Matrix, Norm, Packed, Plain, Slots,
 };
-use crate::ops::{Activation, Delta, Experts, HeadSteps, LogitScale, NormKind, Result, Segments};
-
-/// The most logits held at a time: 256 MB.
-const LOGIT_BUDGET: usize = 1 << 26;
+use crate::ops::{
+    Activation, Delta, Draw, Experts, HeadSteps, LogitScale, NormKind, Result, Segments,
+};
 
 pub(super) fn in_chunks(width: usize) -> bool {
     width.is_multiple_of(CHUNK as usize)
@@ -37,12 +35,14 @@ pub(super) fn a_thread_a_chunk(out: &Tensor) -> Result<[usize; 2]> {
 }
 
 impl Cuda {
-    /// `ids` on the GPU, once they are known to be below `bound`.
-    pub(super) fn indices(&self, ids: &[u32], bound: usize) -> Result<Tensor> {
+    /// The least of `ids`, which must be below `bound`, and on the GPU each one's distance from it.
+    /// Those stay the same where each layer reads its own row for every token.
+    pub(super) fn indices(&self, ids: &[u32], bound: usize) -> Result<(usize, Tensor)> {
         if let Some(id) = ids.iter().find(|&&id| id as usize >= bound) {
             bail!("index {id} is out of range for {bound} rows");
         }
-        Tensor::new(ids, &self.plain.device)
+        let least = ids.iter().copied().min().unwrap_or(0);
+        Ok((least as usize, self.table(&Vec::from_iter(ids.iter().map(|id| id - least)))?))
     }
 
     /// The rows `ids` of a table `[height, width]`, or else its first row `rows` times.
@@ -53,11 +53,17 @@ impl Cuda {
         (rows, width): (usize, usize),
         scale: f32,
     ) -> Result<Tensor> {
-        let height = if ids.is_some() { table.dim(0)? } else { 1 };
-        let ids = ids.map(|ids| self.indices(ids, height)).transpose()?;
+        let (table, height, ids) = match ids {
+            None => (table.clone(), 1, None),
+            Some(ids) => {
+                let (least, ids) = self.indices(ids, table.dim(0)?)?;
+                let height = table.dim(0)? - least;
+                (table.narrow(0, least, height)?, height, Some(ids))
+            }
+        };
         let out = self.blank(rows, width, self.plain.dtype)?;
         let arguments = GatherRows {
-            table: self.input(table, height * width)?,
+            table: self.input(&table, height * width)?,
             ids: self.input(ids.as_ref(), rows)?,
             out: self.output(&out, rows * width)?,
             rows: count(rows)?,
@@ -67,33 +73,6 @@ impl Cuda {
         // SAFETY: the lengths and ids are checked above, and `out` is new.
         unsafe { self.launch("gather_rows", arguments, a_thread_a_chunk(&out)?, ROW_THREADS) }?;
         Ok(out)
-    }
-
-    fn read_logits(
-        &self,
-        plain: &Plain,
-        x: &Tensor,
-        output: &Matrix,
-        scale: LogitScale,
-        targets: Option<&[u32]>,
-    ) -> Result<Vec<f32>> {
-        let (rows, width) = (x.dim(0)?, output.outputs);
-        let targets = targets.map(|targets| self.indices(targets, width)).transpose()?;
-        let log_probs = targets.as_ref().map(|_| self.blank(rows, 1, DType::F32)).transpose()?;
-        let products = self.blank(rows, width, DType::F32)?;
-        self.product(plain, x, output, &products, false)?;
-        let arguments = ReadLogits {
-            products: self.output(&products, rows * width)?,
-            bias: self.input(output.bias.as_ref(), width)?,
-            targets: self.input(targets.as_ref(), rows)?,
-            log_probs: self.output(log_probs.as_ref(), rows)?,
-            width: count(width)?,
-            scale: scale.scale,
-            soft_cap: scale.soft_cap.unwrap_or(0.0),
-        };
-        // SAFETY: the lengths and targets are checked above, and the outputs are new.
-        unsafe { self.launch("read_logits", arguments, [rows, 1], LOGIT_THREADS) }?;
-        log_probs.unwrap_or(products).flatten_all()?.to_vec1()
     }
 }
 
@@ -105,6 +84,11 @@ impl Kernels for Cuda {
     fn gather(&self, table: &Tensor, ids: &[u32], scale: f32) -> Result<Option<Tensor>> {
         let Some((_, width)) = dense(table).filter(|_| !ids.is_empty()) else { return Ok(None) };
         self.gather_rows(table, Some(ids), (ids.len(), width), scale).map(Some)
+    }
+
+    fn copy_rows(&self, rows: &Tensor, to: &Tensor, first: usize) -> Result<bool> {
+        let Some((count, _)) = dense(rows) else { return Ok(false) };
+        self.copy(rows, &to.narrow(0, first, count)?).map(|()| true)
     }
 
     fn decode(&self, runs: &[(&Band, Range<usize>)], inputs: usize) -> Result<Option<Tensor>> {
@@ -311,24 +295,22 @@ impl Kernels for Cuda {
         scale: LogitScale,
         targets: Option<&[u32]>,
     ) -> Result<Option<Vec<f32>>> {
-        let Some((rows, _)) =
-            dense(x).filter(|&(rows, _)| targets.is_none_or(|targets| targets.len() == rows))
-        else {
-            return Ok(None);
-        };
-        let step = (LOGIT_BUDGET / output.outputs).max(1);
-        let mut numbers = Vec::new();
-        for start in (0..rows).step_by(step) {
-            let len = step.min(rows - start);
-            let targets = targets.map(|targets| &targets[start..start + len]);
-            numbers.extend(self.read_logits(
-                plain,
-                &x.narrow(0, start, len)?,
-                output,
-                scale,
-                targets,
-            )?);
-        }
-        Ok(Some(numbers))
+        self.in_pieces(x, output, targets.map(<[_]>::len), |x, rows| {
+            let targets = targets.map(|targets| &targets[rows]);
+            self.read_logits(plain, x, output, scale, targets)?.flatten_all()?.to_vec1()
+        })
+    }
+
+    fn choose(
+        &self,
+        plain: &Plain,
+        x: &Tensor,
+        output: &Matrix,
+        scale: LogitScale,
+        draws: &[Draw],
+    ) -> Result<Option<Vec<Option<u32>>>> {
+        self.in_pieces(x, output, Some(draws.len()), |x, rows| {
+            self.choose_tokens(&self.read_logits(plain, x, output, scale, None)?, &draws[rows])
+        })
     }
 }

@@ -16,6 +16,8 @@ pub(super) mod gpu;
 #[cfg(feature = "cuda")]
 mod kernels;
 #[cfg(feature = "cuda")]
+mod logits;
+#[cfg(feature = "cuda")]
 mod product;
 #[cfg(test)]
 mod tests;

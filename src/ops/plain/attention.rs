@@ -5,6 +5,7 @@ use std::ops::Range;
 use candle_core::{DType, Device, Tensor, bail};
 
 use super::{Plain, soft_cap};
+use crate::ops::layout::store_step;
 use crate::ops::{Attention, Heads, RelativeWeights, Result, ScoreTerms, Span, Weight};
 
 /// Queries scored at a time, which bounds the size of the score matrix.
@@ -68,12 +69,11 @@ impl KeyValues {
     pub fn reserve(&mut self, plain: &Plain, slots: usize, width: usize) -> Result<&[Tensor; 2]> {
         let held = self.0.as_ref().map_or(Ok(0), |[keys, _]| keys.dim(0))?;
         if held < slots {
-            // A quarter to spare, or generation would copy the store at every step.
+            let size = slots.next_multiple_of(store_step(slots));
             let grown = |index: usize| -> Result<Tensor> {
-                let tensor =
-                    Tensor::zeros((slots.max(held + held / 4), width), plain.dtype, &plain.device)?;
+                let tensor = Tensor::zeros((size, width), plain.dtype, &plain.device)?;
                 if let Some(old) = &self.0 {
-                    tensor.slice_set(&old[index], 0, 0)?;
+                    plain.copy_rows(&old[index], &tensor, 0)?;
                 }
                 Ok(tensor)
             };
@@ -103,8 +103,9 @@ impl Spans {
                 .iter()
                 .for_each(|run| key_slots.extend(run.slot as u32..(run.slot + run.len) as u32));
         }
-        let slot_count = key_slots.iter().max().map_or(0, |&last| last as usize + 1);
-        Ok(Self { each, key_slots: Tensor::new(key_slots, device)?, slot_count })
+        let ends = spans.iter().flat_map(|span| &span.keys).map(|run| run.slot + run.len);
+        let (slot_count, count) = (ends.max().unwrap_or(0), key_slots.len());
+        Ok(Self { each, key_slots: Tensor::from_vec(key_slots, count, device)?, slot_count })
     }
 
     /// The stored keys and values, provided that they and `queries` are what the spans cover.

@@ -20,7 +20,8 @@ fn input_gradients<const N: usize>(
 ) -> Result<Vec<Tensor>> {
     let variables = inputs.iter().map(|input| Var::from_tensor(&wide(input)?));
     let variables: Vec<Var> = variables.collect::<Result<_>>()?;
-    let found = (operation(&variables)? * wide(gradient)?)?.sum_all()?.backward()?;
+    // Candle starts from a gradient of ones, so the products need not be added up.
+    let found = (operation(&variables)? * wide(gradient)?)?.backward()?;
     let gradient_of = |variable: &Var| match found.get(variable) {
         Some(gradient) => gradient.detach().contiguous(),
         None => candle_core::bail!("an operation has no backward pass"),
@@ -69,15 +70,17 @@ impl Backward for Plain {
         let prepared = |joined: &Tensor| [0, 1, 2].map(|part| prepare_heads(joined, &steps, part));
         let [queries, keys, values] = prepared(&wide(joined)?);
         let (queries, keys, values) = (queries?, keys?, values?);
-        let blank = Tensor::zeros((slots.count, keys.dim(1)?), DType::F32, &self.device)?;
-        let by_slot = |rows: &Tensor| blank.index_add(&slots.of_rows, rows, 0);
-        let stored = [by_slot(&keys)?, by_slot(&values)?];
+        let zeros = |rows: usize| Tensor::zeros((rows, keys.dim(1)?), DType::F32, &self.device);
+        let stored = [zeros(slots.count)?, zeros(slots.count)?];
+        self.store_rows(&keys, &stored[0], &slots.runs)?;
+        self.store_rows(&values, &stored[1], &slots.runs)?;
 
-        let (mut of_queries, mut of_stored) = (Vec::new(), [blank.clone(), blank.clone()]);
+        let (mut of_queries, of_stored) = (Vec::new(), [zeros(slots.count)?, zeros(slots.count)?]);
         for (span, first_key) in &spans.each {
             let path = spans.key_slots.narrow(0, *first_key, span.key_count())?;
-            let [keys, values] = stored.each_ref().map(|all| all.index_select(&path, 0));
-            let (keys, values) = (keys?, values?);
+            let on_path = |all: &Tensor| all.index_select(&path, 0);
+            let (keys, values) = (on_path(&stored[0])?, on_path(&stored[1])?);
+            let mut of_path = [on_path(&of_stored[0])?, on_path(&of_stored[1])?];
             for offset in (0..span.rows.len()).step_by(QUERY_STEP) {
                 let count = QUERY_STEP.min(span.rows.len() - offset);
                 let rows = |x: &Tensor| x.narrow(0, span.rows.start + offset, count);
@@ -89,9 +92,12 @@ impl Backward for Plain {
                         attend_span(&x[0], &[heads(&x[1])?, heads(&x[2])?], &piece, attention, None)
                     })?;
                 of_queries.push(found[0].clone());
-                for (sum, found) in of_stored.iter_mut().zip(&found[1..]) {
-                    *sum = sum.index_add(&path, found, 0)?;
+                for (sum, found) in of_path.iter_mut().zip(&found[1..]) {
+                    *sum = (&*sum + found)?;
                 }
+            }
+            for (sum, all) in of_path.iter().zip(&of_stored) {
+                self.store_rows(sum, all, &span.keys)?;
             }
         }
         let [of_keys, of_values] = of_stored.map(|sum| sum.index_select(&slots.of_rows, 0));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use candle_core::Tensor;
 
 use super::{AttentionInputs, Band, Matrix, Norm, Packed, Plain, Slots};
-use crate::ops::{Activation, Delta, Experts, HeadSteps, LogitScale, Result, Segments};
+use crate::ops::{Activation, Delta, Draw, Experts, HeadSteps, LogitScale, Result, Segments};
 
 /// Operations that are checked, and set aside, together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +20,8 @@ pub(crate) enum Kernel {
     Attention,
     RelativeAttention,
     Logits,
+    /// Of the next token.
+    Choose,
     Delta,
     Experts,
     /// Of quantised weights.
@@ -27,7 +29,7 @@ pub(crate) enum Kernel {
 }
 
 impl Kernel {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Gather,
         Self::Linear,
         Self::Add,
@@ -37,6 +39,7 @@ impl Kernel {
         Self::Attention,
         Self::RelativeAttention,
         Self::Logits,
+        Self::Choose,
         Self::Delta,
         Self::Experts,
         Self::Decode,
@@ -53,6 +56,7 @@ impl Kernel {
             Self::Attention => "attention",
             Self::RelativeAttention => "relative_attention",
             Self::Logits => "logits",
+            Self::Choose => "choose",
             Self::Delta => "gated_delta",
             Self::Experts => "experts",
             Self::Decode => "decode",
@@ -78,6 +82,11 @@ pub(crate) trait Kernels: Send + Sync {
 
     fn gather(&self, _table: &Tensor, _ids: &[u32], _scale: f32) -> Result<Option<Tensor>> {
         Ok(None)
+    }
+
+    /// Copies `rows` into `to` from its row `first` on, or gives `false`.
+    fn copy_rows(&self, _rows: &Tensor, _to: &Tensor, _first: usize) -> Result<bool> {
+        Ok(false)
     }
 
     /// Runs of rows, one below another.
@@ -161,6 +170,17 @@ pub(crate) trait Kernels: Send + Sync {
         _scale: LogitScale,
         _targets: Option<&[u32]>,
     ) -> Result<Option<Vec<f32>>> {
+        Ok(None)
+    }
+
+    fn choose(
+        &self,
+        _plain: &Plain,
+        _x: &Tensor,
+        _output: &Matrix,
+        _scale: LogitScale,
+        _draws: &[Draw],
+    ) -> Result<Option<Vec<Option<u32>>>> {
         Ok(None)
     }
 }

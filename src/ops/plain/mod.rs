@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use candle_core::{D, DType, Device, Tensor};
+use rayon::prelude::*;
 
 #[cfg(any(test, feature = "metal"))]
 pub(super) use self::attention::additive_mask;
@@ -23,9 +24,9 @@ pub(crate) use self::kernels::{Elementwise, Kernel, Kernels};
 pub(crate) use self::matrix::{Band, DECODED_EXPERTS, DECODED_ROWS, Matrix};
 pub(crate) use self::packed::Packed;
 use super::{
-    Activation, Affine, Angles, Attention, CLAMPED_LIMIT, CLAMPED_SLOPE, Delta, Experts, HeadSteps,
-    Heads, Load, LogitScale, NormKind, Ops, RelativeWeights, Result, ScoreTerms, Segments, Span,
-    Weight,
+    Activation, Affine, Angles, Attention, CLAMPED_LIMIT, CLAMPED_SLOPE, Delta, Draw, Experts,
+    HeadSteps, Heads, KeyRun, Load, LogitScale, NormKind, Ops, RelativeWeights, Result, ScoreTerms,
+    Segments, Span, Weight, slot_count,
 };
 
 /// Rows whose logits are held at a time.
@@ -51,6 +52,8 @@ pub(crate) struct Norm {
 
 pub(crate) struct Slots {
     pub of_rows: Tensor,
+    /// The same slots, as stretches of neighbours.
+    runs: Vec<KeyRun>,
     /// One more than the highest.
     pub count: usize,
 }
@@ -78,6 +81,16 @@ fn scaled(products: &Tensor, scale: LogitScale) -> Result<Tensor> {
 fn log_probs_of(logits: &Tensor, targets: &[u32]) -> Result<Tensor> {
     let targets = Tensor::new(targets, logits.device())?.unsqueeze(1)?;
     candle_nn::ops::log_softmax(logits, 1)?.gather(&targets, 1)
+}
+
+/// Each row's likeliest token in f32, or NaN if a logit is not finite. Candle's `argmax` need not
+/// give the first of equals on a GPU.
+fn likeliest(logits: &Tensor) -> Result<Tensor> {
+    let (width, device) = (logits.dim(1)?, logits.device());
+    let from_the_end = Tensor::from_iter((0..width).map(|at| (width - at) as f32), device)?;
+    let is_most = logits.broadcast_eq(&logits.max_keepdim(1)?)?.to_dtype(DType::F32)?;
+    let first = is_most.broadcast_mul(&from_the_end)?.max(1)?.affine(-1.0, width as f64)?;
+    first + (logits * 0.0)?.sum(1)?
 }
 
 fn activate(x: &Tensor, activation: Activation) -> Result<Tensor> {
@@ -186,8 +199,24 @@ impl Plain {
         tensor.to_dtype(self.dtype)?.contiguous()?.to_device(&self.device)
     }
 
-    fn wide_logits(&self, x: &Tensor, output: &Matrix, scale: LogitScale) -> Result<Tensor> {
-        scaled(&self.wide_products(x, output)?, scale)
+    /// Copies `rows` into `to`, in place, from its row `first` on.
+    fn copy_rows(&self, rows: &Tensor, to: &Tensor, first: usize) -> Result<()> {
+        let copied = self.kernel(Kernel::Gather).copy_rows(rows, to, first)?;
+        if copied { Ok(()) } else { to.slice_set(rows, 0, first) }
+    }
+
+    /// A copy for each run, since Candle's scatter takes one row after another on a single block.
+    fn store_rows(&self, rows: &Tensor, store: &Tensor, runs: &[KeyRun]) -> Result<()> {
+        let mut first = 0;
+        runs.iter().try_for_each(|run| {
+            first += run.len;
+            self.copy_rows(&rows.narrow(0, first - run.len, run.len)?, store, run.slot)
+        })
+    }
+
+    /// For decoding, which cannot afford to widen the whole output layer at each step.
+    fn narrow_logits(&self, x: &Tensor, output: &Matrix, scale: LogitScale) -> Result<Tensor> {
+        scaled(&self.product(x, output, output.pieces())?.to_dtype(DType::F32)?, scale)
     }
 }
 
@@ -232,9 +261,11 @@ impl Ops for Plain {
     type Rotation = Rotation;
 
     fn slots(&self, slots: &[u32]) -> Result<Slots> {
+        let runs = slots.chunk_by(|a, b| a + 1 == *b);
         Ok(Slots {
             of_rows: Tensor::new(slots, &self.device)?,
-            count: slots.iter().max().map_or(0, |&last| last as usize + 1),
+            runs: runs.map(|run| KeyRun { slot: run[0] as usize, len: run.len() }).collect(),
+            count: slot_count(slots),
         })
     }
 
@@ -349,9 +380,7 @@ impl Ops for Plain {
             return Ok(queries);
         }
         for (stored, part) in stored.into_iter().flatten().zip(1..) {
-            let rows = prepare_heads(&joined, &steps, part)?;
-            let places = slots.of_rows.unsqueeze(1)?.broadcast_as(rows.shape())?.contiguous()?;
-            stored.scatter_set(&places, &rows, 0)?;
+            self.store_rows(&prepare_heads(&joined, &steps, part)?, stored, &slots.runs)?;
         }
         prepare_heads(&joined, &steps, 0)
     }
@@ -392,7 +421,27 @@ impl Ops for Plain {
 
     fn logits(&self, x: &Tensor, output: &Matrix, scale: LogitScale) -> Result<Vec<f32>> {
         let fused = self.kernel(Kernel::Logits).logits(self, x, output, scale, None)?;
-        fused.map_or_else(|| self.to_host(&self.wide_logits(x, output, scale)?), Ok)
+        fused.map_or_else(|| self.to_host(&self.narrow_logits(x, output, scale)?), Ok)
+    }
+
+    fn choose(
+        &self,
+        x: &Tensor,
+        output: &Matrix,
+        scale: LogitScale,
+        draws: &[Draw],
+    ) -> Result<Vec<Option<u32>>> {
+        if let Some(tokens) = self.kernel(Kernel::Choose).choose(self, x, output, scale, draws)? {
+            return Ok(tokens);
+        }
+        let logits = self.narrow_logits(x, output, scale)?;
+        if draws.iter().all(|draw| draw.temperature == 0.0) {
+            let tokens = self.to_host(&likeliest(&logits)?)?.into_iter();
+            return Ok(tokens.map(|token| token.is_finite().then_some(token as u32)).collect());
+        }
+        // Candle cannot sort or add up a whole vocabulary on a GPU.
+        let logits = self.to_host(&logits)?;
+        logits.par_chunks(output.outputs).zip(draws).map(|(row, draw)| draw.choose(row)).collect()
     }
 
     fn log_probs(
@@ -409,8 +458,8 @@ impl Ops for Plain {
         }
         let mut log_probs = Vec::with_capacity(targets.len());
         for targets in targets.chunks(ROW_STEP) {
-            let logits =
-                self.wide_logits(&x.narrow(0, log_probs.len(), targets.len())?, output, scale)?;
+            let rows = x.narrow(0, log_probs.len(), targets.len())?;
+            let logits = scaled(&self.wide_products(&rows, output)?, scale)?;
             log_probs.extend(self.to_host(&log_probs_of(&logits, targets)?)?);
         }
         Ok(log_probs)

@@ -8,9 +8,9 @@ use rand::{RngExt as _, SeedableRng as _};
 use super::Kernel;
 use crate::ops::plain::{DECODED_EXPERTS, DECODED_ROWS};
 use crate::ops::{
-    Activation, Adapted, Affine, Angles, Attention, Delta, DeltaHeads, Experts, HeadSteps, Heads,
-    KeyRun, Levels, LogitScale, NormKind, Number, Offset, Ops, Packing, RelativeWeights, Result,
-    Routing, ScoreTerms, Segments, Span, TAPS, Weight, append_span,
+    Activation, Adapted, Affine, Angles, Attention, Delta, DeltaHeads, Draw, Experts, HeadSteps,
+    Heads, KeyRun, Levels, LogitScale, NormKind, Number, Offset, Ops, Packing, RelativeWeights,
+    Result, Routing, ScoreTerms, Segments, Span, TAPS, Weight, append_span,
 };
 
 /// Each has an attention kernel of its own on a GPU.
@@ -34,6 +34,7 @@ pub(super) fn run<O: Ops>(ops: &O, kernel: Kernel, in_pieces: bool) -> Result<Ve
         Kernel::Attention => probe.attention(),
         Kernel::RelativeAttention => probe.relative_attention(),
         Kernel::Logits => probe.logits(),
+        Kernel::Choose => probe.choose(),
         Kernel::Delta => probe.gated_delta(),
         Kernel::Experts => probe.experts(),
         Kernel::Decode => probe.decode(in_pieces),
@@ -219,10 +220,30 @@ impl<O: Ops> Probe<'_, O> {
         self.attend(&branches, Attention { soft_cap: Some(2.0), ..usual }, None)?;
         let sinks = ScoreTerms::Sinks(self.vector(6, 2.0)?);
         self.attend(&[(0, 9), (4, 3)], usual, Some(&sinks))?;
+        self.decoding(Attention {
+            sliding_window: Some(1030),
+            ..causal(Heads { query: 2, key_value: 1, size: 32 })
+        })?;
         let encoder =
             Attention { causal: false, ..causal(Heads { query: 2, key_value: 2, size: 32 }) };
         self.attend(&apart, encoder, None)?;
         self.attend(&apart, Attention { sliding_window: Some(9), ..encoder }, None)
+    }
+
+    /// A step of generation: the store grows, and one query meets so many keys that CUDA splits them
+    /// among blocks, and Metal reads them where they lie.
+    fn decoding(&mut self, attention: Attention) -> Result<()> {
+        let (heads, ops) = (attention.heads, self.ops);
+        let (_, mut store) = self.split(HeadSteps::none(heads), &Vec::from_iter(0..1040))?;
+        let (joined, slots) = (self.rows(2, heads.joined_width())?, ops.slots(&[1280, 1216])?);
+        let queries = ops.split_heads(joined, HeadSteps::none(heads), &slots, &mut store)?;
+        let span = |row: usize, position, slot| {
+            let keys = vec![KeyRun { slot: 0, len: position }, KeyRun { slot, len: 1 }];
+            Span { rows: row..row + 1, position, keys }
+        };
+        let spans = ops.spans(&[span(0, 1040, 1280), span(1, 7, 1216)])?;
+        let mixed = ops.attend(&queries, &store, &spans, &attention, None)?;
+        (0..2).try_for_each(|row| self.keep(&ops.gather(&mixed, &[row])?))
     }
 
     fn relative_attention(&mut self) -> Result<()> {
@@ -253,9 +274,12 @@ impl<O: Ops> Probe<'_, O> {
                 epsilon: 1e-3,
             };
             let (spans, slots) = tree(&[(0, first), (2, 2), (1, 1)]);
-            let ends = [spans[0].keys.clone(), spans[1].keys.clone()];
-            let step = Segments::step([1, 0].into_iter(), 2);
-            let passes = [(Segments::of_tree(&spans, &slots, &ends), slots.len()), (step, 2)];
+            let mut passes = [Segments::keeping(2), Segments::keeping(2)];
+            passes[0].push(2, None, 1);
+            passes[1].push(1, Some(1), 0);
+            passes[1].push(1, Some(0), 0);
+            let tree = (Segments::of_tree(&spans, &slots), slots.len());
+            let passes = [tree].into_iter().chain(passes.map(|segments| (segments, 2)));
             let mut states = O::States::default();
             for (segments, rows) in passes {
                 let width = heads.projected_width();
@@ -356,6 +380,22 @@ impl<O: Ops> Probe<'_, O> {
             let output = self.ops.load_matrix(packed(2, DECODED_ROWS + 5, 8).unbiased())?;
             let x = self.rows(2, 8)?;
             self.results.push(self.ops.logits(&x, &output, LogitScale::NONE)?);
+        }
+        Ok(())
+    }
+
+    fn choose(&mut self) -> Result<()> {
+        // Each row picks a column of the weights, so its logits are exact in every type. Many tie.
+        let picks = Vec::from_iter((0..3 * 8).map(|at| f32::from(at % 9 == 0)));
+        let (x, output) = (self.ops.to_device(&picks, 8)?, self.matrix(1031, 8, false)?);
+        let sampled = Draw { temperature: 0.25, random: 0x9e37_79b9, ..Draw::default() };
+        let limited = Draw { top_k: Some(40), top_p: Some(0.6), ..sampled };
+        for draws in [[Draw::default(); 3], [sampled, Draw::default(), limited]] {
+            for token in self.ops.choose(&x, &output, LogitScale::NONE, &draws)? {
+                // Bit by bit, since a neighbouring token is as wrong as any.
+                let bit = |bit: u32| token.map_or(f32::NAN, |token| ((token >> bit) & 1) as f32);
+                self.results.push((0..11).map(bit).chain([1.0]).collect());
+            }
         }
         Ok(())
     }
