@@ -18,14 +18,20 @@ fn compile_kernels() -> Result<(), Box<dyn std::error::Error>> {
     }
     let built_for = cudaforge::detect_compute_cap()?.base();
     println!("cargo::rustc-env=DIKAST_COMPUTE_CAPABILITY={built_for}");
-    // Machine code for the card that Candle builds for, so that nothing is compiled at start-up,
-    // and PTX for any other.
-    let capability = built_for.max(OLDEST_CAPABILITY);
-    let targets = format!(
-        "arch=compute_{OLDEST_CAPABILITY},code=[sm_{capability},compute_{OLDEST_CAPABILITY}]"
-    );
+    // A build for 80 is the one for every GPU, since a driver compiles Candle's PTX for any later one.
+    // Ours are machine code for each generation that this toolkit knows, with PTX for the rest.
+    let nvcc = cudaforge::CudaToolkit::detect()?.nvcc_path;
+    let mut codes = vec![format!("sm_{}", built_for.max(OLDEST_CAPABILITY))];
+    if built_for == OLDEST_CAPABILITY && std::env::var("PROFILE")? == "release" {
+        let known = std::process::Command::new(&nvcc).arg("--list-gpu-code").output()?.stdout;
+        let known = String::from_utf8(known)?;
+        let later = known.lines().filter(|code| ["sm_90", "sm_100", "sm_120"].contains(code));
+        codes.extend(later.map(String::from));
+    }
+    let (codes, oldest) = (codes.join(","), format!("compute_{OLDEST_CAPABILITY}"));
+    let targets = format!("arch={oldest},code=[{codes},{oldest}]");
     let image = std::path::Path::new(&std::env::var("OUT_DIR")?).join("kernels.fatbin");
-    let mut nvcc = std::process::Command::new(cudaforge::CudaToolkit::detect()?.nvcc_path);
+    let mut nvcc = std::process::Command::new(nvcc);
     nvcc.args(["-fatbin", "-std=c++17", "-O3", "-gencode", &targets, "kernels/kernels.cu", "-o"])
         .arg(image);
     if let Ok(compiler) = std::env::var("NVCC_CCBIN") {

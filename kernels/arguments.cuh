@@ -56,6 +56,16 @@ template <class T> struct GatherRows {
     float scale;
 };
 
+// A thread for each chunk of `out`.
+template <class T> struct SumRows {
+    const T* x;
+    const uint32_t* ids;
+    const uint32_t* starts;  // Where each sum's rows begin in `ids`, and then their number.
+    float* out;
+    uint32_t sums;
+    uint32_t width;
+};
+
 // The sum or the product of `x` and `y`, times `scale`. A thread for each chunk of `out`.
 template <class T> struct CombineRows {
     const T* x;
@@ -99,9 +109,10 @@ template <class T> struct SplitHeads {
     const float* key_weight;
     const float* key_bias;      // May be null.
     const float* value_weight;  // May be null.
-    const float* cos;           // [rows, pairs]
+    const uint32_t* positions;  // Each row's row of the next three. Null for its own.
+    const float* cos;           // [positions, pairs]
     const float* sin;
-    const float* query_scales;  // One for each row, or null.
+    const float* query_scales;  // One for each position, or null.
     T* queries;
     T* keys;    // [slots, key_heads * size]
     T* values;  // Likewise.

@@ -23,7 +23,7 @@ template <class T, uint32_t SIZE, bool RELATIVE> struct TreeAttention {
     // The padding puts the eight rows of a matrix in different banks.
     template <uint32_t WIDTH> using Buffer = T[STEP][WIDTH + CHUNK];
     // Neighbouring threads copy neighbouring chunks of one key.
-    static constexpr uint32_t COPIERS = SIZE % 64 == 0 ? 8 : 4;
+    static constexpr uint32_t COPIERS = SIZE % 64 == 0 ? 8 : SIZE % 32 == 0 ? 4 : 2;
     static constexpr uint32_t KEYS_A_PASS = ATTEND_THREADS / COPIERS;
     static constexpr uint32_t PASSES = STEP / KEYS_A_PASS;
     static constexpr uint32_t NO_SLOT = 0xffffffff;
@@ -261,7 +261,8 @@ template <class T, uint32_t SIZE, bool RELATIVE> struct TreeAttention {
             if (!computes) continue;
             if constexpr (RELATIVE) add_relative_terms(start);
             if (capped) each_score(start, [&](float& score, int, int) { score = fast_tanh(score * to_tanh); });
-            if (start < clear_from || start + int(STEP) - 1 > clear_to) hide_unseen(start);
+            // The widest heads have few scores to hide, and no registers to spare for these bounds.
+            if (SIZE > 256 || start < clear_from || start + int(STEP) - 1 > clear_to) hide_unseen(start);
             soften((capped ? a.soft_cap : a.scale) * LOG2_E);
             weigh(values);
         }

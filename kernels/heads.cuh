@@ -47,8 +47,9 @@ template <class T> static __device__ void split_heads(const SplitHeads<T>& a) {
     }
     if (!active) return;
 
+    const size_t position = a.positions ? a.positions[row] : row;
     if (turns && !is_value) {
-        const Chunk cos = load(a.cos + row * a.pairs + first), sin = load(a.sin + row * a.pairs + first);
+        const Chunk cos = load(a.cos + position * a.pairs + first), sin = load(a.sin + position * a.pairs + first);
         for (uint32_t i = 0; i < CHUNK; ++i) {
             const float turned = x.at[i] * cos.at[i] - y.at[i] * sin.at[i];
             y.at[i] = y.at[i] * cos.at[i] + x.at[i] * sin.at[i];
@@ -57,7 +58,7 @@ template <class T> static __device__ void split_heads(const SplitHeads<T>& a) {
     }
 
     if (is_query && a.query_scales) {
-        for (uint32_t i = 0; i < CHUNK; ++i) x.at[i] *= a.query_scales[row], y.at[i] *= a.query_scales[row];
+        for (uint32_t i = 0; i < CHUNK; ++i) x.at[i] *= a.query_scales[position], y.at[i] *= a.query_scales[position];
     }
 
     T* to;

@@ -1,4 +1,4 @@
-// Kernels that treat each element on its own: gather, sum or product, and activation.
+// Kernels that treat each element on its own: gather, pooling, sum or product, and activation.
 #pragma once
 #include "common.cuh"
 
@@ -20,6 +20,18 @@ template <class T> static __device__ void gather_rows(const GatherRows<T>& a) {
     Chunk x = load(a.table + id * a.width + column);
     for (float& value : x.at) value *= a.scale;
     store(a.out + row * a.width + column, x);
+}
+
+template <class T> static __device__ void sum_rows(const SumRows<T>& a) {
+    const auto [row, column] = place_in(a.width);
+    if (row >= a.sums) return;
+    Chunk sum = {};
+#pragma unroll 4
+    for (uint32_t at = a.starts[row]; at < a.starts[row + 1]; ++at) {
+        const Chunk x = load(a.x + size_t(a.ids[at]) * a.width + column);
+        for (uint32_t i = 0; i < CHUNK; ++i) sum.at[i] += x.at[i];
+    }
+    for (uint32_t i = 0; i < CHUNK; ++i) a.out[row * a.width + column + i] = sum.at[i];
 }
 
 template <class T> static __device__ void combine_rows(const CombineRows<T>& a) {

@@ -21,17 +21,19 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { name: linux-x86_64-cpu, runner: ubuntu-22.04 }
-          - { name: linux-aarch64-cpu, runner: ubuntu-22.04-arm }
-          - { name: macos-aarch64-metal, runner: macos-14, features: metal }
-          # A build for 80 also runs on 86 and 89. One for 90 runs on that generation only.
-          - { name: linux-x86_64-cuda13-sm80, runner: ubuntu-22.04, features: cuda, capability: 80, container: "nvidia/cuda:13.0.0-devel-ubuntu22.04" }
-          - { name: linux-x86_64-cuda13-sm90, runner: ubuntu-22.04, features: cuda, capability: 90, container: "nvidia/cuda:13.0.0-devel-ubuntu22.04" }
+          # The containers keep the C library at 2.35, whatever the runner has.
+          - { name: linux-x86_64-cpu, runner: ubuntu-24.04, container: "ubuntu:22.04" }
+          - { name: linux-aarch64-cpu, runner: ubuntu-24.04-arm, container: "ubuntu:22.04" }
+          - { name: macos-aarch64-metal, runner: macos-15, features: metal }
+          # A build for 80 runs on every later GPU.
+          - { name: linux-x86_64-cuda13, runner: ubuntu-24.04, features: cuda, container: "nvidia/cuda:13.0.0-devel-ubuntu22.04" }
     defaults:
       run:
         shell: bash
     env:
-      CUDA_COMPUTE_CAP: ${{ matrix.capability }}
+      CUDA_COMPUTE_CAP: 80
+      # The first with bf16 shaders. On it, the binary says that Metal needs 15, and takes the CPU.
+      MACOSX_DEPLOYMENT_TARGET: "14.0"
       FEATURES: ${{ matrix.features }}
       PACKAGE: dikast-${{ matrix.name }}
     steps:
@@ -39,10 +41,12 @@ jobs:
         if: matrix.container
         run: |
           apt-get update -qq
-          apt-get install -qq --no-install-recommends ca-certificates curl git
+          apt-get install -qq --no-install-recommends build-essential ca-certificates curl git
           curl --proto =https --silent --fail https://sh.rustup.rs | sh -s -- -y --default-toolchain none
           echo "$HOME/.cargo/bin" >>"$GITHUB_PATH"
-          # There is no driver here, and the binary links one.
+      - name: Stand in for the driver, which the binary links
+        if: matrix.features == 'cuda'
+        run: |
           ln -s /usr/local/cuda/lib64/stubs/libcuda.so /usr/local/lib/libcuda.so.1
           echo "LD_LIBRARY_PATH=/usr/local/lib:/usr/local/cuda/lib64" >>"$GITHUB_ENV"
       - uses: actions/checkout@v4
@@ -58,6 +62,11 @@ jobs:
           target/release/dikast doctor --device cpu
           target/release/dikast arena examples/answers.jsonl --device cpu --features text \
             --judge tests/fixtures/models/llama-reward --out "$RUNNER_TEMP/run"
+      - name: Try Metal, which not every runner has
+        if: matrix.features == 'metal'
+        continue-on-error: true
+        timeout-minutes: 5
+        run: target/release/dikast doctor --device metal
       - name: Pack
         run: |
           mkdir -p "$PACKAGE/completions"
@@ -73,9 +82,10 @@ jobs:
           if-no-files-found: error
 
   draft:
-    if: github.ref_type == 'tag'
+    # With whichever archives were built.
+    if: ${{ !cancelled() && github.ref_type == 'tag' }}
     needs: build
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     permissions:
       contents: write
     steps:
@@ -84,6 +94,8 @@ jobs:
           merge-multiple: true
       - env:
           GH_TOKEN: ${{ github.token }}
+          NOTES: ${{ needs.build.result != 'success' && 'Some builds failed, and their archives are missing.' || '' }}
         run: |
           sha256sum -- *.tar.gz >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --generate-notes -- *.tar.gz SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --generate-notes \
+            --notes "$NOTES" -- *.tar.gz SHA256SUMS

@@ -202,7 +202,7 @@ template <class T> void test_cuts_change_nothing(AttentionCase c) {
 }
 
 template <class T> void test_attention() {
-    for (uint32_t size : {32, 64, 96, 128, 256, 512}) {
+    for (uint32_t size : {32, 64, 80, 96, 128, 256, 512}) {
         test_attention<T>({.size = size, .key_heads = size > 64 ? 1u : 2u, .group = size > 128 ? 2u : 3u},
                           ragged_tree());
         test_attention<T>({.size = size, .key_heads = 1, .group = 1, .behind = 20, .cap = 3}, ragged_tree());

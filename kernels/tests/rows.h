@@ -28,6 +28,22 @@ template <class T> void test_gather_and_add(uint32_t rows, uint32_t width) {
     }
 }
 
+template <class T> void test_sum_rows(uint32_t width) {
+    const auto x = random_values<T>(11 * width, 4);
+    const vector<uint32_t> starts = {0, 1, 70, 73};
+    vector<uint32_t> ids(73);
+    for (uint32_t& id : ids) id = below(11);
+    auto out = unwritten<float>(3 * width);
+    launch<T>("sum_rows", SumRows<T>{x.data(), ids.data(), starts.data(), out.data(), 3, width},
+              {blocks_for(3 * width / CHUNK, ROW_THREADS)}, ROW_THREADS);
+    Tally& tally = tally_of<T>("sum_rows");
+    for (size_t i = 0; i < out.size(); ++i) {
+        double sum = 0;
+        for (uint32_t at = starts[i / width]; at < starts[i / width + 1]; ++at) sum += wide(x[ids[at] * width + i % width]);
+        expect(tally, out[i], sum, 1e-4);
+    }
+}
+
 inline double activated(uint32_t activation, double x) {
     if (activation == SILU) return x / (1 + std::exp(-x));
     if (activation == GELU) return x * std::erfc(-x / std::sqrt(2.0)) / 2;
@@ -90,6 +106,7 @@ enum class HeadNorm { None, Rms, Layer, WithValues, AcrossHeads };
 template <class T> void test_split_heads(uint32_t size, uint32_t pairs, HeadNorm norm) {
     const uint32_t rows = 5, query_heads = 3 + 3 * below(2), key_heads = 3, heads = query_heads + 2 * key_heads;
     const vector<uint32_t> slots = {0, 1, 2, 16, 33};
+    const auto positions = size < 100 ? vector<uint32_t>{3, 4, 0, 3, 1} : vector<uint32_t>{};
     const auto joined = random_values<T>(rows * heads * size, 3, 1);
     const auto cos = random_values<float>(rows * pairs), sin = random_values<float>(rows * pairs);
     const bool across = norm == HeadNorm::AcrossHeads;
@@ -102,13 +119,14 @@ template <class T> void test_split_heads(uint32_t size, uint32_t pairs, HeadNorm
     const uint32_t lanes = std::bit_ceil(size / (2 * CHUNK));
     launch<T>("split_heads",
               SplitHeads<T>{joined.data(), slots.data(), weight(false), bias(false), weight(true), bias(true),
-                            value_weight, cos.data(), sin.data(), query_scales.data(), queries.data(), keys.data(),
-                            values.data(), rows, query_heads, key_heads, size, pairs, lanes, norm == HeadNorm::Layer,
-                            across, 0.1f},
+                            value_weight, positions.data(), cos.data(), sin.data(), query_scales.data(),
+                            queries.data(), keys.data(), values.data(), rows, query_heads, key_heads, size, pairs,
+                            lanes, norm == HeadNorm::Layer, across, 0.1f},
               {blocks_for(rows * heads * lanes, ROW_THREADS)}, ROW_THREADS);
 
     Tally& tally = tally_of<T>("split_heads");
     for (uint32_t row = 0; row < rows; ++row) {
+        const uint32_t at = positions.empty() ? row : positions[row];
         for (uint32_t head = 0; head < heads; ++head) {
             const bool is_query = head < query_heads, is_value = head >= query_heads + key_heads;
             auto x = widened(&joined[(row * heads + head) * size], size);
@@ -118,12 +136,12 @@ template <class T> void test_split_heads(uint32_t size, uint32_t pairs, HeadNorm
                 const uint32_t first = is_query ? 0 : query_heads;
                 auto all = widened(&joined[(row * heads + first) * size], (is_query ? query_heads : key_heads) * size);
                 normalise_f64(all, false, weight(!is_query), nullptr, 0.1);
-                for (uint32_t i = 0; i < size; ++i) x[i] = all[(head - first) * size + i] * (is_query ? query_scales[row] : 1);
+                for (uint32_t i = 0; i < size; ++i) x[i] = all[(head - first) * size + i] * (is_query ? query_scales[at] : 1);
             } else if (norm != HeadNorm::None) {
                 normalise_f64(x, norm == HeadNorm::Layer, weight(!is_query), bias(!is_query), 0.1);
             }
             for (uint32_t i = 0; i < pairs && !is_value; ++i) {
-                const double c = cos[row * pairs + i], s = sin[row * pairs + i], low = x[i], high = x[i + pairs];
+                const double c = cos[at * pairs + i], s = sin[at * pairs + i], low = x[i], high = x[i + pairs];
                 x[i] = low * c - high * s;
                 x[i + pairs] = high * c + low * s;
             }
@@ -168,7 +186,7 @@ template <class T> void test_read_logits(uint32_t width, bool biased, float cap)
 }
 
 template <class T> void test_rows() {
-    for (uint32_t width : {8, 264, 2056}) test_gather_and_add<T>(7, width);
+    for (uint32_t width : {8, 264, 2056}) test_gather_and_add<T>(7, width), test_sum_rows<T>(width);
     for (uint32_t activation : {SILU, GELU, GELU_TANH, RELU, SIGMOID, CLAMPED_SILU}) {
         for (uint32_t gated : {0, 1}) test_activate<T>(9, 264, activation, gated);
     }

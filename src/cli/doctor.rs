@@ -77,7 +77,7 @@ impl Device {
         let memory = self.free_memory.map_or("free memory unknown".into(), |bytes| {
             format!("{:.1} GB free", bytes as f64 / 1e9)
         });
-        let line = |Check { operation, path, error, tolerance, fault }: &Check| {
+        let line = |Check { operation, path, error, tolerance, fault, .. }: &Check| {
             let verdict = match (fault, error.unwrap_or_default()) {
                 (Some(fault), _) => format!("FAILED: {fault}"),
                 (None, error) => format!("ok, off by {error:.1e} of {tolerance:.0e} allowed"),

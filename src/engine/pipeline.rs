@@ -12,7 +12,7 @@ use super::request::{Reply, ReplyResult, Request};
 use super::scheduler::Iteration;
 use super::session::lock;
 use super::stage::{Pass, Stage};
-use crate::ops::Result;
+use crate::ops::{Result, autoreleasing};
 
 pub(super) const NOT_FINITE: &str = "the model's output is not a finite number";
 
@@ -84,10 +84,10 @@ impl Pipeline {
         finish: impl FnOnce(&mut dyn Stage, Pass<'_>) -> Result<T>,
     ) -> Result<T> {
         let last = self.stages.len() - 1;
-        for index in 0..last {
-            self.stage(index).hand_on(&mut pass)?;
-        }
-        finish(&mut **self.stage(last), pass)
+        autoreleasing(|| {
+            (0..last).try_for_each(|index| self.stage(index).hand_on(&mut pass))?;
+            finish(&mut **self.stage(last), pass)
+        })
     }
 }
 

@@ -43,6 +43,8 @@ pub(crate) enum Readout {
     Head(Vec<usize>),
     /// The final states at these positions, one after another.
     States(Vec<usize>),
+    /// The sum of the final states at all positions.
+    Sum,
     /// The logits of these tokens, as the next one, and the probability that they hold together.
     Logits(Vec<u32>),
     /// The log-probability of each token from this position on, which must be at least 1.
@@ -87,6 +89,7 @@ impl Request {
     pub(super) fn read_positions(&self) -> Vec<usize> {
         match &self.readout {
             Readout::Head(positions) | Readout::States(positions) => positions.clone(),
+            Readout::Sum => (0..self.tokens.len()).collect(),
             Readout::Logits(_) | Readout::Generate(_) => vec![self.tokens.len() - 1],
             Readout::LogProbs(first) => (first - 1..self.tokens.len() - 1).collect(),
         }
@@ -118,6 +121,7 @@ impl Request {
         match &self.readout {
             Readout::Head(at) => key.bytes("head").words(positions(at)),
             Readout::States(at) => key.bytes("states").words(positions(at)),
+            Readout::Sum => key.bytes("sum"),
             Readout::Logits(tokens) => key.bytes("logits").words(tokens.iter().copied()),
             Readout::LogProbs(first) => key.bytes("log-probs").words([*first as u32]),
             Readout::Generate(settings) => {

@@ -9,7 +9,7 @@ use super::forecast::Forecast;
 use crate::cache::{Cache, Key, KeyBuilder};
 use crate::cancel::Cancellation;
 use crate::error::{Error, Result};
-use crate::ops::device::{DeviceConfig, DeviceId};
+use crate::ops::device::{DeviceConfig, DeviceId, stated_free_memory};
 use crate::progress::Progress;
 
 /// Raised whenever a change to the kernels or the networks can change a result's bits, so that
@@ -69,8 +69,9 @@ impl Session {
         if !alike || devices.iter().any(|device| device.dtype != devices[0].dtype) {
             return Err(Error::Usage("these devices need different kernels, so their scores would differ; use devices of one kind".into()));
         }
+        let stated = stated_free_memory()?;
         Ok(Self {
-            free_memory: backends.iter().map(|backend| backend.free_memory()).collect(),
+            free_memory: backends.iter().map(|backend| stated.or(backend.free_memory())).collect(),
             warnings: Mutex::new(backends.iter().flat_map(|backend| backend.warnings()).collect()),
             dry_run: false,
             cancellation: Arc::default(),

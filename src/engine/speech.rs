@@ -10,7 +10,7 @@ use crate::cache::{Key, KeyBuilder};
 use crate::error::{Error, Result};
 use crate::nn::{Whisper, WhisperSpec, WhisperTokens};
 use crate::ops::device::WithOps;
-use crate::ops::{self, Backward, Ops, argmax, describe};
+use crate::ops::{self, Backward, Ops, argmax, autoreleasing, describe};
 
 /// The text of one window. The cache holds it as JSON.
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ impl WithOps for &WhisperEngine {
         let (whisper, special_tokens, context) =
             (self.spec.load(&ops)?, self.special_tokens.clone(), self.spec.context);
         Ok(Box::new(move |spectrogram| {
-            decode_greedily(&ops, &whisper, &special_tokens, context, spectrogram)
+            autoreleasing(|| decode_greedily(&ops, &whisper, &special_tokens, context, spectrogram))
         }))
     }
 }

@@ -158,8 +158,23 @@ impl<O: Ops> Network<O> {
             ops.log_probs(&ops.gather(states, &rows)?, lm_head()?, logit_scale, &tokens)?
         };
 
-        let others =
-            with_rows().filter(|(request, _)| !matches!(request.readout, Readout::LogProbs(_)));
+        // Pooled states are added up on the device, too.
+        let is_pooled = |request: &Request| match &request.readout {
+            Readout::Head(at) => at.len() > 1 && self.head.as_ref().is_some_and(Head::takes_mean),
+            readout => *readout == Readout::Sum,
+        };
+        let pooled = with_rows().filter(|(request, _)| is_pooled(request));
+        let pooled = sorted_set(pooled.map(|(_, rows)| rows.as_slice()));
+        let sums = if pooled.is_empty() {
+            Vec::new()
+        } else {
+            ops.sum_rows(states, hidden_size, &pooled)?
+        };
+        let sum = |rows: &[u32]| &sums[place(&pooled, &rows) * hidden_size..][..hidden_size];
+
+        let others = with_rows().filter(|(request, _)| {
+            !is_pooled(request) && !matches!(request.readout, Readout::LogProbs(_))
+        });
         let rows = sorted_set(others.flat_map(|(_, rows)| rows.iter().copied()));
         let host_states =
             if rows.is_empty() { Vec::new() } else { ops.to_host(&ops.gather(states, &rows)?)? };
@@ -182,6 +197,11 @@ impl<O: Ops> Network<O> {
 
         let replies =
             requests.par_iter().zip(reads).map(|(request, rows)| match (&request.readout, head) {
+                (Readout::Sum, _) => Ok(sum(rows).to_vec()),
+                (Readout::Head(_), Some(head)) if is_pooled(request) => {
+                    let mean = sum(rows).iter().map(|sum| sum / rows.len() as f32);
+                    head.apply(host, &[&Vec::from_iter(mean)])
+                }
                 (Readout::Head(_), Some(head)) => {
                     head.apply(host, &rows.iter().map(state).collect::<Vec<_>>())
                 }

@@ -8,8 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use blake3::hazmat::{self, ChainingValue, HasherExt as _, Mode};
 use candle_core::pickle::PthTensors;
 use candle_core::{DType, Device, Tensor};
+use half::vec::HalfBitsVecExt as _;
+use half::{bf16, f16};
 use rayon::prelude::*;
 use safetensors::Dtype;
 use serde::Deserialize;
@@ -78,11 +81,28 @@ impl Stored {
     /// against memory beside the packed copy.
     pub fn parts(&self, parts: Range<usize>, count: usize) -> candle_core::Result<Vec<u8>> {
         let size = self.len / count.max(1);
-        let (mut file, mut bytes) = (File::open(&self.shard.path)?, vec![0; parts.len() * size]);
-        file.seek(SeekFrom::Start(self.start + (parts.start * size) as u64))?;
-        file.read_exact(&mut bytes)?;
+        self.words(parts.start * size..parts.end * size, u8::from_le_bytes)
+    }
+
+    /// Some of its bytes as numbers. Each thread reads a little at a time, so that they are still in
+    /// its cache when they go to their place, and new memory is written only once.
+    fn words<const N: usize, T: Clone + Default + Send>(
+        &self,
+        bytes: Range<usize>,
+        word: impl Fn([u8; N]) -> T + Sync,
+    ) -> candle_core::Result<Vec<T>> {
+        const PIECE: usize = 1 << 18;
+        let mut words = vec![T::default(); bytes.len() / N];
+        let pieces = words.par_chunks_mut(PIECE / N).enumerate();
+        pieces.try_for_each_init(Vec::new, |read, (piece, words)| {
+            read.resize(words.len() * N, 0);
+            let start = self.start + (bytes.start + piece * PIECE) as u64;
+            open_at(&self.shard.path, start)?.read_exact(read)?;
+            words.iter_mut().zip(read.as_chunks().0).for_each(|(to, from)| *to = word(*from));
+            std::io::Result::Ok(())
+        })?;
         self.shard.check_unchanged()?;
-        Ok(bytes)
+        Ok(words)
     }
 
     pub fn all(&self) -> candle_core::Result<Vec<u8>> {
@@ -95,9 +115,51 @@ impl Stored {
         Weight::by_rows(self.shape.clone(), dtype, move |rows| {
             let mut shape = self.shape.clone();
             let count = shape.first_mut().map_or(1, |all| std::mem::replace(all, rows.len()));
-            Tensor::from_raw_buffer(&self.parts(rows, count)?, dtype, &shape, &Device::Cpu)
+            let (size, cpu) = (self.len / count.max(1), &Device::Cpu);
+            let bytes = rows.start * size..rows.end * size;
+            let halves = || self.words(bytes.clone(), u16::from_le_bytes);
+            match dtype {
+                DType::BF16 => Tensor::from_vec(halves()?.reinterpret_into::<bf16>(), shape, cpu),
+                DType::F16 => Tensor::from_vec(halves()?.reinterpret_into::<f16>(), shape, cpu),
+                DType::F32 => Tensor::from_vec(self.words(bytes, f32::from_le_bytes)?, shape, cpu),
+                _ => Tensor::from_raw_buffer(&self.parts(rows, count)?, dtype, &shape, cpu),
+            }
         })
     }
+}
+
+fn open_at(path: &Path, start: u64) -> std::io::Result<File> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(start))?;
+    Ok(file)
+}
+
+/// A file's BLAKE3 hash, with a thread for each subtree of up to `piece` bytes.
+fn hash_file(path: &Path, piece: u64) -> std::io::Result<Key> {
+    fn halves(path: &Path, bytes: Range<u64>, piece: u64) -> std::io::Result<[ChainingValue; 2]> {
+        let subtree = |bytes: Range<u64>| {
+            if bytes.end - bytes.start > piece {
+                let [left, right] = halves(path, bytes, piece)?;
+                return Ok(hazmat::merge_subtrees_non_root(&left, &right, Mode::Hash));
+            }
+            let file = open_at(path, bytes.start)?.take(bytes.end - bytes.start);
+            let mut hasher = blake3::Hasher::new();
+            if hasher.set_input_offset(bytes.start).update_reader(file)?.count() == 0 {
+                return Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof));
+            }
+            Ok(hasher.finalize_non_root())
+        };
+        let middle = bytes.start + hazmat::left_subtree_len(bytes.end - bytes.start);
+        let (left, right) =
+            rayon::join(|| subtree(bytes.start..middle), || subtree(middle..bytes.end));
+        Ok([left?, right?])
+    }
+    let len = path.metadata()?.len();
+    if len <= piece {
+        return Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize());
+    }
+    let [left, right] = halves(path, 0..len, piece)?;
+    Ok(hazmat::merge_subtrees_root(&left, &right, Mode::Hash))
 }
 
 /// A weight file, as it was when the model was opened.
@@ -148,9 +210,7 @@ impl Shard {
             return Ok(hash);
         }
         let settled = self.modified.elapsed().is_ok_and(|age| age > SETTLED);
-        let hash = File::open(&self.path)
-            .and_then(|file| Ok(blake3::Hasher::new().update_reader(file)?.finalize()));
-        let hash = hash.map_err(Error::io(&self.path))?;
+        let hash = hash_file(&self.path, 1 << 25).map_err(Error::io(&self.path))?;
         if let Some(cache) = cache.filter(|_| settled) {
             cache.put([(self.stamp, hash.as_bytes().to_vec())])?;
         }
@@ -270,5 +330,45 @@ impl Checkpoint {
             return Ok(only);
         }
         Ok(hashes.iter().map(Key::as_bytes).fold(KeyBuilder::default(), KeyBuilder::bytes).finish())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::plain::Plain;
+    use crate::ops::{Ops, cpu::Cpu};
+
+    #[test]
+    fn a_file_hashed_in_pieces_has_its_usual_hash() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for len in [0, 2048, 2049, 4096, 7 * 1024 + 5, 20_000] {
+            let bytes = Vec::from_iter((0..len).map(|at: usize| (at * at / 7) as u8));
+            std::fs::write(&file, &bytes).unwrap();
+            assert_eq!(hash_file(file.path(), 2048).unwrap(), blake3::hash(&bytes), "{len}");
+        }
+    }
+
+    #[test]
+    fn joined_tensors_that_load_in_many_pieces_have_every_row_in_its_place() {
+        fn rows(ops: &impl Ops, weight: &Weight, ids: &[u32]) -> Vec<f32> {
+            let table = ops.load_matrix(weight.clone().unbiased()).unwrap();
+            ops.to_host(&ops.embed(&table, ids, 1.0).unwrap()).unwrap()
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let (path, width, heights) = (folder.path().join(ENTRIES[0]), 1000, [1301, 7, 1500]);
+        let numbers = Vec::from_iter((0..2808 * width).map(|at| (at % 251) as f32));
+        let all = Tensor::from_slice(&numbers, ((), width), &Device::Cpu).unwrap();
+        for dtype in [DType::BF16, DType::F16, DType::F32] {
+            let part =
+                |at: usize| all.narrow(0, heights[..at].iter().sum(), heights[at])?.to_dtype(dtype);
+            let parts = (0..3).map(|at| (at.to_string(), part(at).unwrap())).collect();
+            candle_core::safetensors::save(&parts, &path).unwrap();
+            let tensors = Checkpoint::open(folder.path(), None).unwrap().1;
+            let weight = Weight::joined(["0", "1", "2"].map(|name| tensors[name].clone()).into());
+            let ids = Vec::from_iter(0..2808);
+            assert!(rows(&Plain::reference(), &weight, &ids) == numbers);
+            assert!(rows(&Cpu::default(), &weight, &ids) == numbers);
+        }
     }
 }

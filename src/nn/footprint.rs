@@ -65,6 +65,7 @@ impl Load for ByteCounter {
     type Vector = ();
     type Norm = ();
     type Relative = ();
+    type Rotation = ();
 
     fn load_matrix(&self, weights: Affine) -> Result<()> {
         self.count_matrix(weights, false)

@@ -239,16 +239,17 @@ fn weighted_sum(values: impl IntoIterator<Item = f32>, weights: &[f32]) -> f32 {
 }
 
 impl Head<Cpu> {
-    /// The head's outputs, given the states at the positions that its [`Pooling`] names.
+    /// Whether it reads several states as their mean.
+    pub fn takes_mean(&self) -> bool {
+        matches!(self, Self::Chain(_))
+    }
+
+    /// The head's outputs, given the states at the positions that its [`Pooling`] names, or their
+    /// mean if it [takes that](Self::takes_mean).
     pub fn apply(&self, cpu: &Cpu, states: &[&[f32]]) -> Result<Vec<f32>> {
         let last = states[states.len() - 1];
         match self {
-            Self::Chain(steps) => {
-                let mean = (0..last.len()).map(|at| {
-                    states.iter().map(|state| state[at]).sum::<f32>() / states.len() as f32
-                });
-                run(cpu, steps, &mean.collect::<Vec<_>>())
-            }
+            Self::Chain(steps) => run(cpu, steps, last),
             Self::Armo { objectives, gate, temperature, scale } => {
                 let logits = run(cpu, gate, states[0])?;
                 let most = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);

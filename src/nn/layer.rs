@@ -201,7 +201,8 @@ impl<O: Ops> Layer<O> {
     ) -> Result<O::Activations> {
         match &self.mixer.rule {
             Rule::Attention { terms, .. } => {
-                ops.attend(&begun, &memory.keys, spans, &self.spec.attention, terms.as_ref())
+                let attention = Attention { biased: self.spec.qkv_bias[1], ..self.spec.attention };
+                ops.attend(&begun, &memory.keys, spans, &attention, terms.as_ref())
             }
             Rule::Delta(_) => Ok(begun),
         }

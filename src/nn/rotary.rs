@@ -1,13 +1,14 @@
 //! Rotary position frequencies, with the ways of stretching them to a longer context.
 
 use std::f32::consts::TAU;
+use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::config::{Config, refusal};
-use crate::ops::{Angles, Ops, Result};
+use crate::ops::{Angles, Load, Ops, Result};
 
 /// How a family reads the rotary parameters of one type of layer.
 #[derive(Clone, Copy)]
@@ -258,5 +259,38 @@ impl Rotary {
             positions.iter().map(|at| 1.0 + beta * ((at[0] / length) as f32).ln_1p()).collect()
         });
         ops.rotation(Angles { cos, sin, pairs, query_scales })
+    }
+}
+
+/// A number of positions, and their angles.
+type Filled<L> = (usize, <L as Load>::Rotation);
+
+/// A rotary's angles for the first positions, which stay on the device from batch to batch.
+pub(super) struct RotaryTable<L: Load> {
+    pub rotary: Rotary,
+    /// For short sequences and for long ones.
+    angles: [Mutex<Option<Filled<L>>>; 2],
+}
+
+impl<L: Load> RotaryTable<L> {
+    pub fn new(rotary: Rotary) -> Self {
+        Self { rotary, angles: Default::default() }
+    }
+}
+
+impl<O: Ops> RotaryTable<O> {
+    /// The table grows to hold the `positions`.
+    pub fn rotation(&self, ops: &O, positions: &[u32], long: bool) -> Result<O::Rotation> {
+        let needed = positions.iter().max().map_or(1, |&last| last as usize + 1);
+        let mut held =
+            self.angles[usize::from(long)].lock().unwrap_or_else(PoisonError::into_inner);
+        let table = match held.take().filter(|(len, _)| needed <= *len) {
+            Some(table) => table,
+            None => {
+                let all = Vec::from_iter((0..needed.next_power_of_two()).map(|at| [at; 3]));
+                (all.len(), self.rotary.rotation(ops, &all, long)?)
+            }
+        };
+        ops.rotation_at(&held.insert(table).1, positions)
     }
 }

@@ -5,7 +5,9 @@ use rayon::prelude::*;
 use super::builder::{Builder, NormSpec};
 use super::layer::{Layer, LayerSpec, Memory, Norms, Positions};
 use super::vision::{Vision, VisionInput, VisionKind};
-use crate::ops::{Activation, Angles, Attention, Load, Ops, Result, Span, append_span};
+use crate::ops::{
+    Activation, Angles, Attention, Load, Ops, Result, Span, append_span, autoreleasing,
+};
 
 const CHANNELS: usize = 3;
 
@@ -179,7 +181,7 @@ impl<O: Ops> Tower<O> {
                     &mut memory,
                 )?;
                 let spans = if full_layers.contains(&index) { &whole } else { &windows };
-                x = layer.finish(ops, &x, queries, &memory, spans)?;
+                x = autoreleasing(|| layer.finish(ops, &x, queries, &memory, spans))?;
             }
             let patches = ops.to_host(&ops.norm(&x, &self.norm)?)?;
             let merged = ops.to_device(&patches, patches.len() / order.tokens.len())?;

@@ -11,10 +11,10 @@ use super::head::HeadKind;
 use super::layer::{Layer, LayerSpec, Memory, Positions};
 use super::model::ModelSpec;
 use super::per_layer::PerLayerInputs;
-use super::rotary::Rotary;
+use super::rotary::RotaryTable;
 use super::tower::Tower;
 use super::vision::{Vision, VisionInput};
-use crate::ops::{Load, LogitScale, Ops, Result, Segments, Span};
+use crate::ops::{Load, LogitScale, Ops, Result, Segments, Span, autoreleasing};
 
 /// Tokens packed with no padding: one row each, however many prompts share it.
 #[derive(Debug, Default)]
@@ -100,7 +100,7 @@ pub(crate) struct Transformer<L: Load> {
     /// Absent from a stage that has no use for it, as is the embedding.
     tokens: Option<L::Matrix>,
     embedding: Option<Embedding<L>>,
-    rotaries: Vec<Rotary>,
+    rotaries: Vec<RotaryTable<L>>,
     first_layer: usize,
     is_last: bool,
     layers: Vec<Layer<L>>,
@@ -179,7 +179,7 @@ impl<L: Load> Transformer<L> {
             tokens,
             embedding: embeds.then(embedding).transpose()?,
             lm_head,
-            rotaries: architecture.rotaries.clone(),
+            rotaries: architecture.rotaries.iter().cloned().map(RotaryTable::new).collect(),
             first_layer: layers.start,
             is_last,
             layers: places
@@ -270,7 +270,7 @@ impl<O: Ops> Transformer<O> {
                 .then(|| self.layout(ops, &batch.only_read(), index + 1 < self.layers.len()))
                 .transpose()?;
             let narrowed = read.as_ref().map(|read| (batch.read_rows.as_slice(), read));
-            x = self.layer(ops, index, &x, &layout, kv_cache, narrowed)?;
+            x = autoreleasing(|| self.layer(ops, index, &x, &layout, kv_cache, narrowed))?;
             layout = read.unwrap_or(layout);
             after_layer();
         }
@@ -293,13 +293,15 @@ impl<O: Ops> Transformer<O> {
 
     fn layout(&self, ops: &O, batch: &Batch, with_rotations: bool) -> Result<Layout<O>> {
         let vision = self.vision.as_ref().zip(batch.vision_input.as_deref());
-        let mrope = |&position: &u32| match vision {
-            Some((vision, input)) => input.mrope_position(vision, position as usize),
-            None => [position as usize; 3],
+        let rotation = |table: &RotaryTable<O>| {
+            let Some((vision, input)) = vision else {
+                return table.rotation(ops, &batch.positions, batch.long);
+            };
+            let positions =
+                batch.positions.iter().map(|&at| input.mrope_position(vision, at as usize));
+            table.rotary.rotation(ops, &Vec::from_iter(positions), batch.long)
         };
-        let positions: Vec<_> = batch.positions.iter().map(mrope).collect();
-        let rotaries = self.rotaries.iter().filter(|_| with_rotations);
-        let rotations = rotaries.map(|rope| rope.rotation(ops, &positions, batch.long));
+        let rotations = self.rotaries.iter().filter(|_| with_rotations).map(rotation);
         let inputs = |_| Result::Ok((batch.tokens.clone(), self.embed(ops, batch)?));
         Ok(Layout {
             rotations: rotations.collect::<Result<_>>()?,

@@ -112,13 +112,15 @@ pub(crate) struct Attention {
     /// The greatest distance, in positions, at which a key is still seen. That is one less than
     /// a decoder's `sliding_window` in `config.json`.
     pub sliding_window: Option<usize>,
+    /// Keys have a bias, which can make scores too large to round to 16 bits, as in Qwen2.5.
+    pub biased: bool,
 }
 
 impl Attention {
     /// Every query sees every key, at the usual scale.
     pub fn unmasked(heads: Heads) -> Self {
         let scale = (heads.size as f32).sqrt().recip();
-        Self { heads, scale, soft_cap: None, causal: false, sliding_window: None }
+        Self { heads, scale, soft_cap: None, causal: false, sliding_window: None, biased: false }
     }
 
     /// The positions that a query at `position` sees, in a sequence of `key_count` keys.
@@ -215,6 +217,8 @@ pub(crate) trait Load {
     type Vector: Send + Sync;
     type Norm: Send + Sync;
     type Relative: Send + Sync;
+    /// Each row's rotary angles.
+    type Rotation: Send + Sync;
 
     fn load_matrix(&self, weights: Affine) -> Result<Self::Matrix>;
     /// A matrix inside a layer. Unlike a table, a router or a head, it may be multiplied in a
@@ -240,14 +244,14 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
     type Slots: Send + Sync;
     /// The queries of one attention call, and the keys that each may read.
     type Spans: Send + Sync;
-    /// Each row's rotary angles.
-    type Rotation: Send + Sync;
 
     /// No two rows may have the same slot.
     fn slots(&self, slots: &[u32]) -> Result<Self::Slots>;
     /// The spans must cover the query rows in order, with no gaps.
     fn spans(&self, spans: &[Span]) -> Result<Self::Spans>;
     fn rotation(&self, angles: Angles) -> Result<Self::Rotation>;
+    /// The rows `positions` of a table that [`rotation`](Self::rotation) made.
+    fn rotation_at(&self, table: &Self::Rotation, positions: &[u32]) -> Result<Self::Rotation>;
 
     /// The table's rows `ids`, times `scale`.
     fn embed(&self, table: &Self::Matrix, ids: &[u32], scale: f32) -> Result<Self::Activations>;
@@ -256,6 +260,16 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
     fn to_device(&self, numbers: &[f32], width: usize) -> Result<Self::Activations>;
     /// The rows as f32, one after another, in host memory.
     fn to_host(&self, x: &Self::Activations) -> Result<Vec<f32>>;
+    /// For each group of rows of `width`, none of them empty, their sum in f32, in host memory.
+    fn sum_rows(&self, x: &Self::Activations, width: usize, groups: &[&[u32]]) -> Result<Vec<f32>> {
+        let mut sums = vec![0.0; groups.len() * width];
+        for (sum, rows) in sums.chunks_exact_mut(width).zip(groups) {
+            for row in self.to_host(&self.gather(x, rows)?)?.chunks_exact(width) {
+                sum.iter_mut().zip(row).for_each(|(sum, number)| *sum += number);
+            }
+        }
+        Ok(sums)
+    }
     /// Rows of `width` in host memory, from which another backend of this kind can
     /// [`import`](Self::import) the same bits.
     fn export(&self, x: &Self::Activations, width: usize) -> Result<Tensor> {
@@ -364,6 +378,15 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
         scale: LogitScale,
         targets: &[u32],
     ) -> Result<Vec<f32>>;
+}
+
+/// Runs `work`, and then frees the Objective-C objects that Metal left for the thread's pool. Only a
+/// main thread with an event loop has one that is ever drained.
+pub(crate) fn autoreleasing<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(feature = "metal")]
+    return objc2::rc::autoreleasepool(|_| work());
+    #[cfg(not(feature = "metal"))]
+    work()
 }
 
 /// An error's message, without the backtrace that Candle may have attached.

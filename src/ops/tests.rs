@@ -446,7 +446,7 @@ proptest! {
         soft_cap in prop::option::of(2f32..50.0),
     ) {
         let heads = Heads { query: key_value * group, key_value, size };
-        let attention = Attention { heads, scale: 0.3, soft_cap, causal, sliding_window };
+        let attention = Attention { heads, scale: 0.3, soft_cap, causal, sliding_window, biased: false };
         let norm_spans = [[0; 3], [1, 1, 0], [1; 3], [heads.query, key_value, 0]][norm_form];
         let tree = Tree { branches, attention, rotary_pairs, norm_spans, scales_queries, sinks, relative: false, backward: true };
         tree.check(seed);
@@ -460,7 +460,7 @@ proptest! {
         (count, size) in (1usize..4, 1usize..40),
     ) {
         let heads = Heads { query: count, key_value: count, size };
-        let attention = Attention { heads, scale: 0.2, soft_cap: None, causal: false, sliding_window: None };
+        let attention = Attention { scale: 0.2, ..Attention::unmasked(heads) };
         let tree = Tree { branches, attention, rotary_pairs: 0, norm_spans: [0; 3], scales_queries: false, sinks: false, relative: true, backward: false };
         tree.check(seed);
         tree.check_narrow(seed, Arithmetic::Bf16, 0.01);

@@ -194,12 +194,26 @@ impl Weight {
         let storage = if packed { Storage::Bands(bands) } else { Storage::Numbers };
         let alike = parts.iter().all(|part| part.dtype == parts[0].dtype);
         let dtype = if alike { parts[0].dtype } else { DType::F32 };
-        let read = move || {
-            let tensors: Result<Vec<_>> =
-                parts.iter().map(|part| part.read()?.to_dtype(dtype)).collect();
-            Tensor::cat(&tensors?, 0)
+        let seeks = parts.iter().all(|part| part.seeks);
+        let read = move |rows: Range<usize>| {
+            let (mut tensors, mut first) = (Vec::new(), 0);
+            for part in &parts {
+                let own = rows.start.saturating_sub(first)
+                    ..part.shape[0].min(rows.end.saturating_sub(first));
+                if !own.is_empty() {
+                    tensors.push((part.read)(own)?.to_dtype(dtype)?);
+                }
+                first += part.shape[0];
+            }
+            Tensor::cat(&tensors, 0)
         };
-        Self { parts: named, storage, ..Self::new(shape, dtype, read) }
+        Self { parts: named, storage, seeks, ..Self::by_rows(shape, dtype, read) }
+    }
+
+    /// How many rows of a matrix a thread should read at a time: some megabytes, which the allocator
+    /// hands out again and again, so that only their last place is new memory.
+    pub(super) fn piece_rows(&self) -> usize {
+        ((1 << 20) / self.shape[1].max(1)).max(1)
     }
 
     /// Whether both hold the same numbers. It stops at the first piece that differs.

@@ -336,10 +336,15 @@ impl Model {
         if inputs.len() <= CHUNK {
             return self.run_chunk(task, prepare(inputs)?, &read);
         }
+        // In the shared pool, the running chunk's own work would wait behind all of the next chunk's.
+        let tokenising = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads());
+        let tokenising = tokenising.build().map_err(|cause| Error::Run(cause.to_string()))?;
         std::thread::scope(|scope| {
             let (sender, chunks) = std::sync::mpsc::sync_channel(0);
             scope.spawn(move || {
-                inputs.chunks(CHUNK).try_for_each(|chunk| sender.send(prepare(chunk)).ok())
+                inputs
+                    .chunks(CHUNK)
+                    .try_for_each(|chunk| sender.send(tokenising.install(|| prepare(chunk))).ok())
             });
             let mut outcomes = Vec::with_capacity(inputs.len());
             for jobs in chunks {

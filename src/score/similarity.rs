@@ -37,21 +37,27 @@ impl Model {
             }
             all
         };
-        self.compare("BERTScore", pairs, &special, &|length| (0..length).collect(), &|sides| {
-            let [ours, theirs] = sides.map(states);
-            let mut best = [ours.len(), theirs.len()].map(|count| vec![-1.0_f64; count]);
-            for (row, (a, _)) in ours.iter().enumerate() {
-                for (column, (b, _)) in theirs.iter().enumerate() {
-                    let cosine = dot(a, b);
-                    best[0][row] = best[0][row].max(cosine);
-                    best[1][column] = best[1][column].max(cosine);
+        self.compare(
+            "BERTScore",
+            pairs,
+            &special,
+            &|length| Readout::States((0..length).collect()),
+            &|sides| {
+                let [ours, theirs] = sides.map(states);
+                let mut best = [ours.len(), theirs.len()].map(|count| vec![-1.0_f64; count]);
+                for (row, (a, _)) in ours.iter().enumerate() {
+                    for (column, (b, _)) in theirs.iter().enumerate() {
+                        let cosine = dot(a, b);
+                        best[0][row] = best[0][row].max(cosine);
+                        best[1][column] = best[1][column].max(cosine);
+                    }
                 }
-            }
-            [(&ours, &best[0]), (&theirs, &best[1])].map(|(tokens, best)| {
-                let of_text = || tokens.iter().zip(best).filter(|((_, is_text), _)| *is_text);
-                of_text().map(|(_, cosine)| cosine).sum::<f64>() / of_text().count() as f64
-            })
-        })
+                [(&ours, &best[0]), (&theirs, &best[1])].map(|(tokens, best)| {
+                    let of_text = || tokens.iter().zip(best).filter(|((_, is_text), _)| *is_text);
+                    of_text().map(|(_, cosine)| cosine).sum::<f64>() / of_text().count() as f64
+                })
+            },
+        )
     }
 
     /// The cosine of each pair's embeddings. Where neither `pooling` nor the model's files say
@@ -66,10 +72,10 @@ impl Model {
             given => given,
         };
         let is_decoder = self.engine.spec().architecture.is_decoder();
-        let positions = |length: usize| match (pooling, is_decoder) {
-            (Some(Pooling::Mean), _) | (None, false) => (0..length).collect(),
-            (Some(Pooling::Last), _) | (None, true) => vec![length - 1],
-            (Some(Pooling::First), _) => vec![0],
+        let readout = |length: usize| match (pooling, is_decoder) {
+            (Some(Pooling::Mean), _) | (None, false) => Readout::Sum,
+            (Some(Pooling::Last), _) | (None, true) => Readout::States(vec![length - 1]),
+            (Some(Pooling::First), _) => Readout::States(vec![0]),
         };
         let embedding = |replies: &[Reply]| {
             let rows = replies.iter().flat_map(|reply| self.rows(reply));
@@ -77,7 +83,7 @@ impl Model {
             unit(sum.unwrap_or_default())
         };
         let cosine = |[a, b]: [&[Reply]; 2]| [dot(&embedding(a), &embedding(b)); 2];
-        let outcomes = self.compare("embedding", pairs, &self.special()?, &positions, &cosine)?;
+        let outcomes = self.compare("embedding", pairs, &self.special()?, &readout, &cosine)?;
         Ok(outcomes.into_iter().map(|outcome| outcome.map(|both| both[0])).collect())
     }
 
@@ -98,14 +104,14 @@ impl Model {
         find().map_err(|cause| self.refuse(cause))
     }
 
-    /// Gives `measure` the states at `positions` for both texts of each pair. A text over the limit
+    /// Gives `measure` the `readout` of both texts of each pair. A text over the limit
     /// is read in equal parts, each with a reply of its own.
     fn compare(
         &self,
         task: &str,
         pairs: &[(&str, &str)],
         special: &SpecialTokens,
-        positions: &(dyn Fn(usize) -> Vec<usize> + Sync),
+        readout: &(dyn Fn(usize) -> Readout + Sync),
         measure: &dyn Fn([&[Reply]; 2]) -> [f64; 2],
     ) -> Result<Vec<Outcome<[f64; 2]>>> {
         let room =
@@ -117,7 +123,7 @@ impl Model {
             }
             let request = |part: &[u32]| {
                 let tokens = [&special.opening, part, &special.closing].concat();
-                let readout = Readout::States(positions(tokens.len()));
+                let readout = readout(tokens.len());
                 Request::new(tokens, readout)
             };
             let size = tokens.len().div_ceil(tokens.len().div_ceil(room));

@@ -250,6 +250,7 @@ impl<B: Backward + 'static> Load for Autograd<B> {
     type Vector = ();
     type Norm = Arc<B::Norm>;
     type Relative = ();
+    type Rotation = Arc<B::Rotation>;
 
     fn load_matrix(&self, weights: Affine) -> Result<Self::Matrix> {
         let lora = FusedSites::of(&weights.weight, &self.sites).map(|lora| {
@@ -283,7 +284,6 @@ impl<B: Backward + 'static> Ops for Autograd<B> {
     type States = ();
     type Slots = Arc<B::Slots>;
     type Spans = Arc<B::Spans>;
-    type Rotation = Arc<B::Rotation>;
 
     fn slots(&self, slots: &[u32]) -> Result<Self::Slots> {
         self.inner.slots(slots).map(Arc::new)
@@ -295,6 +295,10 @@ impl<B: Backward + 'static> Ops for Autograd<B> {
 
     fn rotation(&self, angles: Angles) -> Result<Self::Rotation> {
         self.inner.rotation(angles).map(Arc::new)
+    }
+
+    fn rotation_at(&self, table: &Self::Rotation, positions: &[u32]) -> Result<Self::Rotation> {
+        self.inner.rotation_at(table, positions).map(Arc::new)
     }
 
     fn embed(&self, table: &Self::Matrix, ids: &[u32], scale: f32) -> Result<Node<B>> {

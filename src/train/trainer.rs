@@ -8,7 +8,7 @@ use super::parameters::Parameters;
 use crate::engine::{BatchRules, PrefixTree, Readout, Request, dot};
 use crate::nn::{KvCache, Layout, ModelSpec, Transformer};
 use crate::ops::device::{Backend, WithOps};
-use crate::ops::{Backward, Result};
+use crate::ops::{Backward, Result, autoreleasing};
 use crate::stats::random::stable_hash;
 
 /// How micro-batches are run.
@@ -121,7 +121,7 @@ impl<B: Backward + 'static> Trainer for Network<B> {
         parameters: &Parameters,
         examples: &[&TrainingExample],
     ) -> Result<Vec<ExampleLoss>> {
-        self.run(parameters, examples, None)
+        autoreleasing(|| self.run(parameters, examples, None))
     }
 
     fn forward_backward(
@@ -132,7 +132,7 @@ impl<B: Backward + 'static> Trainer for Network<B> {
     ) -> Result<(Vec<ExampleLoss>, Vec<f32>)> {
         let loras = self.loras.iter().map(|_| [None, None]).collect();
         let mut sums = Gradients { loras, on_host: vec![0.0; parameters.numbers.len()] };
-        let losses = self.run(parameters, examples, Some((step, &mut sums)))?;
+        let losses = autoreleasing(|| self.run(parameters, examples, Some((step, &mut sums))))?;
         let mut gradient = sums.on_host;
         for (lora, sums) in self.loras.iter().zip(&sums.loras) {
             let [Some(down), Some(up)] = sums else {
@@ -300,7 +300,7 @@ impl<B: Backward + 'static> Network<B> {
                 Saved::Tape(tape) => tape,
                 Saved::Input(x) => self.ops.track(&x, |x| self.stage(index, x, &tree.layout))?.1,
             };
-            gradient = tape.backward(&self.ops.inner, gradient, loras)?;
+            gradient = autoreleasing(|| tape.backward(&self.ops.inner, gradient, loras))?;
         }
         Ok(())
     }

@@ -117,7 +117,7 @@ pub(super) fn layer(
         )));
     }
     let (heads, scale) = (Heads { query, key_value, size }, score_scale(size as f64));
-    let attention = Attention { heads, scale, soft_cap: None, causal, sliding_window: None };
+    let attention = Attention { scale, causal, ..Attention::unmasked(heads) };
     let intermediate_size = config.count("intermediate_size")?;
     Ok(LayerSpec::new(
         hidden_size,

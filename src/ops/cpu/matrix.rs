@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use candle_core::{DType, Storage, Tensor, WithDType};
+use candle_core::{DType, Storage, WithDType};
 use half::{bf16, f16};
 use rayon::prelude::*;
 
@@ -39,26 +39,29 @@ pub(crate) struct Matrix {
 
 /// Transposes each 16 rows of `weight` into one panel.
 fn pack<T: WithDType, L: Default + Clone + Send>(
-    weight: &Tensor,
+    weight: &Weight,
     lanes: impl Fn(&mut L) -> &mut [T; LANES] + Sync,
 ) -> Result<Vec<L>> {
-    let (outputs, inputs) = weight.dims2()?;
-    let weight = weight.contiguous()?;
-    // Borrowed, since a copy of an embedding table can be a large part of the model.
-    let (storage, layout) = weight.storage_and_layout();
-    let Storage::Cpu(storage) = &*storage else {
-        candle_core::bail!("a weight is not in host memory")
-    };
-    let numbers = &storage.as_slice::<T>()?[layout.start_offset()..][..outputs * inputs];
+    let (weight, outputs, inputs) = (weight.seekable()?, weight.shape()[0], weight.shape()[1]);
+    let step = weight.piece_rows().next_multiple_of(LANES);
     let mut packed = vec![L::default(); outputs.div_ceil(LANES) * inputs];
-    let panels = packed.par_chunks_mut(inputs).zip(numbers.par_chunks(LANES * inputs));
-    panels.for_each(|(panel, rows)| {
-        for (lane, row) in rows.chunks_exact(inputs).enumerate() {
-            for (line, &number) in panel.iter_mut().zip(row) {
-                lanes(line)[lane] = number;
+    packed.par_chunks_mut(step / LANES * inputs).enumerate().try_for_each(|(at, panels)| {
+        let piece = weight.rows(at * step..outputs.min((at + 1) * step)).read()?;
+        let piece = piece.to_dtype(T::DTYPE)?.contiguous()?;
+        let (storage, layout) = piece.storage_and_layout();
+        let Storage::Cpu(storage) = &*storage else {
+            candle_core::bail!("a weight is not in host memory")
+        };
+        let numbers = &storage.as_slice::<T>()?[layout.start_offset()..][..piece.elem_count()];
+        for (panel, rows) in panels.chunks_mut(inputs).zip(numbers.chunks(LANES * inputs)) {
+            for (lane, row) in rows.chunks_exact(inputs).enumerate() {
+                for (line, &number) in panel.iter_mut().zip(row) {
+                    lanes(line)[lane] = number;
+                }
             }
         }
-    });
+        Ok(())
+    })?;
     Ok(packed)
 }
 
@@ -89,27 +92,17 @@ fn widen_bf16(number: bf16) -> f32 {
 impl Matrix {
     pub(super) fn load(weight: &Weight, bias: &[f32], isa: Isa, form: Form) -> Result<Self> {
         let is_packed = weight.bands().iter().any(|band| band.packing().is_some());
-        let matrix = match form {
-            Form::F32 if !is_packed => Self::pack(&weight.read()?, bias)?,
-            Form::Widened if !is_packed => {
-                Self::pack(&weight.read()?.to_dtype(DType::BF16)?, bias)?
+        let panels = match (form, weight.dtype()) {
+            (Form::F32, DType::BF16) | (Form::Widened, _) if !is_packed => {
+                Panels::Bf16(pack(weight, |line| line)?)
             }
-            _ => {
-                let panels = Panels::Rounded(Panel::all(weight, isa, form)?);
-                Self::new(panels, bias, [weight.shape()[0], weight.shape()[1]])
+            (Form::F32, DType::F16) if !is_packed => Panels::F16(pack(weight, |line| line)?),
+            (Form::F32, _) if !is_packed => {
+                Panels::F32(pack(weight, |line: &mut Line| &mut line.0)?)
             }
+            _ => Panels::Rounded(Panel::all(weight, isa, form)?),
         };
-        Ok(Self { form, ..matrix })
-    }
-
-    fn pack(weight: &Tensor, bias: &[f32]) -> Result<Self> {
-        let (outputs, inputs) = weight.dims2()?;
-        let panels = match weight.dtype() {
-            DType::BF16 => Panels::Bf16(pack(weight, |line| line)?),
-            DType::F16 => Panels::F16(pack(weight, |line| line)?),
-            _ => Panels::F32(pack(&weight.to_dtype(DType::F32)?, |line: &mut Line| &mut line.0)?),
-        };
-        Ok(Self::new(panels, bias, [outputs, inputs]))
+        Ok(Self { form, ..Self::new(panels, bias, [weight.shape()[0], weight.shape()[1]]) })
     }
 
     fn new(panels: Panels, bias: &[f32], [outputs, inputs]: [usize; 2]) -> Self {

@@ -187,6 +187,7 @@ impl Load for Cpu {
     type Vector = Vec<f32>;
     type Norm = Norm;
     type Relative = Relative;
+    type Rotation = Angles;
 
     fn load_matrix(&self, weights: Affine) -> Result<Matrix> {
         self.load_in(Form::F32, weights)
@@ -223,7 +224,6 @@ impl Ops for Cpu {
     type States = States;
     type Slots = Vec<u32>;
     type Spans = Vec<Span>;
-    type Rotation = Angles;
 
     fn slots(&self, slots: &[u32]) -> Result<Vec<u32>> {
         Ok(slots.to_vec())
@@ -235,6 +235,21 @@ impl Ops for Cpu {
 
     fn rotation(&self, angles: Angles) -> Result<Angles> {
         Ok(angles)
+    }
+
+    fn rotation_at(&self, table: &Angles, positions: &[u32]) -> Result<Angles> {
+        let rows = |all: &[f32], width: usize| {
+            Vec::from_iter(positions.iter().map(|&at| &all[at as usize * width..][..width]))
+                .concat()
+        };
+        let (pairs, query_scales) =
+            (table.pairs, table.query_scales.as_ref().map(|it| rows(it, 1)));
+        Ok(Angles {
+            cos: rows(&table.cos, pairs),
+            sin: rows(&table.sin, pairs),
+            pairs,
+            query_scales,
+        })
     }
 
     fn embed(&self, table: &Matrix, ids: &[u32], scale: f32) -> Result<Activations> {

@@ -91,6 +91,15 @@ mirrored! {
         scale: f32,
     }
 
+    struct SumRows<'a> for ["sum_rows"] {
+        x: In<'a, Half>,
+        ids: In<'a, u32>,
+        starts: In<'a, u32>,
+        out: Out<'a, f32>,
+        sums: u32,
+        width: u32,
+    }
+
     struct CombineRows<'a> for ["combine_rows"] {
         x: In<'a, Half>,
         y: In<'a, Half>,
@@ -130,6 +139,7 @@ mirrored! {
         key_weight: In<'a, f32>,
         key_bias: In<'a, f32>,
         value_weight: In<'a, f32>,
+        positions: In<'a, u32>,
         cos: In<'a, f32>,
         sin: In<'a, f32>,
         query_scales: In<'a, f32>,
@@ -159,8 +169,8 @@ mirrored! {
     }
 
     struct Attend<'a> for [
-        "attend_32", "attend_64", "attend_96", "attend_128", "attend_256", "attend_512",
-        "attend_relative_32", "attend_relative_64"
+        "attend_32", "attend_64", "attend_80", "attend_96", "attend_128", "attend_256",
+        "attend_512", "attend_relative_32", "attend_relative_64"
     ] {
         queries: In<'a, Half>,
         keys: In<'a, Half>,

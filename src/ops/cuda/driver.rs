@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use candle_core::cuda::cudarc::driver::{
@@ -31,6 +32,8 @@ pub(in crate::ops) struct Cuda {
     functions: HashMap<&'static str, CudaFunction>,
     /// The tables that were last asked for, the latest first.
     tables: Mutex<VecDeque<(Vec<u32>, Tensor)>>,
+    /// Whether each launch is waited for.
+    pub(super) blocking: AtomicBool,
 }
 
 /// What a kernel can point at, and the type of the tensor that holds it.
@@ -97,7 +100,13 @@ impl Cuda {
             Ok((name, module.load_function(&format!("{name}_{}", plain.dtype.as_str())).w()?))
         };
         let functions = KERNELS.concat().into_iter().map(load).collect::<Result<_>>()?;
-        Ok(Self { plain: plain.clone(), device, functions, tables: Mutex::default() })
+        Ok(Self {
+            plain: plain.clone(),
+            device,
+            functions,
+            tables: Mutex::default(),
+            blocking: false.into(),
+        })
     }
 
     /// `entries` on the GPU, for kernels to read. The layers of a pass ask for the same tables, so
@@ -206,6 +215,16 @@ impl Cuda {
                 .launch(config)
         }
         .w()?;
+        self.finish(name)
+    }
+
+    /// If launches are being waited for, waits for that of `name`.
+    pub(super) fn finish(&self, name: &str) -> Result<()> {
+        if self.blocking.load(Ordering::Relaxed)
+            && let Err(cause) = self.device.cuda_stream().synchronize()
+        {
+            bail!("the kernel {name} crashed: {cause}");
+        }
         Ok(())
     }
 }

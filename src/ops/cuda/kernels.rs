@@ -2,12 +2,13 @@
 #![expect(unsafe_code, reason = "launches kernels")]
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
-use candle_core::{Tensor, bail};
+use candle_core::{DType, Tensor, bail};
 
 use super::arguments::{
     Activate, AddNorm, CHUNK, CLAMPED_SILU, CombineRows, GELU, GELU_TANH, GatherRows, NORM_CHUNKS,
-    NORM_MAX_THREADS, RELU, ROW_THREADS, SIGMOID, SILU, SplitHeads, WARP,
+    NORM_MAX_THREADS, RELU, ROW_THREADS, SIGMOID, SILU, SplitHeads, SumRows, WARP,
 };
 use super::driver::{Cuda, count};
 use crate::ops::plain::{
@@ -81,9 +82,35 @@ impl Kernels for Cuda {
         &Kernel::ALL
     }
 
+    fn set_blocking(&self, blocking: bool) {
+        self.blocking.store(blocking, Ordering::Relaxed);
+    }
+
     fn gather(&self, table: &Tensor, ids: &[u32], scale: f32) -> Result<Option<Tensor>> {
         let Some((_, width)) = dense(table).filter(|_| !ids.is_empty()) else { return Ok(None) };
         self.gather_rows(table, Some(ids), (ids.len(), width), scale).map(Some)
+    }
+
+    fn sum_rows(&self, x: &Tensor, groups: &[&[u32]]) -> Result<Option<Tensor>> {
+        let Some((rows, width)) = dense(x) else { return Ok(None) };
+        let (least, ids) = self.indices(&groups.concat(), rows)?;
+        let mut starts = vec![0];
+        for group in groups {
+            starts.push(count(starts[starts.len() - 1] as usize + group.len())?);
+        }
+        let (x, starts) = (x.narrow(0, least, rows - least)?, self.table(&starts)?);
+        let out = self.blank(groups.len(), width, DType::F32)?;
+        let arguments = SumRows {
+            x: self.input(&x, (rows - least) * width)?,
+            ids: self.input(&ids, ids.elem_count())?,
+            starts: self.input(&starts, groups.len() + 1)?,
+            out: self.output(&out, groups.len() * width)?,
+            sums: count(groups.len())?,
+            width: count(width)?,
+        };
+        // SAFETY: the lengths and ids are checked above, and `out` is new.
+        unsafe { self.launch("sum_rows", arguments, a_thread_a_chunk(&out)?, ROW_THREADS) }?;
+        Ok(Some(out))
     }
 
     fn copy_rows(&self, rows: &Tensor, to: &Tensor, first: usize) -> Result<bool> {
@@ -231,6 +258,9 @@ impl Kernels for Cuda {
         let [keys, values] = [0, 1].map(|part| stored.map(|stored| &stored[part]));
         let stored = keys.map_or(Ok(0), |keys| keys.dim(0))?.max(slots.count) * heads.key_width();
         let queries = self.blank(rows, heads.query_width(), self.plain.dtype)?;
+        let positions = rotation.and_then(|rotation| rotation.positions.as_ref());
+        let table = rotation.filter(|_| positions.is_some());
+        let angles = table.map_or(Ok(rows), |table| table.cos.dim(0))?;
         let arguments = SplitHeads {
             joined: self.input(joined, rows * heads.joined_width())?,
             slots: self.input(&slots.of_rows, rows)?,
@@ -239,10 +269,11 @@ impl Kernels for Cuda {
             key_weight: self.input(key_norm.map(|norm| &norm.weight), key_size)?,
             key_bias: self.input(key_norm.and_then(|norm| norm.bias.as_ref()), key_size)?,
             value_weight: self.input(value_norm.map(|norm| &norm.weight), heads.size)?,
-            cos: self.input(rotation.map(|rotation| &rotation.cos), rows * pairs)?,
-            sin: self.input(rotation.map(|rotation| &rotation.sin), rows * pairs)?,
+            positions: self.input(positions, rows)?,
+            cos: self.input(rotation.map(|rotation| &rotation.cos), angles * pairs)?,
+            sin: self.input(rotation.map(|rotation| &rotation.sin), angles * pairs)?,
             query_scales: self
-                .input(rotation.and_then(|rotation| rotation.query_scales.as_ref()), rows)?,
+                .input(rotation.and_then(|rotation| rotation.query_scales.as_ref()), angles)?,
             queries: self.output(&queries, rows * heads.query_width())?,
             keys: self.output(keys, stored)?,
             values: self.output(values, stored)?,
@@ -258,7 +289,8 @@ impl Kernels for Cuda {
         };
         let blocks = blocks_for(rows * (heads.query + 2 * heads.key_value) * lanes as usize)?;
         // SAFETY: the lengths are checked above, the store's among them against the highest
-        // slot. `queries` is new, and the caller has the store to itself.
+        // slot, and positions were when the rotation was made. `queries` is new, and the caller has
+        // the store to itself.
         unsafe { self.launch("split_heads", arguments, blocks, ROW_THREADS) }?;
         Ok(Some(queries))
     }

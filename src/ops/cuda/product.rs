@@ -97,6 +97,7 @@ impl Cuda {
                 )
             }
         };
-        status.w()
+        status.w()?;
+        self.finish("of cuBLAS")
     }
 }

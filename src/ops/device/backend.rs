@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::ops::cpu::{Arithmetic, Cpu};
 use crate::ops::plain::{Kernel, Kernels, Plain};
 use crate::ops::self_check::{self, Check, Path};
-use crate::ops::{Backward, describe};
+use crate::ops::{Backward, autoreleasing, describe};
 
 /// An open device, with the kernels that passed their checks on it.
 #[derive(Clone)]
@@ -66,8 +66,8 @@ impl DeviceConfig {
         if !lost_arithmetic && !backend.checks.iter().any(Check::rules_out_device) {
             return Ok(backend);
         }
-        // A kernel that crashes takes the GPU's context with it, so the first fault is the cause.
-        let first = backend.checks.iter().find_map(Check::complaint).unwrap_or_default();
+        let crash = backend.checks.iter().filter(|check| check.is_fatal);
+        let first = crash.chain(&backend.checks).find_map(Check::complaint).unwrap_or_default();
         Err(Error::Run(format!(
             "device {} cannot be used: {first}; see `dikast doctor`, and try DIKAST_KERNELS=plain \
             or another --dtype",
@@ -122,6 +122,9 @@ impl DeviceConfig {
             }
         }
         checks.extend(self_check::check_all(&mut plain));
+        if plain.in_use.len() == Kernel::ALL.len() && !checks.iter().any(|check| check.is_fatal) {
+            checks.push(self_check::check_candle(&plain));
+        }
         Ok(Backend { id, gpu, arithmetic, plain: Some(plain), checks })
     }
 }
@@ -188,7 +191,7 @@ impl Backend {
 
     pub fn run<W: WithOps>(self, work: W) -> W::Output {
         match self.plain {
-            Some(plain) => work.call(plain),
+            Some(plain) => autoreleasing(|| work.call(plain)),
             None => work.call(Cpu::new(self.arithmetic)),
         }
     }

@@ -81,21 +81,39 @@ pub(crate) fn gpus() -> Result<Vec<Gpu>, String> {
     Err(not_built_in("cuda", "a machine with the CUDA toolkit"))
 }
 
-/// A warning, if `auto` takes the CPU although this binary was built for NVIDIA GPUs.
+/// A warning, if `auto` takes the CPU although this binary was built for GPUs.
 pub(crate) fn fallback_warning(device: &str) -> Option<String> {
-    let wanted = cfg!(feature = "cuda") && device.trim().eq_ignore_ascii_case("auto");
-    wanted.then(gpus)?.err().map(|cause| format!("running on the CPU, because {cause}"))
+    let cause = match device.trim().eq_ignore_ascii_case("auto") {
+        true if cfg!(feature = "cuda") => gpus().err(),
+        true if cfg!(feature = "metal") => metal_absence(),
+        _ => None,
+    };
+    cause.map(|cause| format!("running on the CPU, because {cause}"))
 }
 
-/// Why there is no Apple GPU, if there is none.
+/// Why there is no Apple GPU that can be used, if there is none.
 pub(crate) fn metal_absence() -> Option<String> {
-    // Candle panics if it is asked for a device that is not there, as in some virtual machines.
+    // Candle panics on a system without residency sets, and where there is no device, as in some
+    // virtual machines.
     #[cfg(feature = "metal")]
-    return candle_metal_kernels::metal::Device::all()
-        .is_empty()
-        .then(|| "this Mac shows no GPU; use --device cpu".into());
+    return if objc2::available!(macos = 15.0, ..) {
+        let is_absent = candle_metal_kernels::metal::Device::all().is_empty();
+        is_absent.then(|| "this Mac shows no GPU; use --device cpu".into())
+    } else {
+        Some("Metal needs macOS 15 or later; update this Mac, or use --device cpu".into())
+    };
     #[cfg(not(feature = "metal"))]
     Some(not_built_in("metal", "a Mac with Apple silicon"))
+}
+
+/// The bytes that the user says each device has free, in place of what it reports.
+pub(crate) fn stated_free_memory() -> Result<Option<u64>> {
+    let stated = std::env::var("DIKAST_FREE_GB").ok().filter(|text| !text.is_empty());
+    let parse = |text: String| match text.parse::<f64>() {
+        Ok(gigabytes) if (0.0..1e6).contains(&gigabytes) => Ok((gigabytes * 1e9) as u64),
+        _ => Err(Error::Usage(format!("DIKAST_FREE_GB is `{text}`; use a number, such as 100"))),
+    };
+    stated.map(parse).transpose()
 }
 
 impl DeviceId {
@@ -252,7 +270,9 @@ mod tests {
     #[test]
     fn the_default_type_follows_the_gpu() {
         assert_eq!(choose(90, &[90, 90], "auto", "auto"), "cuda:0 bf16");
-        assert_eq!(choose(80, &[89], "cuda", "auto"), "cuda:0 bf16");
+        for capability in [80, 86, 89, 90, 100, 120] {
+            assert_eq!(choose(80, &[capability], "cuda", "auto"), "cuda:0 bf16");
+        }
         assert_eq!(choose(75, &[75], "auto", "auto"), "cuda:0 f16");
         assert_eq!(choose(75, &[80], "auto", "auto"), "cuda:0 f16");
         assert_eq!(choose(90, &[90], "cuda", "f32"), "cuda:0 f32");

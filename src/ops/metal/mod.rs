@@ -5,7 +5,7 @@ mod tests;
 
 use std::ops::Range;
 
-use candle_core::{DType, Tensor};
+use candle_core::{DType, Device, Tensor};
 
 use super::plain::{AttentionInputs, Kernel, Kernels, Norm, additive_mask};
 use super::{NormKind, Result, Span};
@@ -18,6 +18,8 @@ const MASKED_STEP: usize = 512;
 /// Added to hidden scores. A window can hide a whole tile of keys, and minus infinity would then
 /// be subtracted from itself.
 const HIDDEN: f32 = -30_000.0;
+/// A lone query reads a run of so many keys where it lies. Shorter ones cost less to gather.
+const LONG_RUN: usize = 256;
 
 /// The signature of [`candle_nn::ops::sdpa`].
 type Sdpa = fn(&Tensor, &Tensor, &Tensor, Option<&Tensor>, bool, f32, f32) -> Result<Tensor>;
@@ -29,6 +31,57 @@ pub(super) struct Metal(pub Sdpa);
 fn by_head(x: &Tensor, count: usize, padding: usize) -> Result<Tensor> {
     let x = x.pad_with_zeros(0, 0, padding)?;
     x.reshape((1, x.dim(0)?, count, ()))?.transpose(1, 2)?.contiguous()
+}
+
+/// Attention for a span of one row, whose keys lie in `slots`, if it has a long run of them. `sdpa`
+/// would need a copy of them all, at every layer and step.
+///
+/// A stored row has every key head. So each query is padded with zeros to that width, and of each
+/// weighted row only the query's own head is kept.
+fn attend_in_place(
+    inputs: AttentionInputs<'_>,
+    span: &Span,
+    slots: &Tensor,
+) -> Result<Option<Tensor>> {
+    let AttentionInputs { queries, stored: [keys, values], attention, .. } = inputs;
+    let (heads, seen) = (attention.heads, attention.visible(span.position, span.key_count()));
+    // The positions of each long run and its first slot, and those of each stretch between them.
+    let (mut pieces, mut next) = (Vec::<(Range<usize>, Option<usize>)>::new(), 0);
+    for run in &span.keys {
+        let positions = seen.start.max(next)..seen.end.min(next + run.len);
+        let slot = (positions.len() >= LONG_RUN).then_some(run.slot + positions.start - next);
+        next += run.len;
+        match pieces.last_mut() {
+            _ if positions.is_empty() => {}
+            Some((last, None)) if slot.is_none() => last.end = positions.end,
+            _ => pieces.push((positions, slot)),
+        }
+    }
+    // The scores are rounded to the backend's type, as in transformers' eager attention.
+    let may_round = !attention.biased && queries.dtype() != DType::F16;
+    if span.rows.len() > 1 || !may_round || pieces.iter().all(|(_, slot)| slot.is_none()) {
+        return Ok(None);
+    }
+    let read = |stored: &Tensor, (positions, slot): &(Range<usize>, Option<usize>)| match *slot {
+        Some(slot) => stored.narrow(0, slot, positions.len()),
+        None => stored.index_select(&slots.narrow(0, positions.start, positions.len())?, 0),
+    };
+
+    let (count, dtype) = (heads.key_value, queries.dtype());
+    let own = Tensor::eye(count, dtype, &Device::Cpu)?.reshape((count, 1, count, 1))?;
+    let own = own.to_device(queries.device())?;
+    let query = queries.narrow(0, span.rows.start, 1)?.reshape((count, (), 1, heads.size))?;
+    let query = query.broadcast_mul(&own)?.reshape((heads.query, ()))?;
+    let scores = pieces.iter().map(|piece| query.matmul(&read(keys, piece)?.t()?));
+    let scores = Tensor::cat(&scores.collect::<Result<Vec<_>>>()?, 1)?.to_dtype(DType::F32)?;
+    let weights = candle_nn::ops::softmax_last_dim(&(scores * f64::from(attention.scale))?)?;
+    let mixed = pieces.iter().map(|piece| {
+        let weights = weights.narrow(1, piece.0.start - seen.start, piece.0.len())?;
+        weights.to_dtype(dtype)?.contiguous()?.matmul(&read(values, piece)?)
+    });
+    let Some(mixed) = mixed.reduce(|sum, part| sum? + part?) else { return Ok(None) };
+    let mixed = mixed?.reshape((count, (), count, heads.size))?.broadcast_mul(&own)?;
+    mixed.sum(2)?.reshape((1, heads.query_width())).map(Some)
 }
 
 impl Metal {
@@ -105,7 +158,10 @@ impl Kernels for Metal {
         let mut outputs = Vec::new();
         for (span, first_key) in &spans.each {
             let slots = spans.key_slots.narrow(0, *first_key, span.key_count())?;
-
+            if let Some(output) = attend_in_place(inputs, span, &slots)? {
+                outputs.push(output);
+                continue;
+            }
             let end = span.position + span.rows.len();
             let step = if attention.sliding_window.is_some() { MASKED_STEP } else { end };
             for start in (span.position..end).step_by(step) {

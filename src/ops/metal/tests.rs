@@ -80,7 +80,8 @@ fn attention_matches_the_plain_form_at_every_alignment() -> Result<()> {
             (32, false, Some(4)),
         ] {
             let (heads, total) = (Heads { query: 2, key_value: 1, size }, prefix + rows);
-            let attention = Attention { heads, scale: 0.3, soft_cap: None, causal, sliding_window };
+            let attention =
+                Attention { scale: 0.3, causal, sliding_window, ..Attention::unmasked(heads) };
             let (steps, mut store) = (HeadSteps::none(heads), KeyValues::default());
             let slots = plain.slots(&Vec::from_iter(0..total as u32))?;
             let joined = wavy(&[total, heads.joined_width()]);
@@ -94,6 +95,28 @@ fn attention_matches_the_plain_form_at_every_alignment() -> Result<()> {
             let expected = plain.attend(queries, &store, spans, attention, None)?;
             assert!(difference(&found, &expected) < 1e-5, "{rows} after {prefix}: {attention:?}");
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_step_of_generation_reads_long_runs_of_keys_where_they_lie() -> Result<()> {
+    let (plain, heads) = (Plain::reference(), Heads { query: 6, key_value: 2, size: 32 });
+    let (slots, mut store) = (plain.slots(&Vec::from_iter(0..800))?, KeyValues::default());
+    let joined = wavy(&[800, heads.joined_width()]);
+    let queries = plain.split_heads(joined, HeadSteps::none(heads), &slots, &mut store)?;
+    let runs = [(720, 9), (0, 300), (768, 20), (704, 3), (400, 290), (320, 1)];
+    let keys = runs.map(|(slot, len)| KeyRun { slot, len }).into();
+    let spans = &plain.spans(&[Span { rows: 0..1, position: 622, keys }])?;
+    let queries = &queries.narrow(0, 320, 1)?;
+    for sliding_window in [None, Some(600), Some(280)] {
+        let attention = &Attention { causal: true, sliding_window, ..Attention::unmasked(heads) };
+        let stored = &spans.stored(queries, &store)?;
+        let inputs = AttentionInputs { queries, stored, spans, attention, terms: None };
+        let no_sdpa = Metal(|_, _, _, _, _, _, _| bail!("the keys were gathered"));
+        assert!(difference(&no_sdpa.attend(inputs)?.unwrap(), &inputs.attend()?) < 1e-5);
+        let attention = &Attention { biased: true, ..*attention };
+        assert!(no_sdpa.attend(AttentionInputs { attention, ..inputs }).is_err());
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use crate::ops::{Activation, Delta, Draw, Experts, HeadSteps, LogitScale, Result
 /// Operations that are checked, and set aside, together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kernel {
+    /// With copies and sums of rows.
     Gather,
     Linear,
     /// All of [`Elementwise`].
@@ -80,7 +81,14 @@ pub(crate) trait Kernels: Send + Sync {
     /// The kernels that this device has at all.
     fn offered(&self) -> &[Kernel];
 
+    /// While this is on, each launch is waited for, so that a crash is blamed on the right kernel.
+    fn set_blocking(&self, _blocking: bool) {}
+
     fn gather(&self, _table: &Tensor, _ids: &[u32], _scale: f32) -> Result<Option<Tensor>> {
+        Ok(None)
+    }
+
+    fn sum_rows(&self, _x: &Tensor, _groups: &[&[u32]]) -> Result<Option<Tensor>> {
         Ok(None)
     }
 

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use candle_core::{DType, Tensor, bail};
+use rayon::prelude::*;
 
 use super::packed::{Packed, pieces};
 use super::{Kernel, Plain, gather};
@@ -64,7 +65,7 @@ impl Plain {
                         Vec::from_iter(alike.iter().filter_map(|band| Some(band.packing()?.1)));
                     Band::Packed(Box::new(Packed::load(packing, inputs, &bytes, &self.device)?))
                 }
-                None => Band::Dense(self.place(&alike[0].read()?)?),
+                None => Band::Dense(self.place_matrix(&alike[0])?),
             };
             let start = end;
             end += alike.iter().map(|band| band.shape()[0]).sum::<usize>();
@@ -72,6 +73,24 @@ impl Plain {
         }
         let bias = bias.map(|bias| self.place(&bias.read()?)).transpose()?;
         Ok(Matrix { outputs, inputs, bands, bias })
+    }
+
+    /// All threads read pieces, which go straight to their place on the device.
+    fn place_matrix(&self, weight: &Weight) -> Result<Tensor> {
+        let all = Vec::from_iter(pieces(weight.shape()[0], weight.piece_rows()));
+        // Metal would round an empty matrix up to a power of two.
+        if all.len() <= 1 || !weight.seeks() || self.device.is_metal() {
+            return self.place(&weight.read()?);
+        }
+        let matrix = Tensor::zeros(weight.shape(), self.dtype, &self.device)?;
+        for some in all.chunks(rayon::current_num_threads()) {
+            let read =
+                some.par_iter().map(|rows| weight.rows(rows.clone()).read()?.to_dtype(self.dtype));
+            for (piece, rows) in read.collect::<Result<Vec<_>>>()?.iter().zip(some) {
+                self.copy_rows(&self.place(piece)?, &matrix, rows.start)?;
+            }
+        }
+        Ok(matrix)
     }
 
     /// Some rows of a matrix, in the backend's type.

@@ -59,11 +59,14 @@ pub(crate) struct Slots {
 }
 
 /// `[rows, 1, pairs]`, in f32.
+#[derive(Clone)]
 pub(crate) struct Rotation {
     pub cos: Tensor,
     pub sin: Tensor,
     /// `[rows, 1, 1]`.
     pub query_scales: Option<Tensor>,
+    /// Which of those rows each row of the batch takes, if not its own.
+    pub positions: Option<Tensor>,
 }
 
 fn soft_cap(x: Tensor, cap: Option<f32>) -> Result<Tensor> {
@@ -145,18 +148,22 @@ impl Rotation {
     /// `x` is `[rows, heads, head size]`.
     fn apply(&self, x: &Tensor, is_query: bool) -> Result<Tensor> {
         let (pairs, size) = (self.cos.dim(2)?, x.dim(2)?);
-        let wide = x.to_dtype(DType::F32)?;
+        let of_rows = |table: &Tensor| match &self.positions {
+            Some(positions) => table.index_select(positions, 0),
+            None => Ok(table.clone()),
+        };
+        let (cos, sin, wide) = (of_rows(&self.cos)?, of_rows(&self.sin)?, x.to_dtype(DType::F32)?);
         let (a, b) = (wide.narrow(2, 0, pairs)?, wide.narrow(2, pairs, pairs)?);
         let mut parts = vec![
-            (a.broadcast_mul(&self.cos)? - b.broadcast_mul(&self.sin)?)?,
-            (b.broadcast_mul(&self.cos)? + a.broadcast_mul(&self.sin)?)?,
+            (a.broadcast_mul(&cos)? - b.broadcast_mul(&sin)?)?,
+            (b.broadcast_mul(&cos)? + a.broadcast_mul(&sin)?)?,
         ];
         if size > 2 * pairs {
             parts.push(wide.narrow(2, 2 * pairs, size - 2 * pairs)?);
         }
         let mut rotated = Tensor::cat(&parts, 2)?;
         if let Some(scales) = self.query_scales.as_ref().filter(|_| is_query) {
-            rotated = rotated.broadcast_mul(scales)?;
+            rotated = rotated.broadcast_mul(&of_rows(scales)?)?;
         }
         rotated.to_dtype(x.dtype())
     }
@@ -188,6 +195,10 @@ impl Plain {
     pub fn with_kernels(self, kernels: Box<dyn Kernels>) -> Self {
         let in_use = kernels.offered().iter().copied().collect();
         Self { kernels: kernels.into(), in_use, ..self }
+    }
+
+    pub(super) fn set_blocking(&self, blocking: bool) {
+        self.kernels.set_blocking(blocking);
     }
 
     fn kernel(&self, kernel: Kernel) -> &dyn Kernels {
@@ -227,6 +238,7 @@ impl Load for Plain {
     type Vector = Tensor;
     type Norm = Norm;
     type Relative = Relative;
+    type Rotation = Rotation;
 
     fn load_matrix(&self, weights: Affine) -> Result<Matrix> {
         self.load_bands(weights)
@@ -258,7 +270,6 @@ impl Ops for Plain {
     type States = States;
     type Slots = Slots;
     type Spans = Spans;
-    type Rotation = Rotation;
 
     fn slots(&self, slots: &[u32]) -> Result<Slots> {
         let runs = slots.chunk_by(|a, b| a + 1 == *b);
@@ -281,7 +292,15 @@ impl Ops for Plain {
             query_scales: query_scales
                 .map(|scales| Tensor::from_vec(scales, (shape.0, 1, 1), &self.device))
                 .transpose()?,
+            positions: None,
         })
+    }
+
+    fn rotation_at(&self, table: &Rotation, positions: &[u32]) -> Result<Rotation> {
+        if slot_count(positions) > table.cos.dim(0)? {
+            candle_core::bail!("a position is outside the rotary table");
+        }
+        Ok(Rotation { positions: Some(Tensor::new(positions, &self.device)?), ..table.clone() })
     }
 
     fn embed(&self, table: &Matrix, ids: &[u32], scale: f32) -> Result<Tensor> {
@@ -297,10 +316,23 @@ impl Ops for Plain {
     }
 
     fn to_host(&self, x: &Tensor) -> Result<Vec<f32>> {
-        x.to_device(&Device::Cpu)?.to_dtype(DType::F32)?.flatten_all()?.to_vec1()
+        self.export(x, 0)?.to_dtype(DType::F32)?.flatten_all()?.to_vec1()
+    }
+
+    fn sum_rows(&self, x: &Tensor, _width: usize, groups: &[&[u32]]) -> Result<Vec<f32>> {
+        let plain = || {
+            let sums = groups.iter().map(|rows| gather(x, rows)?.to_dtype(DType::F32)?.sum(0));
+            Tensor::cat(&sums.collect::<Result<Vec<_>>>()?, 0)
+        };
+        self.to_host(&self.kernel(Kernel::Gather).sum_rows(x, groups)?.map_or_else(plain, Ok)?)
     }
 
     fn export(&self, x: &Tensor, _width: usize) -> Result<Tensor> {
+        // A copy from Metal notices only the failure of the last command buffer. After that of an
+        // earlier one, it would give stale numbers.
+        if self.device.is_metal() {
+            self.device.synchronize()?;
+        }
         x.to_device(&Device::Cpu)
     }
 

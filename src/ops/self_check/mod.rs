@@ -7,7 +7,7 @@ mod probes;
 #[cfg(test)]
 mod tests;
 
-use candle_core::DType;
+use candle_core::{DType, Tensor};
 use serde::Serialize;
 
 use super::plain::{Kernel, Plain};
@@ -44,13 +44,32 @@ pub(crate) struct Check {
     pub tolerance: f32,
     /// Absent if the check passed.
     pub fault: Option<String>,
+    /// The fault took the device with it, so that nothing more can run or be checked.
+    #[serde(skip)]
+    pub is_fatal: bool,
 }
 
 impl Check {
     /// Stands for all the kernels, when the driver refuses their image.
     pub fn not_loaded(cause: &candle_core::Error) -> Self {
-        let fault = Some(describe(cause));
-        Self { operation: "all", path: Path::Fused, error: None, tolerance: 0.0, fault }
+        Self::of("all", Path::Fused, 0.0, Err(describe(cause)))
+    }
+
+    fn of(
+        operation: &'static str,
+        path: Path,
+        tolerance: f32,
+        error: std::result::Result<f32, String>,
+    ) -> Self {
+        let fault = match &error {
+            Ok(error) if *error <= tolerance => None,
+            Ok(error) => Some(format!("it is off by {error:.1e}, above {tolerance:.0e}")),
+            Err(cause) if cause.contains("UNSUPPORTED_PTX_VERSION") => Some(format!(
+                "{cause}: the driver is older than the CUDA toolkit that built this binary"
+            )),
+            Err(cause) => Some(cause.clone()),
+        };
+        Self { operation, path, error: error.ok(), tolerance, fault, is_fatal: false }
     }
 
     /// What went wrong, if anything did.
@@ -59,12 +78,12 @@ impl Check {
         Some(format!("the {path} form of `{operation}` failed its check ({fault})"))
     }
 
-    /// Whether the last resort gave wrong numbers, which no run would notice, or cannot even
+    /// Whether it crashed, or the last resort gave wrong numbers, which no run would notice, or cannot even
     /// gather, which every model must.
     pub fn rules_out_device(&self) -> bool {
         let wrong = self.error.is_some_and(|error| error > self.tolerance);
         let dead = self.operation == Kernel::Gather.name() && self.fault.is_some();
-        self.path == Path::Plain && (wrong || dead)
+        self.is_fatal || (self.path == Path::Plain && (wrong || dead))
     }
 }
 
@@ -103,35 +122,58 @@ pub(super) fn check(ops: &impl Ops, dtype: DType, kernel: Kernel, path: Path) ->
             &probes::run(&reference, kernel, in_pieces)?,
         )
     };
-    let tolerance = tolerance(dtype);
-    let (error, fault) = match compare() {
-        Ok(error) => (
-            Some(error),
-            (error > tolerance).then(|| format!("it is off by {error:.1e}, above {tolerance:.0e}")),
-        ),
-        Err(cause) => (None, Some(describe(&cause))),
+    Check::of(kernel.name(), path, tolerance(dtype), compare().map_err(|cause| describe(&cause)))
+}
+
+/// Runs one of Candle's own kernels. Where ours do all that the probes ask, a driver that cannot
+/// compile Candle's would otherwise go unnoticed until some model needed one.
+pub(super) fn check_candle(backend: &Plain) -> Check {
+    let copied = || {
+        let from = backend.to_device(&[1.0, 2.0], 2)?;
+        let to = Tensor::zeros((2, 2), backend.dtype, &backend.device)?;
+        to.slice_set(&from, 0, 1)?;
+        largest_error(&[backend.to_host(&to)?], &[vec![0.0, 0.0, 1.0, 2.0]])
     };
-    Check { operation: kernel.name(), path, error, tolerance, fault }
+    let error = copied().map_err(|cause| describe(&cause));
+    Check::of("candle", Path::Plain, tolerance(backend.dtype), error)
 }
 
 /// Checks every operation, and sets aside each kernel that fails. The plain form that takes its
-/// place is then checked in turn.
+/// place is then checked in turn. A crash ends the checks.
 pub(super) fn check_all(backend: &mut Plain) -> Vec<Check> {
-    let together = Kernel::ALL.map(|kernel| check_as_it_stands(backend, kernel));
-    if together.iter().all(|check| check.fault.is_none()) {
-        return together.into();
+    let device = backend.device.clone();
+    backend.set_blocking(true);
+    let checks = check_until(backend, &|| device.synchronize().is_err());
+    backend.set_blocking(false);
+    checks
+}
+
+fn check_until(backend: &mut Plain, is_lost: &dyn Fn() -> bool) -> Vec<Check> {
+    let mut checks = Vec::new();
+    // Whether the check passed, or `None` if it crashed.
+    let run = |backend: &Plain, kernel, checks: &mut Vec<Check>| {
+        let check = check_as_it_stands(backend, kernel);
+        let (passed, is_fatal) = (check.fault.is_none(), check.fault.is_some() && is_lost());
+        checks.push(Check { is_fatal, ..check });
+        (!is_fatal).then_some(passed)
+    };
+    let together = Kernel::ALL
+        .into_iter()
+        .try_fold(true, |all, kernel| Some(run(backend, kernel, &mut checks)? && all));
+    if together != Some(false) {
+        return checks;
     }
     // A probe needs other operations for its inputs, so one fault can fail many. Let the kernels
     // in one at a time, and judge each among those that passed.
+    checks.clear();
     let offered = std::mem::take(&mut backend.in_use);
-    let mut checks = Vec::new();
-    for kernel in Kernel::ALL {
+    Kernel::ALL.into_iter().try_for_each(|kernel| {
         backend.in_use.extend(offered.get(&kernel));
-        let check = check_as_it_stands(backend, kernel);
-        let set_aside = check.fault.is_some() && backend.in_use.remove(&kernel);
-        checks.push(check);
-        checks.extend(set_aside.then(|| check_as_it_stands(backend, kernel)));
-    }
+        if !run(backend, kernel, &mut checks)? && backend.in_use.remove(&kernel) {
+            run(backend, kernel, &mut checks)?;
+        }
+        Some(())
+    });
     checks
 }
 

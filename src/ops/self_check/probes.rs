@@ -14,7 +14,7 @@ use crate::ops::{
 };
 
 /// Each has an attention kernel of its own on a GPU.
-const HEAD_SIZES: [usize; 6] = [32, 64, 96, 128, 256, 512];
+const HEAD_SIZES: [usize; 7] = [32, 64, 80, 96, 128, 256, 512];
 const ROWS: usize = 13;
 /// More than one warp's share of a norm.
 const WIDTH: usize = 1064;
@@ -104,6 +104,7 @@ impl<O: Ops> Probe<'_, O> {
     fn gather(&mut self) -> Result<()> {
         let rows = self.ops.embed(&self.matrix(ROWS, WIDTH, false)?, &[12, 0, 5, 5, 7], 1.5)?;
         self.keep(&rows)?;
+        self.results.push(self.ops.sum_rows(&rows, WIDTH, &[&[3], &[0, 1, 4]])?);
         self.keep(&self.ops.gather(&rows, &[4, 1, 2])?)
     }
 
@@ -182,6 +183,11 @@ impl<O: Ops> Probe<'_, O> {
             let query_scales = (size == 64).then(|| self.numbers(slots.len()));
             let angles = Angles { cos, sin, pairs, query_scales };
             let rotation = (pairs > 0).then(|| self.ops.rotation(angles)).transpose()?;
+            // Some read a table of angles by position.
+            let rotation = match rotation {
+                Some(table) if size < 128 => Some(self.ops.rotation_at(&table, &[0, 1, 4, 4, 2])?),
+                by_row => by_row,
+            };
             let (norms, rotation) = ([0, 1, 2].map(|part| norms[part].as_ref()), rotation.as_ref());
             let (queries, store) = self.split(HeadSteps { heads, norms, rotation }, &slots)?;
             self.keep(&queries)?;
@@ -231,19 +237,23 @@ impl<O: Ops> Probe<'_, O> {
     }
 
     /// A step of generation: the store grows, and one query meets so many keys that CUDA splits them
-    /// among blocks, and Metal reads them where they lie.
+    /// among blocks, and Metal takes other kernels.
     fn decoding(&mut self, attention: Attention) -> Result<()> {
         let (heads, ops) = (attention.heads, self.ops);
         let (_, mut store) = self.split(HeadSteps::none(heads), &Vec::from_iter(0..1040))?;
-        let (joined, slots) = (self.rows(2, heads.joined_width())?, ops.slots(&[1280, 1216])?);
+        let (joined, slots) =
+            (self.rows(3, heads.joined_width())?, ops.slots(&[1280, 1216, 1152])?);
         let queries = ops.split_heads(joined, HeadSteps::none(heads), &slots, &mut store)?;
         let span = |row: usize, position, slot| {
             let keys = vec![KeyRun { slot: 0, len: position }, KeyRun { slot, len: 1 }];
             Span { rows: row..row + 1, position, keys }
         };
-        let spans = ops.spans(&[span(0, 1040, 1280), span(1, 7, 1216)])?;
+        let mut scattered = span(2, 1040, 1152);
+        let blocks = (0..13).rev().map(|block| KeyRun { slot: 80 * block, len: 80 });
+        scattered.keys.splice(..1, blocks);
+        let spans = ops.spans(&[span(0, 1040, 1280), span(1, 7, 1216), scattered])?;
         let mixed = ops.attend(&queries, &store, &spans, &attention, None)?;
-        (0..2).try_for_each(|row| self.keep(&ops.gather(&mixed, &[row])?))
+        (0..3).try_for_each(|row| self.keep(&ops.gather(&mixed, &[row])?))
     }
 
     fn relative_attention(&mut self) -> Result<()> {

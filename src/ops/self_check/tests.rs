@@ -72,6 +72,14 @@ fn a_faulty_kernel_alone_is_set_aside_and_the_plain_form_takes_over() {
 }
 
 #[test]
+fn a_crash_is_the_last_check_and_rules_out_the_device() {
+    let mut backend = Plain::reference().with_kernels(Box::new(Planted(Kernel::Activation)));
+    let checks = check_until(&mut backend, &|| true);
+    assert_eq!(failures(&checks), [("activation", "fused")]);
+    assert!(checks.last().unwrap().rules_out_device());
+}
+
+#[test]
 fn a_device_is_ruled_out_only_if_its_plain_form_is_wrong_or_dead() {
     for (faulty, ruled_out) in
         [(Kernel::Gather, true), (Kernel::Norm, true), (Kernel::Activation, false)]
