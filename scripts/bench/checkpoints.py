@@ -127,12 +127,12 @@ class Shape:
 
 
 SHAPES = {
-    "tiny": Shape(64, 96, 2, 4, key_heads=2, head_size=32, vocabulary=512),
     "0.6B": Shape(1024, 3072, 28, 16),
     "1B": Shape(2048, 6144, 14, 16),
     "8B": Shape(4096, 12_288, 36, 32),
     # Qwen3.5-0.8B.
     "hybrid": Shape(1024, 3584, 24, 8, 2, 256, 248_320, "qwen3_5_text", {"linear_num_value_heads": 16}),
+    "hybrid-9B": Shape(4096, 12_288, 32, 16, 4, 256, 248_320, "qwen3_5_text"),
     # The sizes of Granite 3.1's 3B-A800M.
     "experts": Shape(
         1536, 512, 32, 24, 8, 64, 49_152, "qwen3_moe", {"num_experts": 40, "moe_intermediate_size": 512}

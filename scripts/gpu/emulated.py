@@ -7,12 +7,24 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from parity import FIXTURES, Dikast, Line, answers, check_fixtures, check_kernels, report
+from parity import (
+    FIXTURES,
+    MODELS,
+    PACKED,
+    Dikast,
+    Line,
+    answers,
+    check_fixtures,
+    check_generation,
+    check_kernels,
+    letters,
+    report,
+)
 
 MODEL = FIXTURES / "qwen3"
 QUERIES = ["Why?", "How so?", "Why not, and why not now?"]
 # Its keys are split among blocks.
-LONG_QUERY = "".join(random.Random(0).choices("qxzjvk", k=540))
+LONG_QUERY = letters(540)
 
 
 def choices(count: int, length: int) -> list[dict[str, object]]:
@@ -30,17 +42,6 @@ def check_replicas_and_retry(dikast: Dikast) -> Line:
     ran_out = any("ran out of memory" in warning for warning in retried["warnings"])
     same = retried["rows"] == roomy["rows"] and not retried["unscored"]
     return Line("short of memory", str(cramped), f"ran out: {ran_out}; same scores: {same}", ran_out and same)
-
-
-def check_generation(dikast: Dikast, model: str, queries: list[str], new_tokens: int) -> Line:
-    """The store of keys grows, and spans are one row long. Rounding may turn a near tie."""
-    found, expected = (
-        answers(one.generate(FIXTURES / model, queries, new_tokens))
-        for one in (dikast, Dikast(dikast.binary, "cpu", "f32"))
-    )
-    same = sum(ours == theirs != "" for ours, theirs in zip(found, expected, strict=True))
-    result = f"{same} of {len(found)} replies are the CPU's"
-    return Line(f"generation, {model}", str(dikast), result, 2 * same > len(found))
 
 
 def check_traffic(dikast: Dikast, model: str, query: str) -> Line:
@@ -124,6 +125,16 @@ def check_refusal(dikast: Dikast, cards: str, hint: str) -> Line:
     return Line("refusal", f"{dikast}, cards [{cards}]", done.stderr.strip(), refused)
 
 
+def check_crash(dikast: Dikast, kernel: str) -> Line:
+    """A crash fails all that follows it, and a probe uses other kernels than its own."""
+    crashing = replace(dikast, environment={"EMULATED_CRASH": f"{kernel}_{dikast.dtype}"})
+    checks = crashing.document("doctor")["devices"][0]["checks"]
+    faults = [check["fault"] for check in checks if check["fault"]]
+    done = crashing.run("score", "fluency", "-", "--model", str(MODEL), rows='{"text": "A river."}')
+    named = [f"the kernel {kernel} crashed" in text for text in (*faults, done.stderr)]
+    return Line("planted crash", str(dikast), done.stderr.strip(), named == [True, True])
+
+
 def check_fallback(dikast: Dikast) -> Line:
     cardless = replace(dikast, device="auto", dtype="auto", environment={"EMULATED_CARDS": ""})
     done = cardless.run(
@@ -140,11 +151,11 @@ def main() -> int:
         [
             check_kernels(bf16),
             check_kernels(f16),
-            check_fixtures(bf16, first_case_only=True),
-            check_fixtures(f16),
+            *check_fixtures(bf16, MODELS + PACKED, first_case_only=True),
+            *check_fixtures(f16, MODELS + PACKED),
             check_replicas_and_retry(bf16),
-            check_generation(f16, "qwen3", [*QUERIES, LONG_QUERY], 70),
-            *(check_generation(f16, model, QUERIES, 20) for model in ("qwen3_5-moe", "gpt-oss")),
+            check_generation(f16, MODEL, [*QUERIES, LONG_QUERY], 70),
+            *(check_generation(f16, FIXTURES / model, QUERIES, 20) for model in ("qwen3_5-moe", "gpt-oss")),
             check_traffic(bf16, "qwen3", LONG_QUERY),
             *(check_traffic(bf16, model, "Why?") for model in ("qwen3_5-moe", "gemma4-e2b")),
             check_adapter(f16),
@@ -153,6 +164,8 @@ def main() -> int:
             check_split(f16, "qwen3-moe", 3, "layer 3 on cuda:2", free=0.5, memory=0.7),
             check_split_generation(f16, "qwen3_5", 3, free=0.5),
             check_split_generation(bf16, "gemma4-e2b", 2, free=0.9),
+            check_crash(bf16, "attend_128"),
+            check_kernels(replace(bf16, environment={"EMULATED_CARDS": "120"})),
             check_fallback(bf16),
             check_refusal(bf16, "", "nvidia-smi"),
             check_refusal(f16, "90", "1 GPU"),

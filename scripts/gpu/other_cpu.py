@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from parity import Dikast, Line, check_fixtures, check_kernels, report
+from parity import MODELS, PACKED, Dikast, Line, check_fixtures, check_kernels, report
 
 
 def main() -> int:
@@ -12,7 +12,8 @@ def main() -> int:
     kernels = check_kernels(dikast)
     chosen = Line("chosen kernels", str(dikast), expected, expected in kernels.result)
     narrow = [check_kernels(replace(dikast, dtype=dtype)) for dtype in ("bf16", "int8")]
-    return report([chosen, kernels, *narrow, check_fixtures(dikast, first_case_only=True)])
+    fixtures = check_fixtures(dikast, MODELS + PACKED, first_case_only=True)
+    return report([chosen, kernels, *narrow, *fixtures])
 
 
 if __name__ == "__main__":
