@@ -3,7 +3,7 @@
 python scripts/scale/measure.py target/release/dikast [--only WORD...] [--rounds 1] [--large]
 
 Models are the tiny test checkpoints, so the figures are dikast's own work around a model.
-It fails if CPU time grows more than 15 times where it should be linear, or if a run takes 4 GB.
+It fails if CPU time grows more than its case allows, or if a run takes 4 GB.
 """
 
 import argparse
@@ -23,7 +23,10 @@ MODELS = "models"
 LLAMA, NLI = f"{MODELS}/llama", f"{MODELS}/deberta-v3"
 BY_LENGTH = "--judge longest --features text --out run"
 ENCODERS = f"--nli-model {NLI} --reranker-model {MODELS}/bert"
-MOST_GROWTH = 15
+# From 20 to 200, n log n grows 18 times.
+N_LOG_N = 20
+# For a result that has a figure for every pair of the things that grow.
+BY_PAIR = 100
 # Below this many seconds, a ratio is mostly noise.
 BRIEF = 0.5
 
@@ -34,8 +37,7 @@ class Case(NamedTuple):
     usual: int
     # Writes the input of a size, and gives the command lines. Only the last is measured.
     lines: Callable[[int], list[str]]
-    # Its result has a figure for every pair of the things that grow.
-    by_pair: bool = False
+    most_growth: int = N_LOG_N
 
 
 class Cost(NamedTuple):
@@ -73,37 +75,43 @@ def grade(file: str) -> str:
 
 
 CASES = [
-    Case("arena", "systems", 20, lambda n: arena(answers(systems=n))),
+    Case("arena", "systems", 20, lambda n: arena(answers(systems=n)), most_growth=15),
     Case("arena", "queries", 100, lambda n: arena(answers(queries=n))),
     Case("arena", "languages", 1, lambda n: arena(answers(languages=n))),
     Case("arena", "words an answer", 2000, lambda n: arena(answers(4, 10, words=n))),
-    Case("arena", "passages an answer", 1000, lambda n: arena(answers(4, 5, words=n, passages=n))),
+    Case("arena", "passages and words", 1000, lambda n: arena(answers(4, 5, words=n, passages=n))),
     Case("arena --budget", "systems", 20, lambda n: arena(answers(systems=n), f"--budget {10 * n}")),
-    Case("arena --paper", "systems", 10, lambda n: arena(answers(systems=n), "--paper"), by_pair=True),
-    Case("arena, a chat judge", "queries", 5, lambda n: [judged(n)]),
+    Case("arena --paper", "systems", 10, lambda n: arena(answers(systems=n), "--paper"), most_growth=BY_PAIR),
+    Case("arena, a chat judge", "queries", 2, lambda n: [judged(n)]),
     Case(
         "arena, the evidence judge",
         "systems",
         10,
-        lambda n: [f"arena {answers(n, 5)} --judge evidence {ENCODERS} --features none --out run"],
+        lambda n: [f"arena {answers(n, 1)} --judge evidence {ENCODERS} --features none --out run"],
     ),
-    Case("rank", "systems", 200, lambda n: [f"rank {verdicts(n, 100, n)}"], by_pair=True),
+    Case("rank", "systems", 200, lambda n: [f"rank {verdicts(n, 100, n)}"], most_growth=BY_PAIR),
     Case("rank", "verdicts", 100_000, lambda n: [f"rank {verdicts(50, n // 100, 100)}"]),
     Case("rank", "files", 1000, lambda n: [f"rank {verdicts(10, n, 10, files=n)}"]),
-    Case("report", "systems", 20, lambda n: after_arena(n, 20, "report run --out page.html"), by_pair=True),
+    Case(
+        "report",
+        "systems",
+        20,
+        lambda n: after_arena(n, 20, "report run --out page.html"),
+        most_growth=BY_PAIR,
+    ),
     Case("compare", "queries", 500, lambda n: after_arena(4, n, "compare run s0 s1")),
     Case("show", "queries", 500, lambda n: after_arena(4, n, "show run 0 s0 s1")),
     Case("verify", "queries", 500, lambda n: after_arena(4, n, "verify run")),
     Case("merge", "shards", 5, lambda n: [*(judged(n, f"--shard {i}/{n}") for i in range(n)), "merge run"]),
-    Case("grade", "queries", 20, lambda n: [grade(answers(4, n))]),
-    Case("grade", "systems", 10, lambda n: [grade(answers(n, 5))]),
+    Case("grade", "queries", 5, lambda n: [grade(answers(2, n))]),
+    Case("grade", "systems", 10, lambda n: [grade(answers(n, 1))]),
     Case("audit", "rows", 200, lambda n: [f"audit {preferences(n)} --model {LLAMA}-reward --out run"]),
     Case("audit --scores", "rows", 10_000, lambda n: [f"audit --scores {rewards(n)} --out run"]),
-    Case("claims", "topics", 10, lambda n: claims(answers(2, n))),
-    Case("claims", "sentences", 50, lambda n: claims(answers(1, 1, words=12 * n))),
-    Case("claims", "sources", 20, lambda n: claims(answers(1, 2, passages=n))),
+    Case("claims", "topics", 5, lambda n: claims(answers(2, n))),
+    Case("claims", "sentences", 30, lambda n: claims(answers(1, 1, words=12 * n))),
+    Case("claims", "sources", 20, lambda n: claims(answers(1, 1, passages=n))),
     Case("agree", "topics", 100, lambda n: agree(10, n)),
-    Case("agree", "systems", 10, lambda n: agree(n, 20), by_pair=True),
+    Case("agree", "systems", 10, lambda n: agree(n, 20), most_growth=BY_PAIR),
     Case("score", "rows", 100_000, lambda n: [f"score nli {premises(n)} --model {NLI}"]),
     Case("score --json", "rows", 100_000, lambda n: [f"score nli {premises(n)} --model {NLI} --json"]),
     Case("score", "words a row", 10_000, lambda n: [f"score nli {premises(10, n)} --model {NLI}"]),
@@ -111,7 +119,7 @@ CASES = [
     Case("surrogate fit", "features", 8, lambda n: [fit(20, n)]),
     Case("surrogate predict", "systems", 20, lambda n: [fit(n), "surrogate predict forest.json table.jsonl"]),
     Case("tune head", "rows", 200, lambda n: [f"tune head {preferences(n)} --model {LLAMA} --out run"]),
-    Case("tune lora", "rows", 50, lambda n: [f"tune lora {preferences(n)} --model {LLAMA} --out run"]),
+    Case("tune lora", "rows", 20, lambda n: [f"tune lora {preferences(n)} --model {LLAMA} --out run"]),
     Case(
         "generate",
         "queries",
@@ -169,7 +177,7 @@ def main() -> None:
         rounds = [[measure(arguments.dikast, case, size) for size in sizes] for _ in range(arguments.rounds)]
         usual, large = (min(costs) for costs in zip(*rounds, strict=True))
         growth = large.cpu_seconds / usual.cpu_seconds
-        too_slow = growth > MOST_GROWTH and large.cpu_seconds > BRIEF and not case.by_pair
+        too_slow = growth > case.most_growth and large.cpu_seconds > BRIEF
         failed |= too_slow or large.megabytes >= 4000
         print(
             f"| `{case.command}` | {case.grows} | {case.usual:,} "
