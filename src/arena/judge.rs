@@ -269,10 +269,9 @@ pub(super) fn ratings<'a>(
     model: &Model,
     options: &JudgeOptions,
 ) -> Result<Vec<Outcome<f64>>> {
-    let inputs = answers.map(|whole| Exchange {
-        reference: whole.reference.filter(|_| options.shows_reference()),
-        ..whole
-    });
+    let shows_reference = options.shows_reference();
+    let inputs = answers
+        .map(|whole| Exchange { reference: whole.reference.filter(|_| shows_reference), ..whole });
     let outcomes = model.rate(&Vec::from_iter(inputs), &rating_options(options))?;
     Ok(outcomes.into_iter().map(|outcome| outcome.map(|rating| rating.score)).collect())
 }

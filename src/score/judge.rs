@@ -12,7 +12,7 @@ use super::prompt::{Prompt, PromptSpec, PromptTemplate};
 use super::verdict::last_verdict;
 use crate::engine::Reply;
 use crate::error::{Error, Result};
-use crate::load::{Chat, Role, Tokenizer};
+use crate::load::{Chat, Role, Template, Tokenizer};
 use crate::outcome::Outcome;
 use crate::record::{Conversation, Exchange, Message, Winner};
 use crate::text::citation::pool;
@@ -65,9 +65,10 @@ impl JudgeOptions {
         }
     }
 
-    /// Whether a pairwise judge is shown references, as far as these options say.
+    /// Whether a judge, of pairs or of single answers, is shown references, as far as these options say.
     pub fn shows_reference(&self) -> bool {
-        let shows = |source| PROMPT.compile(Some(source)).is_ok_and(|one| one.shows("reference"));
+        let shows =
+            |source| Template::new(source).is_ok_and(|it| it.variables().contains("reference"));
         self.show_reference || self.template.as_deref().is_some_and(shows)
     }
 }

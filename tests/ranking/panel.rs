@@ -133,3 +133,16 @@ fn shards_do_the_work_of_a_jury_a_second_judge_and_the_criteria() {
     );
     assert_eq!(findings(merged), findings(whole));
 }
+
+#[test]
+fn a_pointwise_template_that_names_the_reference_is_shown_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t.jinja", "{{ query }} {{ reference }} {{ answer }} Rate it from 1 to 5.");
+    let scores = ["A mill.", "An owl."].map(|reference| {
+        let row = |system| json!({"query_id": 1, "query": "What?", "system": system, "answer": system, "reference": reference});
+        sandbox.write_rows("a.jsonl", &["ash", "birch"].map(row));
+        sandbox.json(&format!("{ARENA} --judge {LLAMA} --pointwise --template t.jinja --out run --overwrite"));
+        sandbox.read_rows("run/verdicts.jsonl")[0]["scores"].take()
+    });
+    assert_ne!(scores[0], scores[1]);
+}
