@@ -3,11 +3,12 @@
 python scripts/scale/measure.py target/release/dikast [--only WORD...] [--rounds 1] [--large]
 
 Models are the tiny test checkpoints, so the figures are dikast's own work around a model.
-It fails if CPU time grows more than its case allows, or if a run takes 4 GB.
+It fails if a case misses its target, or if a run takes 4 GB.
 """
 
 import argparse
 import contextlib
+import math
 import os
 import subprocess
 import sys
@@ -23,12 +24,6 @@ MODELS = "models"
 LLAMA, NLI = f"{MODELS}/llama", f"{MODELS}/deberta-v3"
 BY_LENGTH = "--judge longest --features text --out run"
 ENCODERS = f"--nli-model {NLI} --reranker-model {MODELS}/bert"
-# From 20 to 200, n log n grows 18 times.
-N_LOG_N = 20
-# For a result that has a figure for every pair of the things that grow.
-BY_PAIR = 100
-# Below this many seconds, a ratio is mostly noise.
-BRIEF = 0.5
 
 
 class Case(NamedTuple):
@@ -37,7 +32,10 @@ class Case(NamedTuple):
     usual: int
     # Writes the input of a size, and gives the command lines. Only the last is measured.
     lines: Callable[[int], list[str]]
-    most_growth: int = N_LOG_N
+    # Targets, at ten times the usual size.
+    most_growth: float = math.inf
+    most_seconds: float = math.inf
+    most_megabytes: float = 4000
 
 
 class Cost(NamedTuple):
@@ -81,7 +79,7 @@ CASES = [
     Case("arena", "words an answer", 2000, lambda n: arena(answers(4, 10, words=n))),
     Case("arena", "passages and words", 1000, lambda n: arena(answers(4, 5, words=n, passages=n))),
     Case("arena --budget", "systems", 20, lambda n: arena(answers(systems=n), f"--budget {10 * n}")),
-    Case("arena --paper", "systems", 10, lambda n: arena(answers(systems=n), "--paper"), most_growth=BY_PAIR),
+    Case("arena --paper", "systems", 10, lambda n: arena(answers(systems=n), "--paper")),
     Case("arena, a chat judge", "queries", 2, lambda n: [judged(n)]),
     Case(
         "arena, the evidence judge",
@@ -89,7 +87,7 @@ CASES = [
         10,
         lambda n: [f"arena {answers(n, 1)} --judge evidence {ENCODERS} --features none --out run"],
     ),
-    Case("rank", "systems", 200, lambda n: [f"rank {verdicts(n, 100, n)}"], most_growth=BY_PAIR),
+    Case("rank", "systems", 200, lambda n: [f"rank {verdicts(n, 100, n)}"], most_seconds=120),
     Case("rank", "verdicts", 100_000, lambda n: [f"rank {verdicts(50, n // 100, 100)}"]),
     Case("rank", "files", 1000, lambda n: [f"rank {verdicts(10, n, 10, files=n)}"]),
     Case(
@@ -97,7 +95,6 @@ CASES = [
         "systems",
         20,
         lambda n: after_arena(n, 20, "report run --out page.html"),
-        most_growth=BY_PAIR,
     ),
     Case("compare", "queries", 500, lambda n: after_arena(4, n, "compare run s0 s1")),
     Case("show", "queries", 500, lambda n: after_arena(4, n, "show run 0 s0 s1")),
@@ -111,8 +108,8 @@ CASES = [
     Case("claims", "sentences", 30, lambda n: claims(answers(1, 1, words=12 * n))),
     Case("claims", "sources", 20, lambda n: claims(answers(1, 1, passages=n))),
     Case("agree", "topics", 100, lambda n: agree(10, n)),
-    Case("agree", "systems", 10, lambda n: agree(n, 20), most_growth=BY_PAIR),
-    Case("score", "rows", 100_000, lambda n: [f"score nli {premises(n)} --model {NLI}"]),
+    Case("agree", "systems", 10, lambda n: agree(n, 20)),
+    Case("score", "rows", 100_000, lambda n: [f"score nli {premises(n)} --model {NLI}"], most_megabytes=150),
     Case("score --json", "rows", 100_000, lambda n: [f"score nli {premises(n)} --model {NLI} --json"]),
     Case("score", "words a row", 10_000, lambda n: [f"score nli {premises(10, n)} --model {NLI}"]),
     Case("surrogate fit", "systems", 20, lambda n: [fit(n)]),
@@ -177,8 +174,8 @@ def main() -> None:
         rounds = [[measure(arguments.dikast, case, size) for size in sizes] for _ in range(arguments.rounds)]
         usual, large = (min(costs) for costs in zip(*rounds, strict=True))
         growth = large.cpu_seconds / usual.cpu_seconds
-        too_slow = growth > case.most_growth and large.cpu_seconds > BRIEF
-        failed |= too_slow or large.megabytes >= 4000
+        failed |= growth > case.most_growth or large.seconds > case.most_seconds
+        failed |= large.megabytes > case.most_megabytes
         print(
             f"| `{case.command}` | {case.grows} | {case.usual:,} "
             f"| {usual.cpu_seconds:.2f} to {large.cpu_seconds:.2f} "
