@@ -19,7 +19,6 @@ pub(crate) trait Progress: Send + Sync {
 
 /// What a step counts. The display prints its name.
 #[derive(Debug, Clone, Copy, PartialEq)]
-#[allow(dead_code)]
 pub(crate) enum Unit {
     Tokens,
     Bytes,
