@@ -140,7 +140,7 @@ impl Run {
         }));
         caveats.remark(self.results.label_shares.iter().filter_map(|share| share.warning()));
         let found = Interval { value: difference, low: Some(low), high: Some(high) };
-        let undecided = Undecided::new(found, Gate::threshold(question.gate), None, count);
+        let undecided = Undecided::of_mean(found, Gate::threshold(question.gate), count);
         Ok(Comparison {
             criterion: criterion.into(),
             system: system.into(),

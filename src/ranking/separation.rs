@@ -67,10 +67,8 @@ impl<'a> Joint<'a> {
 
     /// `None` unless that interval has `threshold` in it.
     pub fn undecided(&self, a: usize, b: usize, threshold: f64) -> Option<Undecided> {
-        let (margins, found) = (self.margins.as_ref()?, self.difference(a, b));
-        let error =
-            if found.value >= threshold { margins.error(a, b) } else { margins.error(b, a) };
+        let critical = self.margins.as_ref()?.critical_by_items(self.ratings[a].draws.len());
         let queries = self.ratings[a].queries.min(self.ratings[b].queries);
-        Undecided::new(found, threshold, Some(error), queries)
+        Undecided::new(self.difference(a, b), threshold, queries, critical)
     }
 }

@@ -180,14 +180,19 @@ fn the_further_queries_show_a_true_difference_four_times_in_five() {
             |query| verdict(query, [0, 1], f64::from(random.uniform() < sigmoid(DIFFERENCE)));
         Vec::from_iter((0..queries).map(decide))
     };
-    let even = Vec::from_iter((0..60).map(|query| verdict(query, [0, 1], f64::from(query < 33))));
-    let ratings = Ratings::fit(&index(2, 60), &even, &[], &FitOptions::default()).unwrap();
-    let undecided = Joint::new(ratings.systems.iter().collect(), 60).undecided(0, 1, 0.0).unwrap();
-    let more = undecided.more_queries(Some(DIFFERENCE), 0.0).unwrap().queries as usize;
-    let shown =
-        rate(500, |trial, random| names_a_winner(&board(2, &play(60 + more, random), 400, trial)));
-    println!("with {more} more queries: {shown:.3}");
-    assert!((0.74..=0.88).contains(&shown));
+    for queries in [16, 60] {
+        let even =
+            (0..queries).map(|query| verdict(query, [0, 1], f64::from(query <= queries / 2)));
+        let ratings =
+            Ratings::fit(&index(2, queries), &Vec::from_iter(even), &[], &FitOptions::default());
+        let ratings = ratings.unwrap().systems;
+        let undecided = Joint::new(ratings.iter().collect(), queries).undecided(0, 1, 0.0).unwrap();
+        let all = queries + undecided.more_queries(Some(DIFFERENCE), 0.0).unwrap().queries;
+        let shown =
+            rate(500, |trial, random| names_a_winner(&board(2, &play(all, random), 400, trial)));
+        println!("from {queries} queries to {all}: {shown:.3}");
+        assert!((0.74..=0.88).contains(&shown));
+    }
 }
 
 #[test]

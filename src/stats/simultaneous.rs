@@ -65,6 +65,8 @@ pub(crate) struct Margins {
     errors: Vec<Vec<f64>>,
     /// For each value, the standard errors that a margin spans.
     critical: Vec<f64>,
+    /// What that would be if the standard errors were known.
+    z: f64,
 }
 
 impl Margins {
@@ -73,17 +75,16 @@ impl Margins {
     pub fn new(all: &[Resampled], items: usize) -> Option<Self> {
         let errors = all.par_iter().map(|one| all.iter().map(|other| one.error(other)).collect());
         let critical = vec![f64::INFINITY; all.len()];
-        let mut margins = Self { errors: errors.collect(), critical };
-        let (mut z, drawn_at) = (f64::INFINITY, widening(items));
+        let mut margins = Self { errors: errors.collect(), critical, z: f64::INFINITY };
+        let drawn_at = widening(items);
         for _ in 0..STEPS {
-            let next = margins.largest_error(all)?;
-            if next >= z {
+            let z = margins.largest_error(all)?;
+            if z >= margins.z {
                 break;
             }
-            z = next;
             let critical =
                 |one: &Resampled| critical_value(z, one.items, one.draws.len()) / drawn_at;
-            margins.critical = all.par_iter().map(critical).collect();
+            (margins.z, margins.critical) = (z, all.par_iter().map(critical).collect());
         }
         Some(margins)
     }
@@ -116,9 +117,10 @@ impl Margins {
         quantile(&largest, 1.0 - 2.0 * TAIL)
     }
 
-    /// The standard error of the lead of value `a` over value `b`.
-    pub fn error(&self, a: usize, b: usize) -> f64 {
-        self.errors[a][b]
+    /// The standard errors that a margin would span on another number of items.
+    pub fn critical_by_items(&self, rounds: usize) -> impl Fn(usize) -> f64 + use<> {
+        let z = self.z;
+        move |items| critical_value(z, items, rounds)
     }
 
     /// With 95% confidence, every lead that exceeds its margin is a true one.

@@ -256,6 +256,7 @@ fn labels_come_by_column_or_by_row() {
     assert_eq!(keys(&wide["corrected"]["systems"]["bot"]), ["depth", "polite"]);
     sandbox.write("l.csv", "query_id,criterion,label\n0,depth,0.5\n0,polite,true\n1,depth,fully\n");
     assert_eq!(sandbox.json(&line)["corrected"], wide["corrected"]);
+    assert!(warns(&sandbox.json(&format!("{line} --labels ./l.csv")), "are read once"));
     sandbox.write("l.csv", "query_id,language\n0,0\n");
     assert_eq!(
         sandbox.json(&line)["criteria"]["language"]["agreement"],

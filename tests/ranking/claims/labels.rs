@@ -56,6 +56,20 @@ fn a_repeated_claim_counts_twice_for_information_and_once_for_citations() {
 }
 
 #[test]
+fn each_mean_has_the_count_of_its_own_topics() {
+    let sandbox = Sandbox::new();
+    let article =
+        |cites: &[&str]| json!({"sentences": ["One."], "claims": [["A"]], "citations": [cites]});
+    sandbox.write("s.json", &json!({"t": article(&["v1.mp4"]), "u": article(&[])}).to_string());
+    let reference = |videos: &[&str]| json!({"article": "Text.", "videos": ["v1"], "claims_to_supporting_videos": {"F": {"supporting_videos": videos}}});
+    sandbox.write("r.json", &json!({"t": reference(&["v1"]), "u": reference(&[])}).to_string());
+    let line = format!("claims --predictions s.json --references r.json {NLI}");
+    let counts = &sandbox.json(&line)["systems"]["s"]["counts"];
+    assert_eq!((&counts["info_precision"], &counts["cite_f1"]), (&json!(2), &json!(1)));
+    assert!(sandbox.run(&line).stdout.contains("n = 1"));
+}
+
+#[test]
 fn a_blank_or_evenly_split_label_is_no_verdict() {
     let sandbox = sandbox();
     let write = |name: &str, b: Value| {

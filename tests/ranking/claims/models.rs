@@ -279,7 +279,9 @@ fn a_source_counts_by_its_best_channel_and_media_need_their_own_calibration() {
     };
     let picture = repository("tests/fixtures/media/idefics3/resized.png");
     fs::copy(picture, sandbox.path("media/news.png")).unwrap();
-    let (_, seen) = checks_of_news("");
+    let (results, seen) = checks_of_news("");
+    assert!(results["media_models"]["pictures"].as_str().unwrap().ends_with("idefics3"));
+    assert!(sandbox.read("out/report.html").contains("For pictures: "));
     sandbox.write("media/news.txt", "A fire broke out.");
     sandbox.write_rows("labels.jsonl", items(&expected["calibration"]["labels"]));
     let (results, both) = checks_of_news("--calibrate labels.jsonl");
