@@ -32,7 +32,7 @@ pub(crate) use self::request::{
     Generation, HashedVisionInput, Readout, Reply, ReplyResult, Request,
 };
 use self::session::lock;
-pub(crate) use self::session::{NUMERICS_VERSION, Session, Work};
+pub(crate) use self::session::{Session, Work};
 pub(crate) use self::speech::{Transcript, WhisperEngine};
 use self::stage::Loader;
 pub(crate) use self::stage::dot;

@@ -13,8 +13,10 @@ use crate::ops::device::{DeviceConfig, DeviceId, stated_free_memory};
 use crate::progress::Progress;
 
 /// Raised whenever a change to the kernels or the networks can change a result's bits, so that
-/// older cached results are no longer mixed with new ones.
-pub(crate) const NUMERICS_VERSION: u32 = 1;
+/// older cached results are no longer mixed with new ones. Each kind of device has its own, so that a
+/// new GPU kernel does not empty the caches of those who work on a CPU.
+const CPU_NUMERICS_VERSION: u32 = 1;
+const GPU_NUMERICS_VERSION: u32 = 2;
 
 /// Running totals of model work. A request is one pass over one prompt.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -86,10 +88,18 @@ impl Session {
         })
     }
 
+    pub fn numerics_version(&self) -> u32 {
+        match self.devices[0].id {
+            DeviceId::Cpu => CPU_NUMERICS_VERSION,
+            _ => GPU_NUMERICS_VERSION,
+        }
+    }
+
     /// Everything but the request that decides a reply of the model whose hash is `content`.
     /// Stored caches depend on these fields and their order.
     pub(super) fn identity(&self, content: Key) -> KeyBuilder {
-        let identity = KeyBuilder::default().words([NUMERICS_VERSION]).bytes(content.as_bytes());
+        let identity =
+            KeyBuilder::default().words([self.numerics_version()]).bytes(content.as_bytes());
         identity.bytes(&self.backend).bytes(self.devices[0].dtype_name())
     }
 

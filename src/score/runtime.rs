@@ -10,7 +10,7 @@ use super::share::{LabelShare, ShareTally};
 use super::{Model, Transcriber};
 use crate::cache::{Cache, KeyBuilder};
 use crate::cancel::Cancellation;
-use crate::engine::{Cost, NUMERICS_VERSION, Session, Work};
+use crate::engine::{Cost, Session, Work};
 use crate::error::{Error, Result};
 use crate::load::{self, Opened, Sources};
 use crate::ops::device::{DeviceConfig, fallback_warning};
@@ -171,7 +171,7 @@ impl Runtime {
                 .join(","),
             dtype: devices[0].dtype_name().to_owned(),
             backend: self.session.backend.clone(),
-            numerics_version: NUMERICS_VERSION,
+            numerics_version: self.session.numerics_version(),
         }
     }
 
