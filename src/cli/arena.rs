@@ -3,12 +3,12 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use super::Reported;
 use super::input::AnswerArgs;
 use super::job_args::ShardArgs;
 use super::judge_args::JudgeArgs;
-use super::output;
 use super::rank::{FitArgs, share};
-use super::runtime::{RuntimeArgs, adapted};
+use super::runtime::{Caller, RuntimeArgs, adapted};
 use crate::arena::Arena;
 use crate::arena::judge::JudgeKind;
 use crate::arena::plan::plan;
@@ -19,9 +19,8 @@ use crate::error::{Error, Result};
 use crate::features::Selection;
 use crate::features::scorers::Role;
 use crate::job::MAX_UNSCORED;
-use crate::job::{self, ShardMode};
+use crate::job::{self, Finished, ShardMode};
 use crate::ranking::ratings::FitOptions;
-use crate::report::terminal;
 use crate::score::Preset;
 use crate::store::Output;
 use crate::surrogate::{Rows, paper};
@@ -62,8 +61,8 @@ pub(super) struct Args {
     #[command(flatten)]
     pub shard: ShardArgs,
     /// Print one JSON document
-    #[arg(long)]
-    json: bool,
+    #[arg(long = "json", id = "json")]
+    _json: bool,
     #[command(flatten)]
     input: AnswerArgs,
     #[command(flatten)]
@@ -257,14 +256,13 @@ impl Args {
     }
 }
 
-pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
-    let context = args.runtime.context()?;
+pub(super) fn run(mode: &ShardMode, args: Args, caller: &Caller) -> Result<Reported> {
+    let context = args.runtime.context_for(caller)?;
     let usual = if context.on_gpu()? { "standard" } else { "small" };
     let settings = args.settings(args.continued(mode).as_ref(), usual)?;
     let out = args.out.map(|path| Output { path, overwrite: args.overwrite });
     if args.dry_run {
-        let plan = plan(settings, out.as_ref(), &context)?;
-        return output::result(&plan, &plan.warnings, args.json, terminal::plan);
+        return Ok(Finished::ok(plan(settings, out.as_ref(), &context)?).boxed());
     }
-    output::report(job::run::<Arena>(settings, out.as_ref(), mode, &context)?, args.json)
+    Ok(job::run::<Arena>(settings, out.as_ref(), mode, &context)?.boxed())
 }

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use super::Reported;
 use super::input::AnswerArgs;
 use super::job_args::{BootstrapArgs, OutputArgs};
 use super::judge_args::JudgeArgs;
 use super::rank::share;
-use super::runtime::{RuntimeArgs, adapted};
+use super::runtime::{Caller, RuntimeArgs, adapted};
 use crate::audit::GradingOptions;
 use crate::audit::benchmark::Benchmark;
 use crate::audit::grading::Unparsed;
@@ -84,7 +85,7 @@ pub(super) struct Args {
     runtime: RuntimeArgs,
 }
 
-pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
+pub(super) fn run(mode: &ShardMode, args: Args, caller: &Caller) -> Result<Reported> {
     for (flag, given) in
         [("--reference-model", &args.reference_model), ("--adapter", &args.adapter)]
     {
@@ -121,5 +122,5 @@ pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
         method: GradingOptions { unparsed, bootstrap, seed },
         max_unscored: args.max_unscored,
     };
-    args.output.run::<AuditJob>(settings, mode, &args.runtime)
+    args.output.run::<AuditJob>(settings, mode, &args.runtime.context_for(caller)?)
 }

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 
+use super::Reported;
 use super::input::AnswerArgs;
 use super::job_args::{BootstrapArgs, OutputArgs};
 use super::rank::share;
-use super::runtime::{RuntimeArgs, adapted};
+use super::runtime::{Caller, RuntimeArgs, adapted};
 use crate::claims::ClaimsJob;
 use crate::claims::settings::{
     Against, Files, Metric, ModelNames, Reading, RougeWords, Scope, Settings, Unlabelled,
@@ -192,7 +193,7 @@ impl Args {
     }
 }
 
-pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
+pub(super) fn run(mode: &ShardMode, args: Args, caller: &Caller) -> Result<Reported> {
     let (scope, hints) = (args.scope()?, args.input.options());
     let max_frames = args.max_frames.map_or(Sampling::default().max_frames, NonZeroUsize::get);
     let settings = Settings {
@@ -231,5 +232,5 @@ pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
         seed: args.resampling.seed,
         max_unscored: args.max_unscored,
     };
-    args.output.run::<ClaimsJob>(settings, mode, &args.runtime)
+    args.output.run::<ClaimsJob>(settings, mode, &args.runtime.context_for(caller)?)
 }

@@ -1,16 +1,15 @@
 //! `dikast compare`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
-use super::output;
-use super::runtime::context_without_models;
+use super::Reported;
+use super::runtime::Caller;
 use crate::arena::run::{Run, compare::Question};
 use crate::error::{Error, Result};
 use crate::grade;
 use crate::input::language_code;
+use crate::job::Finished;
 use crate::progress::Unit;
-use crate::report::terminal;
 use crate::stats::gate::{Gate, Requirement};
 
 #[derive(clap::Args)]
@@ -57,11 +56,11 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", default_value_t = 2)]
     examples: usize,
     /// Print one JSON document
-    #[arg(long)]
-    json: bool,
+    #[arg(long = "json", id = "json")]
+    _json: bool,
 }
 
-pub(super) fn run(args: Args) -> Result<ExitCode> {
+pub(super) fn run(args: Args, caller: &Caller) -> Result<Reported> {
     if !(0.0..f64::INFINITY).contains(&args.margin) {
         return Err(Error::Usage("--margin must be 0 or more".into()));
     }
@@ -74,9 +73,9 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
     let language = args.language.as_deref().map(language_code);
     let (language, examples) = (language.as_deref(), args.examples);
     let is_graded = grade::folder::Run::is_in(&args.run);
-    let gate = match (args.against.as_ref().zip(args.criterion.as_deref()), args.a.zip(args.b)) {
+    match (args.against.as_ref().zip(args.criterion.as_deref()), args.a.zip(args.b)) {
         (Some(_), _) if args.margin >= 1.0 => {
-            return Err(Error::Usage("grades run from 0 to 1, so --margin must be below 1".into()));
+            Err(Error::Usage("grades run from 0 to 1, so --margin must be below 1".into()))
         }
         (Some((old, criterion)), _) => {
             let system = args.system.as_deref();
@@ -89,9 +88,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
                 gate,
             };
             let [new, old] = [&args.run, old].map(|folder| grade::folder::Run::open(folder));
-            let found = new?.compare(&old?, &question)?;
-            output::result(&found, &found.caveats.warnings, args.json, terminal::grade_comparison)?;
-            found.gate
+            Ok(Finished::ok(new?.compare(&old?, &question)?).boxed())
         }
         (None, Some((a, b))) if !is_graded => {
             let style_control = args.style_control;
@@ -105,19 +102,12 @@ pub(super) fn run(args: Args) -> Result<ExitCode> {
                 examples,
                 gate,
             };
-            let step = context_without_models().step("comparing", 0, Unit::Resamples);
-            let found = Run::open(&args.run)?.compare(&question)?;
-            drop(step);
-            output::result(&found, &found.caveats.warnings, args.json, terminal::comparison)?;
-            found.gate
+            let _step = caller.context_without_models().step("comparing", 0, Unit::Resamples);
+            Ok(Finished::ok(Run::open(&args.run)?.compare(&question)?).boxed())
         }
         _ if is_graded => {
-            return Err(Error::file(
-                &args.run,
-                "it holds grades, so give --against and --criterion",
-            ));
+            Err(Error::file(&args.run, "it holds grades, so give --against and --criterion"))
         }
-        _ => return Err(Error::Usage("name the two systems to compare".into())),
-    };
-    Ok(if gate.is_none_or(|gate| gate.passed) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        _ => Err(Error::Usage("name the two systems to compare".into())),
+    }
 }

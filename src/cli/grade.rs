@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use super::Reported;
 use super::input::AnswerArgs;
 use super::job_args::OutputArgs;
 use super::rank::share;
-use super::runtime::{RuntimeArgs, adapted};
+use super::runtime::{Caller, RuntimeArgs, adapted};
 use crate::arena::settings::{EVIDENCE, GROUNDING, LONGEST};
 use crate::error::{Error, Result};
 use crate::features::scorers::Role;
@@ -81,10 +82,11 @@ struct Judging {
     seed: u64,
 }
 
-pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
+pub(super) fn run(mode: &ShardMode, args: Args, caller: &Caller) -> Result<Reported> {
     let Judging { preset, judge, adapter, nli_model, reranker_model, labels, probes, seed } =
         args.judging;
-    let usual = if args.runtime.context()?.on_gpu()? { "standard" } else { "small" };
+    let context = args.runtime.context_for(caller)?;
+    let usual = if context.on_gpu()? { "standard" } else { "small" };
     let preset = Preset::named(preset.as_deref().unwrap_or(usual))?;
     let notes = if reranker_model.is_some() { Vec::new() } else { preset.notes };
     let models = match judge.or(preset.rater).filter(|name| name != EVIDENCE) {
@@ -123,5 +125,5 @@ pub(super) fn run(mode: &ShardMode, args: Args) -> Result<()> {
         no_text: args.no_text,
         max_unscored: args.max_unscored,
     };
-    args.output.run::<Grading>(settings, mode, &args.runtime)
+    args.output.run::<Grading>(settings, mode, &context)
 }

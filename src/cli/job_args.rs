@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
 
-use super::output;
-use super::runtime::RuntimeArgs;
+use super::Reported;
 use crate::error::Result;
-use crate::job::{self, Job, Render, ShardMode};
+use crate::job::{self, Context, Job, Render, ShardMode};
 use crate::store::Output;
 use crate::store::shard::Shard;
 
@@ -30,19 +29,19 @@ pub(super) struct OutputArgs {
     #[command(flatten)]
     pub shard: ShardArgs,
     /// Print one JSON document
-    #[arg(long)]
-    json: bool,
+    #[arg(long = "json", id = "json")]
+    _json: bool,
 }
 
 impl OutputArgs {
-    pub fn run<J: Job<Report: Render>>(
+    pub fn run<J: Job<Report: Render + 'static>>(
         self,
         settings: J::Settings,
         mode: &ShardMode,
-        runtime: &RuntimeArgs,
-    ) -> Result<()> {
+        context: &Context,
+    ) -> Result<Reported> {
         let out = self.out.map(|path| Output { path, overwrite: self.overwrite });
-        output::report(job::run::<J>(settings, out.as_ref(), mode, &runtime.context()?)?, self.json)
+        Ok(job::run::<J>(settings, out.as_ref(), mode, context)?.boxed())
     }
 }
 

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::Parser;
 
 use super::flags::{self, Flags};
-use super::runtime::RuntimeArgs;
-use super::{Cli, Command, arena, audit, claims, definition, grade};
+use super::runtime::{Caller, RuntimeArgs};
+use super::{Cli, Command, Reported, arena, audit, claims, definition, grade};
 use crate::error::{Error, Result};
 use crate::job::ShardMode;
 use crate::store::shard::Shards;
@@ -36,7 +36,7 @@ pub(super) struct Args {
     _runtime: RuntimeArgs,
 }
 
-pub(super) fn run(args: &Args, mut given: Flags) -> Result<()> {
+pub(super) fn run(args: &Args, mut given: Flags, caller: &Caller) -> Result<Reported> {
     let absolute = |path: &Path| std::path::absolute(path).map_err(Error::io(path));
     let shards = Shards::gather(&absolute(&args.run)?)?;
     let run = given.remove("run").unwrap_or_default();
@@ -63,10 +63,10 @@ pub(super) fn run(args: &Args, mut given: Flags) -> Result<()> {
     // Where that folder is gone, paths start here, and the hashes show whether they are right.
     drop(std::env::set_current_dir(&original.working_folder));
     match cli.command {
-        Command::Arena(args) => arena::run(&ShardMode::Merge(shards), *args),
-        Command::Grade(args) => grade::run(&ShardMode::Merge(shards), *args),
-        Command::Audit(args) => audit::run(&ShardMode::Merge(shards), *args),
-        Command::Claims(args) => claims::run(&ShardMode::Merge(shards), *args),
+        Command::Arena(args) => arena::run(&ShardMode::Merge(shards), *args, caller),
+        Command::Grade(args) => grade::run(&ShardMode::Merge(shards), *args, caller),
+        Command::Audit(args) => audit::run(&ShardMode::Merge(shards), *args, caller),
+        Command::Claims(args) => claims::run(&ShardMode::Merge(shards), *args, caller),
         _ => Err(unknown(&original.command)),
     }
 }

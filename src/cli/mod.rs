@@ -38,9 +38,10 @@ use std::sync::{Arc, LazyLock};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::job_args::ShardArgs;
+use self::runtime::Caller;
 use crate::cancel::Cancellation;
 use crate::error::{Error, Result};
-use crate::job::ShardMode;
+use crate::job::{Document, Finished, ShardMode};
 use crate::store::shard::CommandLine;
 
 /// Requested by Ctrl-C and SIGTERM.
@@ -102,31 +103,48 @@ enum Command {
     Completions(completions::Args),
 }
 
+/// The end of a job that a program may also call.
+pub(crate) type Reported = Finished<Box<dyn Document>>;
+
 impl Command {
-    fn run(self, line: CommandLine) -> Result<ExitCode> {
+    /// Runs a job that gives its report to the caller.
+    fn report(self, line: CommandLine, caller: &Caller) -> Result<Reported> {
         let mode = |args: &ShardArgs| {
             args.shard.map_or(ShardMode::Whole, |shard| ShardMode::One(shard, line.clone()))
         };
         match self {
-            Self::Arena(args) => arena::run(&mode(&args.shard), *args)?,
-            Self::Grade(args) => grade::run(&mode(&args.output.shard), *args)?,
-            Self::Audit(args) => audit::run(&mode(&args.output.shard), *args)?,
-            Self::Claims(args) => claims::run(&mode(&args.output.shard), *args)?,
-            Self::Rank(args) => rank::run(args)?,
+            Self::Arena(args) => arena::run(&mode(&args.shard), *args, caller),
+            Self::Grade(args) => grade::run(&mode(&args.output.shard), *args, caller),
+            Self::Audit(args) => audit::run(&mode(&args.output.shard), *args, caller),
+            Self::Claims(args) => claims::run(&mode(&args.output.shard), *args, caller),
+            Self::Rank(args) => rank::run(args, caller),
+            Self::Compare(args) => compare::run(args, caller),
+            Self::Merge(args) => merge::run(&args, line.flags, caller),
+            _ => Err(Error::Usage(format!("`{}` runs only from the command line", line.command))),
+        }
+    }
+
+    fn run(self, line: CommandLine) -> Result<ExitCode> {
+        match self {
             Self::Surrogate(args) => surrogate::run(args)?,
             Self::Agree(args) => agree::run(args)?,
             Self::Report(args) => report::run(args)?,
             Self::Show(args) => show::run(args)?,
-            Self::Merge(args) => merge::run(&args, line.flags)?,
             Self::Score(args) => score::run(*args)?,
             Self::Tune(args) => tune::run(*args)?,
             Self::Generate(args) => generate::run(*args)?,
             Self::Models(args) => models::run(args)?,
             Self::Completions(args) => completions::run(&args)?,
             // These exit with 1 on a finding, which is no error.
-            Self::Compare(args) => return compare::run(args),
             Self::Verify(args) => return verify::run(args),
             Self::Doctor(args) => return doctor::run(args),
+            job => {
+                let json = line.flags.contains_key("json");
+                let finished = job.report(line, &Caller::terminal())?;
+                let failed_gate = finished.report.passed() == Some(false);
+                output::report(finished, json)?;
+                return Ok(ExitCode::from(u8::from(failed_gate)));
+            }
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::output;
-use super::runtime::SourceArgs;
+use super::runtime::{Caller, SourceArgs};
 use crate::error::Result;
 use crate::load::{Card, Preset, Sources};
 
@@ -76,12 +76,12 @@ fn list(sources: &Sources, as_json: bool) -> Result<()> {
 
 pub(super) fn run(args: Args) -> Result<()> {
     match args.action {
-        Action::List { json, sources } => list(&sources.sources(), json)?,
+        Action::List { json, sources } => list(&sources.sources(&Caller::terminal()), json)?,
         Action::Pull { mut models, preset, out, json, sources } => {
             if let Some(preset) = preset {
                 models.extend(Preset::named(&preset)?.models().into_iter().map(str::to_owned));
             }
-            let (sources, mut pulled) = (sources.sources(), Vec::new());
+            let (sources, mut pulled) = (sources.sources(&Caller::terminal()), Vec::new());
             while let Some(model) = models.get(pulled.len()).cloned() {
                 let (folder, needed) = sources.pull(&model, out.as_deref())?;
                 models.extend(needed.filter(|needed| !models.contains(needed)));

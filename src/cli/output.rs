@@ -7,9 +7,10 @@ use std::sync::Mutex;
 
 use serde::Serialize;
 
+use super::Reported;
 use super::progress::suspend;
 use crate::error::{Error, Result};
-use crate::job::{Finished, Render};
+use crate::job::Finished;
 use crate::report::terminal::{inert, is_active};
 
 /// Prints `text` and ends the line if `text` does not.
@@ -65,8 +66,11 @@ pub(super) fn finish<R>(finished: Finished<R>, print: impl FnOnce(&R) -> Result<
     finished.error.map_or(Ok(()), Err)
 }
 
-pub(super) fn report<R: Render + Serialize>(finished: Finished<R>, json: bool) -> Result<()> {
-    finish(finished, |report| result(report, report.warnings(), json, R::text))
+pub(super) fn report(finished: Reported, json: bool) -> Result<()> {
+    finish(finished, |report| {
+        report.warnings().iter().for_each(|warning| warn(warning));
+        print(&if json { inert_json(&report.json()?) } else { report.text() })
+    })
 }
 
 /// Tells the user of something that weakens the result. A report repeats the warnings that its job

@@ -3,14 +3,14 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use super::Reported;
 use super::input::InputArgs;
-use super::output;
+use super::runtime::Caller;
 use crate::error::Result;
 use crate::input::ReadOptions;
 use crate::job::MAX_UNSCORED;
 use crate::ranking::ratings::{DEFAULT_PRIOR, FitOptions, Ties};
 use crate::ranking::{self, Settings};
-use crate::report::terminal;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -34,8 +34,8 @@ pub(super) struct Args {
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// Print one JSON document
-    #[arg(long)]
-    json: bool,
+    #[arg(long = "json", id = "json")]
+    _json: bool,
     #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
@@ -86,14 +86,11 @@ fn prior(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(usable).ok_or("expected 0, or a number from 1e-6 to 1e6")
 }
 
-pub(super) fn run(args: Args) -> Result<()> {
+pub(super) fn run(args: Args, caller: &Caller) -> Result<Reported> {
     super::runtime::set_threads(args.threads)?;
-    let Args { verdicts, language, max_unscored, json, .. } = args;
+    let Args { verdicts, language, max_unscored, .. } = args;
     let hints = ReadOptions { systems: Vec::from_iter(args.system), ..args.input.options() };
     let method = args.method.method(FitOptions::default().bootstrap);
     let settings = Settings { verdicts, hints, language, method, max_unscored };
-    let finished = ranking::run(settings, &super::runtime::context_without_models())?;
-    output::finish(finished, |boards| {
-        output::result(boards, &boards.overall.caveats.warnings, json, terminal::boards)
-    })
+    Ok(ranking::run(settings, &caller.context_without_models())?.boxed())
 }

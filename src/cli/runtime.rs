@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::progress::Display;
+use crate::cancel::Cancellation;
 use crate::error::{Error, Result};
 use crate::job::Context;
 use crate::limits::THREADS;
 use crate::load::Sources;
+use crate::progress::Progress;
 use crate::score::{CacheLocation, RuntimeOptions, stacked};
 
 #[derive(clap::Args, Debug, Clone)]
@@ -69,11 +71,11 @@ pub(super) fn adapted(model: &str, adapter: Option<&str>) -> String {
 }
 
 impl SourceArgs {
-    pub fn sources(&self) -> Sources {
+    pub fn sources(&self, caller: &Caller) -> Sources {
         Sources {
             offline: self.offline,
             models_dir: self.models_dir.clone(),
-            progress: Some(Arc::new(Display)),
+            progress: Some(Arc::clone(&caller.progress)),
         }
     }
 }
@@ -95,15 +97,35 @@ pub(super) fn set_threads(threads: Option<NonZeroUsize>) -> Result<()> {
     }
 }
 
+/// Who hears of a job's progress, and may stop it.
+pub(crate) struct Caller {
+    pub progress: Arc<dyn Progress>,
+    pub cancellation: Arc<Cancellation>,
+}
+
+impl Caller {
+    pub(super) fn terminal() -> Self {
+        Self { progress: Arc::new(Display), cancellation: Arc::clone(&super::CANCELLATION) }
+    }
+
+    pub(super) fn context_without_models(&self) -> Context {
+        let mut options = RuntimeOptions::default();
+        options.sources.progress = Some(Arc::clone(&self.progress));
+        Context::new(options)
+    }
+}
+
 pub(super) fn context_without_models() -> Context {
-    let mut options = RuntimeOptions::default();
-    options.sources.progress = Some(Arc::new(Display));
-    Context::new(options)
+    Caller::terminal().context_without_models()
 }
 
 impl RuntimeArgs {
-    /// It also applies `--threads`, so call it before any parallel work.
     pub fn context(&self) -> Result<Context> {
+        self.context_for(&Caller::terminal())
+    }
+
+    /// It also applies `--threads`, so call it before any parallel work.
+    pub fn context_for(&self, caller: &Caller) -> Result<Context> {
         set_threads(self.threads)?;
         Ok(Context::new(RuntimeOptions {
             device: self.device.clone(),
@@ -114,8 +136,8 @@ impl RuntimeArgs {
                 None => CacheLocation::Default,
             },
             dry_run: false,
-            cancellation: Arc::clone(&super::CANCELLATION),
-            sources: self.sources.sources(),
+            cancellation: Arc::clone(&caller.cancellation),
+            sources: self.sources.sources(caller),
             max_tokens: self.max_tokens.map(NonZeroUsize::get),
         }))
     }

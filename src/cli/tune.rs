@@ -186,14 +186,14 @@ impl Common {
         Files { rows, verdicts: self.verdicts.clone(), queries, passages, ..Files::default() }
     }
 
-    fn run<J: Job<Report: Render>>(
+    fn run<J: Job<Report: Render + 'static>>(
         self,
         settings: J::Settings,
         runtime: &RuntimeArgs,
     ) -> Result<()> {
         let out = Output { path: self.out, overwrite: self.overwrite };
         let finished = job::run::<J>(settings, Some(&out), &ShardMode::Whole, &runtime.context()?)?;
-        output::report(finished, self.json)
+        output::report(finished.boxed(), self.json)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Document;
 use crate::error::Error;
 use crate::outcome::Outcome;
 
@@ -81,6 +82,15 @@ pub(crate) struct Finished<R> {
 impl<R> Finished<R> {
     pub fn ok(report: R) -> Self {
         Self { report, error: None, closing_note: None }
+    }
+
+    /// With a report that is known only by how it is shown.
+    pub fn boxed(self) -> Finished<Box<dyn Document>>
+    where
+        R: Document + 'static,
+    {
+        let Self { report, error, closing_note } = self;
+        Finished { report: Box::new(report), error, closing_note }
     }
 
     /// Failed if there is an [`excess`](Failures::excess) over the share `allowed`.

@@ -78,8 +78,25 @@ pub(crate) trait Render {
 
     fn warnings(&self) -> &[String];
 
+    /// Whether the gate passed, if one was asked for.
+    fn passed(&self) -> Option<bool> {
+        None
+    }
+
     /// The names and contents of the reports in the job's folder.
     fn pages(&self) -> Vec<(&'static str, String)> {
         Vec::new()
+    }
+}
+
+/// Any job's report, for people or for programs.
+pub(crate) trait Document: Render {
+    /// What `--json` prints.
+    fn json(&self) -> Result<String>;
+}
+
+impl<R: Render + Serialize> Document for R {
+    fn json(&self) -> Result<String> {
+        serde_json::to_string_pretty(self).map_err(|error| Error::Run(error.to_string()))
     }
 }

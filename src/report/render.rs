@@ -2,8 +2,11 @@
 
 use super::page::{audit_page, claims_page, grade_page, page};
 use super::{export, terminal, training};
+use crate::arena::plan::Plan;
+use crate::arena::run::compare::Comparison;
 use crate::arena::run::{CSV, MARKDOWN};
 use crate::job::{JobReport, Render};
+use crate::ranking::board::Boards;
 use crate::store::REPORT;
 use crate::tune::{head, lora};
 use crate::{arena, audit, claims, grade};
@@ -71,6 +74,54 @@ impl Render for claims::Report {
 
     fn pages(&self) -> Vec<(&'static str, String)> {
         vec![(REPORT, claims_page(self))]
+    }
+}
+
+impl Render for Boards {
+    fn text(&self) -> String {
+        terminal::boards(self)
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.overall.caveats.warnings
+    }
+}
+
+impl Render for Plan {
+    fn text(&self) -> String {
+        terminal::plan(self)
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+impl Render for Comparison {
+    fn text(&self) -> String {
+        terminal::comparison(self)
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.caveats.warnings
+    }
+
+    fn passed(&self) -> Option<bool> {
+        self.gate.as_ref().map(|gate| gate.passed)
+    }
+}
+
+impl Render for grade::compare::Comparison {
+    fn text(&self) -> String {
+        terminal::grade_comparison(self)
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.caveats.warnings
+    }
+
+    fn passed(&self) -> Option<bool> {
+        self.gate.as_ref().map(|gate| gate.passed)
     }
 }
 
