@@ -23,6 +23,8 @@ pub(crate) enum Kind {
     WeakJudge,
     LabelsDisagree,
     PooledJudges,
+    /// A lead that does not hold with length and Markdown held equal.
+    Style,
     Filter,
     /// Two runs were not measured in the same way.
     ChangedMethod,
@@ -46,6 +48,7 @@ impl Kind {
                 ("weak judge", "the judge does worse than picking the longer answer")
             }
             Self::LabelsDisagree => ("overruled", "a corrected result disagrees"),
+            Self::Style => ("style", "the lead may be one of style"),
             Self::PooledJudges => ("other judges", "the systems had different judges"),
             Self::Filter => ("filtered", "the rows were filtered"),
             Self::ChangedMethod => ("changed method", "the method changed"),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Arena;
+use super::diagnostics::JudgeDiagnostics;
 use super::judge::{JudgeKind, VerdictDetail};
 use super::judging::Judged;
 use super::leaderboard::Leaderboard;
@@ -68,12 +69,41 @@ impl Leaderboard {
         caveats.into_iter().flatten().collect()
     }
 
+    /// What could change the decision without blocking it. The tables say it too, so these are
+    /// no warnings.
+    fn reservations(&self) -> Vec<Caveat> {
+        let JudgeDiagnostics { kind, overall, .. } = &self.judge;
+        let untested = (*kind == JudgeKind::Recorded && overall.agreement.is_none()).then(|| {
+            let whose = match &self.recorded_by[..] {
+                [] => "their judge".into(),
+                names => listed(names),
+            };
+            let message = format!(
+                "The verdicts were recorded elsewhere, and {whose} was not tested against human labels."
+            );
+            Caveat::new(Kind::UntestedJudge, message)
+        });
+        let leader = self.boards.overall.leader.as_ref().filter(|it| it.rivals.is_empty());
+        let by_style = leader.zip(self.style_control.as_ref()).and_then(|(leader, control)| {
+            let name = &leader.system;
+            let own = control.systems.iter().find(|it| it.system == *name)?;
+            let [best, worst] = own.joint_rank_range.filter(|&[_, worst]| worst > 1)?;
+            let range = if best == worst { best.to_string() } else { format!("{best} to {worst}") };
+            let message = format!(
+                "With length and Markdown held equal, {name} is not clearly ahead: it ranks {range}."
+            );
+            Some(Caveat::new(Kind::Style, message).about([name]))
+        });
+        untested.into_iter().chain(by_style).collect()
+    }
+
     /// For a run that has just been read from its folder.
     pub(super) fn restore_caveats(&mut self, hints: &ReadOptions) {
         let mut of_judging = self.boards.overall.caveats.list.clone();
         of_judging
             .retain(|it| matches!(it.kind, Kind::LabelsDisagree | Kind::PooledJudges | Kind::Cuts));
-        let of_run = self.share_caveats(hints, of_judging);
+        let (of_run, reservations) = (self.share_caveats(hints, of_judging), self.reservations());
+        self.boards.overall.caveats.add_silently(reservations);
         if self.boards.overall.systems.iter().any(|it| it.joint_rank_range.is_some()) {
             return;
         }
@@ -109,6 +139,7 @@ impl Arena {
         let mut caveats =
             Caveats::from_iter(leaderboard.share_caveats(&self.settings.hints, of_judging));
         caveats.append(std::mem::take(&mut leaderboard.boards.overall.caveats));
+        caveats.add_silently(leaderboard.reservations());
         let skipped = judged.skipped;
         caveats.remark(self.warnings.clone());
         caveats.remark(about_answers(self, features));
@@ -227,11 +258,9 @@ fn about_answers(arena: &Arena, features: &Features) -> impl Iterator<Item = Str
 /// The forest's faults matter to the board only where it predicted something.
 fn about_forest(leaderboard: &Leaderboard) -> Vec<String> {
     let boards = &leaderboard.boards;
-    let standings =
-        || boards.languages.values().chain([&boards.overall]).flat_map(|board| &board.systems);
     let mut warnings = Vec::new();
     match &leaderboard.surrogate {
-        Some(forest) if standings().any(|standing| standing.source == Source::Predicted) => {
+        Some(forest) if leaderboard.predicts() => {
             warnings.extend_from_slice(&forest.warnings);
             let systems = boards.overall.systems.iter();
             let outside = systems.filter(|standing| !standing.outside_training_range.is_empty());

@@ -237,11 +237,8 @@ fn stats(
     let (both_orders, first_wins) = match kind {
         JudgeKind::Recorded => (recorded_orders(&verdicts), recorded_first_wins(&verdicts)),
         _ => {
-            let lean = |both: &BothOrders| {
-                both.orders.map(|p| Winner::favoured_by(0.5 + p.a - p.b).score())
-            };
-            let orders: Vec<_> =
-                detailed.filter_map(|verdict| verdict.detail.both_orders()).map(lean).collect();
+            let orders = detailed.filter_map(|verdict| verdict.detail.both_orders());
+            let orders = Vec::from_iter(orders.map(BothOrders::leanings));
             let first_wins =
                 Rate::of(orders.iter().flat_map(|&[first, second]| [first, 1.0 - second]));
             (orders, first_wins)
@@ -267,11 +264,10 @@ fn stats(
         Mean::between(least, 1.0, &Vec::from_iter(values)).map(Rate::from)
     };
 
-    let flipped = |[first, second]: &[f64; 2]| f64::from((first - 0.5) * (second - 0.5) < 0.0);
     let mut stats = JudgeStats {
         near_chance: false,
         ties: Rate::of(verdicts.iter().map(|verdict| f64::from(verdict.winner == Winner::Tie))),
-        order_flips: Rate::of(both_orders.iter().map(flipped)),
+        order_flips: Rate::of(both_orders.into_iter().map(|both| f64::from(flips(both)))),
         first_wins,
         longer_wins: Rate::of(
             unequal.map(|verdict| agreement(verdict.score(), style.longest(verdict))),
@@ -286,6 +282,11 @@ fn stats(
     let off_topic = stats.probes.get(&Probe::OffTopic).copied();
     stats.near_chance = is_near_chance(stats.all_probes, off_topic, stats.agreement);
     stats
+}
+
+/// Whether the winner changes sides, from one system's share of the win in each order.
+pub(crate) fn flips([first, second]: [f64; 2]) -> bool {
+    (first - 0.5) * (second - 0.5) < 0.0
 }
 
 /// 1 if `score` favours the side that won, 0 if the other, a half if neither.

@@ -1,4 +1,4 @@
-//! A few answers for the report, with the support of each sentence.
+//! `examples.json`: a few answers with the support of each sentence, which users' programs read.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +11,6 @@ use crate::text::answer::sentences_of;
 
 /// Examples come from this many systems at each end of the board.
 const SYSTEMS_AT_EACH_END: usize = 3;
-/// A sentence with less support than this is marked as unsupported.
-pub(crate) const UNSUPPORTED_BELOW: f64 = 0.3;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Example {

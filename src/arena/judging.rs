@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Arena;
 use super::judge::{Judge, VerdictDetail};
@@ -24,7 +24,7 @@ use crate::store::shard::Shard;
 const PAIRS_A_CALL: usize = 20_000;
 
 /// A pair that the judge could not decide.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Undecided {
     pub query_id: String,
     pub language: String,

@@ -82,8 +82,7 @@ impl Jury {
     ) -> Option<Self> {
         let panel = Some(&arena.panel.first).filter(|members| members.len() > 1)?;
         let (index, method) = (&arena.set.index, &arena.settings.method.always_finite());
-        let (mut members, mut agreement, mut earlier) =
-            (Vec::new(), Vec::new(), Vec::<(_, Vec<_>)>::new());
+        let (mut members, mut votes) = (Vec::new(), Vec::new());
         for (at, member) in panel.iter().enumerate() {
             let own = Vec::from_iter(detailed.iter().filter_map(|verdict| vote_of(at, verdict)));
             let probed = |result: &ProbeResult| {
@@ -103,13 +102,9 @@ impl Jury {
                 ),
                 systems: Board::new(&ratings, index).systems,
             });
-            let against = |(name, theirs): &(&str, Vec<_>)| {
-                Agreement::new([(name, theirs), (&member.name, &verdicts)], index, method)
-            };
-            agreement.extend(earlier.iter().map(against));
-            earlier.push((member.name.as_str(), verdicts));
+            votes.push((member.name.clone(), verdicts));
         }
-        Some(Self { members, agreement })
+        Some(Self { members, agreement: Agreement::of_each_two(&votes, index, method) })
     }
 }
 
@@ -126,6 +121,17 @@ pub(crate) struct Agreement {
 }
 
 impl Agreement {
+    /// Of those that share a pair.
+    pub(super) fn of_each_two(
+        judges: &[(String, Vec<Verdict>)],
+        index: &Index,
+        method: &FitOptions,
+    ) -> Vec<Self> {
+        let pairs = (0..judges.len()).flat_map(|b| (0..b).map(move |a| [&judges[a], &judges[b]]));
+        let all = pairs.map(|pair| Self::new(pair.map(|it| (&*it.0, &*it.1)), index, method));
+        all.filter(|it| it.same_winner.is_some()).collect()
+    }
+
     pub(super) fn new(judges: [(&str, &[Verdict]); 2], index: &Index, method: &FitOptions) -> Self {
         let first = Consensus::of(judges[0].1, &FitOptions::default());
         let both = judges[1].1.iter().filter_map(|second| {

@@ -6,15 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::criteria::CriterionBoard;
 use super::diagnostics::JudgeDiagnostics;
-use super::jury::Jury;
+use super::jury::{Agreement, Jury};
 use super::schedule::{Pair, Pairing};
 use super::second::SecondJudge;
 use super::style::StyleControl;
+use super::why::{Why, sides};
 use crate::arena::run::changes::Changes;
 use crate::caveat::{Caveat, Kind};
 use crate::features::failures::FailureCount;
 use crate::ranking::board::{Board, Boards};
-use crate::ranking::ratings::FitOptions;
+use crate::ranking::ratings::{FitOptions, Source};
 use crate::record::{Index, Verdict};
 use crate::score::{LabelShare, Work};
 use crate::stats::bradley_terry::Count;
@@ -32,6 +33,15 @@ pub(crate) struct Leaderboard {
     /// Limits of the judge and the models, whatever the data.
     pub notes: Vec<String>,
     pub judge: JudgeDiagnostics,
+    /// The judges that recorded verdicts name, unless they are a crowd.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recorded_by: Vec<String>,
+    /// Between each two files of labels that share pairs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub label_agreement: Vec<Agreement>,
+    /// Earlier runs stored none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why: Option<Why>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jury: Option<Jury>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -59,6 +69,20 @@ pub(crate) struct Leaderboard {
 }
 
 impl Leaderboard {
+    /// Whether the forest placed any system, overall or in a language.
+    pub fn predicts(&self) -> bool {
+        let mut boards = self.boards.languages.values().chain([&self.boards.overall]);
+        boards.any(|board| board.systems.iter().any(|it| it.source == Source::Predicted))
+    }
+
+    /// Whose verdicts the board rests on.
+    pub fn judge_name(&self) -> String {
+        match &self.recorded_by[..] {
+            [] => self.judge.name.clone(),
+            names => format!("{} ({})", names.join(", "), self.judge.name),
+        }
+    }
+
     /// The board of human labels first.
     pub fn corrections(&self) -> impl Iterator<Item = &Corrected> {
         self.corrected.iter().chain(self.second_judge.iter().flat_map(|second| &second.corrected))
@@ -114,6 +138,9 @@ pub(crate) struct HeadToHead {
     /// A's mean share of the win.
     pub win_rate: f64,
     pub verdicts: usize,
+    /// The verdicts that A won, and those that B won. Earlier runs stored none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wins: Option<[usize; 2]>,
 }
 
 pub(super) fn head_to_head(
@@ -121,17 +148,21 @@ pub(super) fn head_to_head(
     verdicts: &[Verdict],
     method: &FitOptions,
 ) -> Vec<HeadToHead> {
-    let mut counts: BTreeMap<[usize; 2], Count> = BTreeMap::new();
+    let mut counts: BTreeMap<[usize; 2], (Count, [usize; 2])> = BTreeMap::new();
     for verdict in verdicts {
         if let Some(score) = method.score(verdict) {
             let score = if verdict.a < verdict.b { score } else { 1.0 - score };
-            counts.entry(Pair::of(verdict).systems).or_default().add(score, 1.0);
+            let (count, wins) = counts.entry(Pair::of(verdict).systems).or_default();
+            count.add(score, 1.0);
+            sides(verdict)
+                .iter()
+                .for_each(|[winner, loser]| wins[usize::from(winner > loser)] += 1);
         }
     }
-    let line = |(systems, count): ([usize; 2], Count)| {
+    let line = |(systems, (count, wins)): ([usize; 2], (Count, _))| {
         let [model_a, model_b] = systems.map(|system| index.systems[system].clone());
         let (win_rate, verdicts) = (count.wins / count.games, count.games as usize);
-        HeadToHead { model_a, model_b, win_rate, verdicts }
+        HeadToHead { model_a, model_b, win_rate, verdicts, wins: Some(wins) }
     };
     counts.into_iter().map(line).collect()
 }

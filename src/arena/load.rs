@@ -6,6 +6,7 @@ use std::path::Path;
 use super::Arena;
 use super::criteria::rubrics;
 use super::judge::{JudgeKind, ratings};
+use super::jury::Agreement;
 use super::panel::Panel;
 use super::run::{self, manifest::ArenaManifest};
 use super::settings::Settings;
@@ -14,7 +15,7 @@ use crate::features::Feature;
 use crate::features::scorers::Role;
 use crate::input::read_answers;
 use crate::job::{Context, ModelSet};
-use crate::ranking::align::read_aligned;
+use crate::ranking::align::{Aligned, read_aligned};
 use crate::score::{Criterion, JudgeOptions, ModelKind, Preset, Runtime, Task};
 use crate::store::locate;
 use crate::surrogate::MIN_SYSTEMS;
@@ -43,9 +44,9 @@ impl Arena {
             find_all("--reference-system", settings.reference_system.as_slice())?.pop();
         let mut warnings = Vec::new();
         let recorded = read_aligned(&files.verdicts, index, reading, &mut warnings)?;
-        let labels = read_aligned(&files.labels, index, reading, &mut warnings)?
-            .unwrap_or_default()
-            .verdicts;
+        let Aligned { verdicts: labels, by_file, .. } =
+            read_aligned(&files.labels, index, reading, &mut warnings)?.unwrap_or_default();
+        let label_agreement = Agreement::of_each_two(&by_file, index, &settings.method);
         let mut criteria = BTreeMap::new();
         if let Some(path) = &files.criteria {
             for (name, criterion) in Criterion::read(path, &set)? {
@@ -66,6 +67,7 @@ impl Arena {
             predicted,
             recorded,
             labels,
+            label_agreement,
             since: None,
             earlier: Vec::new(),
             interrupted: None,
@@ -141,7 +143,7 @@ impl Arena {
             Ok(()) if is_spent => self.interrupted = Some(run::leaderboard(folder)?.schedule),
             Ok(()) => {}
         }
-        self.earlier.extend(run::verdicts(folder, run::VERDICTS, None, &self.set.index)?);
+        self.earlier.extend(run::verdicts(folder, &self.set.index)?);
         self.budget = self.budget.map(|budget| if is_spent { 0 } else { budget });
         Ok(())
     }

@@ -4,6 +4,7 @@ mod caveats;
 pub(crate) mod criteria;
 pub(crate) mod diagnostics;
 pub(crate) mod examples;
+pub(crate) mod export;
 pub(crate) mod judge;
 pub(crate) mod judging;
 pub(crate) mod jury;
@@ -16,7 +17,9 @@ pub(crate) mod run;
 pub(crate) mod schedule;
 pub(crate) mod second;
 pub(crate) mod settings;
+pub(crate) mod sheet;
 pub(crate) mod style;
+pub(crate) mod why;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,21 +28,26 @@ use serde::Serialize;
 use self::criteria::Rubrics;
 use self::diagnostics::JudgeDiagnostics;
 use self::examples::{Example, examples};
-use self::judge::{Judge, JudgeKind};
+use self::export::Export;
+use self::judge::{Judge, JudgeKind, VerdictDetail};
 use self::judging::{Judged, Judging};
-use self::jury::Jury;
+use self::jury::{Agreement, Jury};
 use self::leaderboard::{Corrected, Leaderboard, Schedule, head_to_head};
 use self::panel::Panel;
 use self::probes::{Probed, probe};
 use self::run::Run;
 use self::run::changes::Changes;
+use self::run::details::Details;
 use self::run::manifest::{ArenaManifest, ArenaRun};
+use self::run::records::Records;
 use self::schedule::Pairing;
 use self::settings::Settings;
 use self::style::Style;
+use self::why::{Explainer, Loss};
 use crate::error::{Error, Result};
 use crate::features::failures::StageFailures;
 use crate::features::scorers::{Role, Scorers};
+use crate::features::sentences::{Scale, SentenceSupport};
 use crate::features::{Feature, Features};
 use crate::job::{Context, Finished, Job, Setup};
 use crate::progress::Unit;
@@ -67,6 +75,7 @@ pub(crate) struct Arena {
     predicted: Vec<usize>,
     recorded: Option<Aligned>,
     labels: Vec<Verdict>,
+    label_agreement: Vec<Agreement>,
     since: Option<Run>,
     /// From earlier runs with this judge. Their pairs are asked again, which the cache makes free
     /// unless an answer has changed.
@@ -85,13 +94,15 @@ pub(crate) struct Report {
     pub leaderboard: Leaderboard,
     #[serde(skip)]
     pub manifest: ArenaManifest,
+    #[serde(skip)]
+    pub records: Records,
+    #[serde(skip)]
+    pub exports: Vec<Export>,
     /// None, if the run is to keep no text.
     #[serde(skip)]
-    pub examples: Vec<Example>,
+    examples: Vec<Example>,
     #[serde(skip)]
     features: Features,
-    #[serde(skip)]
-    judged: Judged,
 }
 
 /// Everything that the models say.
@@ -189,20 +200,26 @@ impl Job for Arena {
     fn run(&mut self, setup: &Setup<Self>) -> Result<Finished<Report>> {
         let scorers = &self.scorers(setup)?;
         let scored = self.score(scorers)?;
-        let leaderboard = self.leaderboard(&scored, scorers, setup)?;
+        let mut leaderboard = self.leaderboard(&scored, scorers, setup)?;
         let Scored { features, judged, .. } = scored;
         let examples = match self.settings.no_text {
             true => Vec::new(),
             false => examples(scorers, &features, &leaderboard.boards.overall)?,
         };
+        let step = setup.context.step("working out why", 0, Unit::Resamples);
+        let sentences = self.sentences(scorers, &judged)?;
+        let records = self.records(&features, judged, sentences);
+        leaderboard.why = Some(Explainer::new(&records, |_| true).why(&leaderboard.boards.overall));
+        drop(step);
         leaderboard.notes.iter().for_each(|note| setup.context.note(&format!("note: {note}")));
         let (excess, manifest) = (leaderboard.too_many_unscored.clone(), setup.manifest.clone());
-        let report = Report { leaderboard, manifest, examples, features, judged };
+        let exports = self.settings.export.clone();
+        let report = Report { leaderboard, manifest, records, exports, examples, features };
         Ok(Finished::new(report, excess, self.settings.max_unscored))
     }
 
     fn write(&self, report: &Report, _: &Setup<Self>, files: &Staging) -> Result<()> {
-        run::write::data_files(&self.set, &self.labels, report, !self.settings.no_text, files)
+        run::write::data_files(report, files)
     }
 }
 
@@ -231,6 +248,47 @@ impl Arena {
         let second_probes = probes_of(self.second_judge(scorers).as_ref(), judged.verdicts())?;
         scorers.models.keep_loaded(&[]);
         Ok(Scored { features, judged, probes, second_probes, failures })
+    }
+
+    /// The support of whatever sentences a feature or the judge has had read.
+    fn sentences(&self, scorers: &Scorers, judged: &Judged) -> Result<Vec<Vec<SentenceSupport>>> {
+        let set = &self.set;
+        let scales = [
+            (Scale::Evidence, Feature::EvidenceSupport, JudgeKind::Evidence),
+            (Scale::Focused, Feature::FocusedSupport, JudgeKind::Grounding),
+        ];
+        if let Some((scale, ..)) = scales.iter().find(|it| self.features.contains(&it.1)) {
+            return scale.sentences(scorers, |_| set.has_passages());
+        }
+        let judges = || self.panel.first.iter().map(|member| member.kind);
+        let Some((scale, ..)) = scales.iter().find(|it| judges().any(|kind| kind == it.2)) else {
+            return Ok(vec![Vec::new(); set.answers.len()]);
+        };
+        let sides =
+            judged.detailed.iter().flat_map(|it| [it.a, it.b].map(|s| set.find(it.query, s)));
+        let scored = BTreeSet::from_iter(sides.flatten());
+        scale.sentences(scorers, |at| scored.contains(&at))
+    }
+
+    /// Takes the answers from the job.
+    fn records(
+        &mut self,
+        features: &Features,
+        judged: Judged,
+        sentences: Vec<Vec<SentenceSupport>>,
+    ) -> Records {
+        let set = std::mem::take(&mut self.set);
+        let details = Details {
+            has_text: !self.settings.no_text,
+            measures: why::measures(&set, features, &sentences),
+            sentences,
+            slices: vec![Default::default(); set.answers.len()],
+            unscored: BTreeMap::new(),
+            set,
+        };
+        let losses = judged.detailed.iter().map(|verdict| Loss::of(verdict, &details)).collect();
+        let labels = self.labels.iter().map(|it| it.with_detail(VerdictDetail::Recorded {}));
+        Records { details, judged, losses, labels: labels.collect() }
     }
 
     fn schedule(&self, &Judged { kept, skipped, .. }: &Judged) -> Schedule {
@@ -300,6 +358,9 @@ impl Arena {
             preset: settings.preset.clone(),
             notes: caveats::notes(self, scorers, surrogate.is_some()),
             judge,
+            recorded_by: self.recorded.as_ref().map(Aligned::judge_names).unwrap_or_default(),
+            label_agreement: self.label_agreement.clone(),
+            why: None,
             jury: Jury::new(self, &judged.detailed, probes, &style),
             second_judge,
             criteria: self.criterion_boards(judged),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::export::Export;
 use super::schedule::Pairing;
 use crate::error::{Error, Result};
 use crate::features::scorers::Role;
@@ -84,6 +85,8 @@ pub(crate) struct Settings {
     /// Keep the user's text out of the folder.
     #[serde(default)]
     pub no_text: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub export: Vec<Export>,
     #[serde(default)]
     pub max_unscored: f64,
 }

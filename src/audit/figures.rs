@@ -21,7 +21,6 @@ pub(crate) struct Figures {
     pub scores: Scores<f64>,
     pub intervals: Scores<Interval>,
     pub rows: usize,
-    /// Rows in which a right and a wrong response got the same score, or a verdict was a tie.
     pub ties: usize,
     /// Orders in which the judge gave no verdict.
     pub unparsed: usize,
@@ -30,6 +29,7 @@ pub(crate) struct Figures {
     pub unscored: usize,
     /// The accuracy of guessing.
     pub chance: Option<f64>,
+    pub subset_sizes: BTreeMap<String, SubsetSize>,
     /// Of a judge that saw both orders, this goes by `averaged`.
     pub better_than_chance: bool,
     /// Against always choosing the longest response; absent without the texts.
@@ -41,6 +41,27 @@ pub(crate) struct Figures {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pairwise: Option<Interval>,
     pub calibration: Option<Calibration>,
+}
+
+/// Of the rows that were scored.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct SubsetSize {
+    pub rows: usize,
+    pub chance: Option<f64>,
+}
+
+impl SubsetSize {
+    fn of(rows: &[Graded<'_>]) -> Self {
+        let scored = rows.iter().filter(|row| row.credit.is_some());
+        let chances = scored.clone().map(|row| match &row.entry.prediction {
+            // One order in so many has all the right responses on top.
+            Prediction::Scores { scores, correct } => {
+                (0..*correct).map(|k| (k + 1) as f64 / (scores.len() - k) as f64).product()
+            }
+            _ => 0.5,
+        });
+        Self { rows: scored.count(), chance: mean(chances) }
+    }
 }
 
 /// A judge as the arena uses it: one verdict a row, from the mean of both orders. One that always
@@ -59,6 +80,15 @@ impl Figures {
             Some(it) => (it.accuracy, it.overall, it.longest.as_ref()),
             None => (self.intervals.accuracy, self.intervals.overall, self.longest.as_ref()),
         }
+    }
+}
+
+/// Whether a right and a wrong response got the same score, or a verdict was a tie.
+pub(crate) fn is_tie(prediction: &Prediction) -> bool {
+    match prediction {
+        Prediction::Scores { scores, correct } => gap_and_spread(scores, *correct).0 == 0.0,
+        Prediction::Verdicts { picks, .. } => picks.contains(&Pick::Tie),
+        _ => false,
     }
 }
 
@@ -139,19 +169,7 @@ impl Grader {
             }
             _ => 0,
         };
-        let is_tie = |row: &Graded<'_>| match &row.entry.prediction {
-            Prediction::Scores { scores, correct } => gap_and_spread(scores, *correct).0 == 0.0,
-            _ => picks(row, Pick::Tie) > 0,
-        };
-        let chance = mean(rows.iter().filter(|row| row.credit.is_some()).map(|row| {
-            match &row.entry.prediction {
-                // One order in so many has all the right responses on top.
-                Prediction::Scores { scores, correct } => {
-                    (0..*correct).map(|k| (k + 1) as f64 / (scores.len() - k) as f64).product()
-                }
-                _ => 0.5,
-            }
-        }));
+        let chance = SubsetSize::of(rows).chance;
         let intervals = scores.map(Estimate::share_interval);
         let regraded = averaged(rows);
         let averaged = regraded.as_ref().map(|rows| {
@@ -165,11 +183,15 @@ impl Grader {
             scores: scores.map(|estimate| estimate.value),
             intervals,
             rows: rows.len(),
-            ties: count(&is_tie),
+            ties: count(&|row| is_tie(&row.entry.prediction)),
             unparsed: rows.iter().map(|row| picks(row, Pick::Unparsed)).sum(),
             cut: count(&|row| row.entry.cut_tokens > 0),
             unscored: count(&|row| row.credit.is_none()),
             chance,
+            subset_sizes: subsets
+                .iter()
+                .map(|(&name, it)| (name.into(), SubsetSize::of(it)))
+                .collect(),
             better_than_chance: false,
             longest: self.contrast(rows, longest),
             orders: self.orders(rows).map(|all| Orders { subsets: by_subset.collect(), ..all }),

@@ -10,6 +10,7 @@ use super::folder::{self, AuditRun};
 use super::model::AuditedModel;
 pub(crate) use super::model::ScoringOptions;
 use super::preferences::PreferenceSet;
+use super::rows::Rows;
 use super::{Audit, GradingOptions};
 use crate::caveat::Caveat;
 use crate::error::{Error, Result};
@@ -51,6 +52,9 @@ pub(crate) struct Settings {
     /// Unset, it is recognised by the subsets.
     pub benchmark: Option<Benchmark>,
     pub method: GradingOptions,
+    /// Keep the user's text out of the page.
+    #[serde(default)]
+    pub no_text: bool,
     pub max_unscored: f64,
 }
 
@@ -63,12 +67,14 @@ pub(crate) struct AuditJob {
 pub(crate) struct Report {
     pub audit: Audit,
     pub provenance: Provenance,
+    /// None, unless a page is to be written.
+    pub rows: Rows,
 }
 
 /// The best model's figures also stand at the top.
 impl Serialize for Report {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { audit, provenance } = self;
+        let Self { audit, provenance, .. } = self;
         joined([json!(audit.models[0]), json!(audit), json!(provenance)]).serialize(serializer)
     }
 }
@@ -189,7 +195,10 @@ impl Job for AuditJob {
         audit.conclude(&self.set, self.other_translation.is_some(), of_job, max_unscored);
         audit.caveats.remark(context.warnings());
         let provenance = manifest.provenance(context.work(), context.label_shares());
-        Ok(Finished::new(Report { audit, provenance }, excess, max_unscored))
+        let rows =
+            setup.folder.as_ref().map(|_| Rows::new(&self.set, &audit, !self.settings.no_text));
+        let rows = rows.transpose()?.unwrap_or_default();
+        Ok(Finished::new(Report { audit, provenance, rows }, excess, max_unscored))
     }
 
     fn write(&self, report: &Report, _: &Setup<Self>, files: &Staging) -> Result<()> {

@@ -11,6 +11,7 @@ pub(crate) mod job;
 mod languages;
 mod model;
 pub(crate) mod preferences;
+pub(crate) mod rows;
 mod sources;
 mod upstream;
 

@@ -79,7 +79,7 @@ pub(crate) struct PreferenceSet {
     pub(super) files: Vec<PathBuf>,
     pub(super) warnings: Vec<String>,
     /// A JSON line for each case: its index, and its texts or why it has none.
-    texts: File,
+    pub(super) texts: File,
     /// Some row gives a reference to show.
     pub(super) has_references: bool,
 }
@@ -90,7 +90,7 @@ struct Spool {
     seen: Seen,
 }
 
-fn spool_failure(source: impl Into<std::io::Error>) -> Error {
+pub(super) fn spool_failure(source: impl Into<std::io::Error>) -> Error {
     Error::io(&std::env::temp_dir())(source.into())
 }
 

@@ -113,6 +113,7 @@ pub(crate) fn from_answer(set: &AnswerSet, answer: &Answer) -> Article {
         language: language.to_owned(),
         query: Some(answer.question.to_string()),
         statements: statements(&cited, language, &answer.passages),
+        written: (cited.text != answer.text).then(|| answer.text.clone()),
         text: cited.text,
         reference: answer.reference.as_deref().map(reference),
         relevant: relevant.map(|passage| passage.id.clone()).collect(),

@@ -51,9 +51,10 @@ pub(super) fn manifest(settings: &Settings) -> Result<Manifest<ClaimsRun>> {
 }
 
 pub(super) fn write(report: &Report, files: &Staging) -> Result<()> {
+    let private: &[_] = if report.has_text { &[] } else { &["claim", "passage"] };
     let claims = report.articles.iter().zip(&report.cards).flat_map(|(article, card)| {
         card.items.iter().flat_map(move |(&measure, items)| {
-            items.iter().map(move |item| claim_row(article, measure, item))
+            items.iter().map(move |item| without(claim_row(article, measure, item), private))
         })
     });
     let scores = report.results.systems.iter().flat_map(|(system, results)| {

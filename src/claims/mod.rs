@@ -69,6 +69,8 @@ pub(crate) struct Report {
     /// One for each article.
     #[serde(skip)]
     pub cards: Vec<Scorecard>,
+    #[serde(skip)]
+    pub has_text: bool,
 }
 
 impl Job for ClaimsJob {
@@ -170,8 +172,8 @@ impl Job for ClaimsJob {
             manifest.provenance(context.work(), context.label_shares()),
             std::mem::take(&mut self.articles),
         );
-        let report =
-            Report { results, provenance, models: manifest.models.clone(), articles, cards };
+        let (models, has_text) = (manifest.models.clone(), !self.settings.no_text);
+        let report = Report { results, provenance, models, articles, cards, has_text };
         Ok(Finished::new(report, excess, allowed))
     }
 

@@ -225,12 +225,12 @@ fn conclusion(systems: &BTreeMap<String, SystemScores>, caveats: &Caveats) -> St
         let value = |scores: &Scores| scores.get(key).copied().flatten();
         let mut ranked: Vec<_> = systems
             .iter()
-            .filter_map(|(name, system)| Some((name, system, value(&system.scores)?)))
+            .filter_map(|(name, system)| Some((name, system, 100.0 * value(&system.scores)?)))
             .collect();
         ranked.sort_by(|a, b| b.2.total_cmp(&a.2));
         match ranked[..] {
             [] => {}
-            [(only, _, score)] => return format!("The {title} of {only} is {score:.2}."),
+            [(only, _, score)] => return format!("The {title} of {only} is {score:.1}%."),
             [(best, ours, score), (next, theirs, _), ..] => {
                 let mut leads = BTreeMap::<&str, Vec<f64>>::new();
                 for (topic, scores) in &ours.topics {
@@ -249,7 +249,7 @@ fn conclusion(systems: &BTreeMap<String, SystemScores>, caveats: &Caveats) -> St
                     None if is_clear => format!("and leads {next}"),
                     None => format!("but does not clearly lead {next}"),
                 };
-                return format!("{best} has the highest {title}, {score:.2}, {lead}.");
+                return format!("{best} has the highest {title}, {score:.1}%, {lead}.");
             }
         }
     }

@@ -61,7 +61,7 @@ impl Scorecard {
         self.scores.get(name).copied().flatten()
     }
 
-    pub(super) fn items_of(&self, measure: Measure) -> &[Item] {
+    pub fn items_of(&self, measure: Measure) -> &[Item] {
         self.items.get(&measure).map_or(&[], Vec::as_slice)
     }
 

@@ -138,6 +138,9 @@ pub(crate) struct Settings {
     pub pooling: Option<Pooling>,
     pub bootstrap: usize,
     pub seed: u64,
+    /// Keep the user's text out of the folder.
+    #[serde(default)]
+    pub no_text: bool,
     pub max_unscored: f64,
 }
 

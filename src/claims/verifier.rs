@@ -82,7 +82,7 @@ impl Check {
 }
 
 /// The text that `basis` stands for, unless that is sources.
-pub(super) fn text_of<'a>(article: &'a Article, basis: &'a EvidenceRef) -> Option<Cow<'a, str>> {
+pub(crate) fn text_of<'a>(article: &'a Article, basis: &'a EvidenceRef) -> Option<Cow<'a, str>> {
     // Claims seldom end in a stop, and would run into each other.
     let lines = |texts: Vec<&str>| {
         let stop = |text: &str| if text.ends_with(char::is_alphanumeric) { "." } else { "" };

@@ -10,6 +10,7 @@ use super::judge_args::JudgeArgs;
 use super::rank::{FitArgs, share};
 use super::runtime::{Caller, RuntimeArgs, adapted};
 use crate::arena::Arena;
+use crate::arena::export::Export;
 use crate::arena::judge::JudgeKind;
 use crate::arena::plan::plan;
 use crate::arena::run::manifest::continued;
@@ -55,6 +56,9 @@ pub(super) struct Args {
     /// Keep queries, answers and passages out of the run folder and the report
     #[arg(long)]
     no_text: bool,
+    /// Also write training data into the run folder
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',', conflicts_with = "no_text")]
+    export: Vec<Export>,
     /// Exit with 1 if more than this share of a stage, or of one system's pairs, goes unscored
     #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]
     max_unscored: f64,
@@ -251,6 +255,7 @@ impl Args {
             method,
             since: self.since.clone(),
             no_text: self.no_text,
+            export: self.export.clone(),
             max_unscored: self.max_unscored,
         })
     }

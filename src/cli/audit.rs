@@ -58,6 +58,9 @@ pub(super) struct Args {
     resampling: BootstrapArgs,
     #[command(flatten)]
     pub output: OutputArgs,
+    /// Keep prompts, responses and passages out of the report
+    #[arg(long, requires = "out")]
+    no_text: bool,
     /// Exit with 1 if more than this share of a model's rows or verdicts is missing
     #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]
     max_unscored: f64,
@@ -120,6 +123,7 @@ pub(super) fn run(mode: &ShardMode, args: Args, caller: &Caller) -> Result<Repor
         hints: args.input.options(),
         benchmark: args.benchmark,
         method: GradingOptions { unparsed, bootstrap, seed },
+        no_text: args.no_text,
         max_unscored: args.max_unscored,
     };
     args.output.run::<AuditJob>(settings, mode, &args.runtime.context_for(caller)?)

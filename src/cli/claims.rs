@@ -78,6 +78,9 @@ pub(super) struct Args {
     resampling: BootstrapArgs,
     #[command(flatten)]
     pub output: OutputArgs,
+    /// Keep articles, claims and evidence out of the folder and the report
+    #[arg(long, requires = "out")]
+    no_text: bool,
     /// Exit with 1 if more than this share of the items of a system's score goes unscored
     #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]
     max_unscored: f64,
@@ -230,6 +233,7 @@ pub(super) fn run(mode: &ShardMode, args: Args, caller: &Caller) -> Result<Repor
         pooling: args.pooling,
         bootstrap: args.resampling.bootstrap,
         seed: args.resampling.seed,
+        no_text: args.no_text,
         max_unscored: args.max_unscored,
     };
     args.output.run::<ClaimsJob>(settings, mode, &args.runtime.context_for(caller)?)

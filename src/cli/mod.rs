@@ -16,6 +16,7 @@ mod grade;
 mod input;
 mod job_args;
 mod judge_args;
+mod label;
 mod merge;
 mod models;
 mod output;
@@ -81,6 +82,8 @@ enum Command {
     Agree(agree::Args),
     /// Write a run's report again, as HTML, Markdown or CSV
     Report(report::Args),
+    /// Write a page on which people label blind pairs of a run's answers, for `arena --labels`
+    Label(label::Args),
     /// Compare two systems of a run, or two runs' grades, with an exit code that can gate a release
     Compare(compare::Args),
     /// Print one verdict of a run, with the judge's exact prompts and probabilities
@@ -129,6 +132,7 @@ impl Command {
             Self::Surrogate(args) => surrogate::run(args)?,
             Self::Agree(args) => agree::run(args)?,
             Self::Report(args) => report::run(args)?,
+            Self::Label(args) => label::run(args)?,
             Self::Show(args) => show::run(args)?,
             Self::Score(args) => score::run(*args)?,
             Self::Tune(args) => tune::run(*args)?,

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::output;
 use super::runtime::context_without_models;
+use crate::arena::export::Export;
+use crate::arena::run::Run;
 use crate::arena::run::manifest::ArenaRun;
-use crate::arena::run::{Run, examples};
 use crate::error::{Error, Result};
 use crate::grade::folder::{self as grades, GradeRun};
 use crate::progress::Unit;
@@ -19,7 +19,8 @@ use crate::store::{Output, REPORT, RunKind};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   dikast report runs/next --since runs/last
-  dikast report runs/next --no-text --out shareable.html")]
+  dikast report runs/next --no-text --out shareable.html
+  dikast report runs/next --format dpo --out pairs.jsonl")]
 pub(super) struct Args {
     /// A run folder
     run: PathBuf,
@@ -49,6 +50,10 @@ enum Format {
     #[value(alias = "md")]
     Markdown,
     Csv,
+    /// Training data: each query's best answer
+    BestOfN,
+    /// Training data: each query's best answer, and the worst one that it beat
+    Dpo,
 }
 
 pub(super) fn run(args: Args) -> Result<()> {
@@ -58,11 +63,14 @@ pub(super) fn run(args: Args) -> Result<()> {
                 "--since applies to an arena; for grades, use `compare --against`".into(),
             ));
         }
-        let grades::Run { results, manifest, .. } = &grades::Run::open(&args.run)?;
+        let run @ grades::Run { results, manifest, .. } = &grades::Run::open(&args.run)?;
         let text = match args.format() {
-            Format::Html => grade_page(results, manifest, &args.examples()?),
+            Format::Html => grade_page(results, manifest, &run.details(!args.no_text)?),
             Format::Markdown => export::grades_markdown(results, manifest),
             Format::Csv => export::grades_csv(results),
+            Format::BestOfN | Format::Dpo => {
+                return Err(Error::Usage("training data comes from an arena's verdicts".into()));
+            }
         };
         return args.deliver::<GradeRun>(&text, results);
     }
@@ -71,13 +79,23 @@ pub(super) fn run(args: Args) -> Result<()> {
         let _step = context_without_models().step("comparing the runs", 0, Unit::Resamples);
         run.leaderboard.since = Some(run.changes_since(&Run::open(since)?)?);
     }
-    let Run { leaderboard, manifest, .. } = run;
-    let text = match args.format() {
-        Format::Html => page(&leaderboard, &manifest, &args.examples()?),
-        Format::Markdown => export::markdown(&leaderboard, &manifest),
-        Format::Csv => export::csv(&leaderboard),
+    let Run { leaderboard, manifest, .. } = &run;
+    let training_data = |export: Export| {
+        let records = run.records(!args.no_text)?;
+        if !records.details.has_text {
+            return Err(Error::Usage("training data needs the answers' text".into()));
+        }
+        leaderboard.boards.overall.caveats.blocking().for_each(|it| output::warn(&it.message));
+        Ok(export.rows(&records, &manifest.job.method))
     };
-    args.deliver::<ArenaRun>(&text, &leaderboard)
+    let text = match args.format() {
+        Format::Html => page(leaderboard, manifest, &run.records(!args.no_text)?),
+        Format::Markdown => export::markdown(leaderboard, manifest),
+        Format::Csv => export::csv(leaderboard),
+        Format::BestOfN => training_data(Export::BestOfN)?,
+        Format::Dpo => training_data(Export::Dpo)?,
+    };
+    args.deliver::<ArenaRun>(&text, leaderboard)
 }
 
 impl Args {
@@ -85,10 +103,6 @@ impl Args {
         let by_name =
             |path: &PathBuf| clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok();
         self.format.or_else(|| self.out.as_ref().and_then(by_name)).unwrap_or(Format::Html)
-    }
-
-    fn examples<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
-        if self.no_text { Ok(Vec::new()) } else { examples(&self.run) }
     }
 
     fn deliver<K: RunKind>(&self, report: &str, results: &impl Serialize) -> Result<()> {

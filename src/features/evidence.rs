@@ -36,6 +36,7 @@ const RELATED_OVERLAP: [f64; 2] = [0.1, 0.2];
 /// How far the passages back one statement.
 pub(super) struct Backing {
     pub text: String,
+    pub evidence: Option<Evidence>,
     /// Less where its evidence is about another subject, which NLI models overlook.
     pub entailment: f64,
     /// From 0 to 1: entailment and overlap together.
@@ -62,6 +63,7 @@ impl Backing {
         let named = if wording.has_names_of(text) { 1.0 } else { NEW_NAME_DISCOUNT };
         Self {
             text: text.into(),
+            evidence: evidence.clone(),
             entailment: entailment * discount * same_subject.sqrt(),
             support: support * discount,
             credit: support.max(plausible) * discount * named,

@@ -6,6 +6,7 @@ pub(crate) mod failures;
 mod memo;
 pub(crate) mod quality;
 pub(crate) mod scorers;
+pub(crate) mod sentences;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -8,25 +8,21 @@ use serde_json::{Value, json};
 
 use super::Report;
 use super::criteria::Criteria;
-use super::grader::{Graded, value};
 use super::results::Results;
 use super::settings::Settings;
+use crate::arena::run::details::Details;
 use crate::arena::run::manifest::system_hashes;
-use crate::arena::run::write::TextRow;
-use crate::arena::run::{EXAMPLES, TEXTS, required};
-use crate::error::{Error, Result};
-use crate::outcome::Outcome;
+use crate::arena::run::{DETAILS, EXAMPLES, TEXTS, required};
+use crate::error::Result;
 use crate::record::{AnswerSet, Meta, Query};
 use crate::stats::random::stable_hash;
-use crate::store::files::{joined, json, json_lines, read_json, without};
+use crate::store::files::{joined, json, json_lines, read_json, read_json_lines, without};
 use crate::store::{Format, InputFile, MANIFEST, Manifest, REPORT, RunKind, Staging, locate};
 
 const RESULTS: &str = "results.json";
 const GRADES: &str = "grades.jsonl";
 pub(crate) const MARKDOWN: &str = "grades.md";
 pub(crate) const CSV: &str = "grades.csv";
-/// The report shows this many answers for each criterion.
-const EXAMPLES_A_CRITERION: usize = 3;
 
 /// The fields of a [`GradeRow`], which no criterion may be named after.
 pub(super) const ROW_KEYS: [&str; 6] =
@@ -69,42 +65,6 @@ impl GradeRow {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Example {
-    pub criterion: String,
-    pub grade: f64,
-    pub system: String,
-    pub query_id: String,
-    pub language: String,
-    pub query: String,
-    pub answer: String,
-}
-
-impl Example {
-    /// The answers with the lowest grades on each criterion, of those below a half.
-    pub(super) fn lowest(set: &AnswerSet, graded: &Graded) -> Vec<Self> {
-        let mut examples = Vec::new();
-        for (criterion, column) in graded {
-            let grades =
-                column.iter().zip(&set.answers).filter_map(|(it, of)| Some((value(it)?, of)));
-            let mut grades = Vec::from_iter(grades.filter(|&(grade, _)| grade < 0.5));
-            grades.sort_by(|a, b| a.0.total_cmp(&b.0));
-            examples.extend(grades.into_iter().take(EXAMPLES_A_CRITERION).map(
-                |(grade, answer)| Self {
-                    criterion: criterion.clone(),
-                    grade,
-                    system: set.index.systems[answer.system].clone(),
-                    query_id: set.query_of(answer).id.clone(),
-                    language: set.query_of(answer).language.clone(),
-                    query: answer.question.to_string(),
-                    answer: answer.text.clone(),
-                },
-            ));
-        }
-        examples
-    }
-}
-
 pub(crate) type GradeManifest = Manifest<GradeRun>;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -118,7 +78,8 @@ pub(crate) struct GradeRun {
 
 impl RunKind for GradeRun {
     const FORMAT: Format = Format { name: "dikast-grades", migrations: &[] };
-    const DATA_FILES: &[&str] = &[RESULTS, GRADES, TEXTS, EXAMPLES];
+    // Only earlier folders have examples, whose text a new run must not leave behind.
+    const DATA_FILES: &[&str] = &[RESULTS, GRADES, DETAILS, TEXTS, EXAMPLES];
     const REPORTS: &[&str] = &[REPORT, MARKDOWN, CSV];
 
     /// Criteria, labels and slices may be added, as long as every grade keeps its meaning.
@@ -170,39 +131,23 @@ impl GradeRun {
     }
 }
 
-pub(super) fn write(
-    set: &AnswerSet,
-    report: &Report,
-    keep_text: bool,
-    files: &Staging,
-) -> Result<()> {
+pub(super) fn write(report: &Report, files: &Staging) -> Result<()> {
+    let details @ Details { set, measures, .. } = &report.details;
     let rows = set.answers.iter().enumerate().map(|(at, answer)| {
-        let (query, graded) = (set.query_of(answer), report.graded.iter());
-        let reason = |(name, column): (&String, &Vec<_>)| match &column[at] {
-            Some(Outcome::Unscored(reason)) => Some((name.clone(), String::clone(reason))),
-            _ => None,
-        };
+        let query = set.query_of(answer);
         GradeRow {
             query_id: query.id.clone(),
             query_language: query.language.clone(),
             query_hash: format!("{:016x}", stable_hash(0, &[&answer.question])),
             system: set.index.systems[answer.system].clone(),
-            grades: graded
-                .clone()
-                .map(|(name, column)| (name.clone(), value(&column[at])))
-                .collect(),
-            unscored: graded.filter_map(reason).collect(),
-            meta: if keep_text { answer.meta.clone() } else { Meta::new() },
+            grades: measures.iter().map(|(name, column)| (name.clone(), column[at])).collect(),
+            unscored: details.unscored.get(&at).cloned().unwrap_or_default(),
+            meta: if details.has_text { answer.meta.clone() } else { Meta::new() },
         }
     });
     files.write(RESULTS, json(&report.results))?;
     files.write(GRADES, json_lines(rows))?;
-    if keep_text {
-        files
-            .write(TEXTS, json_lines(set.answers.iter().map(|answer| TextRow::new(set, answer))))?;
-        files.write(EXAMPLES, json(&report.examples))?;
-    }
-    Ok(())
+    details.write(|_| true, files)
 }
 
 /// A finished run, whose files are as they were saved.
@@ -230,9 +175,12 @@ impl Run {
 
     /// In the order of their queries.
     pub(super) fn rows(&self) -> Result<Vec<GradeRow>> {
-        let path = required(&self.folder, GRADES)?;
-        let file = std::fs::File::open(&path).map_err(Error::io(&path))?;
-        let rows = serde_json::Deserializer::from_reader(std::io::BufReader::new(file)).into_iter();
-        rows.collect::<Result<_, _>>().map_err(|cause| Error::file(&path, cause))
+        read_json_lines(&required(&self.folder, GRADES)?)
+    }
+
+    /// Its measures are the grades.
+    pub fn details(&self, with_text: bool) -> Result<Details> {
+        let row = |row: GradeRow| (row.query(), row.system, row.grades, row.unscored);
+        Details::read(&self.folder, self.rows()?.into_iter().map(row).collect(), with_text)
     }
 }

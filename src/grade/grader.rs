@@ -21,12 +21,7 @@ use crate::outcome::Outcome;
 use crate::record::{Answer, AnswerSet, Exchange};
 use crate::score::{Asked, AssessInput};
 use crate::stats::summary::{mean, sigmoid};
-use crate::text::answer::{passages_for, prose};
-use crate::text::detect::is_in;
-use crate::text::words::words;
-
-/// A name or a date is in no language in particular.
-const FEWEST_WORDS: usize = 3;
+use crate::text::answer::{is_in_language, passages_for};
 
 /// By criterion, an outcome for each answer to which it applies.
 pub(super) type Graded = BTreeMap<String, Vec<Measured<f64>>>;
@@ -146,7 +141,10 @@ fn by_measures(
             Completeness => from_cards(&["info_recall"]),
             CitationPrecision => from_cards(&["alce_citation_precision"]),
             CitationCoverage => from_cards(&["alce_citation_recall"]),
-            Language => answers.par_iter().map(|answer| language(set, answer)).collect(),
+            Language => {
+                let grade = |answer: &&Answer| Some(whole(is_in_language(set, answer)?.into()));
+                answers.par_iter().map(grade).collect()
+            }
             Abstention => {
                 let grade =
                     |answer: &&Answer| abstention(set, answer, abstains(set, answer).into());
@@ -201,14 +199,6 @@ fn best_of(scores: &[&str], card: &Scorecard) -> Measured<f64> {
         return Some(Outcome::Unscored(reason.clone()));
     }
     scores.iter().filter_map(|score| card.score(score)).reduce(f64::max).map(whole)
-}
-
-/// 1 if no language is likelier than the query's. There is no grade for an answer of very few words,
-/// or in a language that the detector does not know.
-fn language(set: &AnswerSet, answer: &Answer) -> Measured<f64> {
-    let text = prose(answer).text;
-    words(&text).iter().filter(|word| word.contains(char::is_alphabetic)).nth(FEWEST_WORDS - 1)?;
-    Some(whole(is_in(set.query_of(answer).base_language(), &text)?.into()))
 }
 
 /// The mean of all a system's grades, for each system.

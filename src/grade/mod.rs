@@ -14,17 +14,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use self::criteria::{Criteria, Definition};
-use self::folder::{Example, GradeManifest, GradeRun};
-use self::grader::{Graded, grade};
+use self::criteria::{BuiltIn, Criteria, Definition};
+use self::folder::{GradeManifest, GradeRun};
+use self::grader::{Graded, grade, value};
 use self::labels::Labels;
 use self::probes::probe;
 use self::results::{Results, slice_names};
 use self::settings::Settings;
+use crate::arena::run::details::Details;
 use crate::error::{Error, Result};
 use crate::features::scorers::{Role, Scorers};
+use crate::features::sentences::{Scale, SentenceSupport};
 use crate::input::{ReadContext, read_answers};
 use crate::job::{Context, Finished, Job, Setup};
+use crate::outcome::Outcome;
 use crate::record::AnswerSet;
 use crate::score::Task;
 use crate::store::Staging;
@@ -46,11 +49,8 @@ pub(crate) struct Report {
     pub results: Results,
     #[serde(skip)]
     pub manifest: GradeManifest,
-    /// None, if the run is to keep no text.
     #[serde(skip)]
-    pub examples: Vec<Example>,
-    #[serde(skip)]
-    graded: Graded,
+    pub details: Details,
 }
 
 impl Job for Grading {
@@ -127,19 +127,42 @@ impl Job for Grading {
         let probed = probe(&self.criteria, &graded, scorers, settings.probes, settings.seed)?;
         let results = self.results(&graded, &probed, setup.context);
         results.notes.iter().for_each(|note| setup.context.note(&format!("note: {note}")));
-        let examples =
-            if settings.no_text { Vec::new() } else { Example::lowest(&self.set, &graded) };
         let (excess, manifest) = (results.too_many_unscored.clone(), setup.manifest.clone());
-        let report = Report { results, manifest, examples, graded };
-        Ok(Finished::new(report, excess, settings.max_unscored))
+        // A judge grades faithfulness as a whole, and the NLI model sentence by sentence.
+        let faithfulness = Definition::BuiltIn(BuiltIn::Faithfulness);
+        let is_read = !settings.has_judge() && self.criteria.values().any(|it| *it == faithfulness);
+        let sentences = Scale::Evidence.sentences(scorers, |_| is_read)?;
+        let report = Report { results, manifest, details: self.details(graded, sentences) };
+        Ok(Finished::new(report, excess, self.settings.max_unscored))
     }
 
     fn write(&self, report: &Report, _: &Setup<Self>, files: &Staging) -> Result<()> {
-        folder::write(&self.set, report, !self.settings.no_text, files)
+        folder::write(report, files)
     }
 }
 
 impl Grading {
+    /// Takes the answers from the job.
+    fn details(&mut self, graded: Graded, sentences: Vec<Vec<SentenceSupport>>) -> Details {
+        let set = std::mem::take(&mut self.set);
+        let mut details = Details {
+            has_text: !self.settings.no_text,
+            sentences,
+            slices: vec![Default::default(); set.answers.len()],
+            set,
+            ..Details::default()
+        };
+        for (name, column) in graded {
+            details.measures.insert(name.clone(), column.iter().map(value).collect());
+            for (at, outcome) in column.into_iter().enumerate() {
+                if let Some(Outcome::Unscored(reason)) = outcome {
+                    details.unscored.entry(at).or_default().insert(name.clone(), reason);
+                }
+            }
+        }
+        details
+    }
+
     fn scorers<'a>(&'a self, setup: &'a Setup<Self>) -> Result<Scorers<'a>> {
         Ok(Scorers::new(&self.set, None, &setup.models, setup.context.runtime()?))
     }

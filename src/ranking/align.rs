@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result, listed};
-use crate::input::{ReadContext, distinct_paths, read_verdicts};
+use crate::input::{MOST_JUDGES, ReadContext, distinct_paths, read_verdicts, stem};
 use crate::record::{Index, Judges, Query, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
 
 /// Verdicts that refer to the answers' `Index`.
@@ -13,6 +13,16 @@ pub(crate) struct Aligned {
     pub verdicts: Vec<Verdict>,
     pub unscored: usize,
     pub judges: Judges,
+    /// Where there are several files: each one's judge or else its own name, and its verdicts.
+    pub by_file: Vec<(String, Vec<Verdict>)>,
+}
+
+impl Aligned {
+    /// The judges that the rows name, unless they are a crowd.
+    pub fn judge_names(&self) -> Vec<String> {
+        let named = self.judges.keys().filter(|_| self.judges.len() <= MOST_JUDGES);
+        named.filter_map(|judge| Some(judge.split_once('=')?.1.to_owned())).collect()
+    }
 }
 
 /// The verdicts of all `paths`, if there are any paths.
@@ -34,6 +44,10 @@ pub(crate) fn read_aligned(
         }
         warnings.extend(left_out.map(|cause| format!("In {}, {cause}.", path.display())));
         let all = all.get_or_insert_default();
+        if paths.len() > 1 {
+            let name = <[_; 1]>::try_from(aligned.judge_names()).map_or(stem(path), |[name]| name);
+            all.by_file.push((name, aligned.verdicts.clone()));
+        }
         all.verdicts.extend(aligned.verdicts);
         all.verdicts.sort_by(Verdict::order);
         all.unscored += aligned.unscored;
@@ -80,7 +94,8 @@ pub(crate) fn align(
         let unknown = unknown.collect::<Vec<_>>().join("; ");
         format!("{dropped} verdicts are left out, because the answers lack the {unknown}")
     });
-    Ok((Aligned { verdicts, unscored: set.unscored, judges: set.judges.clone() }, left_out))
+    let (unscored, judges) = (set.unscored, set.judges.clone());
+    Ok((Aligned { verdicts, unscored, judges, by_file: Vec::new() }, left_out))
 }
 
 /// The language may go unstated on either side, as long as the id alone is enough.

@@ -75,6 +75,8 @@ pub(crate) struct Article {
     pub query: Option<String>,
     /// Without citation marks.
     pub text: String,
+    /// With them, where that differs.
+    pub written: Option<String>,
     pub statements: Vec<Statement>,
     pub reference: Option<Reference>,
     /// The ids of the topic's relevant sources.
@@ -86,6 +88,10 @@ pub(crate) struct Article {
 }
 
 impl Article {
+    pub fn as_written(&self) -> &str {
+        self.written.as_ref().unwrap_or(&self.text)
+    }
+
     pub fn facts(&self) -> &[Fact] {
         self.reference.as_ref().map_or(&[], |reference| &reference.facts)
     }

@@ -50,14 +50,17 @@ fn lead_over_longest(figures: &Figures) -> String {
 pub(super) fn models(audit: &Audit) -> Table {
     let columns: &[Column<&ModelAudit>] = &[
         ("Model", &|m| m.model.clone()),
-        ("Kind", &|m| format!("{:?}", m.kind).to_lowercase()),
         ("Overall", &|m| m.figures.intervals.overall.map_or(NONE.into(), share)),
         ("By row", &|m| share(m.figures.intervals.accuracy)),
         ("Orders averaged", &|m| averaged(&m.figures)),
         ("By pair", &|m| share(m.figures.pairwise)),
         ("Translation", &|m| share(m.figures.intervals.translation)),
+        ("Guessing", &|m| {
+            m.figures.chance.map_or(String::new(), |it| format!("{:.1}", 100.0 * it))
+        }),
         ("Lead over longest", &|m| lead_over_longest(&m.figures)),
         ("Rows", &|m| (m.figures.rows - m.figures.unscored).to_string()),
+        ("Kind", &|m| format!("{:?}", m.kind).to_lowercase()),
         ("Notes", &|m| {
             let own = audit.caveats.notes(Subject { systems: &[&m.model], ..Subject::default() });
             joined([own, weakness(&m.figures)])
@@ -86,6 +89,7 @@ fn shares(named: &BTreeMap<String, Interval>) -> BTreeMap<String, String> {
 
 pub(super) fn categories(audit: &Audit) -> Table {
     by_model(audit, "Category", |audited| shares(&audited.figures.intervals.categories))
+        .sized(audit)
 }
 
 pub(super) fn subsets(audit: &Audit) -> Table {
@@ -94,6 +98,36 @@ pub(super) fn subsets(audit: &Audit) -> Table {
         let says_more =
             subsets.len() > 1 && subsets.keys().ne(audited.figures.intervals.categories.keys());
         if says_more { shares(subsets) } else { BTreeMap::new() }
+    })
+    .sized(audit)
+}
+
+impl Table {
+    /// Gives each row that names a subset its size, and the score of guessing on it.
+    fn sized(mut self, audit: &Audit) -> Self {
+        self.header.extend(["Rows".into(), "Guessing".into()]);
+        for row in &mut self.rows {
+            let sizes = audit.models.iter().filter_map(|it| it.figures.subset_sizes.get(&row[0]));
+            let cells = sizes.max_by_key(|size| size.rows).map(|size| {
+                [
+                    size.rows.to_string(),
+                    size.chance.map_or(String::new(), |it| format!("{:.1}", 100.0 * it)),
+                ]
+            });
+            row.extend(cells.unwrap_or_default());
+        }
+        self
+    }
+}
+
+/// For each model whose confidence clearly exceeds its accuracy by more than 10 points.
+pub(super) fn overconfidence(audit: &Audit) -> impl Iterator<Item = String> {
+    audit.models.iter().filter_map(|ModelAudit { model, figures, .. }| {
+        let (sure, right) = (figures.calibration.as_ref()?.confidence, figures.as_used().0?);
+        (sure.low? > right.high? && sure.value - right.value > 0.1).then(|| {
+            let [sure, right] = [sure, right].map(|it| format!("{:.1}%", 100.0 * it.value));
+            format!("{model} is overconfident: it is {sure} sure on average, and right in {right} of the rows.")
+        })
     })
 }
 

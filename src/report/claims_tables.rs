@@ -13,13 +13,13 @@ use crate::ranking::agree::Agreement;
 use crate::record::article::Origin;
 
 /// Keys of scores, with their titles.
-type Columns = [(&'static str, &'static str)];
+pub(super) type Columns = [(&'static str, &'static str)];
 
-const INFO: &Columns =
+pub(super) const INFO: &Columns =
     &[("info_f1", "InfoF1"), ("info_precision", "Precision"), ("info_recall", "Recall")];
-const CITE: &Columns =
+pub(super) const CITE: &Columns =
     &[("cite_f1", "CiteF1"), ("cite_precision", "Precision"), ("cite_recall", "Recall")];
-const BASELINES: [&Columns; 4] = [
+pub(super) const BASELINES: [&Columns; 4] = [
     &[
         ("rouge1_f1", "ROUGE-1"),
         ("rouge2_f1", "ROUGE-2"),
@@ -46,8 +46,17 @@ const BASELINES: [&Columns; 4] = [
     ],
 ];
 
+/// Every score's key, and a title that no other has.
+pub(super) fn score_titles() -> impl Iterator<Item = (&'static str, String)> {
+    [INFO, CITE].into_iter().chain(BASELINES).flatten().map(|&(key, title)| match key {
+        "info_precision" | "info_recall" => (key, format!("Information {}", title.to_lowercase())),
+        "cite_precision" | "cite_recall" => (key, format!("CiteF1's {}", title.to_lowercase())),
+        _ => (key, title.into()),
+    })
+}
+
 /// A row for each system, best first, or no rows if none has any of the scores.
-fn by_system(results: &Results, columns: &Columns) -> Table {
+pub(super) fn by_system(results: &Results, columns: &Columns) -> Table {
     let lead =
         |system: &SystemScores| columns.iter().find_map(|(key, _)| *system.scores.get(*key)?);
     let mut systems = Vec::from_iter(&results.systems);

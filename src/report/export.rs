@@ -3,7 +3,7 @@
 use super::format::first_place;
 use super::tables::{self, Table};
 use super::terminal::{inert, is_active};
-use super::{grade_tables, run_tables};
+use super::{grade_tables, methods, run_tables, why_tables};
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::run::manifest::ArenaManifest;
 use crate::caveat::{Caveat, Caveats};
@@ -94,6 +94,7 @@ pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> S
     parts.extend(leaderboard.notes.iter().map(|note| escaped(note)));
     let several = boards.languages.len() > 1;
     let Leaderboard { since, style_control, judge, .. } = leaderboard;
+    let why = leaderboard.why.as_ref();
     let beside = |systems| run_tables::beside("Strength", systems, main);
     let corrected = |by_judge| {
         Some(beside(
@@ -102,9 +103,16 @@ pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> S
     };
     let sections = [
         ("Changes", since.as_ref().map(run_tables::changes)),
+        (
+            "What the answers are like",
+            why.map(|it| why_tables::measures(it, main, &why_tables::names(it)[0])),
+        ),
+        ("How they lost", why.map(|why| why_tables::losses(why, main))),
+        ("What differs most", why.map(|why| why_tables::differences(&why.differences))),
         ("By language", several.then(|| tables::languages(boards))),
         ("By criterion", Some(run_tables::criteria(leaderboard))),
         ("Corrected by human labels", corrected(false)),
+        ("Agreement between people", Some(run_tables::label_agreement(leaderboard))),
         ("Corrected by the second judge", corrected(true)),
         ("With length and Markdown held equal", style_control.as_ref().map(|c| beside(&c.systems))),
         ("The judge", Some(run_tables::judges(leaderboard))),
@@ -116,7 +124,7 @@ pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> S
         ("Cut or failed", Some(run_tables::failures(leaderboard))),
         ("Provenance", Some(run_tables::provenance(leaderboard, manifest))),
     ];
-    with_sections(parts, sections)
+    with_sections(parts, sections, &methods::arena(leaderboard, manifest))
 }
 
 pub(crate) fn grades_markdown(results: &Results, manifest: &GradeManifest) -> String {
@@ -132,7 +140,8 @@ pub(crate) fn grades_markdown(results: &Results, manifest: &GradeManifest) -> St
         ("Cut or failed".into(), grade_tables::failures(results)),
         ("Provenance".into(), grade_tables::provenance(results, manifest)),
     ]);
-    with_sections(parts, sections.into_iter().map(|(title, table)| (title, Some(table))))
+    let sections = sections.into_iter().map(|(title, table)| (title, Some(table)));
+    with_sections(parts, sections, &methods::grades(results, manifest))
 }
 
 fn opening(title: &str, conclusion: &str, caveats: &Caveats) -> Vec<String> {
@@ -148,13 +157,14 @@ fn opening(title: &str, conclusion: &str, caveats: &Caveats) -> Vec<String> {
 fn with_sections(
     mut parts: Vec<String>,
     sections: impl IntoIterator<Item = (impl std::fmt::Display, Option<Table>)>,
+    methods: &str,
 ) -> String {
     for (title, table) in sections {
         if let Some(table) = table.filter(|table| !table.rows.is_empty()) {
             parts.push(format!("## {title}\n\n{}", pipe_table(&table)));
         }
     }
-    parts.join("\n\n") + "\n"
+    format!("{}\n\n## Methods\n\n{}\n", parts.join("\n\n"), escaped(methods))
 }
 
 fn pipe_table(table: &Table) -> String {

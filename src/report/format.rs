@@ -1,6 +1,7 @@
 //! How numbers and notes are written, in every kind of report.
 
 use crate::caveat::Subject;
+use crate::input::{language_code, language_name};
 use crate::ranking::board::{Board, Standing};
 use crate::stats::power::MoreQueries;
 use crate::stats::summary::Interval;
@@ -83,6 +84,12 @@ pub(super) fn applying<const N: usize>(notes: [(bool, &str); N]) -> String {
 /// Those that are not empty, as a list.
 pub(super) fn joined<const N: usize>(notes: [String; N]) -> String {
     Vec::from_iter(notes.into_iter().filter(|note| !note.is_empty())).join(", ")
+}
+
+/// As in "Spanish (es)", for a language that is known.
+pub(super) fn language(written: &str) -> String {
+    let name = language_name(&language_code(written)).filter(|name| name != written);
+    name.map_or(written.into(), |name| format!("{name} ({written})"))
 }
 
 /// Enough of a hash to tell two apart by eye.

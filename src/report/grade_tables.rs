@@ -6,6 +6,8 @@ use super::format::{NONE, decimal, short_hash};
 use super::tables::{self, Column, Table};
 use crate::arena::diagnostics::Rate;
 use crate::arena::probes::Probe as Degradation;
+use crate::caveat::Subject;
+use crate::error::listed;
 use crate::grade::folder::GradeManifest;
 use crate::grade::probes::Probe;
 use crate::grade::results::{JudgeRecord, Means, Results, Slice};
@@ -38,6 +40,38 @@ pub(super) fn means(results: &Results) -> Table {
         ("Notes", &|line| results.notes_on(line.0, Some(line.1))),
     ];
     Table::of(lines(&results.systems), columns)
+}
+
+/// For each criterion, which system does best; or, of one system, its weakest criterion.
+pub(super) fn gist(results: &Results) -> Vec<String> {
+    let lines = lines(&results.systems);
+    let figure = |mean: &Mean| format!("{:.2} ({})", mean.mean, span(mean));
+    let objection = |criterion: &str, system: &str| {
+        let subject = Subject { systems: &[system], language: None, criterion: Some(criterion) };
+        results
+            .caveats
+            .reasons(subject)
+            .map(|why| format!("On {criterion}, nothing can be concluded, because {why}."))
+    };
+    if results.systems.len() == 1 {
+        let sound = lines.iter().filter(|line| objection(line.0, line.1).is_none());
+        let weakest = sound.min_by(|a, b| a.2.mean.total_cmp(&b.2.mean));
+        return Vec::from_iter(weakest.map(|(name, _, mean)| {
+            format!("Of the grades that can be trusted, the lowest is {name}: {}.", figure(mean))
+        }));
+    }
+    let of_criterion = |lines: &[Line]| {
+        let ((criterion, best, mean), rest) = (lines[0], &lines[1..]);
+        let lead = match listed(rest.iter().filter(|it| it.2.high >= mean.low).map(|it| it.1)) {
+            close if close.is_empty() => String::new(),
+            close => format!(", but its interval overlaps with {close}"),
+        };
+        objection(criterion, best).unwrap_or(format!(
+            "On {criterion}, {best} has the highest mean, {}{lead}.",
+            figure(mean)
+        ))
+    };
+    lines.chunk_by(|a, b| a.0 == b.0).map(of_criterion).collect()
 }
 
 pub(super) fn corrected(results: &Results) -> Table {

@@ -21,12 +21,14 @@ impl Render for arena::Report {
     }
 
     fn pages(&self) -> Vec<(&'static str, String)> {
-        let Self { leaderboard, manifest, examples, .. } = self;
-        vec![
-            (REPORT, page(leaderboard, manifest, examples)),
+        let Self { leaderboard, manifest, records, exports, .. } = self;
+        let exports = exports.iter().map(|it| (it.file(), it.rows(records, &manifest.job.method)));
+        let pages = [
+            (REPORT, page(leaderboard, manifest, records)),
             (MARKDOWN, export::markdown(leaderboard, manifest)),
             (CSV, export::csv(leaderboard)),
-        ]
+        ];
+        pages.into_iter().chain(exports).collect()
     }
 }
 
@@ -40,9 +42,9 @@ impl Render for grade::Report {
     }
 
     fn pages(&self) -> Vec<(&'static str, String)> {
-        let Self { results, manifest, examples, .. } = self;
+        let Self { results, manifest, details } = self;
         vec![
-            (REPORT, grade_page(results, manifest, examples)),
+            (REPORT, grade_page(results, manifest, details)),
             (grade::folder::MARKDOWN, export::grades_markdown(results, manifest)),
             (grade::folder::CSV, export::grades_csv(results)),
         ]
@@ -59,7 +61,7 @@ impl Render for audit::job::Report {
     }
 
     fn pages(&self) -> Vec<(&'static str, String)> {
-        vec![(REPORT, audit_page(&self.audit, &self.provenance))]
+        vec![(REPORT, audit_page(self))]
     }
 }
 

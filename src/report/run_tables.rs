@@ -21,6 +21,11 @@ use crate::ranking::ratings::FitOptions;
 use crate::stats::summary::{Interval, mean};
 use crate::surrogate::paper::PaperTest;
 
+/// Those of the judge's measures that a kind of verdict stands behind.
+pub(super) const AGREES: &str = "Agrees with human labels";
+pub(super) const FLIPS: &str = "Flips when the order is swapped";
+pub(super) const TIES: &str = "Calls a tie";
+
 /// Each measure's name, and its value where it has one.
 fn measures(stats: &JudgeStats, kind: JudgeKind) -> Vec<(&'static str, Option<String>)> {
     let rate = |rate: Option<Rate>| rate.as_ref().map(Rate::to_string);
@@ -37,14 +42,14 @@ fn measures(stats: &JudgeStats, kind: JudgeKind) -> Vec<(&'static str, Option<St
         ("Rejects changed numbers or names", probe(Probe::ChangedFacts)),
         ("Rejects an answer cut short", probe(Probe::CutShort)),
         ("Rejects padding", probe(Probe::Padded)),
-        ("Agrees with human labels", rate(stats.agreement)),
+        (AGREES, rate(stats.agreement)),
         ("\"Longest wins\" agrees with them", rate(stats.longest_agreement)),
         ("Lead over \"longest wins\", in points", stats.lead_over_longest.map(lead)),
-        ("Flips when the order is swapped", rate(stats.order_flips)),
+        (FLIPS, rate(stats.order_flips)),
         ("Prefers the answer shown first", rate(stats.first_wins)),
         ("Prefers the longer answer", rate(stats.longer_wins)),
         ("Log-odds for twice the length, Markdown and all", stats.length_slope.map(with_range)),
-        ("Calls a tie", rate(stats.ties)),
+        (TIES, rate(stats.ties)),
     ]
 }
 
@@ -69,21 +74,30 @@ pub(super) fn judges(leaderboard: &Leaderboard) -> Table {
             (columns[0][at].0, Vec::from_iter(cells.map(|cell| cell.unwrap_or(NONE.into()))))
         })
     };
-    let corner =
-        if jury.is_some() { "The judges".into() } else { format!("The judge: {}", judge.name) };
+    let name = leaderboard.judge_name();
+    let corner = if jury.is_some() { "The judges".into() } else { format!("The judge: {name}") };
     Table::grid(&corner, titles, (0..columns[0].len()).filter_map(row))
 }
 
 pub(super) fn agreement(leaderboard: &Leaderboard) -> Table {
     let of_jury = leaderboard.jury.iter().flat_map(|jury| &jury.agreement);
+    let of_second = leaderboard.second_judge.iter().map(|it| &it.against_first);
+    agreements("Judge", of_jury.chain(of_second))
+}
+
+pub(super) fn label_agreement(leaderboard: &Leaderboard) -> Table {
+    agreements("Labels of", leaderboard.label_agreement.iter())
+}
+
+fn agreements<'a>(first: &str, all: impl Iterator<Item = &'a Agreement>) -> Table {
     let columns: &[Column<&Agreement>] = &[
-        ("Judge", &|it| it.judges[0].clone()),
+        (first, &|it| it.judges[0].clone()),
         ("Against", &|it| it.judges[1].clone()),
         ("Same winner", &|it| it.same_winner.map_or(NONE.into(), |rate| rate.to_string())),
         ("Kappa", &|it| decimal(it.kappa)),
         ("Tau of their boards", &|it| decimal(it.tau)),
     ];
-    Table::of(of_jury.chain(leaderboard.second_judge.iter().map(|it| &it.against_first)), columns)
+    Table::of(all, columns)
 }
 
 /// Each system's strength by each member of the jury alone.

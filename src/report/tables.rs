@@ -40,9 +40,13 @@ impl Table {
         Self { header: once(corner.into()).chain(titles).collect(), rows: rows.collect() }
     }
 
-    pub fn without_empty_columns(&self) -> Self {
+    pub fn used_columns(&self) -> Vec<usize> {
         let used = |&column: &usize| self.rows.iter().any(|row| !row[column].is_empty());
-        let columns: Vec<_> = (0..self.header.len()).filter(used).collect();
+        (0..self.header.len()).filter(used).collect()
+    }
+
+    pub fn without_empty_columns(&self) -> Self {
+        let columns = self.used_columns();
         let cells = |row: &Vec<String>| columns.iter().map(|&column| row[column].clone()).collect();
         Self { header: cells(&self.header), rows: self.rows.iter().map(cells).collect() }
     }

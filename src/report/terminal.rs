@@ -2,7 +2,7 @@
 
 use super::format::{first_place, more_queries, percent, range, signed, with_range};
 use super::tables::{self, Column, Table};
-use super::{audit_tables, claims_tables, grade_tables, run_tables};
+use super::{audit_tables, claims_tables, grade_tables, run_tables, why_tables};
 use crate::arena::judge::VerdictDetail;
 use crate::arena::leaderboard::{Corrected, Leaderboard};
 use crate::arena::plan::Plan;
@@ -112,11 +112,21 @@ pub(crate) fn leaderboard(leaderboard: &Leaderboard) -> String {
         run_tables::beside(title, &it.board.systems, main)
     };
     let mut more = Vec::from_iter(leaderboard.corrections().map(corrected));
+    more.push(run_tables::label_agreement(leaderboard));
     more.extend(since.iter().map(run_tables::changes));
+    let (forest, predicts) = (surrogate.iter().map(tables::surrogate), leaderboard.predicts());
+    more.extend(forest.clone().filter(|_| predicts));
+    if let Some(why) = &leaderboard.why {
+        more.push(why_tables::measures(why, main, &why_tables::names(why)[0]));
+        more.extend([
+            why_tables::losses(why, main),
+            why_tables::differences(why.differences.first()),
+        ]);
+    }
     let of_judges =
         [run_tables::criteria, run_tables::judges, run_tables::jurors, run_tables::agreement];
     more.extend(of_judges.map(|table| table(leaderboard)));
-    more.extend(surrogate.iter().map(tables::surrogate));
+    more.extend(forest.filter(|_| !predicts));
     more.extend(
         paper.iter().flat_map(|test| [run_tables::paper(test), run_tables::ablation(test)]),
     );
@@ -170,13 +180,17 @@ pub(crate) fn comparison(comparison: &Comparison) -> String {
     let found =
         format!("{a} {finding} {b}: {difference} in log-odds, 95% interval {interval}{basis}.");
     let mut parts = vec![qualified(found, &comparison.caveats)];
-    if comparison.verdicts > 0 {
+    if let Comparison { verdicts: verdicts @ 1.., wins: [ours, theirs], .. } = comparison {
+        let losses = comparison.losses.iter().map(|(system, kinds)| {
+            let kinds = kinds.iter().map(|(kind, count)| format!("{count} {}", kind.words()));
+            format!(" The losses of {system}: {}.", Vec::from_iter(kinds).join(", "))
+        });
+        let losses = String::from_iter(losses);
         parts.push(format!(
-            "In their {} direct verdicts, {a} won {}.",
-            comparison.verdicts,
-            percent(comparison.win_rate)
+            "Of their {verdicts} direct verdicts, {a} won {ours} and {b} {theirs}.{losses}"
         ));
     }
+    parts.push(why_tables::in_words([a, b], &comparison.differences));
     for verdict in &comparison.examples {
         let winner = if verdict.p_a > 0.5 { a } else { b };
         let [query, ours, theirs] =
@@ -322,6 +336,7 @@ pub(crate) fn audit(audit: &Audit) -> String {
         audit_tables::counts(audit, false),
     ]);
     let opening = opening(audit.conclusion.clone(), &audit.caveats);
+    let opening = opening.chain(audit_tables::overconfidence(audit));
     paragraphs(opening.chain([audit_tables::weighting(audit)]).chain(draw_all(tables)))
 }
 

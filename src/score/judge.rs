@@ -115,6 +115,11 @@ impl BothOrders {
         (0.5 + ((first.a + second.a) - (first.b + second.b)) / 4.0).clamp(0.0, 1.0)
     }
 
+    /// A's share of the win in each order, by the likelier of the two answers.
+    pub fn leanings(&self) -> [f64; 2] {
+        self.orders.map(|p| Winner::favoured_by(0.5 + p.a - p.b).score())
+    }
+
     pub fn winner(&self) -> Winner {
         let [first, second] = self.orders;
         let (a, b, tie) = (first.a + second.a, first.b + second.b, first.tie + second.tie);

@@ -68,6 +68,13 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
         .map_err(|error| Error::file(path, format!("cannot be read: {error}")))
 }
 
+/// The rows of a file that [`json_lines`] wrote.
+pub(crate) fn read_json_lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
+    let file = io::BufReader::new(File::open(path).map_err(Error::io(path))?);
+    let rows = serde_json::Deserializer::from_reader(file).into_iter();
+    rows.collect::<Result<_, _>>().map_err(|cause| Error::file(path, cause))
+}
+
 /// The fields of several JSON objects, as one. A later field replaces an earlier one.
 pub(crate) fn joined(objects: impl IntoIterator<Item = Value>) -> Value {
     let fields =

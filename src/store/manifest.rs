@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::score::{LabelShare, ModelInfo, RuntimeInfo, Work};
 
 /// Settings that are recorded, but change no score. Runs that differ only in these are one run.
-const OPTIONS: [&str; 3] = ["max_unscored", "no_text", "since"];
+const OPTIONS: [&str; 4] = ["export", "max_unscored", "no_text", "since"];
 
 /// The layout of one job's folder. The type holds what only that job's manifest has.
 pub(crate) trait RunKind: Clone + Serialize + DeserializeOwned {

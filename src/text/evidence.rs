@@ -2,6 +2,7 @@
 //! whole passages and much better, and faster, on these.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use super::sentences::{Sentence, sentences};
 use super::words::{numbers, spaced, words};
@@ -20,6 +21,8 @@ pub(crate) type Claim = (Sentence, Option<Evidence>);
 pub(crate) struct Evidence {
     /// The picked sentences, in the passages' order.
     pub premise: String,
+    /// The passage of each, and its bytes there.
+    pub picked: Vec<(usize, Range<usize>)>,
     /// The share that they cover of the character 4-grams that the claim adds to its question.
     pub overlap: f64,
     /// The share that their passages have of the 4-grams that the claim takes from its question. It is
@@ -37,6 +40,7 @@ pub(crate) struct Sources<'a> {
 
 struct Source<'a> {
     passage: usize,
+    range: Range<usize>,
     text: &'a str,
 }
 
@@ -48,8 +52,9 @@ impl<'a> Sources<'a> {
     pub fn with_grams(passages: &'a [Passage], language: &str, grams: fn(&str) -> Grams) -> Self {
         let mut sources = Vec::new();
         for (passage, Passage { text, .. }) in passages.iter().enumerate() {
-            let texts = sentences(text, language).into_iter().map(|range| &text[range]);
-            sources.extend(texts.map(|text| Source { passage, text }));
+            let source =
+                |range: Range<usize>| Source { passage, text: &text[range.clone()], range };
+            sources.extend(sentences(text, language).into_iter().map(source));
         }
         let entries = |(at, source): (u32, &Source)| {
             grams(source.text).into_iter().map(move |gram| (gram, at))
@@ -110,8 +115,10 @@ impl<'a> Sources<'a> {
         let same_subject = (found.count() + 1) as f64 / (subject.len() + 1) as f64;
         let added = added(whole, &question);
         let covered = added.difference(&uncovered).count();
+        let place = |&index: &usize| (sentences[index].passage, sentences[index].range.clone());
         Some(Evidence {
             premise,
+            picked: picked.iter().map(place).collect(),
             overlap: covered as f64 / added.len().max(1) as f64,
             same_subject,
         })

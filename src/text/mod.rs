@@ -13,6 +13,7 @@ pub(crate) mod reasoning;
 pub(crate) mod rouge;
 pub(crate) mod sentences;
 pub(crate) mod shape;
+pub(crate) mod span;
 #[cfg(test)]
 mod tests;
 pub(crate) mod words;

@@ -1,220 +1,391 @@
-"""Opens hostile reports in headless Chromium, and fails on any request, error or live markup.
+"""Drives every kind of page in headless Chromium, as a reader would.
 
-    python3 tests/browser/check_report.py target/release/dikast [--screenshots DIR] [--report FILE]
+    python3 tests/browser/check_report.py target/release/dikast PATH/TO/axe.min.js [--screenshots DIR]
 
-The arena has 60 systems. It and the pages of claims and grades have right-to-left text, and markup in
-names, ids, queries, answers and evidence. Chromium is found on PATH or in $CHROMIUM, and driven over its
-debugging pipe, so no package is needed.
+Each page is held against the JSON and the input of its run. It must make no request, raise no error,
+show markup as text, and have no serious fault of accessibility.
 """
 
 import argparse
-import base64
 import json
-import os
-import random
-import shutil
-import subprocess
+import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
-MARKUP = '"></title><img src=x onerror="document.title=1"><script>document.title=1</script>'
-SENTENCES = {
-    "en": "The old mill stands by the river.",
-    "ar": "تقع الطاحونة القديمة على ضفة النهر.",
-    "fa": "آسیاب قدیمی کنار رودخانه است.",
-    "ja": "古い水車小屋は川のそばにある。",
-}
-# Without these Chromium itself tries to reach its maker's hosts.
-QUIET_FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync --hide-scrollbars --remote-debugging-pipe""".split()
+from browser import Browser
+from runs import ARABIC, LAID_OUT, MARKUP, MILL, Maker, Row, Run, strings
+
+PHONE, DESKTOP = 390, 1280
 
 
-def hostile_report(binary: str, folder: Path) -> Path:
-    rng = random.Random(0)
-    names = [f"system-{n:02}" for n in range(58)] + ["نظام عربي (2)", MARKUP]
-    with (folder / "answers.jsonl").open("w", encoding="utf-8") as file:
-        for query in range(40):
-            language, sentence = list(SENTENCES.items())[(query + 1) % len(SENTENCES)]
-            for rank, name in enumerate(names):
-                answer = f"{sentence} " * (1 + rank // 5 + rng.randrange(5)) + MARKUP
-                row = {"query_id": f"{query:02}{MARKUP}", "language": language, "query": sentence + MARKUP}
-                file.write(json.dumps(row | {"system": name, "answer": answer}) + "\n")
-    arena = [binary, "arena", str(folder / "answers.jsonl"), "--out", str(folder / "run"), "--no-cache"]
-    options = "--judge longest --features length,distinct_ratio,consensus --predict system-07".split()
-    subprocess.run(arena + options, check=True, capture_output=True)
-    return folder / "run/report.html"
+def view(**filters: str) -> str:
+    return f"#queries?{urlencode(filters)}"
 
 
-def hostile_claims(binary: str, folder: Path) -> Path:
-    source = "<img src=x onerror=document.title=1>"
-    with (folder / "cited.jsonl").open("w", encoding="utf-8") as file:
-        for language, sentence in SENTENCES.items():
-            text = f"{sentence[:-1]} {MARKUP}"
-            row = {"query_id": language + MARKUP, "language": language, "query": text, "reference": text}
-            answer = {"answer": f"{text} [{source}]", "passages": [{"id": source, "text": text}]}
-            for name in ("نظام عربي (2)", MARKUP):
-                file.write(json.dumps(row | answer | {"system": name}) + "\n")
-    verifier = Path(__file__).parents[1] / "fixtures/models/deberta-v3"
-    claims = [binary, "claims", "--predictions", str(folder / "cited.jsonl"), "--verifier", str(verifier)]
-    options = ["--against", "collection", "--threshold", "0", "--no-cache", "--out", str(folder / "claims")]
-    subprocess.run(claims + options, check=True, capture_output=True)
-    return folder / "claims/report.html"
+def go(browser: Browser, **filters: str) -> None:
+    browser.value(f"location.hash = {json.dumps(view(**filters))}")
+    browser.settle()
 
 
-def hostile_grades(binary: str, folder: Path) -> Path:
-    """Of the answers of the claims."""
-    judge = Path(__file__).parents[1] / "fixtures/models/llama"
-    grade = [binary, "grade", str(folder / "cited.jsonl"), "--judge", str(judge), "--by", "query"]
-    options = ["--only", "faithfulness,language", "--no-cache", "--out", str(folder / "grades")]
-    subprocess.run(grade + options, check=True, capture_output=True)
-    return folder / "grades/report.html"
+def counts(browser: Browser) -> list[int]:
+    """The queries that match, all the queries and, where verdicts match, those."""
+    return [int(number) for number in re.findall(r"\d+", browser.text("#count"))]
 
 
-class Browser:
-    """A page in Chromium, which reads commands from descriptor 3 and answers on 4."""
-
-    def __init__(self, profile: Path) -> None:
-        program = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-        if program is None:
-            raise SystemExit("Chromium is not on PATH; install it, or set CHROMIUM")
-        flags = [*QUIET_FLAGS, f"--user-data-dir={profile}", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-        command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", program, *flags]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-        self.unread = b""
-        self.events: list[dict[str, Any]] = []
-        self.session: dict[str, str] = {}
-        target = self.call("Target.createTarget", url="about:blank")
-        self.session = self.call("Target.attachToTarget", flatten=True, **target)
-
-    def receive(self) -> dict[str, Any]:
-        assert self.process.stdout
-        while b"\0" not in self.unread:
-            chunk = self.process.stdout.read(1 << 20)
-            assert chunk, "Chromium stopped"
-            self.unread += chunk
-        text, self.unread = self.unread.split(b"\0", 1)
-        message: dict[str, Any] = json.loads(text)
-        if "method" in message:
-            self.events.append(message)
-        return message
-
-    def call(self, method: str, **params: Any) -> Any:
-        assert self.process.stdin
-        self.process.stdin.write(
-            json.dumps({"id": 1, "method": method, "params": params} | self.session).encode() + b"\0"
-        )
-        while "id" not in (reply := self.receive()):
-            pass
-        assert "error" not in reply, reply
-        return reply["result"]
-
-    def seen(self, *methods: str) -> list[Any]:
-        return [event["params"] for event in self.events if event["method"] in methods]
-
-    def open(self, page: Path) -> None:
-        for domain in ("Page", "Network", "Runtime", "Log"):
-            self.call(f"{domain}.enable")
-        self.call(
-            "Emulation.setDeviceMetricsOverride", width=1150, height=900, deviceScaleFactor=1, mobile=False
-        )
-        self.events.clear()
-        self.call("Page.navigate", url=page.resolve().as_uri())
-        while not self.seen("Page.loadEventFired"):
-            self.receive()
-
-    def value(self, expression: str) -> Any:
-        return self.call("Runtime.evaluate", expression=expression, returnByValue=True)["result"]["value"]
-
-    def prefer(self, scheme: str) -> None:
-        self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
-
-    def close(self) -> None:
-        self.session = {}
-        self.call("Browser.close")
-        self.process.wait()
+def rows_of(browser: Browser, selector: str, at: int = 0) -> list[list[str]]:
+    """The cells of a table, head first."""
+    table = f"document.querySelectorAll({json.dumps(selector)})[{at}]"
+    return list(browser.value(f"[...{table}.rows].map(row => [...row.cells].map(it => it.textContent))"))
 
 
-def check_any_report(browser: Browser, page: Path) -> None:
+def with_interval(mean: Row, decimals: int) -> str:
+    return "{mean:.{0}f} ({low:.{0}f} to {high:.{0}f})".format(decimals, **mean)
+
+
+def signed(value: float) -> str:
+    return f"{round(value, 2) + 0:+.2f}"
+
+
+def numbers(value: Any) -> list[float]:
+    if isinstance(value, dict | list):
+        return [it for item in (value.values() if isinstance(value, dict) else value) for it in numbers(item)]
+    return [value] if isinstance(value, int | float) else []
+
+
+def check_safe(browser: Browser, page: Path) -> None:
     requests = {event["request"]["url"] for event in browser.seen("Network.requestWillBeSent")}
-    assert requests - {"data:,"} == {page.resolve().as_uri()}, requests
+    assert requests - {"data:,"} <= {page.resolve().as_uri()}, requests
     errors = browser.seen("Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded")
     assert not errors, errors
-    assert browser.value("document.querySelectorAll('script, img, iframe, [onerror]').length") == 0
-    assert browser.value("document.title") == "dikast report"
-    assert browser.value("document.documentElement.scrollWidth <= innerWidth"), "the page overflows"
+    assert browser.texts("script, img, iframe, [onerror]", "type") == ["application/json", "module"]
+    assert " · dikast " in browser.value("document.title")
+
+
+def check_accessible(browser: Browser, axe: str, pictures: Path | None, within: str = "body") -> None:
+    if not browser.value("'axe' in window"):
+        browser.call("Runtime.evaluate", expression=axe)
     backgrounds = set()
-    for scheme in ("dark", "light"):
+    for width, scheme in [(PHONE, "dark"), (DESKTOP, "light")]:
+        browser.resize(width)
         browser.prefer(scheme)
+        assert browser.value("document.documentElement.scrollWidth <= innerWidth"), f"wider than {width}"
+        found = browser.value(
+            f"axe.run('{within}', {{resultTypes: ['violations']}}).then(it => it.violations)"
+        )
+        serious = [
+            (it["id"], it["nodes"][0]["html"]) for it in found if it["impact"] in ("serious", "critical")
+        ]
+        assert not serious, serious
         backgrounds.add(browser.value("getComputedStyle(document.body).backgroundColor"))
+        if pictures:
+            browser.picture(pictures.with_name(f"{pictures.name}-{scheme}.png"), within)
     assert len(backgrounds) == 2, "dark mode changes nothing"
 
 
-def check_hostile_text(browser: Browser) -> None:
-    for place in (
-        "#ratings tbody",
-        "#languages table",
-        "#head-to-head",
-        "#examples .query",
-        "#examples .answer",
-    ):
-        assert MARKUP in browser.value(f"document.querySelector('{place}').innerText"), place
-    assert browser.value("document.querySelectorAll('#ratings tbody tr').length") == 60
+def check_quotes(browser: Browser, run: Run) -> None:
+    given = set(strings(run.rows))
+    for text in browser.texts("#shown .written:is(.answer, .query, .passage, .reference, .claim)"):
+        is_made_of_claims = all(line.rstrip(".") in " ".join(given) for line in text.split("\n"))
+        assert text in given or ("calibrated" in run.result and is_made_of_claims), text
+    for text in browser.texts("#shown .written.sentence, #shown mark"):
+        assert any(text in whole for whole in given), text
+
+
+def check_any_report(browser: Browser, run: Run, axe: str, pictures: Path | None) -> None:
+    browser.call("Emulation.setScriptExecutionDisabled", value=True)
+    browser.open(run.page)
+    assert browser.text("h1") == run.result.get("conclusion", browser.text("h1"))
+    assert browser.texts("section", "id")[-1] == "methods" and "We used dikast" in browser.text("#methods")
+    for caveat in run.result["caveats"]:
+        assert caveat["message"] in browser.value("document.querySelector('header').innerText"), caveat
+    pages = len(re.findall(rb"/Type\s*/Page\b", browser.printed()))
+    assert 0 < pages <= (4 if len(run.result.get("systems", [])) < 20 else 12), f"{pages} printed pages"
+    browser.call("Emulation.setScriptExecutionDisabled", value=False)
+
+    browser.open(run.page)
+    # Head to head and the losses are worked out from the JSON, and have checks of their own.
+    known = {
+        f"{abs(scale * it):.{decimals}f}"
+        for it in numbers(run.result)
+        for scale in (1, 100)
+        for decimals in range(4)
+    }
+    cells = browser.texts("section:not(#queries, #provenance, #head-to-head, #why) td:not(.plot)")
+    for cell in cells:
+        for figure in re.findall(r"(?<![\w.])\d+\.\d+", cell):
+            assert figure in known or cell.startswith("<"), (figure, cell)
+    links = sorted(set(browser.texts("main td a", "hash")))
+    assert links
+    for link in links[:: 1 + len(links) // 60]:
+        browser.value(f"location.hash = {json.dumps(link)}")
+        browser.settle()
+        assert counts(browser)[0] > 0 or "outcome=" in link, link
+        assert -1 not in browser.texts("#filters select", "selectedIndex") or "outcome=" in link, link
+
+    browser.resize(PHONE)
+    first = browser.texts("main td a", "getBoundingClientRect().right")[0]
+    assert first <= PHONE, "the main figure is off a phone's screen"
+    go(browser)
+    check_accessible(browser, axe, pictures)
+    browser.click(".matches a")
+    check_quotes(browser, run)
+    check_accessible(browser, axe, pictures and pictures.with_name(f"{pictures.name}-query"), "#queries")
+    shown, address = browser.text("#shown"), browser.value("location.hash")
+    check_safe(browser, run.page)
+    browser.open(run.page, address)
+    assert browser.text("#shown") == shown, "the address does not hold the view"
+
+
+def check_arena(browser: Browser, run: Run) -> None:
+    systems, why = run.result["systems"], run.result["why"]
+    shown = browser.texts("#ratings tbody td:nth-child(4)"), browser.texts("#ratings tbody td:nth-child(5)")
+    assert shown[0] == [signed(it["strength"]) for it in systems]
+    assert shown[1] == [f"{signed(it['low'])} to {signed(it['high'])}" for it in systems]
+
+    head, *losses = rows_of(browser, "#why table")
+    for system, total, *kinds in losses:
+        own = why["systems"][system]["losses"]
+        assert dict(zip(head[2:], map(int, kinds), strict=True)) == {
+            k.replace("_", " "): n for k, n in own.items()
+        }
+        assert int(total) == sum(own.values())
+    for at, figure in list(enumerate(browser.texts("#why > div:first-of-type td a")))[:12]:
+        browser.click("#why > div:first-of-type td a", at)
+        assert counts(browser)[2] == int(figure)
+    for system, *cells in rows_of(browser, "#why table", 1)[1:]:
+        measures = why["systems"][system]["measures"]
+        assert cells[-1] == with_interval(measures["length"], 0)
+        assert set(cells[:-1]) <= {"–", *(with_interval(mean, 2) for mean in measures.values())}
+
+    verdicts = run.file("verdicts.jsonl")
+    a, b = verdicts[0]["model_a"], verdicts[0]["model_b"]
+    direct = [it for it in verdicts if (it["model_a"], it["model_b"]) == (a, b)]
+    won = sum({"model_a": 1, "tie": 0.5, "model_b": 0}[it["winner"]] for it in direct)
+    views = [dict(parse_qsl(link.partition("?")[2])) for link in browser.texts("#head-to-head a", "hash")]
+    at = views.index({"system": a, "rival": b})
+    assert browser.texts("#head-to-head a")[at] == f"{100 * won / len(direct):.0f}"
+    browser.click("#head-to-head a", at)
+    assert counts(browser)[2] == len(direct)
+    browser.click(".matches a")
+    answers = {it["system"]: it["answer"] for it in run.rows if it["query_id"] == direct[0]["query_id"]}
+    assert browser.texts(".sides .answer") == [answers[a], answers[b]]
+    probabilities = [it[side] for it in direct[0].get("orders", []) for side in ("a", "b", "tie")]
+    for value in [*probabilities, *numbers(direct[0].get("p_a"))]:
+        assert f"{value:.3f}" in browser.text(".verdict")
+
+
+def check_evidence(browser: Browser, run: Run) -> None:
+    check_arena(browser, run)
+    odd, first = list(MILL)[1], run.rows[0]["query_id"]
+    go(browser, query=first, left=odd, right="full")
+    assert browser.texts(".sides .answer") == [LAID_OUT, MILL["full"]]
+    assert "It fell in 1756 [2]." in browser.texts("mark")
+    assert browser.texts("article:last-child .quote") == [
+        "The mill was built in 1802.",
+        "Its wheel is made of oak.",
+    ]
+    assert f"Be brief. {MARKUP}" in browser.texts(".turn .written")
+    browser.click("article:last-child blockquote button")
+    assert browser.value("document.activeElement.textContent").endswith(run.rows[0]["passages"][0]["text"])
+
+    go(browser)
+    assert counts(browser) == [24, 24] and len(browser.texts(".matches li")) == 20
+    browser.click(".steps a")
+    assert len(browser.texts(".matches li")) == 4
+    browser.choose("slice", f"topic = {MARKUP}")
+    assert counts(browser)[0] == 12
+    browser.choose("text", "MILL NUMBER 1")
+    assert counts(browser)[0] == 6
+    browser.choose("system", ARABIC)
+    browser.choose("outcome", "abstains")
+    assert counts(browser)[0] == 6
+    browser.choose("text", "[7]. ")
+    assert counts(browser)[0] == 0, "only another system wrote that"
+    browser.open(run.page, browser.value("location.hash"))
+    assert browser.texts("#filters [name]", "value")[:4] == [ARABIC, "", "abstains", f"topic = {MARKUP}"]
+
+
+def check_judged(browser: Browser, run: Run) -> None:
+    check_arena(browser, run)
+    assert {"changes", "criteria", "second-judge"} <= set(browser.texts("section", "id"))
+    assert "near chance" in " ".join(browser.texts("header .alarm"))
+    flips = run.result["judge"]["order_flips"]
+    go(browser, outcome="flips with the order")
+    assert counts(browser)[2] == round(flips["share"] * flips["count"])
+    go(browser, board="The judge on brief")
+    assert counts(browser)[2] == len(run.file("criterion-verdicts.jsonl"))
+
+
+def check_many(browser: Browser, run: Run) -> None:
+    check_arena(browser, run)
+    assert browser.texts("section", "id")[:2] == ["ratings", "forest"], "a prediction rests on it"
+    assert "hollow dot" in browser.text("#ratings") and "Arabic (ar)" in browser.text("#languages")
+    assert all(cell.isdigit() for cell in browser.texts("#head-to-head td a"))
+    go(browser, slice="language = ar")
+    browser.click(".matches a")
     assert browser.value("getComputedStyle(document.querySelector('.answer[lang=ar]')).direction") == "rtl"
 
 
-def check_hostile_claims(browser: Browser) -> None:
-    for place in ("#scores tbody", "#articles h3", ".answer", ".claims td", ".claims blockquote"):
-        assert MARKUP in browser.value(f"document.querySelector('{place}').innerText"), place
-    assert browser.value("document.querySelectorAll('#articles details').length") == 2 * len(SENTENCES)
-    assert browser.value("document.querySelector('.claims .yes').innerText") == "✓"
-    assert browser.value("getComputedStyle(document.querySelector('.answer[lang=ar]')).direction") == "rtl"
+def check_recorded(browser: Browser, run: Run) -> None:
+    check_arena(browser, run)
+    assert "owl was not tested" in browser.text("header") and "hollow" not in browser.text("#ratings")
+    row = next(row for row in rows_of(browser, "#head-to-head table") if row[0].endswith("full"))
+    assert sorted(row[1:]) == ["", "50", "–", "–"], "an even split is not a pair that never met"
 
 
-def save_pictures(browser: Browser, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    clip = {"x": 0, "y": 0, "width": 1150, "height": browser.value("document.body.scrollHeight"), "scale": 1}
-    for scheme in ("dark", "light"):
-        browser.prefer(scheme)
-        picture = browser.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
-        (folder / f"{scheme}.png").write_bytes(base64.b64decode(picture["data"]))
-    (folder / "top.png").write_bytes(base64.b64decode(browser.call("Page.captureScreenshot")["data"]))
-    (folder / "print.pdf").write_bytes(base64.b64decode(browser.call("Page.printToPDF")["data"]))
+def check_grades(browser: Browser, run: Run) -> None:
+    means = [it for own in run.result["systems"].values() for it in own.values()]
+    assert sorted(browser.texts("#grades td a")) == sorted(f"{it['mean']:.2f}" for it in means)
+    go(browser, lowest="faithfulness")
+    browser.click(".matches a")
+    grades = run.file("grades.jsonl")
+    lowest = min(it["faithfulness"] for it in grades if it["faithfulness"] is not None)
+    assert ["faithfulness", f"{lowest:.2f}"] in rows_of(browser, "article table")
+    go(browser, query=grades[0]["query_id"], left=list(MILL)[1])
+    assert browser.text(".answer") == LAID_OUT and "It fell in 1756 [2]." in browser.texts("mark")
+    go(browser, outcome="under 0.5 on abstention", slice="topic = dates")
+    assert counts(browser)[0] == 12 and ARABIC in browser.text(".matches small")
+
+
+def check_claims(browser: Browser, run: Run) -> None:
+    for system, first, *_ in rows_of(browser, "#scores table")[1:]:
+        assert first.startswith(f"{100 * run.result['systems'][system]['info_f1']:.1f} ")
+    assert rows_of(browser, "#scores table")[1][1].split()[0] + "%" in browser.text("h1")
+    go(browser, query=run.rows[0]["query_id"], left=list(MILL)[1])
+    assert browser.text(".answer") == LAID_OUT
+    assert "when held against the reference" in browser.text(".check:has(.no)")
+    browser.click(".check button")
+    assert browser.value("document.activeElement.textContent").endswith("It was built in 1802.")
+    browser.click(".evidence small button")
+    assert "Owls live here." in browser.value("document.activeElement.textContent")
+
+
+def check_labelled_claims(browser: Browser, run: Run) -> None:
+    go(browser, query="known")
+    assert browser.texts("mark") == [run.rows[0]["sentences"][1]], "one unsupported claim marks a sentence"
+    assert browser.texts(".claim") == ["Fell", "Rose", "Sank"] and not browser.texts("#shown .note")
+    go(browser, outcome="lacks labels")
+    browser.click(".matches a")
+    assert browser.text("#shown .note").startswith("4 of this article's checks have no label")
+
+
+def check_audit(browser: Browser, run: Run) -> None:
+    head, *models = rows_of(browser, "#models table")
+    for row, audited in zip(models, run.result["models"], strict=True):
+        assert (
+            row[1].startswith(f"{100 * audited['overall']:.1f} (") and row[head.index("Guessing")] == "50.0"
+        )
+    assert all(any(row[column] for row in models) for column in range(len(head))), "an empty column"
+    assert [row[-2:] for row in rows_of(browser, "#subsets table")[1:]] == [["20", "50.0"]] * 2
+    model = run.result["models"][0]["model"]
+    own = [it for it in run.file("scores.jsonl") if it["model"] == model and it["language"] == "ja"]
+    go(browser, system=model, slice="language = ja", outcome="right")
+    assert counts(browser)[:2] == [sum(it["result"] == 1 for it in own), 40]
+    go(browser, query=f"easy: 0{MARKUP}", language="ja")
+    assert browser.texts("article h4") == ["Chosen", "Rejected"]
+    assert browser.texts(".answer") == [f"{LAID_OUT} 0", MARKUP]
+    for row in run.file("scores.jsonl"):
+        if (row["id"], row["language"]) == (f"0{MARKUP}", "ja"):
+            assert f"{row.get('p_chosen', row.get('chosen')):.3f}" in browser.text("#shown table")
+
+
+def check_overconfident(browser: Browser, _: Run) -> None:
+    assert "99.3% sure on average, and right in 66.7%" in browser.text("header")
+
+
+def check_no_text(browser: Browser, run: Run) -> None:
+    for path in run.folder.rglob("*.*"):
+        assert not re.search("mill (was|stands|number)|Owls|Be brief", path.read_text()), path
+    browser.open(run.page, view())
+    browser.click(".matches a")
+    assert browser.texts("#shown table") and not browser.texts("#shown .written")
+    check_safe(browser, run.page)
+
+
+def check_sheet(browser: Browser, maker: Maker, axe: str, pictures: Path | None) -> None:
+    """Two people label one sheet. Both prefer the shorter answer, and one calls five pairs a tie."""
+    run, sheet = maker.evidence(), maker.folder / "sheet.html"
+    assert maker.command("label evidence --pairs 60 --out sheet.html")["queries"] == 24
+    assert "laid out &" not in sheet.read_text() and ARABIC not in sheet.read_text()
+    browser.call("Page.setDownloadBehavior", behavior="allow", downloadPath=str(maker.folder))
+    browser.open(sheet)
+    check_quotes(browser, run)
+    check_accessible(browser, axe, pictures)
+    for name, ties in [("one", 0), ("two", 5)]:
+        browser.value("localStorage.clear()")
+        browser.open(sheet)
+        browser.value("document.querySelector('#name').focus()")
+        browser.call("Input.insertText", text=name)
+        browser.press("1")
+        browser.press("Enter")
+        browser.press("1", autoRepeat=True)
+        browser.press("3")
+        browser.press("Backspace")
+        assert browser.texts("[aria-pressed=true]", "id") == ["tie"]
+        for pair in range(60):
+            if pair == 30:
+                browser.open(sheet)
+                assert browser.text("#count") == "Pair 31 of 60. 30 labelled."
+            left, right = browser.texts(".answer")
+            browser.press("t" if pair < ties else "ArrowLeft" if len(left) < len(right) else "2")
+        check_safe(browser, sheet)
+        browser.press("s")
+        while browser.wait_for("Page.downloadProgress")["state"] != "completed":
+            browser.receive()
+
+    run = maker.evidence(flags="--labels labels-one.jsonl --labels labels-two.jsonl")
+    corrected = [it["system"] for it in run.result["corrected"]["systems"]]
+    assert corrected == sorted(MILL, key=lambda system: len(MILL[system]))
+    (agreement,) = run.result["label_agreement"]
+    assert agreement["judges"] == ["one", "two"]
+    assert agreement["same_winner"] == {"share": 55 / 60, "count": 60}
+    check_any_report(browser, run, axe, pictures and pictures.with_name("corrected"))
+    assert browser.texts("#corrected tbody th bdi") == corrected and "92% of 60" in browser.text("#judge")
+    browser.click("#judge a[href*=against]")
+    assert counts(browser)[2] > 0 and "Human labels" in browser.texts("#filters option")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("binary")
-    parser.add_argument("--report", type=Path, help="check this report instead")
-    parser.add_argument("--screenshots", type=Path, help="save light, dark and printed views here")
+    parser.add_argument("binary", type=Path)
+    parser.add_argument("axe", type=Path, help="axe.min.js, of the package axe-core")
+    parser.add_argument("--screenshots", type=Path, help="save each page at two widths in this folder")
+    parser.add_argument("--only", help="check only the run of this name, `private` or `sheet`")
     args = parser.parse_args()
+    axe = args.axe.read_text()
+    checks: list[tuple[Callable[[Maker], Run], Callable[[Browser, Run], None]]] = [
+        (Maker.evidence, check_evidence),
+        (Maker.judged, check_judged),
+        (Maker.many, check_many),
+        (Maker.recorded, check_recorded),
+        (Maker.grades, check_grades),
+        (Maker.claims, check_claims),
+        (Maker.labelled_claims, check_labelled_claims),
+        (Maker.audit, check_audit),
+        (Maker.overconfident, check_overconfident),
+    ]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        page = args.report or hostile_report(args.binary, Path(folder))
-        browser = Browser(Path(folder) / "profile")
+        maker, browser = Maker(args.binary, Path(folder)), Browser(Path(folder) / "profile")
         try:
-            browser.open(page)
-            check_any_report(browser, page)
-            if not args.report:
-                check_hostile_text(browser)
-            if args.screenshots:
-                save_pictures(browser, args.screenshots)
-            if not args.report:
-                page = hostile_claims(args.binary, Path(folder))
-                browser.open(page)
-                check_any_report(browser, page)
-                check_hostile_claims(browser)
-                if args.screenshots:
-                    save_pictures(browser, args.screenshots / "claims")
-                page = hostile_grades(args.binary, Path(folder))
-                browser.open(page)
-                check_any_report(browser, page)
-                assert MARKUP in browser.value("document.body.innerText")
-                if args.screenshots:
-                    save_pictures(browser, args.screenshots / "grades")
+            for make, check in checks:
+                if args.only in (None, make.__name__):
+                    run = make(maker)
+                    check_any_report(browser, run, axe, args.screenshots and args.screenshots / make.__name__)
+                    browser.open(run.page)
+                    check(browser, run)
+                    check_safe(browser, run.page)
+                    print(f"{make.__name__}: right", flush=True)
+            if args.only in (None, "private"):
+                for private in (maker.evidence, maker.grades, maker.claims, maker.audit):
+                    check_no_text(browser, private(f"private-{private.__name__}", "--no-text"))
+            if args.only in (None, "sheet"):
+                check_sheet(browser, maker, axe, args.screenshots and args.screenshots / "sheet")
         finally:
             browser.close()
-    print("The reports make no request, raise no error, and show markup as text.")
+    print("Every page and the sheet are right.")
 
 
 if __name__ == "__main__":

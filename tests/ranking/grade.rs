@@ -378,7 +378,7 @@ fn users_text_stays_text_or_stays_out() {
     let line = "grade a.jsonl --only language --by product --out run";
     sandbox.json(line);
     let page = sandbox.read("run/report.html");
-    assert!(page.contains("geheime Mühle &lt;script") && !page.contains("<script"));
+    assert!(page_data(&page).to_string().contains("geheime Mühle <script>alert(1)</script>"));
     assert!(sandbox.read("run/grades.csv").contains(",language,'=cmd(),"));
     assert!(sandbox.read("run/grades.md").contains("&lt;b>\\|"));
     assert_eq!(sandbox.run("report run --format csv").stdout, sandbox.read("run/grades.csv"));

@@ -30,3 +30,4 @@ mod stored;
 mod support;
 mod surrogate;
 mod verify;
+mod why;

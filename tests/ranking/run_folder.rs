@@ -87,9 +87,7 @@ fn hostile_names_and_answers_stay_text() {
     let output = sandbox.run(&format!("{BY_LENGTH} --out run"));
     assert!(output.code == 0 && !output.stdout.contains('\u{1b}'));
     let page = sandbox.read("run/report.html");
-    assert!(
-        page.contains("&lt;img src=x&gt;") && !page.contains("<img") && !page.contains("<script")
-    );
+    assert!(page_data(&page).to_string().contains("<img src=x>") && !page.contains("<img"));
     assert!(sandbox.read("run/leaderboard.csv").contains(",'=HYPERLINK"));
     assert!(
         sandbox.read("run/leaderboard.csv").contains("a;'@SUM"),

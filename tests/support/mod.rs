@@ -221,6 +221,13 @@ impl Sandbox {
     }
 }
 
+/// What a page's script reads. It is the page's only script but that one.
+pub fn page_data(page: &str) -> Value {
+    assert_eq!(page.matches("<script").count(), 2);
+    let (_, rest) = page.split_once(r#"<script id="data" type="application/json">"#).unwrap();
+    serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
+}
+
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().unwrap()
 }

@@ -1,21 +1,22 @@
 //! Two systems of a run, head to head.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{CRITERION_VERDICTS, FEATURES, LABEL_VERDICTS, Run, SECOND_VERDICTS, VERDICTS};
-use super::{required, verdicts};
+use super::records::Records;
+use super::{LABEL_VERDICTS, Run};
+use crate::arena::judging::plain;
 use crate::arena::leaderboard::Corrected;
 use crate::arena::style::Style;
+use crate::arena::why::{Difference, Explainer, Loss, sides};
 use crate::caveat::{Caveat, Caveats, Kind, Subject};
 use crate::error::{Error, Result, listed};
-use crate::input::{ReadContext, for_each_row};
 use crate::ranking::board::{Board, Standing, in_language};
 use crate::ranking::caveats::Coverage;
 use crate::ranking::ratings::Ratings;
 use crate::ranking::separation::{Joint, LEAST_DIFFERENCE};
-use crate::record::{AnswerSet, Index, Query, Verdict};
+use crate::record::{AnswerSet, Index, Verdict};
 use crate::stats::gate::{Finding, Gate, Requirement};
 use crate::stats::power::MoreQueries;
 use crate::stats::summary::{Interval, mean};
@@ -37,6 +38,12 @@ pub(crate) struct Question<'a> {
     pub gate: Option<(Requirement, f64)>,
 }
 
+impl Question<'_> {
+    fn covers(&self, index: &Index, query: usize) -> bool {
+        self.language.is_none_or(|code| index.queries[query].language == code)
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub(crate) struct Comparison {
     pub model_a: String,
@@ -56,6 +63,12 @@ pub(crate) struct Comparison {
     /// Verdicts between these two alone, and A's mean share of them.
     pub verdicts: usize,
     pub win_rate: Option<f64>,
+    /// Those of them that A won, and those that B won.
+    pub wins: [usize; 2],
+    /// How each lost to the other, on the main board.
+    pub losses: BTreeMap<String, BTreeMap<Loss, usize>>,
+    /// The measures in which their answers clearly differ.
+    pub differences: Vec<Difference>,
     pub judge_near_chance: bool,
     /// No caveat blocks a conclusion.
     pub trusted: bool,
@@ -85,26 +98,24 @@ impl Run {
         let board = self.board(question)?;
         let board = correction.map_or(board, |corrected| &corrected.board);
         let standings = standings(board, question)?;
-        let (answers, answered) = (self.answers()?, self.answered()?);
-        let index = Index {
-            systems: self.manifest.job.systems.keys().cloned().collect(),
-            queries: Vec::from_iter(BTreeSet::from_iter(answered.iter().map(|it| it.0.clone()))),
+        let records @ Records { details, judged, labels, .. } = &self.records(true)?;
+        let (set, index) = (&details.set, &details.set.index);
+        let answers = details.has_text.then_some(set);
+        let read = |detailed: &[_]| match question.language {
+            Some(code) => in_language(index, &plain(detailed), code),
+            None => plain(detailed),
         };
-        let read = |file, criterion| {
-            let all = verdicts(&self.folder, file, criterion, &index)?;
-            Ok::<_, Error>(match question.language {
-                Some(code) => in_language(&index, &all, code),
-                None => all,
-            })
+        let verdicts = match question.criterion {
+            Some(name) => read(judged.by_criterion.get(name).map_or(&[], Vec::as_slice)),
+            None => read(&judged.detailed),
         };
-        let file = if question.criterion.is_some() { CRITERION_VERDICTS } else { VERDICTS };
-        let (verdicts, method) = (read(file, question.criterion)?, &self.manifest.job.method);
-        let ratings = match (correction, &answers) {
+        let method = &self.manifest.job.method;
+        let ratings = match (correction, answers) {
             (Some(Corrected { by, .. }), _) => {
-                let file = if by.is_some() { SECOND_VERDICTS } else { LABEL_VERDICTS };
-                Ratings::corrected(&index, &read(file, None)?, &verdicts, method)?.0
+                let labels = read(if by.is_some() { &judged.second } else { labels });
+                Ratings::corrected(index, &labels, &verdicts, method)?.0
             }
-            _ if !question.style_control => Ratings::fit(&index, &verdicts, &[], method)?,
+            _ if !question.style_control => Ratings::fit(index, &verdicts, &[], method)?,
             (_, Some(set)) => Style::new(set).ratings(&verdicts, method)?,
             (_, None) => {
                 return Err(Error::Usage(
@@ -127,8 +138,20 @@ impl Run {
         };
         let is_thin = |system| ratings.of(system).is_some_and(|it| it.too_little_data);
         let finding = Finding::of(difference.ends().filter(|_| !is_thin(a) && !is_thin(b)));
-        let caveats = self.caveats(question, board, &ratings, &answered, finding);
+        let caveats = self.caveats(question, board, &ratings, set, finding);
         let direct = direct(&verdicts, [a, b]);
+        let won = |pair| verdicts.iter().filter(|verdict| sides(verdict) == Some(pair)).count();
+        let in_scope = |query| question.covers(index, query);
+        let mut losses = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for ([winner, loser], loss) in records.losses(in_scope) {
+            if question.criterion.is_none() && [[a, b], [b, a]].contains(&[winner, loser]) {
+                *losses
+                    .entry(index.systems[loser].clone())
+                    .or_default()
+                    .entry(loss)
+                    .or_default() += 1;
+            }
+        }
         let judge = &self.leaderboard.judge;
         let in_language = question.language.and_then(|code| judge.languages.get(code));
         Ok(Comparison {
@@ -143,6 +166,9 @@ impl Run {
             finding,
             verdicts: direct.len(),
             win_rate: mean(direct.iter().map(|&(_, score)| score)),
+            wins: [[a, b], [b, a]].map(won),
+            losses,
+            differences: Explainer::new(records, in_scope).differences([a, b]),
             judge_near_chance: in_language
                 .into_iter()
                 .chain([&judge.overall])
@@ -152,7 +178,7 @@ impl Run {
             more_queries: undecided
                 .filter(|_| !caveats.any_blocks())
                 .and_then(|it| it.more_queries(question.difference, LEAST_DIFFERENCE)),
-            examples: examples(&direct, question.examples, [a, b], &index, answers.as_ref()),
+            examples: examples(&direct, question.examples, [a, b], index, answers),
             caveats,
         })
     }
@@ -164,7 +190,7 @@ impl Run {
         question: &Question,
         board: &Board,
         ratings: &Ratings,
-        answered: &[(Query, String)],
+        set: &AnswerSet,
         finding: Finding,
     ) -> Caveats {
         let [a, b] = question.systems;
@@ -177,10 +203,9 @@ impl Run {
         // These two are linked, or they would have been refused.
         let mut caveats = Caveats::from_iter(all.filter(|it| it.kind != Kind::Unlinked).cloned());
 
-        let own = answered.iter().filter(|(query, system)| {
-            [a, b].contains(&&**system) && question.language.is_none_or(|it| query.language == it)
-        });
-        let coverage = Coverage::of(own.map(|(query, system)| (query, system.as_str())));
+        let own = set.answers.iter().filter(|it| question.covers(&set.index, it.query));
+        let own = own.map(|answer| (answer.query, set.index.systems[answer.system].as_str()));
+        let coverage = Coverage::of(own.filter(|(_, system)| [a, b].contains(system)));
         // What a system left out can only have helped that system.
         let may_gain: &[&str] = if finding == Finding::Worse { &[a, b] } else { &[a] };
         caveats.add(coverage.caveats(self.manifest.max_unscored()).map(|caveat| {
@@ -196,17 +221,6 @@ impl Run {
             caveats.add(by.puts_ahead([a, b]).filter(|_| finding != Finding::Better).map(advised));
         }
         caveats
-    }
-
-    /// Each answer's query and system. A run that kept no text has these too.
-    fn answered(&self) -> Result<Vec<(Query, String)>> {
-        let mut answered = Vec::new();
-        for_each_row(&required(&self.folder, FEATURES)?, &ReadContext::default(), |row| {
-            let query = Query { id: row.name("query_id")?, language: row.name("language")? };
-            answered.push((query, row.name("system")?));
-            Ok(())
-        })?;
-        Ok(answered)
     }
 
     fn correction(&self) -> Result<&Corrected> {

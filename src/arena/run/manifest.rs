@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    CRITERION_VERDICTS, CSV, EXAMPLES, FEATURES, LABEL_VERDICTS, LEADERBOARD, MARKDOWN,
+    CRITERION_VERDICTS, CSV, DETAILS, EXAMPLES, FEATURES, LABEL_VERDICTS, LEADERBOARD, MARKDOWN,
     SECOND_VERDICTS, TEXTS, UNSCORED, VERDICTS,
 };
 use crate::arena::Arena;
+use crate::arena::export::Export;
 use crate::arena::judge::{JudgeKind, rating_options};
 use crate::arena::panel::{Member, Panel};
 use crate::arena::settings::{Files, RECORDED, Settings};
@@ -54,13 +55,14 @@ impl RunKind for ArenaRun {
         VERDICTS,
         UNSCORED,
         FEATURES,
+        DETAILS,
         TEXTS,
         EXAMPLES,
         LABEL_VERDICTS,
         SECOND_VERDICTS,
         CRITERION_VERDICTS,
     ];
-    const REPORTS: &[&str] = &[REPORT, MARKDOWN, CSV];
+    const REPORTS: &[&str] = &[REPORT, MARKDOWN, CSV, Export::BestOfN.file(), Export::Dpo.file()];
 
     /// A run may be extended if it has the same judge, and either reads all the same files, edited
     /// or not, or still has all the same answers.

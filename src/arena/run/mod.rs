@@ -3,8 +3,9 @@
 
 pub(crate) mod changes;
 pub(crate) mod compare;
-
+pub(crate) mod details;
 pub(crate) mod manifest;
+pub(crate) mod records;
 pub(crate) mod show;
 pub(crate) mod verification;
 pub(crate) mod verify;
@@ -12,13 +13,13 @@ pub(crate) mod write;
 
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use self::manifest::{ArenaManifest, ArenaRun};
 use crate::arena::judge::VerdictDetail;
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::settings::Settings;
+use crate::arena::why::Loss;
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, ReadOptions, read_answers, read_verdicts};
 use crate::ranking::align::align;
@@ -34,6 +35,7 @@ const SECOND_VERDICTS: &str = "second-verdicts.jsonl";
 const CRITERION_VERDICTS: &str = "criterion-verdicts.jsonl";
 const UNSCORED: &str = "unscored.jsonl";
 const FEATURES: &str = "features.jsonl";
+pub(crate) const DETAILS: &str = "details.jsonl";
 /// These two hold the user's text, and are left out on request.
 pub(crate) const TEXTS: &str = "texts.jsonl";
 pub(crate) const EXAMPLES: &str = "examples.json";
@@ -54,6 +56,9 @@ pub(crate) struct VerdictRow {
     pub judge: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub criterion: Option<String>,
+    /// How the loser lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<Loss>,
     #[serde(flatten)]
     pub detail: VerdictDetail,
 }
@@ -85,11 +90,6 @@ pub(crate) fn texts(folder: &Path) -> Result<Option<AnswerSet>> {
     locate(folder, TEXTS).map(read).transpose()
 }
 
-/// The answers that a run's report shows; none, if it kept no text.
-pub(crate) fn examples<T: DeserializeOwned>(folder: &Path) -> Result<Vec<T>> {
-    locate(folder, EXAMPLES).map_or(Ok(Vec::new()), |path| read_json(&path))
-}
-
 pub(super) fn leaderboard(folder: &Path) -> Result<Leaderboard> {
     read_json(&required(folder, LEADERBOARD)?)
 }
@@ -108,14 +108,9 @@ fn verdict_set(folder: &Path, file: &str, criterion: Option<&str>) -> Result<Ver
     )
 }
 
-/// The same, on the systems and queries of `index`.
-pub(super) fn verdicts(
-    folder: &Path,
-    file: &str,
-    criterion: Option<&str>,
-    index: &Index,
-) -> Result<Vec<Verdict>> {
-    Ok(align(&verdict_set(folder, file, criterion)?, index, &folder.join(file))?.0.verdicts)
+/// The main ones, on the systems and queries of `index`.
+pub(super) fn verdicts(folder: &Path, index: &Index) -> Result<Vec<Verdict>> {
+    Ok(align(&verdict_set(folder, VERDICTS, None)?, index, &folder.join(VERDICTS))?.0.verdicts)
 }
 
 impl Run {

@@ -3,9 +3,10 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::records::Records;
 use super::{
-    CRITERION_VERDICTS, EXAMPLES, FEATURES, LABEL_VERDICTS, LEADERBOARD, SECOND_VERDICTS, TEXTS,
-    UNSCORED, VERDICTS, VerdictRow,
+    CRITERION_VERDICTS, EXAMPLES, FEATURES, LABEL_VERDICTS, LEADERBOARD, SECOND_VERDICTS, UNSCORED,
+    VERDICTS, VerdictRow,
 };
 use crate::arena::Report;
 use crate::arena::judge::VerdictDetail;
@@ -15,42 +16,34 @@ use crate::record::{Answer, AnswerSet, Message, Meta, Passage, Verdict};
 use crate::store::Staging;
 use crate::store::files::{json, json_lines};
 
-pub(crate) fn data_files(
-    set: &AnswerSet,
-    labels: &[Verdict],
-    report: &Report,
-    keep_text: bool,
-    files: &Staging,
-) -> Result<()> {
-    let row = |verdict| verdict_row(set, verdict, &report.leaderboard.judge.name, keep_text);
-    files.write(LEADERBOARD, json(&report.leaderboard))?;
-    files.write(VERDICTS, json_lines(report.judged.detailed.iter().map(row)))?;
-    files.write(UNSCORED, json_lines(&report.judged.undecided))?;
+pub(crate) fn data_files(report: &Report, files: &Staging) -> Result<()> {
+    let Report { leaderboard, records, features, examples, .. } = report;
+    let Records { details, judged, losses, labels } = records;
+    let (set, keep_text) = (&details.set, details.has_text);
+    let row = |verdict| verdict_row(set, verdict, &leaderboard.judge.name, keep_text);
+    files.write(LEADERBOARD, json(leaderboard))?;
+    let rows = judged.detailed.iter().zip(losses).map(|(it, &loss)| VerdictRow { loss, ..row(it) });
+    files.write(VERDICTS, json_lines(rows))?;
+    files.write(UNSCORED, json_lines(&judged.undecided))?;
     if !labels.is_empty() {
-        let row = |label: &Verdict| {
-            verdict_row(set, &label.with_detail(VerdictDetail::Recorded {}), "labels", keep_text)
-        };
+        let row = |label| verdict_row(set, label, "labels", keep_text);
         files.write(LABEL_VERDICTS, json_lines(labels.iter().map(row)))?;
     }
-    if let Some(second) = &report.leaderboard.second_judge {
+    if let Some(second) = &leaderboard.second_judge {
         let row = |verdict| verdict_row(set, verdict, &second.judge.name, keep_text);
-        files.write(SECOND_VERDICTS, json_lines(report.judged.second.iter().map(row)))?;
+        files.write(SECOND_VERDICTS, json_lines(judged.second.iter().map(row)))?;
     }
-    if !report.judged.by_criterion.is_empty() {
-        let rows = report.judged.by_criterion.iter().flat_map(|(name, verdicts)| {
+    if !judged.by_criterion.is_empty() {
+        let rows = judged.by_criterion.iter().flat_map(|(name, verdicts)| {
             verdicts
                 .iter()
                 .map(move |verdict| VerdictRow { criterion: Some(name.clone()), ..row(verdict) })
         });
         files.write(CRITERION_VERDICTS, json_lines(rows))?;
     }
-    files.write(FEATURES, json_lines(feature_rows(set, &report.features)))?;
-    if keep_text {
-        files
-            .write(TEXTS, json_lines(set.answers.iter().map(|answer| TextRow::new(set, answer))))?;
-        files.write(EXAMPLES, json(&report.examples))?;
-    }
-    Ok(())
+    files.write(FEATURES, json_lines(feature_rows(set, features)))?;
+    details.write(|name| features.0.keys().any(|feature| feature.name() == name), files)?;
+    if keep_text { files.write(EXAMPLES, json(examples)) } else { Ok(()) }
 }
 
 fn verdict_row(
@@ -72,6 +65,7 @@ fn verdict_row(
         p_a: verdict.p_a,
         judge: judge.to_owned(),
         criterion: None,
+        loss: None,
         detail,
     }
 }
@@ -96,7 +90,7 @@ fn feature_rows<'a>(
 
 /// An answer in the layout that `arena` reads.
 #[derive(Serialize)]
-pub(crate) struct TextRow<'a> {
+pub(super) struct TextRow<'a> {
     query_id: &'a str,
     language: &'a str,
     query: &'a str,

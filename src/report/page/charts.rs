@@ -1,25 +1,29 @@
 //! The page's charts: tables with a little inline SVG, so that they wrap, print and grow to any
 //! number of systems.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use maud::{Markup, html};
 
-use super::frame::shade;
+use super::explorer::slice;
+use super::frame::{shade, view};
 use crate::arena::leaderboard::Leaderboard;
 use crate::caveat::Subject;
 use crate::grade::results::Results;
 use crate::ranking::board::{Board, Standing};
 use crate::ranking::ratings::Source;
-use crate::report::format::{NONE, answered, decimal, notes, percent, range, rank_range, signed};
+use crate::report::format::{
+    NONE, answered, decimal, language, notes, percent, range, rank_range, signed,
+};
 use crate::report::grade_tables::{lines, span};
 use crate::report::tables::by_importance;
+use crate::report::why_tables::title;
 use crate::surrogate::Evaluation;
 
-/// With more systems than this, head-to-head cells are too small for numbers.
-const MOST_SYSTEMS_WITH_NUMBERS: usize = 24;
+/// Head to head is drawn in blocks of so many columns, which fit a screen and a printed page.
+const COLUMNS_A_BLOCK: usize = 20;
 /// The cells grow with the square of the systems, and nobody reads more than so many rows.
-pub(super) const MOST_HEAD_TO_HEAD: usize = 60;
+const MOST_HEAD_TO_HEAD: usize = 60;
 
 /// Maps values onto 0 to 1, with a margin.
 struct Axis {
@@ -59,7 +63,7 @@ impl Axis {
     /// The head of a column of [`cell`](Self::cell)s.
     fn heading(&self) -> Markup {
         html! {
-            th.plot scope="col" { svg aria-hidden="true" {
+            td.plot { svg aria-hidden="true" {
                 @for tick in self.ticks() { text x=(self.percent(tick)) y="80%" { (tick) } }
             } }
         }
@@ -81,41 +85,45 @@ impl Axis {
     }
 }
 
-pub(super) fn board(board: &Board) -> Markup {
+/// `filter` narrows the explorer to the board's verdicts.
+pub(super) fn board(board: &Board, filter: (&str, &str)) -> Markup {
     let several = board.groups().count() > 1;
     html! {
         @for group in board.groups() {
             @if several { h3 { "Group " (group[0].group) } }
-            (intervals(group, board))
+            (intervals(group, board, filter))
         }
     }
 }
 
-fn intervals(standings: &[Standing], board: &Board) -> Markup {
+fn intervals(standings: &[Standing], board: &Board, filter: (&str, &str)) -> Markup {
     let is_short = !answered(&standings[0], standings).is_empty();
     let axis =
         Axis::over(standings.iter().flat_map(|s| [Some(s.strength), s.low, s.high]).flatten());
     html! {
-        .scroll { table.board {
+        .scroll tabindex="0" { table.board {
             thead { tr {
                 th.number scope="col" { "Rank" } th scope="col" { "System" }
                 (axis.heading())
-                @for name in ["Strength", "95% interval", "Rank range", "Verdicts"] { th.number scope="col" { (name) } }
+                @for name in ["Strength", "95% interval", "Rank range"] { th.number scope="col" { (name) } }
+                th.number.minor scope="col" { "Verdicts" }
                 @if is_short { th.number scope="col" { "Answered" } }
             } }
             tbody { @for s in standings {
                 tr {
+                    @let own = view(&[("system", &s.system), filter]);
                     td.number { (s.rank) }
                     th scope="row" {
                         bdi { (s.system) }
                         @let notes = notes(s, board);
-                        @if !notes.is_empty() { " " small title=(s.outside_training_range.join(", ")) { (notes) } }
+                        @if !notes.is_empty() { " " small { (notes) } }
+                        @if !s.outside_training_range.is_empty() { small { ": " (s.outside_training_range.join(", ")) } }
                     }
                     (axis.cell(s.strength, s.low.zip(s.high), s.source == Source::Predicted))
-                    td.number { (signed(s.strength)) }
+                    td.number { a href=(own) { (signed(s.strength)) } }
                     td.number { (range(s.low, s.high)) }
                     td.number { (rank_range(s)) }
-                    td.number { (s.verdicts) }
+                    td.number.minor { (s.verdicts) }
                     @if is_short { td.number { (answered(s, standings)) } }
                 }
             } }
@@ -126,10 +134,11 @@ fn intervals(standings: &[Standing], board: &Board) -> Markup {
 pub(super) fn grades(results: &Results) -> Markup {
     let (axis, lines) = (Axis::over([1.0].into_iter()), lines(&results.systems));
     html! {
-        .scroll { table.board {
+        .scroll tabindex="0" { table.board {
             thead { tr {
                 th scope="col" { "Criterion" } th scope="col" { "System" } (axis.heading())
-                @for name in ["Mean", "95% interval", "Answers"] { th.number scope="col" { (name) } }
+                @for name in ["Mean", "95% interval"] { th.number scope="col" { (name) } }
+                th.number.minor scope="col" { "Answers" }
             } }
             @for lines in lines.chunk_by(|a, b| a.0 == b.0) { tbody {
                 @for (at, &(criterion, system, mean)) in lines.iter().enumerate() { tr {
@@ -140,72 +149,89 @@ pub(super) fn grades(results: &Results) -> Markup {
                     }
                     td { bdi { (system) } }
                     (axis.cell(mean.mean, Some((mean.low, mean.high)), false))
-                    @for cell in [decimal(Some(mean.mean)), span(mean), mean.count.to_string()] { td.number { (cell) } }
+                    td.number { a href=(view(&[("system", system), ("lowest", criterion)])) { (decimal(Some(mean.mean))) } }
+                    td.number { (span(mean)) }
+                    td.number.minor { (mean.count) }
                 } }
             } }
         } }
     }
 }
 
-pub(super) fn languages(leaderboard: &Leaderboard) -> Markup {
-    let boards = &leaderboard.boards;
-    let all = boards.languages.values().flat_map(|board| &board.systems);
-    let reach = all.map(|standing| standing.strength.abs()).fold(0.5, f64::max);
-    let weak = |code: &str| boards.languages[code].caveats.reasons(Subject::default()).is_some();
+pub(super) fn slice_title(field: &str, value: &str) -> String {
+    if field == "language" { language(value) } else { value.into() }
+}
+
+/// Each system's strength in each slice of a `field`.
+pub(super) fn slices(main: &Board, field: &str, boards: &BTreeMap<String, Board>) -> Markup {
+    let all = || boards.values().flat_map(|board| &board.systems);
+    let reach = all().map(|standing| standing.strength.abs()).fold(0.5, f64::max);
+    let is_weak = |board: &Board| {
+        board.names(|it| !it.too_little_data).len() < 2
+            || board.caveats.reasons(Subject::default()).is_some()
+    };
     html! {
-        .scroll { table.heat {
-            thead { tr { td {} @for code in boards.languages.keys() { th scope="col" { bdi { (code) } @if weak(code) { " ⚠" } } } } }
-            tbody { @for overall in &boards.overall.systems {
+        .scroll tabindex="0" { table.heat {
+            thead { tr { td {} @for (value, board) in boards { th scope="col" { bdi { (slice_title(field, value)) } @if is_weak(board) { " ⚠" } } } } }
+            tbody { @for Standing { system, .. } in &main.systems {
                 tr {
-                    th scope="row" { bdi { (overall.system) } }
-                    @for board in boards.languages.values() {
-                        @match board.standing(&overall.system) {
-                            Some(s) if s.group > 1 => td title="not comparable with the others" { "group " (s.group) },
-                            Some(s) => td.predicted[s.source == Source::Predicted] style=(shade(s.strength / reach))
-                                title={ "rank " (s.rank) "; " (range(s.low, s.high)) } { (signed(s.strength)) },
+                    th scope="row" { bdi { (system) } }
+                    @for (value, board) in boards {
+                        @match board.standing(system) {
+                            Some(s) if s.group > 1 => td { "group " (s.group) },
+                            Some(s) => td.predicted[s.source == Source::Predicted] style=(shade(s.strength / reach)) {
+                                a href=(view(&[("system", system), ("slice", &slice(field, value))])) { (signed(s.strength)) }
+                            },
                             None => td { (NONE) },
                         }
                     }
                 }
             } }
         } }
+        p.quiet {
+            "Strengths, with a fit of its own and a mean of 0 in each column."
+            @if all().any(|it| it.source == Source::Predicted) { " Italics are predicted." }
+            @if all().any(|it| it.group > 1) { " Other groups never met the first, and cannot be compared with it." }
+            @if boards.values().any(is_weak) { " ⚠ marks a column in which nothing can be concluded." }
+        }
     }
 }
 
 pub(super) fn head_to_head(leaderboard: &Leaderboard) -> Markup {
-    let judged = leaderboard
-        .boards
-        .overall
-        .systems
-        .iter()
-        .filter(|standing| standing.source == Source::Judged);
-    let names: Vec<_> =
-        judged.map(|standing| standing.system.as_str()).take(MOST_HEAD_TO_HEAD).collect();
-    let mut results = HashMap::new();
+    let judged = leaderboard.boards.overall.names(|it| it.source == Source::Judged);
+    let names = Vec::from_iter((1..).zip(judged.iter().copied()).take(MOST_HEAD_TO_HEAD));
+    let mut rates = HashMap::new();
     for pair in &leaderboard.head_to_head {
+        let lead = |[a, b]: [usize; 2]| (a as f64 - b as f64) / pair.verdicts as f64;
+        let rate = pair.wins.map_or(pair.win_rate, |wins| 0.5 + lead(wins) / 2.0);
         let (a, b) = (pair.model_a.as_str(), pair.model_b.as_str());
-        results.extend([
-            ((a, b), (pair.win_rate, pair.verdicts)),
-            ((b, a), (1.0 - pair.win_rate, pair.verdicts)),
-        ]);
+        rates.extend([((a, b), rate), ((b, a), 1.0 - rate)]);
     }
-    let small = names.len() > MOST_SYSTEMS_WITH_NUMBERS;
+    let has_met = |a, b| a == b || rates.contains_key(&(a, b));
     html! {
-        .scroll { table.heat.small[small] {
-            thead { tr { td {} @for (place, name) in (1..).zip(&names) { th scope="col" title=(name) { (place) } } } }
-            tbody { @for (place, &row) in (1..).zip(&names) {
+        @for columns in names.chunks(COLUMNS_A_BLOCK) { .scroll tabindex="0" { table.heat {
+            thead { tr { td {} @for (place, name) in columns { th scope="col" title=(name) { (place) } } } }
+            tbody { @for &(place, row) in &names {
                 tr {
                     th scope="row" { span.quiet { (place) } " " bdi { (row) } }
-                    @for &column in &names {
-                        @if let Some(&(rate, verdicts)) = results.get(&(row, column)) {
-                            td style=(shade(2.0 * rate - 1.0)) title={ (percent(Some(rate))) " of " (verdicts) " against " (column) } {
-                                @if !small { (format!("{:.0}", 100.0 * rate)) }
+                    @for &(_, column) in columns {
+                        @if let Some(&rate) = rates.get(&(row, column)) {
+                            td style=(shade(2.0 * rate - 1.0)) {
+                                a href=(view(&[("system", row), ("rival", column)])) { (format!("{:.0}", 100.0 * rate)) }
                             }
-                        } @else { td {} }
+                        } @else { td.quiet { @if row != column { (NONE) } } }
                     }
                 }
             } }
-        } }
+        } } }
+        p.quiet {
+            @if leaderboard.head_to_head.iter().all(|pair| pair.wins.is_some()) {
+                "The percentage of their verdicts that the row's system won against the column's, a tie counting half."
+            } @else { "The judge's mean probability, in percent, that the row's system is better than the column's." }
+            " A column has the number of its system's row."
+            @if names.iter().any(|a| names.iter().any(|b| !has_met(a.1, b.1))) { " " (NONE) " means that they never met." }
+            @if judged.len() > names.len() { " Only the best " (names.len()) " systems are here; leaderboard.json has all." }
+        }
     }
 }
 
@@ -217,7 +243,7 @@ pub(super) fn importance(evaluation: &Evaluation) -> Markup {
             thead { tr { th scope="col" { "Feature" } th scope="col" colspan="2" { "Importance" } th.number scope="col" { "Tau alone" } } }
             tbody { @for (name, share) in features {
                 tr {
-                    th scope="row" { (name) }
+                    th scope="row" { (title(name)) }
                     td.number { (percent(Some(share))) }
                     td.plot { .fill style=(format!("width:{:.1}%", 100.0 * share / most)) {} }
                     td.number { (decimal(evaluation.tau_by_feature.get(name).copied())) }
