@@ -24,6 +24,16 @@ pub enum Error {
         /// What is wrong and, where known, how to mend it.
         cause: String,
     },
+    /// A row that was given in memory is wrong.
+    #[error("{table}, row {} (index {index}): {cause}", index + 1)]
+    Row {
+        /// The keyword under which the rows were given.
+        table: String,
+        /// Counted from 0.
+        index: usize,
+        /// What is wrong and, where known, how to mend it.
+        cause: String,
+    },
     /// A model was refused before any of its weights were loaded.
     #[error("model {model}: {cause}")]
     Model {
@@ -64,6 +74,16 @@ impl Error {
         Self::input(path, None, cause)
     }
 
+    /// A fault in a line of the file called `table`, as one in a row that was given in memory.
+    pub(crate) fn in_table(self, table: &str) -> Self {
+        match self {
+            Self::Input { path, line: Some(line), cause } if path == Path::new(table) => {
+                Self::Row { table: table.into(), index: line - 1, cause }
+            }
+            other => other,
+        }
+    }
+
     /// For `map_err`: attaches the path that a bare I/O error lacks.
     pub(crate) fn io(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
         move |source| Self::Io { path: path.to_owned(), source }
@@ -72,7 +92,7 @@ impl Error {
     /// 2 for bad arguments or input, 1 for a run that failed.
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
-            Self::Usage(_) | Self::Input { .. } | Self::Model { .. } => 2,
+            Self::Usage(_) | Self::Input { .. } | Self::Row { .. } | Self::Model { .. } => 2,
             Self::Io { .. } | Self::Run(_) | Self::Cancelled => 1,
         }
     }

@@ -1,8 +1,8 @@
 //! Runs open-weight judge, reward, reranker and NLI models in-process, and turns their verdicts
 //! into a ranking with intervals.
 //!
-//! [`Model`] scores texts, [`rank`] ranks verdicts, and [`main`] is the whole command line.
-//! `examples/rank_answers.rs` uses the first two.
+//! [`Model`] scores texts, [`rank`] ranks verdicts, [`run`] runs a job, and [`main`] is the whole
+//! command line. `examples/rank_answers.rs` uses the first two.
 
 mod arena;
 mod audit;
@@ -41,7 +41,7 @@ mod text;
 mod train;
 mod tune;
 
-pub use cli::main;
+pub use cli::{Call, Keywords, main, main_with};
 pub use error::{Error, Result};
-pub use library::{Model, Options, Ranking, Standing, Verdict, rank};
+pub use library::{Model, Options, Ranking, Report, Standing, Verdict, rank, run};
 pub use outcome::Outcome;

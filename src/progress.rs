@@ -15,6 +15,10 @@ pub(crate) trait Progress: Send + Sync {
     /// Less work remains than was expected, as when generation stops before its limit.
     fn shorten(&self, amount: u64);
     fn end(&self);
+    /// Whether the caller has given up on the work, in a process that lives on.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
 }
 
 /// What a step counts. The display prints its name.
@@ -44,6 +48,11 @@ impl Step {
 
     pub fn advance(&self, amount: usize) {
         self.0.iter().for_each(|progress| progress.advance(amount as u64));
+    }
+
+    /// If so, the rest of the step may be skipped: its result is never saved or returned.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.as_ref().is_some_and(|progress| progress.is_cancelled())
     }
 }
 

@@ -6,7 +6,8 @@ use std::path::Path;
 
 /// A module may import only from the layers below its own, so there can be no circle.
 const LAYERS: &[&[&str]] = &[
-    &["cli", "library", "fuzzing"],
+    &["library"],
+    &["cli", "fuzzing"],
     &["report"],
     &["grade"],
     &["arena", "audit", "generate", "score_rows", "tune"],

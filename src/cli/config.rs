@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
+use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
 use super::flags::{self, Flags};
-use super::output;
+use super::runtime::Caller;
 use crate::error::{Error, Result};
 use crate::input::read_whole;
 
@@ -18,8 +18,8 @@ const HEADING: &str = "Settings file";
 /// To these commands, `out` or `language` means something else than to the run that they read.
 const HELPERS: [&str; 7] = ["report", "compare", "show", "verify", "merge", "models", "doctor"];
 /// So these are all that they take from the top of the file.
-const OF_THE_MACHINE: [&str; 7] =
-    ["device", "dtype", "threads", "cache", "no-cache", "offline", "models-dir"];
+const OF_THE_MACHINE: [&str; 8] =
+    ["device", "dtype", "threads", "max-memory", "cache", "no-cache", "offline", "models-dir"];
 /// At the top of the file these are for the answers, and `audit` more often reads other files.
 const OF_ANSWERS: [&str; 5] = ["labels", "queries", "passages", "system", "answer-columns"];
 
@@ -45,7 +45,11 @@ struct Setting<'a> {
 type Fault = (usize, String);
 
 /// `line` with the file's settings. Those that the line or the environment gives are left out.
-pub(super) fn extended(root: &Command, mut line: Vec<OsString>) -> Result<Vec<OsString>> {
+pub(super) fn extended(
+    root: &Command,
+    mut line: Vec<OsString>,
+    caller: &Caller,
+) -> Result<Vec<OsString>> {
     // The file may hold what the line lacks, and the line's own faults are reported later.
     let Ok(matches) = root.clone().ignore_errors(true).try_get_matches_from(&line) else {
         return Ok(line);
@@ -73,7 +77,7 @@ pub(super) fn extended(root: &Command, mut line: Vec<OsString>) -> Result<Vec<Os
     let added = to_add(command, matches, settings).map_err(refuse)?;
     if !added.is_empty() {
         let names = Vec::from_iter(added.keys().map(String::as_str)).join(", ");
-        output::note(&format!("Settings from {}: {names}.", file.display()));
+        caller.progress.note(&format!("Settings from {}: {names}.", file.display()));
     }
 
     let [options, positional] = flags::words(command, &added);
@@ -148,67 +152,29 @@ fn to_add(
             continue;
         }
         settled.push((section.len(), arg));
-        let values = values(arg, value).map_err(|cause| (offset, format!("`{name}`: {cause}")))?;
+        let values = plain(value).and_then(|value| flags::values(arg, &value));
+        let values = values.map_err(|cause| (offset, format!("`{name}`: {cause}")))?;
         added.extend(values.map(|values| (name, values)));
     }
     Ok(added)
 }
 
-/// `None` for a switch that is off, and for an empty list.
-fn values(arg: &Arg, value: &DeValue) -> Result<Option<Vec<String>>, String> {
-    let text = |value: &DeValue| match value {
-        DeValue::String(text) => Ok(text.to_string()),
-        DeValue::Integer(number) => Ok(number.to_string()),
-        DeValue::Float(number) => Ok(number.to_string()),
-        DeValue::Boolean(truth) => Ok(truth.to_string()),
-        other => Err(format!("expected a text or a number, not a {}", other.type_str())),
-    };
-    let (is_switch, named) =
-        (!arg.get_action().takes_values(), arg.get_value_names().unwrap_or_default());
-    let mut values: Vec<String> = match value {
-        DeValue::Boolean(true)
-            if arg.get_num_args().is_some_and(|count| count.min_values() == 0) =>
-        {
-            return Ok(Some(Vec::new()));
+/// Numbers stay as they were written.
+fn plain(value: &DeValue) -> Result<Value, String> {
+    Ok(match value {
+        DeValue::String(text) => text.to_string().into(),
+        DeValue::Integer(number) => number.to_string().into(),
+        DeValue::Float(number) => number.to_string().into(),
+        DeValue::Boolean(truth) => (*truth).into(),
+        DeValue::Array(items) => {
+            items.iter().map(|item| plain(item.get_ref())).collect::<Result<_, _>>()?
         }
-        DeValue::Boolean(false) if is_switch => return Ok(None),
-        _ if is_switch => return Err("expected true or false".into()),
-        DeValue::Boolean(_) if named != ["BOOL"] => {
-            return Err("expected a value, not true or false".into());
+        DeValue::Table(pairs) => {
+            let pairs = pairs
+                .iter()
+                .map(|(key, value)| Ok((key.get_ref().to_string(), plain(value.get_ref())?)));
+            pairs.collect::<Result<_, String>>()?
         }
-        DeValue::Array(items) => items.iter().map(|item| text(item.get_ref())).collect(),
-        DeValue::Table(pairs) if named.iter().any(|name| name.contains('=')) => pairs
-            .iter()
-            .map(|(key, value)| Ok(format!("{}={}", key.get_ref(), text(value.get_ref())?)))
-            .collect(),
-        single => text(single).map(|text| vec![text]),
-    }?;
-    if named == ["LIST"] {
-        values = vec![values.join(",")];
-    } else if values.len() > 1 && !matches!(arg.get_action(), clap::ArgAction::Append) {
-        return Err("expected one value".into());
-    }
-    values.iter().try_for_each(|value| check(arg, value))?;
-    Ok(Some(values).filter(|values| !values.is_empty()))
-}
-
-/// Tries a value by itself, so that a fault is named with its line.
-fn check(arg: &Arg, value: &str) -> Result<(), String> {
-    let alone = Arg::new("value")
-        .value_parser(arg.get_value_parser().clone())
-        .value_delimiter(arg.get_value_delimiter())
-        .ignore_case(arg.is_ignore_case_set());
-    let Err(error) = Command::new("").arg(alone).try_get_matches_from(["", "--", value]) else {
-        return Ok(());
-    };
-    let cause = match (error.kind(), std::error::Error::source(&error)) {
-        (ErrorKind::ValueValidation, Some(cause)) => cause.to_string(),
-        _ if value.is_empty() => "it is empty".into(),
-        _ => {
-            let known = arg.get_possible_values();
-            let names = Vec::from_iter(known.iter().map(|value| value.get_name()));
-            format!("expected one of: {}", names.join(", "))
-        }
-    };
-    Err(format!("`{value}` is not valid: {cause}"))
+        DeValue::Datetime(_) => return Err("expected a text or a number, not a datetime".into()),
+    })
 }

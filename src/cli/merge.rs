@@ -12,7 +12,7 @@ use crate::job::ShardMode;
 use crate::store::shard::Shards;
 
 /// These concern one task, and not the job.
-const OF_A_TASK: [&str; 5] = ["shard", "json", "threads", "cache", "no-cache"];
+const OF_A_TASK: [&str; 6] = ["shard", "json", "threads", "max-memory", "cache", "no-cache"];
 const PATHS: [&str; 3] = ["out", "cache", "models-dir"];
 
 /// The flags are passed on by name, and replace those of the shards.

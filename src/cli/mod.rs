@@ -5,6 +5,7 @@
 mod agree;
 mod arena;
 mod audit;
+mod call;
 mod claims;
 mod compare;
 mod completions;
@@ -16,7 +17,9 @@ mod grade;
 mod input;
 mod job_args;
 mod judge_args;
+mod keywords;
 mod label;
+mod loaded;
 mod merge;
 mod models;
 mod output;
@@ -25,7 +28,6 @@ mod rank;
 mod report;
 mod runtime;
 mod score;
-
 mod show;
 #[cfg(unix)]
 mod signals;
@@ -33,16 +35,23 @@ mod surrogate;
 mod tune;
 mod verify;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::{Arc, LazyLock};
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::builder::Resettable;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+pub use self::call::Call;
 use self::job_args::ShardArgs;
-use self::runtime::Caller;
+pub use self::keywords::Keywords;
+pub(crate) use self::loaded::{AnswerRowArgs, OpenArgs, Wanted};
+pub(crate) use self::runtime::Caller;
+pub(crate) use self::score::TaskArgs;
 use crate::cancel::Cancellation;
 use crate::error::{Error, Result};
 use crate::job::{Document, Finished, ShardMode};
+use crate::progress::{Step, Unit};
 use crate::store::shard::CommandLine;
 
 /// Requested by Ctrl-C and SIGTERM.
@@ -161,29 +170,55 @@ fn definition() -> clap::Command {
     root
 }
 
-fn parse_and_run() -> Result<ExitCode> {
-    #[cfg(unix)]
-    signals::watch().map_err(|cause| Error::Run(format!("signals cannot be watched: {cause}")))?;
-    let root = definition();
-    let matches =
-        Cli::command().get_matches_from(config::extended(&root, std::env::args_os().collect())?);
-    let (path, command, chosen) = flags::chosen(&root, &matches);
+fn command_of(root: &clap::Command, matches: &ArgMatches) -> Result<(Command, CommandLine)> {
+    let (path, command, chosen) = flags::chosen(root, matches);
     let line = CommandLine {
         command: path.join(" "),
         flags: flags::typed(command, chosen),
         working_folder: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
     };
-    // `score` has its own steps, and may be waiting for rows that somebody types.
-    let _step = (line.command != "score").then(|| progress::of_command(&line.command));
-    Cli::from_arg_matches(&matches)
-        .map_err(|error| Error::Usage(error.to_string()))?
-        .command
-        .run(line)
+    let cli = Cli::from_arg_matches(matches).map_err(|error| Error::Usage(error.to_string()))?;
+    Ok((cli.command, line))
+}
+
+/// Runs a job for a program. It prints nothing, and watches no signal.
+pub(crate) fn run_job(name: &str, keywords: &mut Keywords, caller: &Caller) -> Result<Reported> {
+    let root = definition();
+    // `merge` moves the process to the shards' working folder.
+    let command = root.find_subcommand(name).filter(|_| name != "merge");
+    let command = command.ok_or_else(|| Error::Usage(format!("there is no job `{name}`")))?;
+    let words = [vec!["dikast".into(), name.into()], keywords.words(command)?].concat();
+    // A program has the report, and may need no folder.
+    let parser = Cli::command().mut_subcommand("arena", |arena| {
+        arena.mut_arg("out", |out| out.required_unless_present(Resettable::Reset))
+    });
+    let matches = parser.try_get_matches_from(config::extended(&root, words, caller)?);
+    let (command, line) = command_of(&root, &matches.map_err(|error| keywords::refusal(&error))?)?;
+    let _step = Step::begin(Some(&caller.progress), name, 0, Unit::Parts);
+    command.report(line, caller)
+}
+
+fn parse_and_run(words: Vec<OsString>) -> Result<ExitCode> {
+    #[cfg(unix)]
+    signals::watch().map_err(|cause| Error::Run(format!("signals cannot be watched: {cause}")))?;
+    let (root, caller) = (definition(), Caller::terminal());
+    let matches = Cli::command().get_matches_from(config::extended(&root, words, &caller)?);
+    let (command, line) = command_of(&root, &matches)?;
+    // With a step for the whole command, no long stretch of it is silent. `score` has its own steps,
+    // and may be waiting for rows that somebody types.
+    let _step = (line.command != "score")
+        .then(|| Step::begin(Some(&caller.progress), &line.command, 0, Unit::Parts));
+    command.run(line)
 }
 
 /// Runs the `dikast` command with this process's arguments. It handles Ctrl-C and SIGTERM itself.
 pub fn main() -> ExitCode {
-    let outcome = parse_and_run();
+    main_with(std::env::args_os())
+}
+
+/// As [`main`], with other arguments. The first is the program's name.
+pub fn main_with(arguments: impl IntoIterator<Item: Into<OsString>>) -> ExitCode {
+    let outcome = parse_and_run(arguments.into_iter().map(Into::into).collect());
     // The thread that got the signal is about to end the process by it.
     while CANCELLATION.check().is_err() {
         std::thread::park();

@@ -3,13 +3,13 @@
 //! A thread of its own draws it, so that a step shows even while its count stands still.
 
 use std::io::IsTerminal;
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 
 use super::output;
-use crate::progress::{Progress, Step, Unit};
+use crate::progress::{Progress, Unit};
 use crate::report::terminal::inert;
 
 /// The time between lines where there is no terminal to redraw.
@@ -21,7 +21,8 @@ const WORTH_SHOWING: Duration = Duration::from_secs(2);
 /// The process has one standard error, so every `Display` shares one state.
 pub(super) struct Display;
 
-struct State {
+#[derive(Default)]
+pub(super) struct State {
     /// Each is a part of the one before it.
     steps: Vec<Running>,
     bar: Option<ProgressBar>,
@@ -32,11 +33,6 @@ fn state() -> MutexGuard<'static, State> {
     static STATE: Mutex<State> =
         Mutex::new(State { steps: Vec::new(), bar: None, last_line: None });
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Stands for a whole command, so that no long stretch of it is silent.
-pub(super) fn of_command(name: &str) -> Step {
-    Step::begin(Some(&(Arc::new(Display) as _)), name, 0, Unit::Parts)
 }
 
 /// Takes the bar off the terminal while `print` writes.
@@ -103,6 +99,33 @@ impl Running {
 }
 
 impl State {
+    pub fn begin(&mut self, label: &str, total: u64, unit: Unit) {
+        self.steps.push(Running {
+            label: label.into(),
+            unit,
+            total,
+            done: 0,
+            started: Instant::now(),
+        });
+    }
+
+    pub fn advance(&mut self, amount: u64) {
+        self.steps.last_mut().into_iter().for_each(|step| step.done += amount);
+    }
+
+    pub fn shorten(&mut self, amount: u64) {
+        if let Some(step) = self.steps.last_mut() {
+            step.total = step.total.saturating_sub(amount);
+        }
+    }
+
+    /// The words for the steps that are worth showing, and the share of the outermost that is done.
+    pub fn status(&self, now: Instant) -> Option<(String, Option<f64>)> {
+        let &&Running { total, done, .. } = self.shown(now).first()?;
+        let share = (total > 0).then(|| (done as f64 / total as f64).min(1.0));
+        Some((self.statuses(now).join("; "), share))
+    }
+
     /// The steps that have lasted long enough, the outermost first.
     fn shown(&self, now: Instant) -> Vec<&Running> {
         let lasting = self.steps.iter().filter(|step| now - step.started >= WORTH_SHOWING);
@@ -117,9 +140,9 @@ impl State {
 
     fn line_due(&mut self, now: Instant) -> Option<String> {
         let is_due = self.last_line.is_none_or(|last| now - last >= LOG_INTERVAL);
-        let statuses = Some(self.statuses(now)).filter(|all| is_due && !all.is_empty())?;
+        let (line, _) = self.status(now).filter(|_| is_due)?;
         self.last_line = Some(now);
-        Some(statuses.join("; "))
+        Some(line)
     }
 
     fn draw(&mut self, now: Instant) {
@@ -137,7 +160,7 @@ impl State {
     }
 
     /// Ends the innermost step, and gives the line that it leaves behind, if any.
-    fn end(&mut self, now: Instant) -> Option<String> {
+    pub fn end(&mut self, now: Instant) -> Option<String> {
         let step = self.steps.pop()?;
         if self.steps.is_empty() {
             self.bar.take().inspect(ProgressBar::finish_and_clear);
@@ -174,20 +197,15 @@ impl Progress for Display {
         static THREAD: Once = Once::new();
         // The work goes on even if no thread can be had to show it.
         THREAD.call_once(|| drop(std::thread::Builder::new().spawn(keep_showing)));
-        let step = Running { label: label.into(), unit, total, done: 0, started: Instant::now() };
-        state().steps.push(step);
+        state().begin(label, total, unit);
     }
 
     fn advance(&self, amount: u64) {
-        if let Some(step) = state().steps.last_mut() {
-            step.done += amount;
-        }
+        state().advance(amount);
     }
 
     fn shorten(&self, amount: u64) {
-        if let Some(step) = state().steps.last_mut() {
-            step.total = step.total.saturating_sub(amount);
-        }
+        state().shorten(amount);
     }
 
     fn end(&self) {

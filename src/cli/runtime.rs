@@ -28,6 +28,9 @@ pub(super) struct RuntimeArgs {
     /// Cut every input to this many tokens, if that is below the model's own limit
     #[arg(long, value_name = "N")]
     pub max_tokens: Option<NonZeroUsize>,
+    /// Plan weights and batches to fit in this much of each device's memory, as in 8GB or 500MiB
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_memory: Option<u64>,
     /// The folder of the result cache [default: ~/.cache/dikast]
     #[arg(long, value_name = "DIR", env = "DIKAST_CACHE")]
     cache: Option<PathBuf>,
@@ -80,6 +83,24 @@ impl SourceArgs {
     }
 }
 
+/// In bytes, which a number with no unit is too.
+fn size(text: &str) -> Result<u64, &'static str> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = match text[number.len()..].to_lowercase().as_str() {
+        "" | "b" => 1e0,
+        "kb" => 1e3,
+        "mb" => 1e6,
+        "gb" => 1e9,
+        "kib" => 1024_f64,
+        "mib" => 1024_f64.powi(2),
+        "gib" => 1024_f64.powi(3),
+        _ => 0.0,
+    };
+    let bytes = number.trim().parse::<f64>().map(|number| number * unit).ok();
+    let usable = bytes.filter(|bytes| (1.0..1e15).contains(bytes));
+    usable.map(|bytes| bytes as u64).ok_or("expected a size such as 8GB or 500MiB")
+}
+
 pub(super) fn set_threads(threads: Option<NonZeroUsize>) -> Result<()> {
     let Some(threads) = threads.map(NonZeroUsize::get) else { return Ok(()) };
     if threads > THREADS {
@@ -87,12 +108,13 @@ pub(super) fn set_threads(threads: Option<NonZeroUsize>) -> Result<()> {
     }
     match rayon::ThreadPoolBuilder::new().num_threads(threads).build_global() {
         // With no pool at all, asking for its size would panic.
-        Err(cause)
-            if std::error::Error::source(&cause).is_some()
-                || rayon::current_num_threads() != threads =>
-        {
+        Err(cause) if std::error::Error::source(&cause).is_some() => {
             Err(Error::Run(format!("{threads} threads cannot be started: {cause}")))
         }
+        Err(_) if rayon::current_num_threads() != threads => Err(Error::Usage(format!(
+            "--threads: this process has started {} already, and only its first call can choose",
+            rayon::current_num_threads()
+        ))),
         _ => Ok(()),
     }
 }
@@ -104,14 +126,23 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
+    /// A program, which cancels through the one that hears of the `progress`.
+    pub fn program(progress: Arc<dyn Progress>) -> Self {
+        Self { cancellation: Cancellation::following(Arc::clone(&progress)).into(), progress }
+    }
+
     pub(super) fn terminal() -> Self {
         Self { progress: Arc::new(Display), cancellation: Arc::clone(&super::CANCELLATION) }
     }
 
-    pub(super) fn context_without_models(&self) -> Context {
-        let mut options = RuntimeOptions::default();
+    /// `options` for work that this caller follows.
+    pub fn follow(&self, mut options: RuntimeOptions) -> RuntimeOptions {
         options.sources.progress = Some(Arc::clone(&self.progress));
-        Context::new(options)
+        RuntimeOptions { cancellation: Arc::clone(&self.cancellation), ..options }
+    }
+
+    pub(super) fn context_without_models(&self) -> Context {
+        Context::new(self.follow(RuntimeOptions::default()))
     }
 }
 
@@ -135,6 +166,8 @@ impl RuntimeArgs {
                 Some(folder) => CacheLocation::Folder(folder.clone()),
                 None => CacheLocation::Default,
             },
+            max_memory: self.max_memory,
+            models_at_once: 1,
             dry_run: false,
             cancellation: Arc::clone(&caller.cancellation),
             sources: self.sources.sources(caller),

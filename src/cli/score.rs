@@ -9,7 +9,7 @@ use super::output;
 use super::runtime::{ModelArgs, RuntimeArgs};
 use crate::error::{Error, Result};
 use crate::score::{Implicit, Task};
-use crate::score_rows::{self, Settings};
+use crate::score_rows::{self, Options, Settings};
 
 /// With `--json`, rows beyond this many bytes wait in a temporary file.
 const ROWS_IN_MEMORY: usize = 16 << 20;
@@ -23,18 +23,9 @@ pub(super) struct Args {
     file: PathBuf,
     #[command(flatten)]
     model: ModelArgs,
-    /// The output to read, by name or index, where a classifier has several
-    #[arg(long)]
-    label: Option<String>,
     /// Measure a language model's implicit (DPO) reward against the model that it was tuned from
     #[arg(long, value_name = "M")]
     reference_model: Option<String>,
-    /// How the response's log-probabilities make a reward, with no reference model [default: mean]
-    #[arg(long)]
-    implicit: Option<Implicit>,
-    /// The seed for sampling
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
     /// Exit with 1 if more than this share of the rows goes unscored
     #[arg(long, value_name = "SHARE", default_value_t = 0.5)]
     max_unscored: f64,
@@ -42,32 +33,49 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    task_args: TaskArgs,
+    #[command(flatten)]
+    runtime: RuntimeArgs,
+}
+
+/// The flags that may differ from one call of a loaded model to the next.
+#[derive(clap::Args)]
+pub(crate) struct TaskArgs {
+    /// The output to read, by name or index, where a classifier has several
+    #[arg(long)]
+    label: Option<String>,
+    /// How the response's log-probabilities make a reward, with no reference model [default: mean]
+    #[arg(long)]
+    implicit: Option<Implicit>,
+    /// A reward's row has only `text`, which is already in the model's template; no token is added
+    #[arg(long)]
+    rendered: bool,
+    /// The seed for sampling
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
     input: InputArgs,
     #[command(flatten)]
     prompt: JudgeArgs,
-    #[command(flatten)]
-    runtime: RuntimeArgs,
+}
+
+impl TaskArgs {
+    pub fn options(self, task: Task, has_reference_model: bool) -> Result<Options> {
+        let Self { label, implicit, rendered, seed, input, prompt } = self;
+        let (hints, prompt) = (input.options(), prompt.options(seed)?);
+        Ok(Options { task, hints, label, has_reference_model, implicit, rendered, prompt })
+    }
 }
 
 pub(super) fn run(args: Args) -> Result<()> {
     if !(0.0..=1.0).contains(&args.max_unscored) {
         return Err(Error::Usage("--max-unscored must be from 0 to 1".into()));
     }
-    let Args { task, file, label, reference_model, implicit, max_unscored, json, .. } = args;
-    let (hints, model, prompt) =
-        (args.input.options(), args.model.name(), args.prompt.options(args.seed)?);
-    let settings = Settings {
-        task,
-        file,
-        hints,
-        model,
-        label,
-        reference_model,
-        implicit,
-        prompt,
-        max_unscored,
-        is_watched: !json,
-    };
+    let Args { task, file, reference_model, max_unscored, json, .. } = args;
+    let (model, options) =
+        (args.model.name(), args.task_args.options(task, reference_model.is_some())?);
+    let settings =
+        Settings { file, model, reference_model, options, max_unscored, is_watched: !json };
     let mut held = tempfile::spooled_tempfile(ROWS_IN_MEMORY);
     let mut separator = "";
     let mut take = |rows: Vec<_>| {

@@ -43,6 +43,8 @@ pub(crate) struct Session {
     pub progress: Option<Arc<dyn Progress>>,
     /// What each device had free at the start.
     pub(super) free_memory: Vec<Option<u64>>,
+    /// Its models have room side by side, so none is unloaded for another.
+    pub keeps_weights: bool,
     /// What the cache lacks is only counted in [`Work`], and comes back unscored.
     pub dry_run: bool,
     pub cancellation: Arc<Cancellation>,
@@ -75,6 +77,7 @@ impl Session {
         Ok(Self {
             free_memory: backends.iter().map(|backend| stated.or(backend.free_memory())).collect(),
             warnings: Mutex::new(backends.iter().flat_map(|backend| backend.warnings()).collect()),
+            keeps_weights: false,
             dry_run: false,
             cancellation: Arc::default(),
             part: Mutex::default(),
@@ -86,6 +89,14 @@ impl Session {
             cache,
             progress,
         })
+    }
+
+    /// Plans for at most `cap` bytes of each device, in equal parts for so many `models` at once.
+    pub fn share_memory(&mut self, cap: Option<u64>, models: u64) {
+        for free in &mut self.free_memory {
+            *free = free.iter().chain(&cap).min().map(|bytes| bytes / models);
+        }
+        self.keeps_weights = models > 1;
     }
 
     pub fn numerics_version(&self) -> u32 {
@@ -126,6 +137,10 @@ impl Session {
 
     pub fn warnings(&self) -> Vec<String> {
         lock(&self.warnings).clone()
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.warnings))
     }
 
     /// Notes a warning, once however often it comes.

@@ -16,6 +16,7 @@ use crate::record::{Answer, AnswerSet, UNKNOWN_LANGUAGE};
 use crate::score::{Asked, Criterion, assess_fingerprint, verifier_fingerprint};
 use crate::text::answer::{passages_for, prose};
 
+const REMEDY: &str = "a language model; name one with --judge, or use --preset standard";
 const BY_RUBRIC: &str = "How does the answer rate by this rubric?";
 const ONE_TO_FIVE: [&str; 5] = ["worst", "poor", "middling", "good", "best"];
 
@@ -201,13 +202,8 @@ impl Definition {
     }
 }
 
-/// The criteria of `--only`, or else the lab's and every built-in one that the data allow.
-pub(super) fn choose(
-    set: &AnswerSet,
-    settings: &Settings,
-    warnings: &mut Vec<String>,
-) -> Result<Criteria> {
-    const REMEDY: &str = "a language model; name one with --judge, or use --preset standard";
+/// The built-in criteria and the lab's. Those of `--only` must be among them.
+fn known(set: &AnswerSet, settings: &Settings) -> Result<Criteria> {
     let built_in = BuiltIn::value_variants().iter();
     let mut known: Criteria = built_in.map(|&it| (it.name(), Definition::BuiltIn(it))).collect();
     if let Some(path) = &settings.files.criteria {
@@ -225,9 +221,35 @@ pub(super) fn choose(
             "--only: there is no criterion `{name}`; there are {names}"
         )));
     }
+    Ok(known)
+}
+
+fn lacking_judge(name: &str) -> Error {
+    Error::Usage(format!("the criterion `{name}` needs {REMEDY}"))
+}
+
+/// The criteria of `--only`, or else the lab's, whether or not any answer allows them.
+pub(super) fn named(settings: &Settings) -> Result<Criteria> {
+    let mut named = known(&AnswerSet::default(), settings)?;
+    named.retain(|name, definition| match settings.only.is_empty() {
+        true => matches!(definition, Definition::Own(_)),
+        false => settings.only.contains(name),
+    });
+    match named.iter().find(|(_, it)| it.needs_judge() && !settings.has_judge()) {
+        Some((name, _)) => Err(lacking_judge(name)),
+        None => Ok(named),
+    }
+}
+
+/// The criteria of `--only`, or else the lab's and every built-in one that the data allow.
+pub(super) fn choose(
+    set: &AnswerSet,
+    settings: &Settings,
+    warnings: &mut Vec<String>,
+) -> Result<Criteria> {
     let is_allowed = |it: BuiltIn| set.answers.iter().any(|answer| it.applies(set, answer));
     let mut chosen = Criteria::new();
-    for (name, definition) in known {
+    for (name, definition) in known(set, settings)? {
         let is_named = settings.only.contains(&name);
         let lacks_judge = definition.needs_judge() && !settings.has_judge();
         match definition {
@@ -252,15 +274,23 @@ pub(super) fn choose(
                     .push(format!("The rows' `{name}` is not graded, since it needs {REMEDY}."));
                 continue;
             }
-            _ if lacks_judge => {
-                return Err(Error::Usage(format!("the criterion `{name}` needs {REMEDY}")));
-            }
+            _ if lacks_judge => return Err(lacking_judge(&name)),
             Definition::BuiltIn(it) if definition.needs_judge() => it.check_rows(set, settings)?,
             _ => {}
         }
         chosen.insert(name, definition);
     }
     Ok(chosen)
+}
+
+/// Says which columns the criteria read.
+pub(super) fn mark_columns(criteria: &Criteria, reading: &ReadContext) {
+    for (name, definition) in criteria {
+        match definition {
+            Definition::Own(criterion) => reading.uses(criterion.columns()),
+            Definition::BuiltIn(_) => reading.uses([name]),
+        }
+    }
 }
 
 /// For a message about a criterion that is not among `criteria`.

@@ -7,6 +7,7 @@ mod grader;
 mod labels;
 pub(crate) mod probes;
 pub(crate) mod results;
+pub(crate) mod rows;
 pub(crate) mod settings;
 pub(crate) mod verify;
 
@@ -71,12 +72,7 @@ impl Job for Grading {
         let criteria = criteria::choose(&set, &settings, &mut warnings)?;
         let labels = labels::read(&files.labels, &set, &criteria, reading, &mut warnings)?;
         warnings.extend(gaps(&set, &settings.by)?);
-        for (name, definition) in &criteria {
-            match definition {
-                Definition::Own(criterion) => reading.uses(criterion.columns()),
-                Definition::BuiltIn(_) => reading.uses([name]),
-            }
-        }
+        criteria::mark_columns(&criteria, reading);
         reading.uses(&settings.by);
         warnings
             .extend(set.unseen_turns("a run with no --judge").filter(|_| !settings.has_judge()));

@@ -18,7 +18,7 @@ pub(crate) struct Files {
     pub passages: Vec<PathBuf>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Settings {
     #[serde(skip)]
     pub files: Files,

@@ -67,6 +67,41 @@ pub(crate) fn as_queries(rows: Vec<Row>, reading: &ReadContext) -> Result<Vec<Ro
     Reader { only_queries: true, ..Reader::new(reading, None, 1) }.translate(rows)
 }
 
+/// Each row of one file as the answer to a query of its own, behind its line. It needs no id or
+/// system, and may have the fields of a reward's row. A row whose text holds no answer is left out.
+pub(crate) fn separate_answers(
+    mut rows: Vec<Row>,
+    language: Option<&str>,
+    reading: &ReadContext,
+) -> Result<Vec<(usize, Query, Answer)>> {
+    let Some((path, _)) = rows.first().map(Row::place) else { return Ok(Vec::new()) };
+    for row in &mut rows {
+        row.set("query_id", row.place().1.into());
+        if !row.has("system") {
+            row.set("system", "model".into());
+        }
+        let fields = [
+            ("query", &["query", "prompt"][..]),
+            ("answer", &["answer", "response", "completion"]),
+        ];
+        for (ours, names) in fields {
+            match names.iter().find_map(|name| row.get(name)).cloned() {
+                Some(value) => row.set(ours, value),
+                None if row.has("messages") => {}
+                None => {
+                    return Err(
+                        row.missing(names.iter().find(|name| row.has(name)).unwrap_or(&ours))
+                    );
+                }
+            }
+        }
+    }
+    let mut reader = Reader::new(reading, language, 1);
+    reader.read_file(&path, false, |visit| rows.into_iter().try_for_each(visit))?;
+    let parts = |Draft { place, query, answer, .. }| (place.1, query, answer);
+    Ok(reader.joined()?.into_iter().map(parts).collect())
+}
+
 /// Whether the row is an answer in a layout of another tool.
 pub(crate) fn is_foreign_answer(row: &Row) -> bool {
     recognise(answers::LAYOUTS, row).is_some_and(|layout| layout.name != NATIVE)

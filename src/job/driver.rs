@@ -122,6 +122,7 @@ pub(crate) fn run<J: Job<Report: Render>>(
     }
 
     let Finished { report, mut error, mut closing_note } = job.run(&setup)?;
+    context.options.cancellation.check()?;
     if let Some(folder) = &setup.folder {
         let _guard = context.options.cancellation.guard();
         let _step = context.step("writing the results", 0, Unit::Bytes);

@@ -78,6 +78,11 @@ pub(crate) trait Render {
 
     fn warnings(&self) -> &[String];
 
+    /// For a notebook: the conclusion and the main tables, as a piece of HTML.
+    fn html(&self) -> Option<String> {
+        None
+    }
+
     /// Whether the gate passed, if one was asked for.
     fn passed(&self) -> Option<bool> {
         None

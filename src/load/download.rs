@@ -330,6 +330,9 @@ impl Downloader {
             body.consume(count);
             length += count as u64;
             grown(length);
+            if self.progress.as_ref().is_some_and(|progress| progress.is_cancelled()) {
+                return Err(Failure::Lasting("the download was cancelled".into()));
+            }
         }
         Ok(is_whole || size.is_none())
     }

@@ -1,19 +1,45 @@
 //! Which text and pages each job's report has.
 
-use super::page::{audit_page, claims_page, grade_page, page};
-use super::{export, terminal, training};
+use super::format::{range, signed};
+use super::page::{audit_page, claims_page, excerpt, grade_page, page};
+use super::tables::{self, Table};
+use super::{audit_tables, claims_tables, export, grade_tables, terminal, training};
 use crate::arena::plan::Plan;
 use crate::arena::run::compare::Comparison;
 use crate::arena::run::{CSV, MARKDOWN};
+use crate::caveat::Caveats;
 use crate::job::{JobReport, Render};
-use crate::ranking::board::Boards;
+use crate::ranking::board::{Board, Boards};
 use crate::store::REPORT;
 use crate::tune::{head, lora};
 use crate::{arena, audit, claims, grade};
 
+fn standings(board: &Board) -> impl Iterator<Item = Table> {
+    board.groups().map(|group| tables::standings(group, board))
+}
+
+/// A comparison for a notebook, under the first paragraph of its text.
+fn compared(
+    comparison: &impl Render,
+    caveats: &Caveats,
+    [system, other]: [&String; 2],
+    difference: String,
+    interval: String,
+) -> Option<String> {
+    let gate = comparison.passed().map_or("", |passed| if passed { "passed" } else { "FAILED" });
+    let row = [system.clone(), other.clone(), difference, interval, gate.into()];
+    let table = Table::new(["System", "Against", "Difference", "95% interval", "Gate"], [row]);
+    excerpt(comparison.text().split("\n\n").next()?, caveats, [table])
+}
+
 impl Render for arena::Report {
     fn text(&self) -> String {
         terminal::leaderboard(&self.leaderboard)
+    }
+
+    fn html(&self) -> Option<String> {
+        let board = &self.leaderboard.boards.overall;
+        excerpt(&self.leaderboard.conclusion, &board.caveats, standings(board))
     }
 
     fn warnings(&self) -> &[String] {
@@ -37,6 +63,15 @@ impl Render for grade::Report {
         terminal::grades(&self.results)
     }
 
+    fn html(&self) -> Option<String> {
+        let results = &self.results;
+        excerpt(
+            &results.summary(),
+            &results.caveats,
+            [grade_tables::means(results), grade_tables::corrected(results)],
+        )
+    }
+
     fn warnings(&self) -> &[String] {
         &self.results.caveats.warnings
     }
@@ -56,6 +91,10 @@ impl Render for audit::job::Report {
         terminal::audit(&self.audit)
     }
 
+    fn html(&self) -> Option<String> {
+        excerpt(&self.audit.conclusion, &self.audit.caveats, [audit_tables::models(&self.audit)])
+    }
+
     fn warnings(&self) -> &[String] {
         &self.audit.caveats.warnings
     }
@@ -70,6 +109,13 @@ impl Render for claims::Report {
         terminal::claims(&self.results)
     }
 
+    fn html(&self) -> Option<String> {
+        let results = &self.results;
+        let tables =
+            claims_tables::central(results).into_iter().chain(claims_tables::baselines(results));
+        excerpt(&results.conclusion, &results.caveats, tables)
+    }
+
     fn warnings(&self) -> &[String] {
         &self.results.caveats.warnings
     }
@@ -82,6 +128,10 @@ impl Render for claims::Report {
 impl Render for Boards {
     fn text(&self) -> String {
         terminal::boards(self)
+    }
+
+    fn html(&self) -> Option<String> {
+        excerpt(&self.overall.conclusion(), &self.overall.caveats, standings(&self.overall))
     }
 
     fn warnings(&self) -> &[String] {
@@ -104,6 +154,16 @@ impl Render for Comparison {
         terminal::comparison(self)
     }
 
+    fn html(&self) -> Option<String> {
+        compared(
+            self,
+            &self.caveats,
+            [&self.model_a, &self.model_b],
+            signed(self.difference),
+            range(self.low, self.high),
+        )
+    }
+
     fn warnings(&self) -> &[String] {
         &self.caveats.warnings
     }
@@ -116,6 +176,18 @@ impl Render for Comparison {
 impl Render for grade::compare::Comparison {
     fn text(&self) -> String {
         terminal::grade_comparison(self)
+    }
+
+    fn html(&self) -> Option<String> {
+        let Self { difference, low, high, .. } = self;
+        let old = format!("the old run's {}", self.old_system);
+        compared(
+            self,
+            &self.caveats,
+            [&self.system, &old],
+            format!("{difference:+.3}"),
+            format!("{low:+.3} to {high:+.3}"),
+        )
     }
 
     fn warnings(&self) -> &[String] {
@@ -158,6 +230,10 @@ impl<R: Render> Render for JobReport<R> {
                 )
             }
         }
+    }
+
+    fn html(&self) -> Option<String> {
+        if let Self::Whole(report) = self { report.html() } else { None }
     }
 
     fn warnings(&self) -> &[String] {

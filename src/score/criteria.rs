@@ -40,7 +40,8 @@ impl Criterion {
         }
     }
 
-    /// The criteria of a TOML file. Each column that they name must be in some row of `set`.
+    /// The criteria of a TOML file. Each column that they name must be in some row of `set`, if
+    /// that has any.
     pub fn read(path: &Path, set: &AnswerSet) -> Result<BTreeMap<String, Self>> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
@@ -78,7 +79,7 @@ impl Criterion {
                 Err(fault) => first_fault.get_or_insert(fault),
             };
         }
-        Err(format!("it fits no answer: {}", first_fault.unwrap_or_default()))
+        first_fault.map_or(Ok(()), |fault| Err(format!("it fits no answer: {fault}")))
     }
 
     /// With the columns of the answer's row in the place of their names.

@@ -173,7 +173,9 @@ impl Model {
 
     /// Frees the weights. They load again if they are needed.
     pub fn unload(&self) {
-        self.engine.unload();
+        if !self.engine.session.keeps_weights {
+            self.engine.unload();
+        }
     }
 
     /// How long `tokens` would take, from a short timed batch. It loads the weights.

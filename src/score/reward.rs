@@ -135,15 +135,42 @@ impl Model {
         if self.is_language_model() && options.label.is_none() {
             return self.implicit_reward(inputs, options);
         }
-        if let Some(head) = self.fitted_head.as_ref().filter(|_| options.label.is_none()) {
+        let label = options.label.as_deref();
+        // A model that lacks the output is refused for that, whatever its template.
+        self.reward_of_rendered(&[], label)?;
+        let chat = self.reward_chat()?;
+        self.by_head(inputs, label, |input| self.reward_job(input, chat, options.clip))
+    }
+
+    /// The rewards of whole inputs that a trainer has rendered. Their special tokens are honoured,
+    /// and none is added.
+    pub fn reward_of_rendered(
+        &self,
+        texts: &[&str],
+        label: Option<&str>,
+    ) -> Result<Vec<Outcome<f64>>> {
+        self.by_head(texts, label, |text| {
+            let request = self.head_request(self.tokenizer().encode(text)?)?;
+            let too_long = "the text is over the limit on tokens, and a rendered one is never cut";
+            Ok(Job::single(self.whole_request(request, too_long)?, 0))
+        })
+    }
+
+    /// The output of the model's own head or of a fitted one, for jobs that ask for the former.
+    fn by_head<I: Sync>(
+        &self,
+        inputs: &[I],
+        label: Option<&str>,
+        prepare: impl Fn(&I) -> ItemResult<Job> + Sync,
+    ) -> Result<Vec<Outcome<f64>>> {
+        if let Some(head) = self.fitted_head.as_ref().filter(|_| label.is_none()) {
             let reward = |state: &[f32]| {
                 head.bias
                     + widened(state).zip(&head.weights).map(|(x, weight)| x * weight).sum::<f64>()
             };
-            return self.read_states(inputs, options.clip, reward);
+            return self.read_states(inputs, prepare, reward);
         }
-        let (index, chat) = (self.score_index(options.label.as_deref())?, self.reward_chat()?);
-        let prepare = |input: &Exchange<'_>| self.reward_job(input, chat, options.clip);
+        let index = self.score_index(label)?;
         self.score("rewards", inputs, prepare, |(), replies| {
             Ok(f64::from(replies[0].numbers()[index]))
         })
@@ -154,21 +181,22 @@ impl Model {
         if self.fitted_head.is_some() {
             return Err(self.refuse("it is a fitted head already; name the model beneath it"));
         }
-        self.read_states(inputs, None, <[f32]>::to_vec)
+        let chat = self.reward_chat()?;
+        self.read_states(inputs, |input| self.reward_job(input, chat, None), <[f32]>::to_vec)
     }
 
-    fn read_states<T>(
+    fn read_states<I: Sync, T>(
         &self,
-        inputs: &[Exchange<'_>],
-        clip: Option<Clip>,
+        inputs: &[I],
+        prepare: impl Fn(&I) -> ItemResult<Job> + Sync,
         read: impl Fn(&[f32]) -> T,
     ) -> Result<Vec<Outcome<T>>> {
-        let chat = self.reward_chat()?;
-        let prepare = |input: &Exchange<'_>| {
-            let mut job = self.reward_job(input, chat, clip)?;
+        let is_decoder = self.engine.spec().architecture.is_decoder();
+        let prepare = |input: &I| {
+            let mut job = prepare(input)?;
             let readout = &mut job.requests[0].readout;
-            *readout = Readout::States(match (&*readout, chat) {
-                (Readout::Head(positions), Some(_)) => Vec::from_iter(positions.last().copied()),
+            *readout = Readout::States(match &*readout {
+                Readout::Head(positions) if is_decoder => Vec::from_iter(positions.last().copied()),
                 _ => vec![0],
             });
             Ok(job)

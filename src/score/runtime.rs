@@ -35,6 +35,10 @@ pub(crate) struct RuntimeOptions {
     pub sources: Sources,
     /// Lowers every model's limit on the tokens of one input.
     pub max_tokens: Option<usize>,
+    /// The most bytes of each device that weights and batches may take.
+    pub max_memory: Option<u64>,
+    /// The models that share that memory. With 1, each is unloaded to make room for the next.
+    pub models_at_once: u64,
     /// What the cache lacks is only counted in [`Work`], and comes back unscored.
     pub dry_run: bool,
     pub cancellation: Arc<Cancellation>,
@@ -49,6 +53,8 @@ impl Default for RuntimeOptions {
             cache: CacheLocation::None,
             sources: Sources::default(),
             max_tokens: None,
+            max_memory: None,
+            models_at_once: 1,
             dry_run: false,
             cancellation: Arc::default(),
         }
@@ -70,6 +76,7 @@ pub(crate) struct Runtime {
     shares: Arc<ShareTally>,
     sources: Sources,
     max_tokens: Option<usize>,
+    max_memory: Option<u64>,
 }
 
 impl Runtime {
@@ -82,7 +89,9 @@ impl Runtime {
 
     /// On `devices`, whatever device the options name.
     pub fn on(devices: Vec<DeviceConfig>, options: RuntimeOptions) -> Result<Self> {
-        let RuntimeOptions { cache, sources, max_tokens, dry_run, cancellation, .. } = options;
+        let RuntimeOptions {
+            cache, sources, max_tokens, max_memory, dry_run, cancellation, ..
+        } = options;
         let cache = match cache {
             CacheLocation::None => None,
             CacheLocation::Default => Some(Cache::open(&Cache::default_folder()?)?),
@@ -91,7 +100,14 @@ impl Runtime {
         };
         let mut session = Session::new(devices, cache, sources.progress.clone())?;
         (session.dry_run, session.cancellation) = (dry_run, cancellation);
-        Ok(Self { session: Arc::new(session), shares: Arc::default(), sources, max_tokens })
+        session.share_memory(max_memory, options.models_at_once);
+        Ok(Self {
+            session: Arc::new(session),
+            shares: Arc::default(),
+            sources,
+            max_tokens,
+            max_memory,
+        })
     }
 
     /// Finds, downloads and checks a model. Its weights load when the cache first misses.
@@ -109,13 +125,10 @@ impl Runtime {
         }
     }
 
-    /// As [`open`](Self::open), with the adapter that the model's decision files call for.
-    pub fn open_to_decide(&self, model: &str) -> Result<Model> {
-        let plain = self.open(model)?;
-        match plain.decision_adapter()? {
-            Some(adapter) => self.open(&load::stacked(model, &adapter.to_string_lossy())),
-            None => Ok(plain),
-        }
+    /// The model called `name` with the adapter that its decision files call for, if they do.
+    pub fn open_to_decide(&self, name: &str, plain: &Model) -> Result<Option<Model>> {
+        let open = |adapter: PathBuf| self.open(&load::stacked(name, &adapter.to_string_lossy()));
+        plain.decision_adapter()?.map(open).transpose()
     }
 
     /// A model that ends after its first `layers` layers, for reading their hidden states.
@@ -150,7 +163,14 @@ impl Runtime {
     }
 
     fn start(&self, opened: Opened) -> Result<Model> {
-        Model::new(opened, Arc::clone(&self.session), Arc::clone(&self.shares))
+        let model = Model::new(opened, Arc::clone(&self.session), Arc::clone(&self.shares));
+        model.map_err(|error| match (error, self.max_memory) {
+            (Error::Model { model, cause }, Some(cap)) => {
+                let cause = format!("{cause}; --max-memory allows {} GB", cap as f64 / 1e9);
+                Error::Model { model, cause }
+            }
+            (error, _) => error,
+        })
     }
 
     pub fn cache(&self) -> Option<&Cache> {
@@ -220,6 +240,11 @@ impl Runtime {
     /// For each model and task that has read labels so far.
     pub fn label_shares(&self) -> Vec<LabelShare> {
         self.shares.means()
+    }
+
+    /// Those since the last time, without any of label shares.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.session.take_warnings()
     }
 
     pub fn warnings(&self) -> Vec<String> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Settings;
+use super::{Options, Parse, Settings};
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, ReadSummary, Row, for_each_row};
 use crate::limits::{PROMPT_BYTES, too_large};
@@ -20,36 +20,49 @@ const WATCHED_BYTES_A_THREAD: usize = 16 << 10;
 const PATIENCE: Duration = Duration::from_millis(100);
 const ROWS_READ_AHEAD: usize = 64;
 
-/// Makes a model's input of a row.
-pub(super) trait Parse<R>:
-    Fn(&Row, &ReadContext) -> Result<R> + Copy + Send + 'static
-{
-}
-impl<R, F: Fn(&Row, &ReadContext) -> Result<R> + Copy + Send + 'static> Parse<R> for F {}
-
 /// What is printed beside a row's scores.
-pub(super) struct Carried {
+pub(crate) struct Carried {
     pub id: Option<Value>,
     pub meta: Meta,
     bytes: usize,
 }
 
-pub(super) struct Totals {
+impl Carried {
+    pub fn with_id(id: Option<Value>) -> Self {
+        Self { id, meta: Meta::new(), bytes: 0 }
+    }
+}
+
+pub(crate) struct Totals {
     pub rows: usize,
     pub bytes: usize,
     pub summary: ReadSummary,
 }
 
-/// Checks and visits every row.
-pub(super) fn read<R>(
+pub(super) fn read_file<R>(
     settings: &Settings,
+    parse: impl Parse<R>,
+    visit: impl FnMut(R, Carried) -> Result<()>,
+) -> Result<Totals> {
+    read(
+        &settings.options,
+        |reading, each| for_each_row(&settings.file, reading, each),
+        parse,
+        visit,
+    )
+}
+
+/// Checks and visits every row that `source` gives.
+pub(crate) fn read<R>(
+    options: &Options,
+    source: impl FnOnce(&ReadContext, &mut dyn FnMut(Row) -> Result<()>) -> Result<()>,
     parse: impl Parse<R>,
     mut visit: impl FnMut(R, Carried) -> Result<()>,
 ) -> Result<Totals> {
-    let reading = ReadContext::new(settings.hints.clone(), Vec::new(), Vec::new());
+    let reading = ReadContext::new(options.hints.clone(), Vec::new(), Vec::new());
     reading.uses(["id"]);
     let (mut rows, mut all_bytes, mut has_reference) = (0, 0, false);
-    for_each_row(&settings.file, &reading, |row| {
+    source(&reading, &mut |row| {
         let (input, bytes) = (parse(&row, &reading)?, row.text_bytes());
         let (id, mut meta) = (row.get("id").cloned(), row.meta());
         meta.shift_remove("id");
@@ -62,7 +75,7 @@ pub(super) fn read<R>(
         has_reference |= row.has("reference");
         visit(input, Carried { id, meta, bytes })
     })?;
-    settings.prompt.check_references(has_reference)?;
+    options.prompt.check_references(has_reference)?;
     Ok(Totals { rows, bytes: all_bytes, summary: reading.finish()? })
 }
 
@@ -95,7 +108,7 @@ impl<R: Send + 'static> Batches<R> {
         let ((sender, events), settings) = (sync_channel(ROWS_READ_AHEAD), settings.clone());
         std::thread::spawn(move || {
             let send = |input, row| sender.send(Event::Row(input, row)).or(Err(Error::Cancelled));
-            sender.send(Event::End(read(&settings, parse, send))).ok()
+            sender.send(Event::End(read_file(&settings, parse, send))).ok()
         });
         Self { events, is_stored, most_bytes, totals: None }
     }

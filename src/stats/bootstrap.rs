@@ -61,7 +61,8 @@ pub(crate) fn estimate(
         progress.advance(1);
         design.fit(&counts, &Prior { precision, means: &means }, &values, 1e-3)
     };
-    let mut fits: Vec<_> = (0..rounds).into_par_iter().filter_map(refit).collect();
+    let wanted = (0..rounds).into_par_iter().filter(|_| !progress.is_cancelled());
+    let mut fits: Vec<_> = wanted.filter_map(refit).collect();
     let failed_rounds = rounds - fits.len();
     if failed_rounds as f64 > TOLERATED_FAILURES * rounds as f64 {
         fits.clear();

@@ -15,6 +15,7 @@ mod guide;
 mod input;
 mod judges;
 mod library;
+mod library_calls;
 mod limits;
 mod manual;
 mod media;

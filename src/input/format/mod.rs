@@ -25,6 +25,9 @@ use crate::limits::{DOCUMENT_BYTES, SETTINGS_BYTES, copy_within};
 
 pub(super) const STANDARD_INPUT: &str = "standard input";
 
+/// Starts the name of a temporary folder that holds rows which a program gave in memory.
+pub(crate) const TABLES: &str = "dikast-tables-";
+
 const GZIP: &[u8] = b"\x1f\x8b";
 const PARQUET: &[u8] = b"PAR1\x15";
 /// xlsx and ods, and the older xls.
@@ -114,7 +117,12 @@ pub(super) fn open(path: &Path) -> Result<Source> {
             Ok(Body::Text(Box::new(text)))
         }
     };
-    let path = if piped { Path::new(STANDARD_INPUT) } else { path };
+    let is_of_tables = |folder: &&Path| folder::stem(folder).starts_with(TABLES);
+    let path = match path.parent().filter(is_of_tables) {
+        _ if piped => Path::new(STANDARD_INPUT),
+        Some(folder) => path.strip_prefix(folder).unwrap_or(path),
+        None => path,
+    };
     let body = body().map_err(|error| Error::file(path, error))?;
     Ok(Source { body, path: path.into(), unnamed: None })
 }
