@@ -1,4 +1,4 @@
-# A tag such as v0.2.0 builds every binary and drafts a release. Run by hand, it only builds.
+# A tag such as v0.2.0 builds every binary and wheel, and drafts a release. Run by hand, it only builds.
 name: release
 
 on:
@@ -41,7 +41,7 @@ jobs:
         if: matrix.container
         run: |
           apt-get update -qq
-          apt-get install -qq --no-install-recommends build-essential ca-certificates curl git
+          apt-get install -qq --no-install-recommends build-essential ca-certificates curl git python3-venv
           curl --proto =https --silent --fail https://sh.rustup.rs | sh -s -- -y --default-toolchain none
           echo "$HOME/.cargo/bin" >>"$GITHUB_PATH"
       - name: Stand in for the driver, which the binary links
@@ -80,9 +80,38 @@ jobs:
           name: ${{ env.PACKAGE }}
           path: ${{ env.PACKAGE }}.tar.gz
           if-no-files-found: error
+      - name: Build the wheel
+        run: |
+          python3 -m venv "$RUNNER_TEMP/python"
+          source "$RUNNER_TEMP/python/bin/activate"
+          pip install 'maturin>=1.9.4,<2' wheel
+          if [[ $FEATURES == cuda ]]; then
+            cargo build --locked --release --package dikast-python --features cuda
+            cp target/release/lib_native.so "$RUNNER_TEMP/cuda.so"
+            maturin build --release --out "$RUNNER_TEMP/cpu"
+            scripts/cuda-wheel "$RUNNER_TEMP"/cpu/*.whl "$RUNNER_TEMP/cuda.so" dist
+          else
+            maturin build --release --out dist ${FEATURES:+--features "$FEATURES"}
+          fi
+      - name: Check the wheel, with no driver
+        run: |
+          source "$RUNNER_TEMP/python/bin/activate"
+          pip install --no-index dist/*.whl
+          env -u LD_LIBRARY_PATH dikast doctor --device cpu
+          env -u LD_LIBRARY_PATH python -c "import dikast; print(dikast.arena('examples/answers.jsonl',
+              device='cpu', features='text', judge='tests/fixtures/models/llama-reward'))"
+      - name: Check that the CUDA module loads on the stand-in
+        if: matrix.features == 'cuda'
+        run: |
+          "$RUNNER_TEMP/python/bin/python" -c 'from dikast._extension import CUDA_FAULT; assert not CUDA_FAULT, CUDA_FAULT'
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ env.PACKAGE }}-wheel
+          path: dist/*.whl
+          if-no-files-found: error
 
   draft:
-    # With whichever archives were built.
+    # With whichever archives and wheels were built.
     if: ${{ !cancelled() && github.ref_type == 'tag' }}
     needs: build
     runs-on: ubuntu-24.04
@@ -94,8 +123,9 @@ jobs:
           merge-multiple: true
       - env:
           GH_TOKEN: ${{ github.token }}
-          NOTES: ${{ needs.build.result != 'success' && 'Some builds failed, and their archives are missing.' || '' }}
+          NOTES: ${{ needs.build.result != 'success' && 'Some builds failed, and their files are missing.' || '' }}
         run: |
-          sha256sum -- *.tar.gz >SHA256SUMS
+          shopt -s nullglob
+          sha256sum -- *.tar.gz *.whl >SHA256SUMS
           gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --generate-notes \
-            --notes "$NOTES" -- *.tar.gz SHA256SUMS
+            --notes "$NOTES" -- *.tar.gz *.whl SHA256SUMS
