@@ -14,7 +14,7 @@ use super::per_layer::PerLayerInputs;
 use super::rotary::RotaryTable;
 use super::tower::Tower;
 use super::vision::{Vision, VisionInput};
-use crate::ops::{Load, LogitScale, Ops, Result, Segments, Span, autoreleasing};
+use crate::ops::{Load, LogitScale, Ops, Result, Segments, Span};
 
 /// Tokens packed with no padding: one row each, however many prompts share it.
 #[derive(Debug, Default)]
@@ -270,7 +270,7 @@ impl<O: Ops> Transformer<O> {
                 .then(|| self.layout(ops, &batch.only_read(), index + 1 < self.layers.len()))
                 .transpose()?;
             let narrowed = read.as_ref().map(|read| (batch.read_rows.as_slice(), read));
-            x = autoreleasing(|| self.layer(ops, index, &x, &layout, kv_cache, narrowed))?;
+            x = ops.in_layer(|| self.layer(ops, index, &x, &layout, kv_cache, narrowed))?;
             layout = read.unwrap_or(layout);
             after_layer();
         }

@@ -280,6 +280,10 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
     }
     /// For a thread that may have used another device last, before it frees anything on this one.
     fn bind_thread(&self) {}
+    /// Runs all the steps of one layer.
+    fn in_layer<T: Send>(&self, steps: impl FnOnce() -> T + Send) -> T {
+        autoreleasing(steps)
+    }
 
     /// Applies `steps`, which must treat each row on its own and give rows of `width`, to all
     /// rows of the inputs. The CPU takes a block of rows through every step while it is in cache.

@@ -170,7 +170,9 @@ impl Call<'_> {
         scores: &mut Activations,
     ) {
         let output_stride = scores.stride;
-        for (position, panels) in task.panels() {
+        let mut runs = task.panels().peekable();
+        while let Some((position, panels)) = runs.next() {
+            let next = runs.peek().map(|(_, next)| next.start);
             self.cpu.attention_form().multiply(
                 self.cpu.isa,
                 Product {
@@ -179,7 +181,11 @@ impl Call<'_> {
                     rows: queries.len,
                     depth: self.attention.heads.size,
                     panels: panels.len(),
-                    panel: &|at| head.keys.get((panels.start + at) * queries.width..),
+                    // After a run's last panel come those of the next run.
+                    panel: &|at| match at.checked_sub(panels.len()) {
+                        None => head.keys.get((panels.start + at) * queries.width..),
+                        Some(past) => head.keys.get((next? + past) * queries.width..),
+                    },
                     output: &mut scores.data_mut()[position - task.origin..],
                     output_stride,
                     start: Start::Zero,
@@ -237,7 +243,8 @@ impl Call<'_> {
         let (isa, form) = (self.cpu.isa, self.cpu.attention_form());
         let mut rounded = (form != Form::F32).then(|| weights.like(DEPTH));
         let mut start = Start::Zero;
-        for (position, slot, len) in task.runs() {
+        let mut runs = task.runs().peekable();
+        while let Some((position, slot, len)) = runs.next() {
             let mut done = 0;
             while done < len {
                 // A pair of values whose earlier key is not the run's goes alone, with no weight there.
@@ -267,6 +274,10 @@ impl Call<'_> {
                         (rounded.data(), rounded.stride)
                     }
                 };
+                let next = match done + depth < len {
+                    true => Some(slot + done + depth),
+                    false => runs.peek().map(|&(_, slot, _)| slot),
+                };
                 form.multiply(
                     isa,
                     Product {
@@ -276,7 +287,10 @@ impl Call<'_> {
                         depth,
                         panels,
                         // After the last panel comes the first, at the next keys.
-                        panel: &|at| head.values[at % panels].get(line + at / panels * DEPTH..),
+                        panel: &|at| match at.checked_sub(panels) {
+                            None => head.values[at].get(line..),
+                            Some(past) => head.values.get(past)?.get(form.lines(next?)..),
+                        },
                         output: mixed.data_mut(),
                         output_stride,
                         start,

@@ -277,6 +277,11 @@ impl Ops for Cpu {
         Ok(x.iter().collect::<Vec<_>>().concat())
     }
 
+    /// Entering the thread pool once spares each step the wait for a sleeping worker.
+    fn in_layer<T: Send>(&self, steps: impl FnOnce() -> T + Send) -> T {
+        rayon::scope(|_| steps())
+    }
+
     fn by_blocks<const N: usize>(
         &self,
         inputs: [&Activations; N],
@@ -285,8 +290,7 @@ impl Ops for Cpu {
     ) -> Result<Activations> {
         let len = inputs[0].len;
         if len <= FEW_ROWS {
-            // Entering the thread pool once spares each step the wait for a sleeping worker.
-            return rayon::scope(|_| steps(inputs.map(|input| input.copy_of(0..len))));
+            return self.in_layer(|| steps(inputs.map(|input| input.copy_of(0..len))));
         }
         let block_rows = self.block_rows(inputs[0]);
         let mut output = self.pool.rows(len, width);

@@ -331,7 +331,7 @@ unsafe fn tile<S: Sums, const ROWS: usize, const WIDTH: usize>(
             let line =
                 |at: usize, index: usize| panels[at].get_unchecked(group * GROUP_LINES + index);
             for fetcher in fetchers.iter_mut() {
-                (0..FETCHES).for_each(|_| fetcher.advance());
+                (0..FETCHES).for_each(|_| fetcher.advance(1));
             }
             let mut sums = [[S::start(0); WIDTH]; ROWS];
             for (r, row) in sums.iter_mut().enumerate() {

@@ -56,12 +56,15 @@ pub(super) struct Fetcher {
 }
 
 impl Fetcher {
+    /// Asks for so many neighbouring cache lines, and takes one step.
     #[inline(always)]
-    pub fn advance(&mut self) {
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    pub fn advance(&mut self, lines: usize) {
         #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch is a hint that never faults, and every x86-64 has SSE.
-        unsafe {
-            _mm_prefetch::<_MM_HINT_T1>(self.next.cast());
+        for line in 0..lines {
+            let address = self.next.wrapping_add(line * size_of::<Line>());
+            // SAFETY: a prefetch is a hint that never faults, and every x86-64 has SSE.
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) };
         }
         self.next = self.next.wrapping_add(self.step);
     }
@@ -71,7 +74,7 @@ impl Fetcher {
 #[inline(always)]
 pub(crate) fn prefetch(numbers: &[f32]) {
     let mut fetcher = Fetcher { next: numbers.as_ptr().cast(), step: size_of::<Line>() };
-    numbers.chunks(LANES).for_each(|_| fetcher.advance());
+    numbers.chunks(LANES).for_each(|_| fetcher.advance(1));
 }
 
 impl<P> Product<'_, P> {
@@ -193,7 +196,7 @@ unsafe fn strip<V: Vector, P: PanelRow, const HEIGHT: usize, const WIDTH: usize>
         let done = tile::<V, P, HEIGHT, WIDTH>(product, &mut strip, 0, keep);
         let panels = std::array::from_fn(|at| &kept[at * depth..][..depth]);
         let mut widened = Strip { first, panels, fetchers: strip.fetchers };
-        tiles::<V, P, HEIGHT, WIDTH>(product, &mut widened, done);
+        tiles::<V, Line, HEIGHT, WIDTH>(product, &mut widened, done);
     }
     WIDENED.set(kept);
     WIDTH
@@ -205,9 +208,9 @@ unsafe fn strip<V: Vector, P: PanelRow, const HEIGHT: usize, const WIDTH: usize>
 /// # Safety
 /// As for [`tile`].
 #[inline(always)]
-unsafe fn tiles<V: Vector, P, const HEIGHT: usize, const WIDTH: usize>(
-    product: &mut Product<'_, P>,
-    strip: &mut Strip<'_, impl PanelRow, WIDTH>,
+unsafe fn tiles<V: Vector, P: PanelRow, const HEIGHT: usize, const WIDTH: usize>(
+    product: &mut Product<'_, impl Sized>,
+    strip: &mut Strip<'_, P, WIDTH>,
     mut row: usize,
 ) {
     let forget = |_, _, _| ();
@@ -233,9 +236,9 @@ unsafe fn tiles<V: Vector, P, const HEIGHT: usize, const WIDTH: usize>(
 /// # Safety
 /// As for [`strip`]. The product must have those rows, and each panel `depth` lines.
 #[inline(always)]
-unsafe fn tile<V: Vector, P, const ROWS: usize, const WIDTH: usize>(
-    product: &mut Product<'_, P>,
-    strip: &mut Strip<'_, impl PanelRow, WIDTH>,
+unsafe fn tile<V: Vector, P: PanelRow, const ROWS: usize, const WIDTH: usize>(
+    product: &mut Product<'_, impl Sized>,
+    strip: &mut Strip<'_, P, WIDTH>,
     first: usize,
     keep: impl Fn(usize, usize, V),
 ) -> usize {
@@ -261,10 +264,14 @@ unsafe fn tile<V: Vector, P, const ROWS: usize, const WIDTH: usize>(
         }
         // The fetchers take turns, since the registers have room for only one.
         let (panels, turn) = (strip.panels, depth.div_ceil(WIDTH));
+        // A low tile may be its strip's only one, and must then fetch all of the next strip. It
+        // has the loads to spare, which a full tile lacks.
+        let lines_to_fetch =
+            if ROWS < 8 { (WIDTH * size_of::<P>()).div_ceil(size_of::<Line>()) } else { 1 };
         for (index, waiting) in strip.fetchers.iter_mut().enumerate() {
             let mut fetcher = *waiting;
             for k in index * turn..depth.min((index + 1) * turn) {
-                fetcher.advance();
+                fetcher.advance(lines_to_fetch);
                 for (at, weight) in weights.iter_mut().enumerate() {
                     *weight = panels[at].get_unchecked(k).widened();
                     keep(at, k, *weight);
