@@ -26,6 +26,8 @@ pub(crate) const PASSAGES: usize = 10_000;
 /// Every pair of them is compared.
 pub(crate) const SYSTEMS: usize = 2_000;
 pub(crate) const LANGUAGES: usize = 1_000;
+/// Of one field of `--by`. Each gets a result of its own.
+pub(crate) const SLICES: usize = 1_000;
 /// Of a picture, or of one frame of a video.
 pub(crate) const PIXELS: u64 = 128_000_000;
 pub(crate) const RECORDING_HOURS: f64 = 24.0;

@@ -3,6 +3,7 @@
 pub(crate) mod article;
 mod exchange;
 mod preference;
+mod slices;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::exchange::{Conversation, Exchange, Message, OwnedExchange, transcript};
 pub(crate) use self::preference::{Pick, Prediction, Preference, RowKey};
+pub(crate) use self::slices::{
+    BySlice, LANGUAGE, SliceValues, Slices, each_slice, map_slices, shared_values, split_languages,
+};
 use crate::error::{Error, Result, listed};
 
 /// A retrieved passage. An answer cites it as `[id]`.
@@ -114,6 +118,10 @@ impl Index {
     /// The languages of the queries, sorted.
     pub fn languages(&self) -> std::collections::BTreeSet<&str> {
         self.queries.iter().map(|query| query.language.as_str()).collect()
+    }
+
+    pub fn has_languages(&self) -> bool {
+        self.queries.iter().any(|query| query.language != UNKNOWN_LANGUAGE)
     }
 }
 
@@ -254,6 +262,8 @@ pub(crate) struct VerdictSet {
     /// Rows that record a failure to judge.
     pub unscored: usize,
     pub judges: Judges,
+    /// For the fields of `--by`, each in the same order.
+    pub slices: Slices<Verdict>,
 }
 
 /// Each judge that rows name, as `field=name`, with the systems that it judged.

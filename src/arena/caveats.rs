@@ -1,6 +1,6 @@
 //! What a reader must be told beside a run's numbers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::Arena;
 use super::diagnostics::JudgeDiagnostics;
@@ -14,6 +14,7 @@ use crate::features::scorers::Scorers;
 use crate::features::{Feature, Features};
 use crate::input::ReadOptions;
 use crate::ranking::board::{Board, Standing};
+use crate::ranking::boards::Boards;
 use crate::ranking::caveats::{Coverage, pooled_judges, predicted, too_little_data};
 use crate::ranking::ratings::Source;
 use crate::record::{Answer, Verdict};
@@ -26,7 +27,7 @@ impl Leaderboard {
         let of_data = self.data_caveats(hints);
         let all =
             [self.judge.caveats("judge", "this ranking"), of_judging, of_data.clone()].concat();
-        self.boards.languages.iter_mut().for_each(|(code, board)| board.inherit(&all, Some(code)));
+        self.boards.share(&all);
         // Labels are not about any one criterion.
         let of_criteria =
             Vec::from_iter(all.iter().filter(|it| it.kind != Kind::LabelsDisagree).cloned());
@@ -109,7 +110,7 @@ impl Leaderboard {
         }
         // Release 0.1.0 stored only warnings.
         self.boards.overall.caveats.add_silently(of_run);
-        let boards = self.boards.each_mut().map(|(_, board)| board);
+        let boards = self.boards.languages.values_mut().chain([&mut self.boards.overall]);
         for board in boards.chain(self.corrected.iter_mut().map(|it| &mut it.board)) {
             let thin = too_little_data(&board.names(|it| it.too_little_data));
             let predicted = predicted(&board.names(|it| it.source == Source::Predicted));
@@ -138,6 +139,7 @@ impl Arena {
         let of_judging = [overruled, pooled, identical].into_iter().flatten().collect();
         let mut caveats =
             Caveats::from_iter(leaderboard.share_caveats(&self.settings.hints, of_judging));
+        self.limit_slices(&mut leaderboard.boards);
         caveats.append(std::mem::take(&mut leaderboard.boards.overall.caveats));
         caveats.add_silently(leaderboard.reservations());
         let skipped = judged.skipped;
@@ -152,14 +154,28 @@ impl Arena {
         leaderboard.conclusion = leaderboard.boards.overall.conclusion();
     }
 
+    /// A caveat on some languages holds for a slice that has no others.
+    fn limit_slices(&self, boards: &mut Boards) {
+        for (field, value, board) in boards.each_slice_mut() {
+            let language = |at: usize| &self.set.query_of(&self.set.answers[at]).language;
+            let covers = |it: &&Caveat| {
+                !it.languages.is_empty()
+                    && self
+                        .answers_in(field, value)
+                        .into_iter()
+                        .all(|at| it.languages.contains(language(at)))
+            };
+            let own = board.caveats.inherited.iter().filter(covers);
+            let own = Vec::from_iter(own.map(|it| Caveat { languages: Vec::new(), ..it.clone() }));
+            board.caveats.add(own);
+        }
+        boards.drop_blocked_differences();
+    }
+
     /// Sets each system's share of the queries on every board, and notes those that lack some.
     fn count_answers(&self, leaderboard: &mut Leaderboard) {
         let set = &self.set;
         let key = |answer: &Answer| (answer.query, set.index.systems[answer.system].as_str());
-        let mut by_language = BTreeMap::<&str, Vec<_>>::new();
-        for answer in &set.answers {
-            by_language.entry(&set.query_of(answer).language).or_default().push(key(answer));
-        }
         let share = |systems: &mut [Standing], coverage: &Coverage| {
             systems
                 .iter_mut()
@@ -171,8 +187,9 @@ impl Arena {
         };
         let Leaderboard { boards, criteria, corrected, second_judge, style_control, jury, .. } =
             leaderboard;
-        for (code, board) in &mut boards.languages {
-            count(board, &Coverage::of(by_language.remove(&**code).unwrap_or_default()));
+        for (field, value, board) in boards.each_slice_mut() {
+            let own = self.answers_in(field, value).into_iter().map(|at| key(&set.answers[at]));
+            count(board, &Coverage::of(own));
         }
         let overall = Coverage::of(set.answers.iter().map(key));
         let by_second = second_judge.iter_mut().flat_map(|second| &mut second.corrected);

@@ -14,7 +14,8 @@ use super::why::{Why, sides};
 use crate::arena::run::changes::Changes;
 use crate::caveat::{Caveat, Kind};
 use crate::features::failures::FailureCount;
-use crate::ranking::board::{Board, Boards};
+use crate::ranking::board::Board;
+use crate::ranking::boards::Boards;
 use crate::ranking::ratings::{FitOptions, Source};
 use crate::record::{Index, Verdict};
 use crate::score::{LabelShare, Work};
@@ -71,7 +72,7 @@ pub(crate) struct Leaderboard {
 impl Leaderboard {
     /// Whether the forest placed any system, overall or in a language.
     pub fn predicts(&self) -> bool {
-        let mut boards = self.boards.languages.values().chain([&self.boards.overall]);
+        let mut boards = self.boards.each_slice().map(|it| it.2).chain([&self.boards.overall]);
         boards.any(|board| board.systems.iter().any(|it| it.source == Source::Predicted))
     }
 

@@ -13,7 +13,7 @@ use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::features::Feature;
 use crate::features::scorers::Role;
-use crate::input::read_answers;
+use crate::input::{answer_slices, read_answers};
 use crate::job::{Context, ModelSet};
 use crate::ranking::align::{Aligned, read_aligned};
 use crate::score::{Criterion, JudgeOptions, ModelKind, Preset, Runtime, Task};
@@ -60,6 +60,7 @@ impl Arena {
             budget: settings.budget,
             panel: Panel::named(&settings),
             criteria,
+            slices: answer_slices(&set, &settings.by),
             set,
             settings,
             features,
@@ -74,6 +75,7 @@ impl Arena {
             citations: reading.citation_counts(),
             warnings,
         };
+        arena.check_slices(reading)?;
         arena.warnings.extend(context.finish_reading(reading)?);
         if let Some(cause) = arena.refusal() {
             // They may say why there is nothing to compare.

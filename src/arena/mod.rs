@@ -18,6 +18,7 @@ pub(crate) mod schedule;
 pub(crate) mod second;
 pub(crate) mod settings;
 pub(crate) mod sheet;
+mod slices;
 pub(crate) mod style;
 pub(crate) mod why;
 
@@ -52,9 +53,10 @@ use crate::features::{Feature, Features};
 use crate::job::{Context, Finished, Job, Setup};
 use crate::progress::Unit;
 use crate::ranking::align::Aligned;
-use crate::ranking::board::{Board, RatingsByLanguage};
+use crate::ranking::board::Board;
+use crate::ranking::boards::SlicedRatings;
 use crate::ranking::ratings::{FitOptions, Ratings};
-use crate::record::{AnswerSet, Verdict};
+use crate::record::{AnswerSet, Slices, Verdict};
 use crate::score::Criterion;
 use crate::store::shard::Shard;
 use crate::store::{Output, Staging};
@@ -65,6 +67,8 @@ use crate::text::citation::CitationCounts;
 
 pub(crate) struct Arena {
     set: AnswerSet,
+    /// The answers' places.
+    slices: Slices<usize>,
     settings: Settings,
     /// A model counts as pairwise until it is open.
     panel: Panel,
@@ -282,7 +286,7 @@ impl Arena {
             has_text: !self.settings.no_text,
             measures: why::measures(&set, features, &sentences),
             sentences,
-            slices: vec![Default::default(); set.answers.len()],
+            slices: set.answers.iter().map(|it| set.slice_values(it, &self.settings.by)).collect(),
             unscored: BTreeMap::new(),
             set,
         };
@@ -324,13 +328,21 @@ impl Arena {
         }
         let (index, settings, method) = (&self.set.index, &self.settings, &self.settings.method);
         let verdicts = judged.verdicts();
-        let step = RatingsByLanguage::step(index, method, context);
-        let mut ratings = RatingsByLanguage::fit(index, &verdicts, method, &step)?;
-        drop(step);
+        let slices = self.verdicts_by_slice(&verdicts);
+        let step = SlicedRatings::step(&verdicts, &slices, method, context);
+        let mut ratings = SlicedRatings::fit(index, &verdicts, &slices, method, &step)?;
+        drop((step, slices));
         let _step = context.step("making the other boards", 0, Unit::Resamples);
         let inputs = Inputs::new(&self.set, features, self.reference_system);
-        let surrogate = predict(&inputs, &verdicts, &mut ratings, settings.forest, method);
-        let mut boards = ratings.boards(index, failures.unscored());
+        let surrogate = predict(
+            &inputs,
+            &verdicts,
+            &mut ratings,
+            &self.slices.members,
+            settings.forest,
+            method,
+        );
+        let mut boards = ratings.boards(index, &settings.by, failures.unscored());
 
         let style = Style::new(&self.set);
         let judge = JudgeDiagnostics::new(

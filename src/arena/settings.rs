@@ -68,6 +68,9 @@ pub(crate) struct Settings {
     pub language: Option<String>,
     #[serde(default, skip_serializing_if = "ReadOptions::is_empty")]
     pub hints: ReadOptions,
+    /// The fields by whose values there are also boards.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by: Vec<String>,
     pub reference_system: Option<String>,
     /// Systems that are left to the forest.
     pub predict: Vec<String>,
@@ -98,6 +101,7 @@ impl Settings {
             self.files.queries.clone(),
             self.files.passages.clone(),
         )
+        .sliced_by(&self.by)
     }
 
     pub(super) fn selected_features(&self) -> Result<BTreeSet<Feature>> {

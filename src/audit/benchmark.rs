@@ -85,6 +85,11 @@ pub(super) fn is_translation(subset: &str) -> bool {
 }
 
 impl Benchmark {
+    /// The translation task belongs to no language.
+    pub(super) fn has_language(self, subset: &str) -> bool {
+        self == Self::Plain || !is_translation(subset)
+    }
+
     pub(super) fn knows(self, subset: &str) -> bool {
         let weighted =
             || CATEGORIES.iter().flat_map(|(_, subsets)| *subsets).any(|entry| entry.0 == subset);

@@ -10,7 +10,7 @@ use super::languages::is_foreign;
 use super::sources::{Source, TRANSLATION, language_in_name};
 use crate::error::{Error, Result};
 use crate::input::{language_code, lookalikes};
-use crate::record::{RowKey, UNKNOWN_LANGUAGE, cluster_id};
+use crate::record::{LANGUAGE, RowKey, SliceValues, Slices, UNKNOWN_LANGUAGE, cluster_id};
 use crate::stats::random::stable_hash;
 
 /// The subset of rows that name none.
@@ -63,6 +63,8 @@ impl Case {
 #[derive(Default)]
 pub(super) struct Cases {
     pub list: Vec<Case>,
+    /// Of each case, from all the files that name it.
+    pub slice_values: Vec<SliceValues>,
     /// Some row has more than two responses.
     pub several_wrong: bool,
     index: HashMap<Case, usize>,
@@ -128,8 +130,12 @@ impl Cases {
         let case = Case { language, subset, id };
         let index = *self.index.entry(case.clone()).or_insert_with(|| {
             self.list.push(case);
+            self.slice_values.push(SliceValues::new());
             self.list.len() - 1
         });
+        for (field, values) in row_key.slices {
+            self.slice_values[index].entry(field).or_default().extend(values);
+        }
         match seen.places.entry(index) {
             Entry::Vacant(free) => drop(free.insert(place)),
             Entry::Occupied(taken) => {
@@ -146,6 +152,34 @@ impl Cases {
             }
         }
         Ok(Some(index))
+    }
+
+    /// The cases' places, by the fields of `--by` and by language.
+    pub fn slices(&self, benchmark: Benchmark) -> Slices<usize> {
+        let mut slices = Slices::default();
+        for (at, (case, values)) in self.list.iter().zip(&self.slice_values).enumerate() {
+            slices.add(at, values);
+            if benchmark.has_language(&case.subset) {
+                let language = [self.spelling(&case.language).into()];
+                slices.add(at, &[(LANGUAGE.into(), language.into())].into());
+            }
+        }
+        slices
+    }
+
+    /// The cluster that each case at `places` would have if there were no others.
+    pub fn clusters_among(&self, places: &[usize]) -> HashMap<usize, u64> {
+        let mut counts = HashMap::<_, usize>::new();
+        let cluster = |&at: &usize| {
+            let mut case = self.list[at].clone();
+            if let Id::Counted(place) = &mut case.id {
+                let count = counts.entry((case.language.clone(), case.subset.clone())).or_default();
+                *count += 1;
+                *place = *count;
+            }
+            (at, case.cluster())
+        };
+        places.iter().map(cluster).collect()
     }
 
     pub fn spelling<'a>(&'a self, code: &'a str) -> &'a str {

@@ -83,6 +83,7 @@ impl Audit {
             self.caveats.add_silently(Baseline::ALL.iter().flat_map(|it| it.caveats(audited)));
         }
         self.caveats.remark(remarks);
+        self.slice_differences.retain(|it| it.stands(&self.caveats));
         self.conclusion = self.caveats.headline(self.finding());
     }
 

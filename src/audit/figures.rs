@@ -93,7 +93,7 @@ pub(crate) fn is_tie(prediction: &Prediction) -> bool {
 }
 
 /// The rows with the credit of [`Averaged`], if any was judged in both orders.
-fn averaged<'a>(rows: &[Graded<'a>]) -> Option<Vec<Graded<'a>>> {
+pub(super) fn averaged<'a>(rows: &[Graded<'a>]) -> Option<Vec<Graded<'a>>> {
     let share = |pick: &Pick| match pick {
         Pick::Chosen => Some(1.0),
         Pick::Rejected => Some(0.0),

@@ -33,7 +33,7 @@ impl RunKind for AuditRun {
     const DATA_FILES: &[&str] = &[RESULTS, SCORES];
     const REPORTS: &[&str] = &[REPORT, UPSTREAM];
 
-    /// An audit may be extended with more files and more models.
+    /// An audit may be extended with more files, models and slices.
     fn conflict(new: &Manifest<Self>, earlier: &Manifest<Self>) -> Option<String> {
         if let Some(name) = earlier.job.audited.iter().find(|name| !new.job.audited.contains(name))
         {
@@ -44,6 +44,7 @@ impl RunKind for AuditRun {
             new.settings["benchmark"].is_null() && new.inputs.len() > earlier.inputs.len();
         let as_graded = |manifest: &Manifest<Self>| {
             let mut manifest = manifest.clone();
+            manifest.settings = without(manifest.settings, &["by"]);
             manifest.settings["benchmark"] = json!((!is_open).then_some(manifest.job.benchmark));
             manifest.settings["method"] = json!(manifest.job.method);
             manifest
@@ -115,6 +116,7 @@ fn score_row(set: &PreferenceSet, model: &str, row: &Graded<'_>) -> Value {
         Prediction::Unscored(reason) => fields["unscored"] = json!(reason),
     }
     fields["result"] = json!(row.credit);
+    fields["meta"] = json!(Some(&set.cases.slice_values[row.index]).filter(|it| !it.is_empty()));
     fields["cut_tokens"] = json!(Some(row.entry.cut_tokens).filter(|&tokens| tokens > 0));
     if let Some(Prediction::Scores { scores, .. }) =
         set.longest.get(row.index).map(|entry| &entry.prediction)

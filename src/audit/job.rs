@@ -49,6 +49,9 @@ pub(crate) struct Settings {
     pub languages: Vec<String>,
     #[serde(default, skip_serializing_if = "ReadOptions::is_empty")]
     pub hints: ReadOptions,
+    /// The fields by whose values there are also figures.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by: Vec<String>,
     /// Unset, it is recognised by the subsets.
     pub benchmark: Option<Benchmark>,
     pub method: GradingOptions,
@@ -95,7 +98,8 @@ impl Job for AuditJob {
         }
         let languages = Vec::from_iter(settings.languages.iter().map(|code| language_code(code)));
         let reading =
-            ReadContext::new(settings.hints.clone(), files.queries.clone(), files.passages.clone());
+            ReadContext::new(settings.hints.clone(), files.queries.clone(), files.passages.clone())
+                .sliced_by(&settings.by);
         let fetch = |set: &str, file: &str| context.options.sources.dataset_file(set, file);
         let shown = Shown { rubric: true, reference: scoring.judge.shows_reference() };
         let read = |preferences, labels, scores| {
@@ -115,6 +119,7 @@ impl Job for AuditJob {
             (other, false) => Some(read(&[], &[], other)?),
         };
         let mut set = read(&files.preferences, &files.labels, &files.scores)?;
+        settings.by.iter().try_for_each(|field| reading.check_slices(field, &set.slices, "row"))?;
         set.warnings.extend(context.finish_reading(&reading)?);
         scoring.judge.check_references(set.has_references)?;
 
@@ -188,7 +193,8 @@ impl Job for AuditJob {
         models.keep_loaded(&[]);
         let Settings { method, max_unscored, .. } = self.settings;
         let _step = context.step("working out the intervals", 0, Unit::Resamples);
-        let mut audit = Audit::new(&self.set, self.other_translation.as_ref(), method);
+        let mut audit =
+            Audit::new(&self.set, self.other_translation.as_ref(), &self.settings.by, method);
         let excess = audit.excess(max_unscored);
         let of_job = excess.as_deref().map(Caveat::of_failed_run).into_iter();
         let of_job = of_job.chain(self.settings.hints.filter());

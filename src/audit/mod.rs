@@ -12,6 +12,7 @@ mod languages;
 mod model;
 pub(crate) mod preferences;
 pub(crate) mod rows;
+mod slices;
 mod sources;
 mod upstream;
 
@@ -21,14 +22,15 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use self::across::{Across, ByLanguage, Gap, Groups, difference, on_shared_ids, overalls};
-use self::benchmark::{Benchmark, is_translation};
+use self::benchmark::Benchmark;
 use self::figures::{Contrast, Figures};
 use self::grading::{Graded, Grader, Unparsed, grouped};
 use self::languages::{is_english, is_foreign};
 use self::preferences::{Kind, ModelResults, PreferenceSet};
 use crate::caveat::Caveats;
 use crate::job::Failures;
-use crate::record::Prediction;
+use crate::ranking::differences::SliceDifference;
+use crate::record::{BySlice, Prediction};
 use crate::score::ModelInfo;
 use crate::stats::estimate::{Estimate, Resampler};
 use crate::stats::summary::Interval;
@@ -53,6 +55,7 @@ pub(crate) struct Audit {
     pub comparisons: Vec<Comparison>,
     /// With each language averaged over the models first.
     pub groups: Groups,
+    pub slice_differences: Vec<SliceDifference>,
     #[serde(flatten)]
     pub caveats: Caveats,
 }
@@ -65,6 +68,9 @@ pub(crate) struct ModelAudit {
     pub figures: Figures,
     /// By each language's spelling in the files.
     pub languages: BTreeMap<String, LanguageAudit>,
+    /// For the fields of `--by`.
+    #[serde(skip_serializing_if = "BySlice::is_empty")]
+    pub slices: BySlice<LanguageAudit>,
     pub across_languages: Option<Across>,
     pub no_better_than_longest: Vec<String>,
     pub no_better_than_chance: Vec<String>,
@@ -74,7 +80,8 @@ pub(crate) struct ModelAudit {
     pub checkpoint: Option<ModelInfo>,
 }
 
-#[derive(Debug, Serialize)]
+/// Any other slice has its value for a code, and is not compared with English.
+#[derive(Debug, Clone, Serialize)]
 pub(crate) struct LanguageAudit {
     pub code: String,
     #[serde(flatten)]
@@ -109,14 +116,9 @@ impl Grader {
         }
     }
 
-    /// The translation task belongs to no language.
     fn by_language<'a>(&self, rows: &[Graded<'a>]) -> BTreeMap<&'a str, Vec<Graded<'a>>> {
-        let in_task = |row: &&Graded<'_>| {
-            self.benchmark != Benchmark::Plain && is_translation(&row.case.subset)
-        };
-        grouped(&rows.iter().filter(|row| !in_task(row)).copied().collect::<Vec<_>>(), |case| {
-            &*case.language
-        })
+        let rows = rows.iter().filter(|row| self.benchmark.has_language(&row.case.subset));
+        grouped(&Vec::from_iter(rows.copied()), |case| &*case.language)
     }
 
     fn gap_on_shared_ids(
@@ -192,6 +194,7 @@ impl Grader {
             }),
             no_better_than_chance: named(|figures| !figures.better_than_chance),
             languages: each,
+            slices: BySlice::new(),
             other_translation: None,
             reasons,
             checkpoint: column.model.clone(),
@@ -221,12 +224,18 @@ impl Grader {
 impl Audit {
     /// `other` holds the same models' predictions on another translation of the rows. The
     /// conclusion is left to [`conclude`](Self::conclude).
-    pub fn new(set: &PreferenceSet, other: Option<&PreferenceSet>, method: GradingOptions) -> Self {
+    pub fn new(
+        set: &PreferenceSet,
+        other: Option<&PreferenceSet>,
+        by: &[String],
+        method: GradingOptions,
+    ) -> Self {
         let grader = Grader::new(set, method);
         let longest = grader.grade(set, &set.longest);
         let audit = |column| {
             let rows = grader.grade(set, column);
             let (mut audit, overall) = grader.audit(set, column, &rows, &longest);
+            audit.slices = grader.slices(set, by, &audit, [&rows, &longest]);
             audit.other_translation = other.and_then(|other| {
                 let lone = set.columns.len() == 1 && other.columns.len() == 1;
                 let same =
@@ -261,6 +270,8 @@ impl Audit {
             .filter_map(|(code, all)| Some((code, Estimate::plain_mean(all)?)))
             .collect();
 
+        let graded = audits.iter().map(|(audit, _, rows)| (&*audit.model, &rows[..]));
+        let slice_differences = slices::differences(set, graded);
         let mut caveats = Caveats::default();
         caveats.remark([&set.warnings[..], other.map_or(&[], |other| &other.warnings)].concat());
         Self {
@@ -271,6 +282,7 @@ impl Audit {
             groups: Groups::of(means.iter().map(|(code, mean)| (*code, mean))),
             models: audits.into_iter().map(|(audit, ..)| audit).collect(),
             comparisons,
+            slice_differences,
             caveats,
         }
     }

@@ -17,7 +17,9 @@ use super::sources::{Fetch, Source, Sources};
 use crate::error::{Error, Result};
 use crate::input::{ReadContext, ReadPreference, Row, Shown, read_answers, stem};
 use crate::ranking::align::read_aligned;
-use crate::record::{Answer, OwnedExchange, Prediction, Preference, RowKey, Winner, part_id};
+use crate::record::{
+    Answer, OwnedExchange, Prediction, Preference, RowKey, Slices, Winner, part_id, shared_values,
+};
 use crate::score::ModelInfo;
 
 const ROWS_AT_A_TIME: usize = 2048;
@@ -70,6 +72,8 @@ impl ModelResults {
 
 pub(crate) struct PreferenceSet {
     pub(super) cases: Cases,
+    /// The cases' places.
+    pub(super) slices: Slices<usize>,
     pub(super) columns: Vec<ModelResults>,
     /// Each response's length in characters as its score, where the texts are known.
     pub(super) longest: ModelResults,
@@ -112,6 +116,7 @@ impl PreferenceSet {
         })?;
         let mut set = Self {
             cases: Cases::of_languages(languages),
+            slices: Slices::default(),
             columns: Vec::new(),
             longest: ModelResults::new("longest", Kind::Recorded, None),
             benchmark: Benchmark::Plain,
@@ -145,6 +150,7 @@ impl PreferenceSet {
         }
         set.benchmark =
             set.cases.benchmark(benchmark.or(preferences.benchmark), &mut set.warnings)?;
+        set.slices = set.cases.slices(set.benchmark);
         Ok(set)
     }
 
@@ -157,7 +163,7 @@ impl PreferenceSet {
     ) -> Result<()> {
         for source in files {
             source.for_each_row(reading, |row| {
-                let row_key = row.row_key()?;
+                let row_key = row.row_key(reading)?;
                 if row.has("answer") && !row.is_preference() {
                     return Err(
                         row.error("these are answers; give the labels on them with --labels")
@@ -211,8 +217,13 @@ impl PreferenceSet {
                 let query = &set.index.queries[label.query];
                 let (id, language) =
                     (Some(part_id(&query.id, "pair", number)), Some(query.language.clone()));
-                let (place, row_key) =
-                    ((source.path.as_path().into(), 1), RowKey { id, subset: None, language });
+                let slices = shared_values(
+                    [chosen, rejected].map(|it| set.slice_values(it, reading.columns_to_slice())),
+                );
+                let (place, row_key) = (
+                    (source.path.as_path().into(), 1),
+                    RowKey { id, subset: None, language, slices },
+                );
                 let response = |answer: &Answer| {
                     let exchange = answer.to_exchange();
                     OwnedExchange {
@@ -259,18 +270,19 @@ impl PreferenceSet {
                     (ModelResults::new(name, Kind::Recorded, None), Seen::default())
                 });
                 let prediction = row.prediction()?;
-                let entered =
-                    match (self.cases.enter(source, row.place(), row.row_key()?, seen), position) {
-                        // Most of RewardBench 2's published score files repeat ten ids.
-                        (Err(duplicate), Some(position)) if with_texts.is_none() => {
-                            self.warnings.push(format!(
-                                "{duplicate}; entry {position} is kept without its id"
-                            ));
-                            let row_key = RowKey { id: None, ..row.row_key()? };
-                            self.cases.enter(source, row.place(), row_key, seen)
-                        }
-                        (entered, _) => entered,
-                    };
+                let entered = match (
+                    self.cases.enter(source, row.place(), row.row_key(reading)?, seen),
+                    position,
+                ) {
+                    // Most of RewardBench 2's published score files repeat ten ids.
+                    (Err(duplicate), Some(position)) if with_texts.is_none() => {
+                        self.warnings
+                            .push(format!("{duplicate}; entry {position} is kept without its id"));
+                        let row_key = RowKey { id: None, ..row.row_key(reading)? };
+                        self.cases.enter(source, row.place(), row_key, seen)
+                    }
+                    (entered, _) => entered,
+                };
                 let Some(case) = entered? else { return Ok(()) };
                 if with_texts.is_some_and(|texts| !texts.has(case)) {
                     return Err(

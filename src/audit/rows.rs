@@ -64,10 +64,16 @@ impl Rows {
             ];
             let slices =
                 slices.into_iter().filter_map(|(field, it)| Some((field.into(), it?.into())));
+            // A column of the user's comes before what the benchmark calls by that name.
+            let own = &set.cases.slice_values[index];
+            let slices = slices.filter(|(field, _): &(String, _)| !own.contains_key(field));
+            let own = own
+                .iter()
+                .flat_map(|(field, all)| all.iter().map(|it| (field.clone(), it.clone())));
             Row {
                 id: if has_subsets { format!("{subset}: {id}") } else { id },
                 language: language.to_string(),
-                slices: slices.collect(),
+                slices: slices.chain(own).collect(),
                 marked: Vec::new(),
                 offset: offsets.get(&index).copied(),
             }

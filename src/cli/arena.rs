@@ -19,6 +19,7 @@ use crate::arena::settings::{Files, RECORDED, SecondJudging, Settings};
 use crate::error::{Error, Result};
 use crate::features::Selection;
 use crate::features::scorers::Role;
+use crate::input::slice_field;
 use crate::job::MAX_UNSCORED;
 use crate::job::{self, Finished, ShardMode};
 use crate::ranking::ratings::FitOptions;
@@ -50,6 +51,9 @@ pub(super) struct Args {
     /// The language of answers that state none
     #[arg(long, value_name = "CODE")]
     language: Option<String>,
+    /// Also give a board for each value of this column; may be repeated
+    #[arg(long, value_name = "FIELD", value_parser = slice_field)]
+    by: Vec<String>,
     /// Say what is cached, what remains and how long it would take, and write nothing
     #[arg(long, conflicts_with = "shard")]
     dry_run: bool,
@@ -240,6 +244,7 @@ impl Args {
             features: features.cloned().unwrap_or(Selection { all: true, ..Selection::default() }),
             language: self.language.clone(),
             hints: self.input.options(),
+            by: self.by.clone(),
             reference_system: forest.reference_system.clone(),
             predict: forest.predict.clone(),
             judge_queries: judging

@@ -14,6 +14,7 @@ use crate::audit::grading::Unparsed;
 use crate::audit::job::{AuditJob, Files, NONE, ScoringOptions, Settings};
 use crate::audit::preferences::Kind;
 use crate::error::{Error, Result};
+use crate::input::slice_field;
 use crate::job::MAX_UNSCORED;
 use crate::job::ShardMode;
 use crate::score::Implicit;
@@ -48,6 +49,9 @@ pub(super) struct Args {
     /// Only these languages; `translation` stands for M-RewardBench's translation task
     #[arg(long, value_name = "CODE,...", value_delimiter = ',')]
     languages: Vec<String>,
+    /// Also give the figures for each value of this column; may be repeated
+    #[arg(long, value_name = "FIELD", value_parser = slice_field)]
+    by: Vec<String>,
     /// Whose weighting gives the overall score [default: recognised by the subsets]
     #[arg(long)]
     benchmark: Option<Benchmark>,
@@ -121,6 +125,7 @@ pub(super) fn run(mode: &ShardMode, args: Args, caller: &Caller) -> Result<Repor
         scoring: ScoringOptions { kind, label, implicit, judge, upstream_limits },
         languages: args.languages,
         hints: args.input.options(),
+        by: args.by,
         benchmark: args.benchmark,
         method: GradingOptions { unparsed, bootstrap, seed },
         no_text: args.no_text,

@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::features::scorers::Role;
 use crate::grade::Grading;
 use crate::grade::settings::{Files, Settings};
+use crate::input::slice_field;
 use crate::job::MAX_UNSCORED;
 use crate::job::ShardMode;
 use crate::score::Preset;
@@ -34,7 +35,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<String>,
     /// Also give the means for each value of this column; may be repeated
-    #[arg(long, value_name = "FIELD")]
+    #[arg(long, value_name = "FIELD", value_parser = slice_field)]
     by: Vec<String>,
     /// The language of answers that state none
     #[arg(long, value_name = "CODE")]

@@ -7,7 +7,7 @@ use super::Reported;
 use super::input::InputArgs;
 use super::runtime::Caller;
 use crate::error::Result;
-use crate::input::ReadOptions;
+use crate::input::{ReadOptions, slice_field};
 use crate::job::MAX_UNSCORED;
 use crate::ranking::ratings::{DEFAULT_PRIOR, FitOptions, Ties};
 use crate::ranking::{self, Settings};
@@ -24,6 +24,9 @@ pub(super) struct Args {
     /// The language of verdicts that state none
     #[arg(long, value_name = "CODE")]
     language: Option<String>,
+    /// Also give a board for each value of this column; may be repeated
+    #[arg(long, value_name = "FIELD", value_parser = slice_field)]
+    by: Vec<String>,
     /// The baseline, where Arena-Hard's judgments name none
     #[arg(long, value_name = "NAME")]
     system: Option<String>,
@@ -88,9 +91,9 @@ fn prior(text: &str) -> Result<f64, &'static str> {
 
 pub(super) fn run(args: Args, caller: &Caller) -> Result<Reported> {
     super::runtime::set_threads(args.threads)?;
-    let Args { verdicts, language, max_unscored, .. } = args;
+    let Args { verdicts, language, by, max_unscored, .. } = args;
     let hints = ReadOptions { systems: Vec::from_iter(args.system), ..args.input.options() };
     let method = args.method.method(FitOptions::default().bootstrap);
-    let settings = Settings { verdicts, hints, language, method, max_unscored };
+    let settings = Settings { verdicts, hints, language, by, method, max_unscored };
     Ok(ranking::run(settings, &caller.context_without_models())?.boxed())
 }

@@ -20,16 +20,16 @@ use self::folder::{GradeManifest, GradeRun};
 use self::grader::{Graded, grade, value};
 use self::labels::Labels;
 use self::probes::probe;
-use self::results::{Results, slice_names};
+use self::results::Results;
 use self::settings::Settings;
 use crate::arena::run::details::Details;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::features::scorers::{Role, Scorers};
 use crate::features::sentences::{Scale, SentenceSupport};
-use crate::input::{ReadContext, read_answers};
+use crate::input::{ReadContext, answer_slices, read_answers};
 use crate::job::{Context, Finished, Job, Setup};
 use crate::outcome::Outcome;
-use crate::record::AnswerSet;
+use crate::record::{AnswerSet, Slices};
 use crate::score::Task;
 use crate::store::Staging;
 use crate::store::shard::Shard;
@@ -37,6 +37,8 @@ use crate::text::citation::CitationCounts;
 
 pub(crate) struct Grading {
     set: AnswerSet,
+    /// The answers' places.
+    slices: Slices<usize>,
     settings: Settings,
     criteria: Criteria,
     labels: Labels,
@@ -67,13 +69,14 @@ impl Job for Grading {
             settings.hints.clone(),
             files.queries.clone(),
             files.passages.clone(),
-        );
+        )
+        .sliced_by(&settings.by);
         let set = read_answers(&files.answers, settings.language.as_deref(), reading)?;
         let criteria = criteria::choose(&set, &settings, &mut warnings)?;
         let labels = labels::read(&files.labels, &set, &criteria, reading, &mut warnings)?;
-        warnings.extend(gaps(&set, &settings.by)?);
+        let slices = answer_slices(&set, &settings.by);
+        settings.by.iter().try_for_each(|field| reading.check_slices(field, &slices, "answer"))?;
         criteria::mark_columns(&criteria, reading);
-        reading.uses(&settings.by);
         warnings
             .extend(set.unseen_turns("a run with no --judge").filter(|_| !settings.has_judge()));
         warnings.extend(context.finish_reading(reading)?);
@@ -84,7 +87,7 @@ impl Job for Grading {
         settings.notes.retain(|_| roles.contains(&Role::Reranker));
         let manifest = GradeRun::manifest(&settings, &set, &criteria)?;
         let citations = reading.citation_counts();
-        Ok((Self { set, settings, criteria, labels, citations, warnings }, manifest))
+        Ok((Self { set, slices, settings, criteria, labels, citations, warnings }, manifest))
     }
 
     fn open(job: Self, setup: &mut Setup<Self>) -> Result<Self> {
@@ -144,7 +147,7 @@ impl Grading {
         let mut details = Details {
             has_text: !self.settings.no_text,
             sentences,
-            slices: vec![Default::default(); set.answers.len()],
+            slices: set.answers.iter().map(|it| set.slice_values(it, &self.settings.by)).collect(),
             set,
             ..Details::default()
         };
@@ -162,20 +165,4 @@ impl Grading {
     fn scorers<'a>(&'a self, setup: &'a Setup<Self>) -> Result<Scorers<'a>> {
         Ok(Scorers::new(&self.set, None, &setup.models, setup.context.runtime()?))
     }
-}
-
-/// Warnings of the answers that lack a column of `--by`.
-fn gaps(set: &AnswerSet, by: &[String]) -> Result<Vec<String>> {
-    let mut warnings = Vec::new();
-    for field in by {
-        match set.answers.iter().filter(|it| slice_names(set, it, field).is_empty()).count() {
-            0 => {}
-            all if all == set.answers.len() => {
-                return Err(Error::Usage(format!("--by {field}: no answer has that column")));
-            }
-            some => warnings
-                .push(format!("{some} answers have no `{field}`, and are in none of its slices.")),
-        }
-    }
-    Ok(warnings)
 }

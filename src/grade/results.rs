@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::Grading;
 use super::criteria::Definition;
@@ -17,12 +16,13 @@ use crate::arena::probes::Probe::OffTopic;
 use crate::caveat::{Caveat, Caveats, Kind, Subject};
 use crate::error::listed;
 use crate::features::failures::{FailureCount, StageFailures};
-use crate::input::column;
 use crate::job::{Context, Failures};
 use crate::ranking::caveats::Coverage;
-use crate::record::{Answer, AnswerSet, UNKNOWN_LANGUAGE, cluster_id};
+use crate::ranking::differences::{self, Score, Scores, SliceDifference};
+use crate::record::{BySlice, cluster_id, map_slices, split_languages};
 use crate::score::{Criterion, LabelShare, Work};
 use crate::stats::bounded::Mean;
+use crate::stats::random::stable_hash;
 use crate::stats::summary::mean;
 use crate::stats::threshold::auc;
 use crate::text::citation::CitationCounts;
@@ -43,7 +43,10 @@ pub(crate) struct Results {
     pub systems: Means,
     pub languages: BTreeMap<String, Slice>,
     /// By the column of `--by`, and then by its value.
-    pub slices: BTreeMap<String, BTreeMap<String, Slice>>,
+    pub slices: BySlice<Slice>,
+    /// Absent where a release that did not look for them stored the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slice_differences: Option<Vec<SliceDifference>>,
     /// The means that people would give, where there are labels.
     pub corrected: Option<Slice>,
     pub criteria: BTreeMap<String, JudgeRecord>,
@@ -162,16 +165,6 @@ impl JudgeRecord {
     }
 }
 
-/// The values of a column, for `--by`. An answer with a list is in the slice of each item.
-pub(super) fn slice_names(set: &AnswerSet, answer: &Answer, field: &str) -> BTreeSet<String> {
-    let name =
-        |value: &Value| value.as_str().map_or_else(|| value.to_string(), |it| it.trim().into());
-    match column(set, answer, field) {
-        Some(Value::Array(items)) => items.iter().map(name).collect(),
-        other => other.iter().map(name).collect(),
-    }
-}
-
 impl Grading {
     /// Of the graded answers among those at `places`.
     fn means(
@@ -205,15 +198,18 @@ impl Grading {
         mean(self.labels.get(criterion)?.get(&answer)?.iter().copied())
     }
 
-    fn slices(&self, graded: &Graded, field: &str) -> BTreeMap<String, Slice> {
-        let mut places = BTreeMap::<_, Vec<_>>::new();
-        for (at, answer) in self.set.answers.iter().enumerate() {
-            for name in slice_names(&self.set, answer, field) {
-                places.entry(name).or_default().push(at);
+    fn slice_differences(&self, graded: &Graded) -> Vec<SliceDifference> {
+        let (set, mut scores) = (&self.set, Scores::new());
+        for (row, answer) in set.answers.iter().enumerate() {
+            let cluster = stable_hash(0, &[cluster_id(&set.query_of(answer).id)]);
+            for (name, column) in graded {
+                let Some(value) = value(&column[row]) else { continue };
+                let of_system =
+                    scores.entry(name).or_default().entry(&set.index.systems[answer.system]);
+                of_system.or_default().push(Score { cluster, item: answer.query, row, value });
             }
         }
-        let slice = |places| Slice { systems: self.means(graded, places, mean_grade) };
-        places.into_iter().map(|(name, places)| (name, slice(places))).collect()
+        differences::of_scores(scores, &self.slices.members, set.answers.len())
     }
 
     fn record(&self, name: &str, graded: &Graded, probed: &[Probed]) -> JudgeRecord {
@@ -264,8 +260,10 @@ impl Grading {
         let record = |name: &String| {
             (name.clone(), self.record(name, graded, probed.get(name).map_or(&[], Vec::as_slice)))
         };
-        let mut languages = self.slices(graded, "language");
-        languages.retain(|code, _| code != UNKNOWN_LANGUAGE || set.index.languages().len() > 1);
+        let slices = map_slices(&self.slices.members, |_, _, places| Slice {
+            systems: self.means(graded, places.iter().copied(), mean_grade),
+        });
+        let (languages, slices) = split_languages(slices, &settings.by);
         let mut corrected = self.means(graded, all.clone(), |items| Mean::corrected(items));
         corrected.retain(|_, means| !means.is_empty());
         let mut results = Results {
@@ -273,11 +271,8 @@ impl Grading {
             queries: set.index.queries.len(),
             systems: self.means(graded, all, mean_grade),
             languages,
-            slices: settings
-                .by
-                .iter()
-                .map(|field| (field.clone(), self.slices(graded, field)))
-                .collect(),
+            slices,
+            slice_differences: None,
             corrected: (!corrected.is_empty()).then_some(Slice { systems: corrected }),
             criteria: graded.keys().map(record).collect(),
             preset: settings.preset.clone(),
@@ -296,6 +291,9 @@ impl Grading {
         let coverage = Coverage::of(answers);
         let of_input = coverage.caveats(settings.max_unscored).chain(settings.hints.filter());
         results.caveats = results.shown_caveats().into_iter().chain(of_input).collect();
+        let mut differences = self.slice_differences(graded);
+        differences.retain(|it| it.stands(&results.caveats));
+        results.slice_differences = Some(differences);
         let empty = listed(results.criteria.keys().filter(|name| !results.is_graded(name)));
         results
             .caveats

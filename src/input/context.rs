@@ -59,6 +59,8 @@ pub(crate) struct ReadContext {
     /// Files that are joined to the answers, and supply what those lack.
     pub queries: Vec<PathBuf>,
     pub passages: Vec<PathBuf>,
+    /// The fields by which the results are sliced.
+    pub(super) by: Vec<String>,
     /// The answers are those that a run kept, and no text of theirs may change again.
     pub(super) is_stored: bool,
     citations: RefCell<Citations>,
@@ -99,6 +101,16 @@ impl ReadContext {
     pub fn new(hints: ReadOptions, queries: Vec<PathBuf>, passages: Vec<PathBuf>) -> Self {
         let citations = Citations::new(&hints).into();
         Self { hints, queries, passages, citations, ..Self::default() }
+    }
+
+    pub fn sliced_by(self, fields: &[String]) -> Self {
+        self.uses(fields);
+        Self { by: fields.to_vec(), ..self }
+    }
+
+    /// The fields that had a value in some row of some file.
+    pub(super) fn columns(&self) -> BTreeSet<String> {
+        self.log.borrow().usage.values().flat_map(|file| file.lock().given.clone()).collect()
     }
 
     /// For the answers that a run kept.

@@ -28,6 +28,7 @@ mod passages;
 mod predictions;
 mod preferences;
 mod row;
+mod slices;
 mod spelling;
 #[cfg(test)]
 mod tests;
@@ -56,6 +57,7 @@ pub(crate) use self::language::{is_known_language, language_code, language_name}
 pub(crate) use self::mapping::{Condition, Mapping, ValueMapping};
 pub(crate) use self::preferences::ReadPreference;
 pub(crate) use self::row::{Row, field_name};
+pub(crate) use self::slices::{answer_slices, slice_field};
 pub(crate) use self::spelling::lookalikes;
 pub(crate) use self::verdicts::{MOST_JUDGES, read_verdicts, verdicts_of};
 use crate::error::{Error, Result};

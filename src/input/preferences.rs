@@ -30,13 +30,14 @@ const TURN_MARKS: [(&str, &str); 2] = [("\n\nHuman:", "user"), ("\n\nAssistant:"
 pub(crate) type ReadPreference = Result<Preference, &'static str>;
 
 impl Row {
-    pub fn row_key(&self) -> Result<RowKey> {
+    pub fn row_key(&self, reading: &ReadContext) -> Result<RowKey> {
         Ok(RowKey {
             id: self.id(&["id", "pair_id", "row"])?,
             subset: self.id(&["subset", "source"])?,
             language: self
                 .first::<String>(&["language", "target_language"])?
                 .map(|name| name.trim().into()),
+            slices: self.slice_values(reading),
         })
     }
 

@@ -232,6 +232,10 @@ impl Row {
         self.fields.get(field).filter(|value| !value.is_null())
     }
 
+    pub(super) fn fields(&self) -> Option<&Map<String, Value>> {
+        self.fields.as_object()
+    }
+
     /// The names of the fields, in the file's order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.fields.as_object().into_iter().flat_map(Map::keys).map(String::as_str)

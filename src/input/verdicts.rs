@@ -7,7 +7,7 @@ use super::layouts::verdicts::{GRADES, LAYOUTS, PLAIN, Read, Vote};
 use super::layouts::{Layout, answers, queries, recognise, unrecognised};
 use super::{ReadContext, Row, folder, format, language_code};
 use crate::error::Result;
-use crate::record::{Index, Query, Verdict, VerdictSet, Winner};
+use crate::record::{Index, Query, SliceValues, Verdict, VerdictSet, Winner, shared_values};
 
 /// More judges than this are a crowd, whose votes are meant to be pooled.
 pub(crate) const MOST_JUDGES: usize = 10;
@@ -53,7 +53,12 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, vote: Vote, usual_language: Option<&str>) -> Result<()> {
+    fn add(
+        &mut self,
+        vote: Vote,
+        usual_language: Option<&str>,
+        values: &SliceValues,
+    ) -> Result<()> {
         let Vote { query_id, language, systems: [a, b], outcome, judge } = vote;
         if a == b {
             self.against_itself += 1;
@@ -67,7 +72,9 @@ impl Tally {
             let language =
                 language_code(language.as_deref().or(usual_language).unwrap_or_default());
             let query = self.queries.number(Query { id: query_id.unwrap_or_default(), language });
-            self.set.verdicts.push(Verdict { query, a, b, winner, p_a, detail: () });
+            let verdict = Verdict { query, a, b, winner, p_a, detail: () };
+            self.set.verdicts.push(verdict);
+            self.set.slices.add(verdict, values);
         } else {
             self.set.unscored += 1;
         }
@@ -79,11 +86,14 @@ impl Tally {
         let ((systems, system_places), (queries, query_places)) =
             (systems.sorted(), queries.sorted());
         check_size(systems.len(), &queries)?;
-        for verdict in &mut set.verdicts {
-            verdict.query = query_places[verdict.query];
-            (verdict.a, verdict.b) = (system_places[verdict.a], system_places[verdict.b]);
+        let slices = set.slices.members.values_mut().flat_map(|of_field| of_field.values_mut());
+        for verdicts in slices.chain([&mut set.verdicts]) {
+            for verdict in verdicts.iter_mut() {
+                verdict.query = query_places[verdict.query];
+                (verdict.a, verdict.b) = (system_places[verdict.a], system_places[verdict.b]);
+            }
+            verdicts.sort_unstable_by(Verdict::order);
         }
-        set.verdicts.sort_unstable_by(Verdict::order);
         Ok(VerdictSet { index: Index { systems, queries }, ..set })
     }
 }
@@ -97,7 +107,11 @@ pub(crate) fn verdicts_of<'a>(
         let (systems, outcome) =
             (systems.map(Into::into), Some((Winner::favoured_by(p_a), Some(p_a))));
         let query_id = Some(query.into());
-        tally.add(Vote { query_id, language: None, systems, outcome, judge: None }, None)?;
+        tally.add(
+            Vote { query_id, language: None, systems, outcome, judge: None },
+            None,
+            &SliceValues::new(),
+        )?;
     }
     tally.finish()
 }
@@ -126,8 +140,10 @@ pub(crate) fn read_verdicts(
             }
             match file_kind {
                 FileKind::Verdicts(Layout { read: Read::EachRow(read), .. }) => {
-                    let mut votes = read(&row, reading)?.into_iter();
-                    votes.try_for_each(|vote| tally.add(vote, usual_language.as_deref()))?;
+                    let values = row.slice_values(reading);
+                    for vote in read(&row, reading)? {
+                        tally.add(vote, usual_language.as_deref(), &values)?;
+                    }
                 }
                 FileKind::Verdicts(layout) => {
                     match waiting.iter_mut().find(|(known, _)| known.name == layout.name) {
@@ -151,7 +167,10 @@ pub(crate) fn read_verdicts(
     }
     for (layout, rows) in waiting {
         if let Read::AtTheEnd(read) = layout.read {
-            read(&rows, reading)?.into_iter().try_for_each(|vote| tally.add(vote, language))?;
+            for (vote, sides) in read(&rows, reading)? {
+                let values = shared_values(sides.map(|row| row.slice_values(reading)));
+                tally.add(vote, language, &values)?;
+            }
         }
     }
     if tally.against_itself > 0 {

@@ -4,8 +4,8 @@ use crate::error::{Error, Result};
 use crate::input::verdicts_of;
 use crate::job::MAX_UNSCORED;
 use crate::progress::Step;
-use crate::ranking::board;
 use crate::ranking::ratings::FitOptions;
+use crate::ranking::{board, boards};
 
 /// A comparison of two systems on one query.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -66,8 +66,14 @@ pub fn rank(verdicts: &[Verdict<'_>]) -> Result<Ranking> {
             .iter()
             .map(|verdict| (verdict.query_id, [verdict.model_a, verdict.model_b], verdict.p_a)),
     )?;
-    let boards =
-        board::rank(&set, &FitOptions::default(), Vec::new(), MAX_UNSCORED, &Step::default())?;
+    let boards = boards::rank(
+        &set,
+        &[],
+        &FitOptions::default(),
+        Vec::new(),
+        MAX_UNSCORED,
+        &Step::default(),
+    )?;
     let (systems, warnings) = (boards.overall.systems, boards.overall.caveats.warnings);
     let standing = |board::Standing { system, strength, low, high, group, .. }| Standing {
         system,

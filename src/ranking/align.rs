@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result, listed};
 use crate::input::{MOST_JUDGES, ReadContext, distinct_paths, read_verdicts, stem};
-use crate::record::{Index, Judges, Query, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
+use crate::record::{
+    Index, Judges, Query, Slices, UNKNOWN_LANGUAGE, Verdict, VerdictSet, map_slices,
+};
 
 /// Verdicts that refer to the answers' `Index`.
 #[derive(Default)]
@@ -13,6 +15,8 @@ pub(crate) struct Aligned {
     pub verdicts: Vec<Verdict>,
     pub unscored: usize,
     pub judges: Judges,
+    /// By the verdicts' own columns, in no order.
+    pub slices: Slices<Verdict>,
     /// Where there are several files: each one's judge or else its own name, and its verdicts.
     pub by_file: Vec<(String, Vec<Verdict>)>,
 }
@@ -51,6 +55,7 @@ pub(crate) fn read_aligned(
         all.verdicts.extend(aligned.verdicts);
         all.verdicts.sort_by(Verdict::order);
         all.unscored += aligned.unscored;
+        all.slices.append(aligned.slices);
         for (judge, systems) in aligned.judges {
             all.judges.entry(judge).or_default().extend(systems);
         }
@@ -94,8 +99,11 @@ pub(crate) fn align(
         let unknown = unknown.collect::<Vec<_>>().join("; ");
         format!("{dropped} verdicts are left out, because the answers lack the {unknown}")
     });
+    let members =
+        map_slices(&set.slices.members, |_, _, all| all.iter().filter_map(moved).collect());
+    let slices = Slices { members, outside: set.slices.outside.clone() };
     let (unscored, judges) = (set.unscored, set.judges.clone());
-    Ok((Aligned { verdicts, unscored, judges, by_file: Vec::new() }, left_out))
+    Ok((Aligned { verdicts, unscored, judges, slices, by_file: Vec::new() }, left_out))
 }
 
 /// The language may go unstated on either side, as long as the id alone is enough.

@@ -1,19 +1,14 @@
 //! Leaderboards: ratings put in order, with what can and cannot be told apart.
 
-use std::collections::{BTreeMap, HashSet};
-
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::caveats::{self, Coverage};
-use super::ratings::{FitOptions, Rating, Ratings, Source};
+use super::caveats;
+use super::ratings::{Rating, Ratings, Source};
 use super::separation::{Joint, LEAST_DIFFERENCE};
 use crate::caveat::{Caveat, Caveats, Kind, Subject};
-use crate::error::{Result, listed};
-use crate::input::lookalikes;
-use crate::job::Context;
-use crate::progress::{Step, Unit};
-use crate::record::{Index, UNKNOWN_LANGUAGE, Verdict, VerdictSet};
+use crate::error::listed;
+use crate::record::Index;
 use crate::stats::power::MoreQueries;
 use crate::stats::summary::Interval;
 
@@ -187,7 +182,8 @@ impl Board {
         self.caveats.headline(self.finding())
     }
 
-    fn finding(&self) -> String {
+    /// The same without the rows that it is limited to.
+    pub fn finding(&self) -> String {
         let is_counted = |it: &Standing| !it.too_little_data && it.source == Source::Judged;
         let (counted, groups) = (self.names(is_counted).len(), self.groups().count());
         let best = self.systems.iter().find(|it| is_counted(it)).filter(|_| counted > 1);
@@ -236,122 +232,4 @@ impl Board {
         }
         finding
     }
-}
-
-/// One board overall and one for each language.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Boards {
-    #[serde(flatten)]
-    pub overall: Board,
-    /// Systems that have no rating at all.
-    pub unranked: Vec<String>,
-    /// Items that could not be scored.
-    pub unscored: usize,
-    pub languages: BTreeMap<String, Board>,
-}
-
-impl Boards {
-    /// Each with its language, the overall one first.
-    pub fn each_mut(&mut self) -> impl Iterator<Item = (Option<&str>, &mut Board)> {
-        let languages = self.languages.iter_mut().map(|(code, board)| (Some(&**code), board));
-        [(None, &mut self.overall)].into_iter().chain(languages)
-    }
-}
-
-/// The ratings behind [`Boards`].
-pub(crate) struct RatingsByLanguage {
-    pub overall: Ratings,
-    pub languages: BTreeMap<String, Ratings>,
-}
-
-pub(crate) fn in_language(index: &Index, verdicts: &[Verdict], language: &str) -> Vec<Verdict> {
-    verdicts.iter().copied().filter(|v| index.queries[v.query].language == language).collect()
-}
-
-impl RatingsByLanguage {
-    /// The step that [`fit`](Self::fit) advances.
-    pub fn step(index: &Index, method: &FitOptions, context: &Context) -> Step {
-        let languages = Some(index.languages().len()).filter(|&count| count > 1).unwrap_or(0);
-        context.step("ranking", (1 + languages) * method.bootstrap, Unit::Resamples)
-    }
-
-    pub fn fit(
-        index: &Index,
-        verdicts: &[Verdict],
-        method: &FitOptions,
-        progress: &Step,
-    ) -> Result<Self> {
-        let fit =
-            |verdicts: &[Verdict]| Ratings::fit_showing(index, verdicts, &[], method, progress);
-        let mut overall = fit(verdicts)?;
-        let mut languages = BTreeMap::new();
-        let codes = index.languages();
-        for &code in &codes {
-            let fitted = match codes.len() {
-                1 if code == UNKNOWN_LANGUAGE => continue,
-                1 => Ok(overall.clone()),
-                _ => fit(&in_language(index, verdicts, code)),
-            };
-            match fitted {
-                Ok(ratings) => drop(languages.insert(code.to_owned(), ratings)),
-                Err(error) => {
-                    overall.caveats.remark([format!("There is no board for `{code}`: {error}.")])
-                }
-            }
-        }
-        Ok(Self { overall, languages })
-    }
-
-    pub fn boards(&self, index: &Index, unscored: usize) -> Boards {
-        let mut overall = Board::new(&self.overall, index);
-        let unranked: Vec<_> =
-            index.systems.iter().filter(|name| overall.standing(name).is_none()).cloned().collect();
-        if !unranked.is_empty() {
-            let names = listed(unranked.iter());
-            overall.caveats.remark([format!(
-                "These systems have no verdict that counts, and are not ranked: {names}."
-            )]);
-        }
-        overall.caveats.remark(lookalikes("systems", index.systems.iter().map(String::as_str)));
-        let board = |(code, ratings): (&String, _)| (code.clone(), Board::new(ratings, index));
-        let languages = self.languages.iter().map(board).collect();
-        Boards { overall, unranked, unscored, languages }
-    }
-}
-
-/// The boards of recorded verdicts. `of_job` are the caveats that the verdicts do not show, and a
-/// system may lack the share `allowed` of the queries.
-pub(crate) fn rank(
-    set: &VerdictSet,
-    method: &FitOptions,
-    of_job: Vec<Caveat>,
-    allowed: f64,
-    progress: &Step,
-) -> Result<Boards> {
-    let VerdictSet { index, verdicts, unscored, judges } = set;
-    let mut boards =
-        RatingsByLanguage::fit(index, verdicts, method, progress)?.boards(index, *unscored);
-    let lacks_ids = index.queries.iter().any(|query| query.id.is_empty());
-    let independent = "Rows without a query_id are treated as independent. If they share queries, \
-                       the intervals are too narrow.";
-    let left_out = format!("{unscored} rows have no winner, and are left out.");
-    let more = [
-        caveats::pooled_judges(judges),
-        (lacks_ids && method.bootstrap > 0).then(|| Caveat::new(Kind::Intervals, independent)),
-        (*unscored > 0).then(|| Caveat::new(Kind::Unscored, left_out)),
-    ];
-    boards.overall.caveats.add(of_job.into_iter().chain(more.into_iter().flatten()));
-    for (language, board) in boards.each_mut() {
-        // Where no system has every query, the pairs were sampled, and no answer need be missing.
-        if !lacks_ids && board.systems.iter().any(|standing| standing.answered == Some(1.0)) {
-            let own = language.map(|code| in_language(index, verdicts, code));
-            let sides = own.as_ref().unwrap_or(verdicts).iter().flat_map(|verdict| {
-                [verdict.a, verdict.b].map(|side| (verdict.query, index.systems[side].as_str()))
-            });
-            let measured = HashSet::<_>::from_iter(board.names(|it| !it.too_little_data));
-            let coverage = Coverage::of(sides.filter(|(_, system)| measured.contains(system)));
-            board.caveats.add(coverage.caveats(allowed).filter(|it| it.blocking));
-        }
-    }
-    Ok(boards)
 }

@@ -11,6 +11,15 @@ const LEAST_LEAD: f64 = 1e-9;
 pub(crate) const LEAST_DIFFERENCE: f64 = 0.1;
 
 impl Rating {
+    pub(super) fn resampled(&self) -> Resampled<'_> {
+        Resampled { value: self.strength, draws: &self.draws, items: self.queries }
+    }
+
+    /// By the estimates alone.
+    pub(super) fn rates_above(&self, other: &Self) -> bool {
+        self.group == other.group && self.strength > other.strength + LEAST_LEAD
+    }
+
     /// This strength less the other's, paired by resample.
     pub(super) fn minus(&self, other: &Self) -> Interval {
         let draws: Vec<_> = self.draws.iter().zip(&other.draws).map(|(a, b)| a - b).collect();
@@ -38,9 +47,8 @@ pub(crate) struct Joint<'a> {
 impl<'a> Joint<'a> {
     /// `queries` are those of the whole fit.
     pub fn new(ratings: Vec<&'a Rating>, queries: usize) -> Self {
-        let resampled =
-            |it: &&'a Rating| Resampled { value: it.strength, draws: &it.draws, items: it.queries };
-        let margins = Margins::new(&Vec::from_iter(ratings.iter().map(resampled)), queries);
+        let margins =
+            Margins::new(&Vec::from_iter(ratings.iter().map(|it| it.resampled())), queries);
         Self { ratings, margins }
     }
 

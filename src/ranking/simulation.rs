@@ -19,7 +19,7 @@ pub(crate) struct World {
     pub judge: Vec<Verdict>,
 }
 
-fn index(systems: usize, queries: usize) -> Index {
+pub(super) fn index(systems: usize, queries: usize) -> Index {
     let query = |n| Query { id: format!("{n:06}"), language: "en".into() };
     Index {
         systems: (0..systems).map(|n| format!("s{n:02}")).collect(),
@@ -27,7 +27,7 @@ fn index(systems: usize, queries: usize) -> Index {
     }
 }
 
-fn verdict(query: usize, [a, b]: [usize; 2], p_a: f64) -> Verdict {
+pub(super) fn verdict(query: usize, [a, b]: [usize; 2], p_a: f64) -> Verdict {
     Verdict { query, a, b, winner: Winner::favoured_by(p_a), p_a: Some(p_a), detail: () }
 }
 
@@ -121,7 +121,7 @@ fn names_a_winner(board: &Board) -> bool {
 }
 
 /// The share of `trials` in which something `happens`.
-fn rate(trials: usize, happens: impl Fn(usize, &mut Random) -> bool + Sync) -> f64 {
+pub(super) fn rate(trials: usize, happens: impl Fn(usize, &mut Random) -> bool + Sync) -> f64 {
     let happens = |&trial: &usize| happens(trial, &mut Random::new(1, "trial", trial));
     (0..trials).into_par_iter().filter(happens).count() as f64 / trials as f64
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::OwnedExchange;
+use super::{OwnedExchange, SliceValues};
 
 /// Where a row belongs, as the file has it.
 #[derive(Debug, Clone, Default)]
@@ -10,6 +10,7 @@ pub(crate) struct RowKey {
     pub id: Option<String>,
     pub subset: Option<String>,
     pub language: Option<String>,
+    pub slices: SliceValues,
 }
 
 /// The responses to a prompt, the right ones first.

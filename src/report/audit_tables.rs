@@ -132,8 +132,15 @@ pub(super) fn overconfidence(audit: &Audit) -> impl Iterator<Item = String> {
 }
 
 pub(super) fn languages(model: &ModelAudit) -> Table {
+    slices(&model.model, model.languages.iter().filter(|_| model.languages.len() > 1))
+}
+
+pub(super) fn slices<'a>(
+    title: &str,
+    slices: impl IntoIterator<Item = (&'a String, &'a LanguageAudit)>,
+) -> Table {
     let columns: &[Column<(&String, &LanguageAudit)>] = &[
-        (&model.model, &|(name, _)| name.clone()),
+        (title, &|(name, _)| name.clone()),
         ("Overall", &|(_, l)| share(l.figures.intervals.overall)),
         ("Orders averaged", &|(_, l)| averaged(&l.figures)),
         ("Gap to English", &|(_, l)| points(l.english_gap.as_ref().map(|gap| gap.overall))),
@@ -142,7 +149,7 @@ pub(super) fn languages(model: &ModelAudit) -> Table {
         ("Rows", &|(_, l)| (l.figures.rows - l.figures.unscored).to_string()),
         ("Notes", &|(_, l)| weakness(&l.figures)),
     ];
-    Table::of(model.languages.iter().filter(|_| model.languages.len() > 1), columns)
+    Table::of(slices, columns)
 }
 
 fn gap_cells(title: &str, gap: &Gap) -> Vec<(String, String)> {

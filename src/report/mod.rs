@@ -9,6 +9,7 @@ mod methods;
 pub(crate) mod page;
 mod render;
 mod run_tables;
+mod slice_tables;
 mod tables;
 pub(crate) mod terminal;
 pub(crate) mod training;

@@ -1,12 +1,14 @@
 //! Tables of plain text, which the terminal, Markdown and the page each draw in their own way.
 
+use std::collections::BTreeMap;
 use std::iter::once;
 
 use super::format::{
     NONE, answered, decimal, notes, percent, range, rank_range, short_hash, signed, timestamp,
 };
 use crate::features::failures::FailureCount;
-use crate::ranking::board::{Board, Boards, Standing};
+use crate::ranking::board::{Board, Standing};
+use crate::ranking::boards::Boards;
 use crate::score::{LabelShare, ModelInfo, RuntimeInfo, Work};
 use crate::store::Provenance;
 use crate::surrogate::saved::{Prediction, Predictions};
@@ -79,8 +81,13 @@ pub(super) fn standings(standings: &[Standing], board: &Board) -> Table {
 
 /// Each system's strength in each language.
 pub(super) fn languages(boards: &Boards) -> Table {
+    strengths(&boards.overall, &boards.languages)
+}
+
+/// The same in any slices.
+pub(super) fn strengths(overall: &Board, slices: &BTreeMap<String, Board>) -> Table {
     let row = |standing: &Standing| {
-        let cells = boards.languages.values().map(|board| match board.standing(&standing.system) {
+        let cells = slices.values().map(|board| match board.standing(&standing.system) {
             Some(found) if found.group > 1 => {
                 format!("{} (group {})", signed(found.strength), found.group)
             }
@@ -89,7 +96,7 @@ pub(super) fn languages(boards: &Boards) -> Table {
         });
         (standing.system.clone(), Vec::from_iter(cells))
     };
-    Table::grid("System", boards.languages.keys(), boards.overall.systems.iter().map(row))
+    Table::grid("System", slices.keys(), overall.systems.iter().map(row))
 }
 
 /// The forest's tau beside the figures that put it in proportion.

@@ -2,7 +2,7 @@
 
 use super::format::{first_place, more_queries, percent, range, signed, with_range};
 use super::tables::{self, Column, Table};
-use super::{audit_tables, claims_tables, grade_tables, run_tables, why_tables};
+use super::{audit_tables, claims_tables, grade_tables, run_tables, slice_tables, why_tables};
 use crate::arena::judge::VerdictDetail;
 use crate::arena::leaderboard::{Corrected, Leaderboard};
 use crate::arena::plan::Plan;
@@ -15,7 +15,8 @@ use crate::claims::results::Results;
 use crate::grade;
 use crate::progress::duration;
 use crate::ranking::agree::Agreement;
-use crate::ranking::board::{Board, Boards};
+use crate::ranking::board::Board;
+use crate::ranking::boards::Boards;
 use crate::record::Winner;
 use crate::score::Work;
 use crate::stats::gate::{Finding, Gate};
@@ -87,6 +88,8 @@ fn all_boards(boards: &Boards) -> Vec<String> {
     if boards.languages.len() > 1 {
         parts.push(draw(&tables::languages(boards)));
     }
+    parts.extend(draw_all(slice_tables::boards(boards)));
+    parts.extend(slice_tables::paragraph(boards.slice_differences.iter().flatten()));
     parts.push(format!(
         "Verdicts: {}. Queries: {}. Unscored: {}.",
         overall.verdicts, overall.queries, boards.unscored
@@ -149,7 +152,8 @@ pub(crate) fn grades(results: &grade::results::Results) -> String {
     let mut tables = vec![grade_tables::means(results), grade_tables::corrected(results)];
     tables.extend(results.slices.iter().map(|(field, slices)| grade_tables::slices(field, slices)));
     tables.extend([grade_tables::judges(results), grade_tables::failures(results)]);
-    let opening = opening(results.summary(), &results.caveats);
+    let opening = opening(results.summary(), &results.caveats)
+        .chain(slice_tables::paragraph(results.slice_differences.iter().flatten()));
     paragraphs(opening.chain(draw_all(tables)).chain([work(&results.preset, results.work)]))
 }
 
@@ -328,6 +332,7 @@ pub(crate) fn audit(audit: &Audit) -> String {
     let mut tables = vec![audit_tables::models(audit), audit_tables::comparisons(audit)];
     tables.extend([audit_tables::categories(audit), audit_tables::subsets(audit)]);
     tables.extend(audit.models.iter().map(audit_tables::languages));
+    tables.extend(slice_tables::audit(audit));
     tables.extend([
         audit_tables::across(audit),
         audit_tables::groups(audit),
@@ -337,6 +342,7 @@ pub(crate) fn audit(audit: &Audit) -> String {
     ]);
     let opening = opening(audit.conclusion.clone(), &audit.caveats);
     let opening = opening.chain(audit_tables::overconfidence(audit));
+    let opening = opening.chain(slice_tables::paragraph(&audit.slice_differences));
     paragraphs(opening.chain([audit_tables::weighting(audit)]).chain(draw_all(tables)))
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod bradley_terry;
 pub(crate) mod calibration;
 pub(crate) mod concordance;
 mod conjugate_gradient;
+pub(crate) mod contrast;
 pub(crate) mod correction;
 pub(crate) mod estimate;
 pub(crate) mod forest;

@@ -43,6 +43,19 @@ impl Resampled<'_> {
         let (squares, count) = self.shortfalls(other).fold((0.0, 0), add);
         (squares / count.max(1) as f64).sqrt().max(LEAST_SPREAD)
     }
+
+    /// Whether the lead passes a test at `z` standard errors. The draws are widened for `items`.
+    pub fn exceeds(&self, other: &Self, z: f64, items: usize) -> bool {
+        let (lead, error) = (self.value - other.value, self.error(other));
+        let critical = || critical_value(z, self.items.min(other.items), self.draws.len());
+        // The first comparison spares most pairs the slow second one.
+        !self.draws.is_empty() && lead > error && lead > error * critical() / widening(items)
+    }
+}
+
+/// The standard errors that each of so many one-sided `tests` must reach, by Bonferroni's rule.
+pub(crate) fn least_of_tests(tests: usize) -> f64 {
+    -Normal::standard().inverse_cdf(2.0 * TAIL / tests.max(2) as f64)
 }
 
 /// How many standard errors a margin spans, where `z` would do if they were known exactly. They are

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::inputs::Inputs;
 use super::table::Table;
 use super::{HeldOut, MIN_SYSTEMS};
-use crate::ranking::board::in_language;
+use crate::ranking::boards::in_language;
 use crate::ranking::ratings::{FitOptions, Ratings};
 use crate::record::Verdict;
 use crate::stats::forest::Settings;

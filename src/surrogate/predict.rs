@@ -4,20 +4,21 @@ use super::answers::{WinRates, win_rates};
 use super::inputs::Inputs;
 use super::table::Table;
 use super::{Evaluation, HeldOut, MIN_SYSTEMS, Rows};
-use crate::ranking::board::RatingsByLanguage;
+use crate::ranking::boards::SlicedRatings;
 use crate::ranking::ratings::{FitOptions, Rating, Ratings, Source};
-use crate::record::Verdict;
+use crate::record::{BySlice, Verdict, each_slice};
 use crate::stats::calibration::Forecast;
 use crate::stats::forest::Settings;
 use crate::stats::random::Random;
 use crate::stats::summary::{kendall_tau, mean, r_squared, variance};
 
 /// Trains and tests a forest, and adds a predicted rating wherever a system has answers but no
-/// verdicts. `None` with no features or too few judged systems.
+/// verdicts. `answers` are those of each slice. `None` with no features or too few judged systems.
 pub(crate) fn predict(
     inputs: &Inputs,
     verdicts: &[Verdict],
-    ratings: &mut RatingsByLanguage,
+    ratings: &mut SlicedRatings,
+    answers: &BySlice<Vec<usize>>,
     rows: Rows,
     method: &FitOptions,
 ) -> Option<Evaluation> {
@@ -34,8 +35,14 @@ pub(crate) fn predict(
         evaluation = predictor.evaluate(rates, &systems, &table, evaluation)?;
     }
     predictor.complete(&mut ratings.overall, &everywhere);
-    for (code, ratings) in &mut ratings.languages {
-        predictor.complete(ratings, &inputs.scope(Some(code)));
+    for (field, value, places) in each_slice(answers) {
+        let (set, mut scope) = (inputs.set, vec![0; everywhere.len()]);
+        places.iter().for_each(|&at| scope[set.answers[at].query] = 1);
+        // A slice with only some answers to a query has no fair sample of any system's.
+        let is_whole = set.answers.iter().filter(|it| scope[it.query] > 0).count() == places.len();
+        if let Some(ratings) = ratings.slices.get_mut(field)?.get_mut(value).filter(|_| is_whole) {
+            predictor.complete(ratings, &scope);
+        }
     }
     Some(evaluation)
 }

@@ -25,6 +25,7 @@ mod rank;
 mod real_models;
 mod run_folder;
 mod shards;
+mod slices;
 mod store;
 mod stored;
 #[path = "../support/mod.rs"]

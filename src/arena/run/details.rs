@@ -9,14 +9,12 @@ use super::write::TextRow;
 use super::{DETAILS, TEXTS, texts};
 use crate::error::Result;
 use crate::features::sentences::SentenceSupport;
-use crate::record::{Answer, AnswerSet, Index, Query};
+use crate::record::{Answer, AnswerSet, Index, Query, SliceValues};
 use crate::store::files::{json_lines, read_json_lines};
 use crate::store::{Staging, locate};
 
 /// By name, a value for each answer.
 pub(crate) type Measures = BTreeMap<String, Vec<Option<f64>>>;
-/// By column of `--by`, the answer's values.
-pub(crate) type Slices = BTreeMap<String, BTreeSet<String>>;
 /// An answer as a job's own file has it: its query, its system, its measures, and why any of
 /// those went unscored.
 pub(crate) type Listed = (Query, String, BTreeMap<String, Option<f64>>, BTreeMap<String, String>);
@@ -29,7 +27,7 @@ pub(crate) struct Details {
     pub measures: Measures,
     /// These have an entry for each answer.
     pub sentences: Vec<Vec<SentenceSupport>>,
-    pub slices: Vec<Slices>,
+    pub slices: Vec<SliceValues>,
     /// By the answer's place and then by the measure, the reason.
     pub unscored: BTreeMap<usize, BTreeMap<String, String>>,
 }
@@ -43,7 +41,7 @@ struct Row {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     measures: BTreeMap<String, f64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    slices: Slices,
+    slices: SliceValues,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     sentences: Vec<SentenceSupport>,
 }
@@ -83,7 +81,7 @@ impl Details {
         let mut details = Self {
             set: AnswerSet { index, answers },
             sentences: vec![Vec::new(); count],
-            slices: vec![Slices::new(); count],
+            slices: vec![SliceValues::new(); count],
             ..Self::default()
         };
         let mut enter = |at: usize, name: String, value| {

@@ -179,7 +179,8 @@ impl ArenaRun {
 
 impl ArenaManifest {
     pub fn is_same_command(&self, other: &Self) -> bool {
-        let settings = |manifest: &Self| without(manifest.settings.clone(), &["judge", "jury"]);
+        let settings =
+            |manifest: &Self| without(manifest.settings.clone(), &["judge", "jury", "by"]);
         self.has_judge_of(other)
             && self.job.systems == other.job.systems
             && settings(self) == settings(other)

@@ -6,6 +6,7 @@ use std::path::Path;
 use clap::ValueEnum;
 
 use super::manifest::ArenaRun;
+use super::records::Records;
 use super::show::answers_of;
 use super::verification::{Asked, Verification, uncached};
 use super::{
@@ -16,15 +17,17 @@ use crate::arena::judge::Judge;
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::panel::Panel;
 use crate::arena::settings::Settings;
+use crate::arena::slices::between;
 use crate::error::{Error, Result};
 use crate::features::failures::StageFailures;
 use crate::features::scorers::Scorers;
 use crate::features::{Feature, Features};
 use crate::input::{ReadContext, Row, for_each_row};
 use crate::job::Context;
-use crate::ranking::board::{Board, Standing, in_language};
+use crate::ranking::board::{Board, Standing};
+use crate::ranking::boards::in_language;
 use crate::ranking::ratings::{FitOptions, Ratings, Source};
-use crate::record::{AnswerSet, Index, Query, Verdict, VerdictSet};
+use crate::record::{AnswerSet, Index, Query, Slices, Verdict, VerdictSet, each_slice};
 use crate::stats::summary::mean;
 
 pub(crate) fn verify(folder: &Path, asked: &Asked, context: &Context) -> Result<Verification> {
@@ -77,6 +80,22 @@ impl Run {
                 &verdict_set(&self.folder, CRITERION_VERDICTS, Some(name))?;
             check(&format!("on `{name}`"), &stored.board, index, verdicts, method.always_finite());
         }
+        if boards.slices.is_empty() {
+            return Ok(());
+        }
+        let Records { details, judged, .. } = self.records(false)?;
+        let (set, verdicts, mut slices) = (&details.set, judged.verdicts(), Slices::default());
+        details.slices.iter().enumerate().for_each(|(at, values)| slices.add(at, values));
+        for (field, value, stored) in each_slice(&boards.slices).filter(|it| slices.has(it.0)) {
+            let places = slices.members[field].get(value).map_or(&[][..], Vec::as_slice);
+            let own = between(set, places, &verdicts);
+            check(&format!("where {field} is {value}"), stored, &set.index, &own, method);
+        }
+        found.warnings.extend(boards.slices.keys().filter(|it| !slices.has(it)).map(|field| {
+            format!(
+                "The boards by `{field}` are not checked, since only the verdicts had that column."
+            )
+        }));
         Ok(())
     }
 

@@ -10,8 +10,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::columns::is_kept;
 use super::conversation::{Dialogue, Side, joined};
 use super::literal::plain;
+use super::mapping::is_within;
 use super::row::{advised, field_name};
 use super::spelling::canonical_name;
 use super::vocabulary::OURS;
@@ -269,7 +271,13 @@ impl Entries {
                     Passages::Named(ids.into_iter().map(|id| [id.clone(), id]).collect());
             }
         }
-        let meta = row.meta();
+        let mut meta = row.meta();
+        // A layout may have read a column by which the results are sliced.
+        for field in reading.columns_to_slice().map(|field| field_name(field)) {
+            let own = row.names().filter(|name| is_within(&field, name) && !is_kept(name));
+            let own = own.filter(|name| !row.is_gap(name));
+            meta.extend(own.filter_map(|name| Some((name.into(), row.peek(name)?.clone()))));
+        }
         entries.iter_mut().for_each(|entry| entry.meta.clone_from(&meta));
         Ok(entries)
     }

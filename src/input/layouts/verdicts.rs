@@ -30,8 +30,11 @@ type Spellings = [(Winner, &'static [&'static str]); 3];
 pub enum Read {
     EachRow(fn(&Row, &ReadContext) -> Result<Vec<Vote>>),
     /// For rows that mean something only once every file is read.
-    AtTheEnd(fn(&[Row], &ReadContext) -> Result<Vec<Vote>>),
+    AtTheEnd(for<'a> fn(&'a [Row], &ReadContext) -> Result<Vec<Sourced<'a>>>),
 }
+
+/// A vote, with the row of each side.
+type Sourced<'a> = (Vote, [&'a Row; 2]);
 
 use Read::{AtTheEnd, EachRow};
 
@@ -290,7 +293,7 @@ fn mt_bench(row: &Row, _: &ReadContext) -> Result<Vec<Vote>> {
 }
 
 /// Every two systems that one judge graded on one turn make a verdict.
-fn grades(rows: &[Row], _: &ReadContext) -> Result<Vec<Vote>> {
+fn grades<'a>(rows: &'a [Row], _: &ReadContext) -> Result<Vec<Sourced<'a>>> {
     const IDS: [&str; 3] = ["query_id", "question_id", "session_id"];
     let mut turns = BTreeMap::<_, BTreeMap<String, (&Row, Vec<f64>)>>::new();
     for row in rows {
@@ -318,12 +321,12 @@ fn grades(rows: &[Row], _: &ReadContext) -> Result<Vec<Vote>> {
     let mut votes = Vec::new();
     for graded in turns.values() {
         for (place, (a, (row, first))) in graded.iter().enumerate() {
-            for (b, (_, second)) in graded.iter().skip(place + 1) {
+            for (b, (other, second)) in graded.iter().skip(place + 1) {
                 let outcome = mean(first)
                     .zip(mean(second))
                     .map(|(a, b)| (Winner::favoured_by(0.5 + (a - b)), None));
                 let vote = Vote::of(row, &IDS, [a.clone(), b.clone()])?;
-                votes.push(Vote { outcome, ..vote });
+                votes.push((Vote { outcome, ..vote }, [*row, *other]));
             }
         }
     }
@@ -331,8 +334,8 @@ fn grades(rows: &[Row], _: &ReadContext) -> Result<Vec<Vote>> {
 }
 
 /// It names answers, and the file of answers names their systems.
-fn crowdrag(rows: &[Row], reading: &ReadContext) -> Result<Vec<Vote>> {
-    let vote = |row: &Row| {
+fn crowdrag<'a>(rows: &'a [Row], reading: &ReadContext) -> Result<Vec<Sourced<'a>>> {
+    let vote = |row: &'a Row| {
         let author = |field| {
             let id = row.name(field)?;
             reading.author(&id).ok_or_else(|| {
@@ -345,7 +348,7 @@ fn crowdrag(rows: &[Row], reading: &ReadContext) -> Result<Vec<Vote>> {
         let field = ["winner", "quality_overall_gold"].into_iter().find(|field| row.has(field));
         let spellings: Spellings = [(ModelA, &["a"]), (ModelB, &["b"]), (Tie, &["n"])];
         let outcome = vote.named_in(row, field.unwrap_or("quality_overall"), &spellings)?;
-        Ok(Vote { outcome, ..vote })
+        Ok((Vote { outcome, ..vote }, [row; 2]))
     };
     rows.iter().map(vote).collect()
 }
