@@ -130,38 +130,40 @@ impl Tests {
 
 impl JudgeRecord {
     /// What a reader must know before trusting the criterion `name`.
-    fn caveat(&self, name: &str) -> Option<Caveat> {
-        let (Tests { near_chance, all_probes, auc, .. }, judge) =
-            (self.overall.clone(), format!("The judge of `{name}`"));
-        let weak =
-            Vec::from_iter(self.languages.iter().filter(|it| it.1.near_chance).map(|it| it.0));
-        let caveat = if near_chance {
-            let off_topic = self.overall.probes.get(&Probe::Degraded(OffTopic));
+    fn caveats(&self, name: &str) -> Vec<Caveat> {
+        let (overall, judge) = (&self.overall, format!("The judge of `{name}`"));
+        let near_chance = |message| {
+            Caveat::new(Kind::JudgeNearChance, message).blocking(NEAR_CHANCE_REMEDY).on(name)
+        };
+        if overall.near_chance {
+            let off_topic = overall.probes.get(&Probe::Degraded(OffTopic));
             let evidence = [
-                all_probes.map(|rate| format!("it passed {rate} probes")),
+                overall.all_probes.map(|rate| format!("it passed {rate} probes")),
                 off_topic.map(|rate| format!("it rejected {rate} off-topic answers")),
-                auc.map(|auc| format!("its AUC on human labels is {auc:.2}")),
+                overall.auc.map(|auc| format!("its AUC on human labels is {auc:.2}")),
             ];
             let evidence = Vec::from_iter(evidence.into_iter().flatten()).join("; ");
-            let message =
-                format!("{judge} is near chance, so do not trust its grades: {evidence}.");
-            Caveat::new(Kind::JudgeNearChance, message).blocking(NEAR_CHANCE_REMEDY)
-        } else if !weak.is_empty() {
+            return vec![near_chance(format!(
+                "{judge} is near chance, so do not trust its grades: {evidence}."
+            ))];
+        }
+        let weak =
+            Vec::from_iter(self.languages.iter().filter(|it| it.1.near_chance).map(|it| it.0));
+        let in_languages = (!weak.is_empty()).then(|| {
             let message = format!(
                 "{judge} is near chance in {}; do not trust its grades there.",
                 listed(&weak)
             );
-            Caveat::new(Kind::JudgeNearChance, message).blocking(NEAR_CHANCE_REMEDY).within(weak)
-        } else if !self.models.is_empty() && !self.overall.are_enough() {
+            near_chance(message).within(weak)
+        });
+        let untested = (!self.models.is_empty() && !overall.are_enough()).then(|| {
             let message = format!(
                 "{judge} is untested and may be guessing: it had under {} probes or labels.",
                 PROBES_BAR.1
             );
-            Caveat::new(Kind::UntestedJudge, message).blocking(UNTESTED_REMEDY)
-        } else {
-            return None;
-        };
-        Some(caveat.on(name))
+            Caveat::new(Kind::UntestedJudge, message).blocking(UNTESTED_REMEDY).on(name)
+        });
+        untested.into_iter().chain(in_languages).collect()
     }
 }
 
@@ -348,6 +350,23 @@ impl Results {
             }),
         ];
         let graded = self.criteria.iter().filter(|(name, _)| self.is_graded(name));
-        graded.map(|(name, record)| record.caveat(name)).chain(others).flatten().collect()
+        graded
+            .flat_map(|(name, record)| record.caveats(name))
+            .chain(others.into_iter().flatten())
+            .collect()
     }
+}
+
+#[test]
+fn a_judge_that_is_near_chance_in_one_language_may_be_untested_in_all() {
+    let tests = |near_chance| Tests { near_chance, ..Tests::new(&[], &[]) };
+    let languages = [("de".into(), tests(true)), ("en".into(), tests(false))].into();
+    let record =
+        JudgeRecord { own: None, models: vec!["judge".into()], overall: tests(false), languages };
+    let caveats = Caveats::from_iter(record.caveats("relevance"));
+    let reasons = |language| {
+        caveats.reasons(Subject { language, criterion: Some("relevance"), systems: &[] })
+    };
+    assert_eq!(reasons(Some("en")).unwrap(), "the judge is untested");
+    assert!(reasons(Some("de")).unwrap().contains("near chance"));
 }
