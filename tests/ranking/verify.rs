@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -74,4 +74,17 @@ fn scores_that_came_from_a_wrong_cache_drift() {
     assert!(items(&found["changed"]).is_empty());
     assert!(found["drift"]["p_a"]["example"].as_str().unwrap().contains("was 0.500000 and is"));
     sandbox.json("verify run --tolerance 0.5");
+}
+
+#[test]
+fn a_board_whose_strengths_have_all_shifted_drifts() {
+    let sandbox = graded_sandbox(3, 6);
+    sandbox.json(&format!("{BY_LENGTH} --out run"));
+    let mut systems = read_json(&sandbox.path("run/leaderboard.json"))["systems"].take();
+    for standing in systems.as_array_mut().unwrap() {
+        standing["strength"] = json!(number(&standing["strength"]) + 1.0);
+    }
+    sandbox.set_keys("run/leaderboard.json", &json!({"systems": systems}));
+    sandbox.set_keys("run/manifest.json", &json!({"files": {}}));
+    assert_eq!(failed(&sandbox, "")["drift"]["strength"]["drifted"], 3);
 }

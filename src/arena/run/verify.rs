@@ -55,9 +55,10 @@ impl Run {
                 for group in stored.groups() {
                     let judged = || group.iter().filter(|it| it.source != Source::Predicted);
                     // Release 0.1.0 counted barely measured systems in the zero too.
-                    let offset = mean(judged().filter_map(|was| Some(was.strength - now(was)?)));
+                    let of_old = judged().filter(|was| was.joint_rank_range.is_none());
+                    let offset = mean(of_old.filter_map(|was| Some(was.strength - now(was)?)));
                     for was in judged() {
-                        let now = now(was).zip(offset).map(|(now, offset)| now + offset);
+                        let now = now(was).map(|now| now + offset.unwrap_or(0.0));
                         found.compare("strength", Some(was.strength), now, || {
                             format!("{} {title}", was.system)
                         });
