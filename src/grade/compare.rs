@@ -99,8 +99,7 @@ impl Run {
         });
         let by_query: HashMap<_, _> = theirs.iter().map(|&old| (old.0.query(), old)).collect();
         let pairs = ours.into_iter().filter_map(|new| {
-            let old =
-                by_query.get(&new.0.query()).filter(|old| old.0.query_hash == new.0.query_hash);
+            let old = by_query.get(&new.0.query()).filter(|old| old.0.pairs_with(new.0, criterion));
             Some([new, *old?])
         });
         let pairs: Vec<Pair> = pairs.collect();
@@ -112,7 +111,7 @@ impl Run {
         else {
             let within = question.language.map_or(String::new(), |code| format!(" in `{code}`"));
             return Err(Error::Usage(format!(
-                "no query{within} has a grade on `{criterion}` in both runs; a query must keep its id, language and text"
+                "no query{within} has a grade on `{criterion}` in both runs; a query must keep its id, language and text, and any reference, checklist or rubric that the grade rests on"
             )));
         };
 
@@ -197,7 +196,7 @@ impl Run {
         let lacking = (count < old).then(|| {
             let (lacking, allowed) = (old - count, self.manifest.max_unscored());
             let message = format!(
-                "{lacking} of the old run's {old} graded queries have no grade in the new run, or another text."
+                "{lacking} of the old run's {old} graded queries have no grade in the new run, or another text, reference, checklist or rubric."
             );
             Caveat::new(Kind::MissingAnswers, message).blocking_if(
                 lacking as f64 > allowed * old as f64,

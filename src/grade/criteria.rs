@@ -11,7 +11,7 @@ use super::settings::Settings;
 use crate::error::{Error, Result, listed};
 use crate::features::evidence::answerable;
 use crate::features::scorers::Role;
-use crate::input::{ReadContext, column, for_each_row};
+use crate::input::{ReadContext, column, field_name, for_each_row};
 use crate::record::{Answer, AnswerSet, UNKNOWN_LANGUAGE};
 use crate::score::{Asked, Criterion, assess_fingerprint, verifier_fingerprint};
 use crate::text::answer::{passages_for, prose};
@@ -183,6 +183,22 @@ impl Definition {
             Self::BuiltIn(BuiltIn::Language) => None,
             Self::BuiltIn(it) if self.is_asked() => Some(assess_fingerprint(it.wording())),
             Self::BuiltIn(_) => Some(verifier_fingerprint(None)),
+        }
+    }
+
+    /// Those of a row's `reference`, `checklist` and `rubric` on which the grade rests. Any other
+    /// column that a question names may be the system's own output.
+    pub(super) fn standards(&self) -> Vec<&'static str> {
+        use BuiltIn::*;
+        match self {
+            Self::Own(criterion) => {
+                let is_named = |name: &&str| criterion.columns().any(|it| field_name(&it) == *name);
+                ["reference", "checklist", "rubric"].into_iter().filter(is_named).collect()
+            }
+            Self::BuiltIn(Correctness | Completeness) => vec!["reference"],
+            Self::BuiltIn(Checklist) => vec!["checklist"],
+            Self::BuiltIn(Rubric) => vec!["reference", "rubric"],
+            Self::BuiltIn(_) => Vec::new(),
         }
     }
 

@@ -14,6 +14,7 @@ use crate::arena::run::details::Details;
 use crate::arena::run::manifest::system_hashes;
 use crate::arena::run::{DETAILS, EXAMPLES, TEXTS, required};
 use crate::error::Result;
+use crate::input::column;
 use crate::record::{AnswerSet, Meta, Query};
 use crate::stats::random::stable_hash;
 use crate::store::files::{joined, json, json_lines, read_json, read_json_lines, without};
@@ -25,8 +26,8 @@ pub(crate) const MARKDOWN: &str = "grades.md";
 pub(crate) const CSV: &str = "grades.csv";
 
 /// The fields of a [`GradeRow`], which no criterion may be named after.
-pub(super) const ROW_KEYS: [&str; 6] =
-    ["query_id", "query_language", "query_hash", "system", "unscored", "meta"];
+pub(super) const ROW_KEYS: [&str; 7] =
+    ["query_id", "query_language", "query_hash", "standard_hashes", "system", "unscored", "meta"];
 
 /// A line of `grades.jsonl`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,6 +37,9 @@ pub(super) struct GradeRow {
     pub query_language: String,
     /// Of the query's text, so that no gate pairs two queries which only share an id.
     pub query_hash: String,
+    /// By criterion, of the reference, checklist or rubric that the answer was held to.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    standard_hashes: BTreeMap<String, String>,
     pub system: String,
     /// Null where a criterion does not apply, or went unscored.
     #[serde(flatten)]
@@ -54,6 +58,12 @@ impl GradeRow {
 
     pub fn grade(&self, criterion: &str) -> Option<f64> {
         *self.grades.get(criterion)?
+    }
+
+    /// Whether both were asked the same, and held to the same. The earliest folders cannot say the latter.
+    pub fn pairs_with(&self, other: &Self, criterion: &str) -> bool {
+        let [ours, theirs] = [self, other].map(|row| row.standard_hashes.get(criterion));
+        self.query_hash == other.query_hash && ours.zip(theirs).is_none_or(|(a, b)| a == b)
     }
 
     /// The place of its answer in `set`.
@@ -133,12 +143,20 @@ impl GradeRun {
 
 pub(super) fn write(report: &Report, files: &Staging) -> Result<()> {
     let details @ Details { set, measures, .. } = &report.details;
+    let hash = |text: &str| format!("{:016x}", stable_hash(0, &[text]));
+    let standards = report.manifest.job.criteria.iter().map(|(name, it)| (name, it.standards()));
+    let standards = Vec::from_iter(standards.filter(|(_, columns)| !columns.is_empty()));
     let rows = set.answers.iter().enumerate().map(|(at, answer)| {
+        let standard = |(name, columns): &(&String, Vec<&str>)| {
+            let cells = Value::from_iter(columns.iter().map(|it| column(set, answer, it)));
+            (name.to_string(), hash(&cells.to_string()))
+        };
         let query = set.query_of(answer);
         GradeRow {
             query_id: query.id.clone(),
             query_language: query.language.clone(),
-            query_hash: format!("{:016x}", stable_hash(0, &[&answer.question])),
+            query_hash: hash(&answer.question),
+            standard_hashes: standards.iter().map(standard).collect(),
             system: set.index.systems[answer.system].clone(),
             grades: measures.iter().map(|(name, column)| (name.clone(), column[at])).collect(),
             unscored: details.unscored.get(&at).cloned().unwrap_or_default(),

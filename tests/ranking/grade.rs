@@ -333,6 +333,27 @@ fn the_gate_pairs_the_queries_and_fails_closed() {
 }
 
 #[test]
+fn a_query_whose_reference_or_rubric_has_changed_has_no_pair() {
+    let sandbox = sandbox(0);
+    let grade = |run: &str, reference: &str, rubric: &str| {
+        let mut rows = Vec::from_iter((0..6).map(row));
+        rows.iter_mut().for_each(|row| row["rubric"] = json!("Name the year."));
+        (rows[0]["reference"], rows[1]["rubric"]) = (json!(reference), json!(rubric));
+        sandbox.write_rows("a.jsonl", &rows);
+        let only = "--only correctness,rubric,language --probes 0 --no-text";
+        sandbox.json(&format!("grade a.jsonl {JUDGE} {only} --out {run}"));
+    };
+    grade("old", "In 1800.", "Be brief.");
+    grade("new", "In 1900.", "Be kind.");
+    for (criterion, pairs) in [("language", 6), ("correctness", 5), ("rubric", 4)] {
+        let found = sandbox.json(&format!("compare new --against old --criterion {criterion}"));
+        let is_blocking = |it: &Value| it["kind"] == "missing_answers" && it["blocking"] == true;
+        assert_eq!(found["count"], pairs);
+        assert_eq!(items(&found["caveats"]).iter().any(is_blocking), pairs < 6);
+    }
+}
+
+#[test]
 fn no_gate_passes_between_other_judges_or_wordings() {
     let sandbox = sandbox(6);
     let line = "grade a.jsonl --criteria criteria.toml --only polite --probes 0 --device cpu --judge @tests/fixtures/models";
