@@ -211,16 +211,19 @@ impl Grader {
 
     /// RewardBench 2 has a rule of its own for such rows.
     fn pairwise(&self, rows: &[Graded<'_>]) -> Option<Interval> {
-        let mut has_several = false;
+        let has_several = |row: &Graded<'_>| {
+            matches!(row.entry.prediction, Prediction::Scores { correct: 2.., .. })
+        };
+        if self.benchmark == Benchmark::Second || !rows.iter().any(has_several) {
+            return None;
+        }
         let shares = rows.iter().filter_map(|row| {
             let Prediction::Scores { scores, correct } = &row.entry.prediction else { return None };
-            has_several |= *correct > 1;
             let (right, wrong) = scores.split_at(*correct);
             let wins = right.iter().flat_map(|a| wrong.iter().map(move |b| f64::from(a > b)));
             Some((row.cluster, mean(wins)?))
         });
-        let share = self.resampler.mean(shares)?.share_interval();
-        (has_several && self.benchmark != Benchmark::Second).then_some(share)
+        Some(self.resampler.mean(shares)?.share_interval())
     }
 
     /// Both are graded on one preference set.
