@@ -193,6 +193,11 @@ impl AnswerSet {
         self.answers.binary_search_by_key(&(query, system), |a| (a.query, a.system)).ok()
     }
 
+    /// The same, by their names.
+    pub fn find_named(&self, query: &Query, system: &str) -> Option<usize> {
+        self.find(self.index.queries.binary_search(query).ok()?, self.index.system(system)?)
+    }
+
     /// The indices of the answers to a query.
     pub fn answering(&self, query: usize) -> std::ops::Range<usize> {
         let first_of = |query| self.answers.partition_point(|answer| answer.query < query);

@@ -68,10 +68,7 @@ impl GradeRow {
 
     /// The place of its answer in `set`.
     pub fn find_in(&self, set: &AnswerSet) -> Option<usize> {
-        set.find(
-            set.index.queries.binary_search(&self.query()).ok()?,
-            set.index.system(&self.system)?,
-        )
+        set.find_named(&self.query(), &self.system)
     }
 }
 

@@ -204,16 +204,13 @@ impl Runtime {
         *self.session.model_time()
     }
 
-    /// Starts a step, which is shown if it takes long.
-    pub fn step(&self, label: &str, total: usize, unit: Unit) -> Step {
-        Step::begin(self.session.progress.as_ref(), label, total, unit)
-    }
-
     /// Works through a stage that is too large to ask at once. The progress display names each
     /// part, since its time left is for that part alone.
     pub fn in_parts<T>(&self, parts: Vec<T>, mut work: impl FnMut(T) -> Result<()>) -> Result<()> {
         let count = parts.len();
-        let step = (count > 1).then(|| self.step("running the model", count, Unit::Parts));
+        let step = (count > 1).then(|| {
+            Step::begin(self.session.progress.as_ref(), "running the model", count, Unit::Parts)
+        });
         let done = (1..).zip(parts).try_for_each(|(number, part)| {
             *self.session.part() = (number, count);
             work(part).map(|()| step.iter().for_each(|step| step.advance(1)))

@@ -20,11 +20,7 @@ impl Interval {
     /// A share, as in "61.5% (52.0 to 70.3)".
     pub fn in_percent(self) -> String {
         let range = |(low, high)| format!(" ({:.1} to {:.1})", 100.0 * low, 100.0 * high);
-        format!(
-            "{:.1}%{}",
-            100.0 * self.value,
-            self.low.zip(self.high).map_or(String::new(), range)
-        )
+        format!("{:.1}%{}", 100.0 * self.value, self.ends().map_or(String::new(), range))
     }
 
     /// The central 95% of `draws`, stretched if need be to hold `value`.

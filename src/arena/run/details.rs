@@ -111,8 +111,7 @@ impl Details {
     }
 
     pub fn place(&self, query: &Query, system: &str) -> Option<usize> {
-        let index = &self.set.index;
-        self.set.find(index.queries.binary_search(query).ok()?, index.system(system)?)
+        self.set.find_named(query, system)
     }
 
     pub fn value(&self, measure: &str, answer: usize) -> Option<f64> {

@@ -153,11 +153,7 @@ impl Run {
 }
 
 pub(super) fn answers_of<'a>(set: &'a AnswerSet, row: &VerdictRow) -> Option<[&'a Answer; 2]> {
-    let query = set
-        .index
-        .queries
-        .binary_search(&Query { id: row.query_id.clone(), language: row.language.clone() })
-        .ok()?;
-    let answer = |name: &str| Some(&set.answers[set.find(query, set.index.system(name)?)?]);
+    let query = Query { id: row.query_id.clone(), language: row.language.clone() };
+    let answer = |name: &str| Some(&set.answers[set.find_named(&query, name)?]);
     Some([answer(&row.model_a)?, answer(&row.model_b)?])
 }
