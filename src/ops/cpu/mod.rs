@@ -9,10 +9,12 @@ mod backward;
 mod delta;
 mod experts;
 mod key_values;
+mod logits;
 mod math;
 mod matrix;
 mod packed;
 mod relative;
+mod rotary;
 mod rounded;
 mod simd;
 mod timing;
@@ -44,28 +46,12 @@ const BLOCK_STEP: usize = 12;
 const FEW_ROWS: usize = 64;
 /// Columns in one such share.
 const SHARE_COLUMNS: usize = 96;
-/// Logits are made this many at a time, so a long text never holds them all.
-const VOCABULARY_STEP: usize = 1024;
 
 /// The tuned kernels, with their scratch memory.
 pub(crate) struct Cpu {
     isa: Isa,
     arithmetic: Arithmetic,
     pool: Pool,
-}
-
-impl Angles {
-    /// Rotates the query and key heads of one joined row. A gradient rotates the other way.
-    #[inline(always)]
-    fn rotate<const BACKWARD: bool>(&self, row: &mut [f32], index: usize, heads: Heads) {
-        let pairs = index * self.pairs..(index + 1) * self.pairs;
-        for head in row.chunks_exact_mut(heads.size).take(heads.query + heads.key_value) {
-            math::rotate::<BACKWARD>(head, [&self.cos[pairs.clone()], &self.sin[pairs.clone()]]);
-        }
-        if let Some(scales) = &self.query_scales {
-            row[..heads.query_width()].iter_mut().for_each(|x| *x *= scales[index]);
-        }
-    }
 }
 
 impl Default for Cpu {
@@ -238,18 +224,7 @@ impl Ops for Cpu {
     }
 
     fn rotation_at(&self, table: &Angles, positions: &[u32]) -> Result<Angles> {
-        let rows = |all: &[f32], width: usize| {
-            Vec::from_iter(positions.iter().map(|&at| &all[at as usize * width..][..width]))
-                .concat()
-        };
-        let (pairs, query_scales) =
-            (table.pairs, table.query_scales.as_ref().map(|it| rows(it, 1)));
-        Ok(Angles {
-            cos: rows(&table.cos, pairs),
-            sin: rows(&table.sin, pairs),
-            pairs,
-            query_scales,
-        })
+        Ok(table.at(positions))
     }
 
     fn embed(&self, table: &Matrix, ids: &[u32], scale: f32) -> Result<Activations> {
@@ -471,13 +446,7 @@ impl Ops for Cpu {
         scale: LogitScale,
         draws: &[Draw],
     ) -> Result<Vec<Option<u32>>> {
-        let mut logits = self.linear(x, output)?;
-        let rows = Vec::from_iter(logits.iter_mut()).into_par_iter().zip(draws);
-        let choose = |(row, draw): (&mut [f32], &Draw)| {
-            row.iter_mut().for_each(|logit| *logit = scale.apply(*logit));
-            draw.choose(row)
-        };
-        rows.map(choose).collect()
+        self.choose_tokens(x, output, scale, draws)
     }
 
     fn log_probs(
@@ -487,41 +456,6 @@ impl Ops for Cpu {
         scale: LogitScale,
         targets: &[u32],
     ) -> Result<Vec<f32>> {
-        let mut log_probs = Vec::with_capacity(x.len);
-        for first in (0..x.len).step_by(BLOCK_ROWS) {
-            let rows = first..x.len.min(first + BLOCK_ROWS);
-            // For each piece of the vocabulary and each row: the log of the sum of the
-            // exponentials, and the target's logit if it lies in the piece.
-            let parts: Vec<Vec<(f64, f32)>> = pieces(output.outputs, VOCABULARY_STEP)
-                .map(|tokens| {
-                    let mut logits = self.pool.rows(rows.len(), tokens.len());
-                    output.multiply(self.isa, x, rows.clone(), tokens.clone(), logits.place());
-                    let each =
-                        logits.iter_mut().zip(&targets[rows.clone()]).map(|(row, &target)| {
-                            self.isa.vectorised(
-                                #[inline(always)]
-                                || {
-                                    math::scale_logits(row, scale);
-                                    let target = (target as usize)
-                                        .checked_sub(tokens.start)
-                                        .and_then(|at| row.get(at).copied());
-                                    let (max, sum) = math::exponentiate(row, 1.0);
-                                    (f64::from(max) + f64::from(sum).ln(), target.unwrap_or(0.0))
-                                },
-                            )
-                        });
-                    each.collect()
-                })
-                .collect();
-            for (row, &target) in targets[rows].iter().enumerate() {
-                let max = parts.iter().map(|part| part[row].0).fold(f64::NEG_INFINITY, f64::max);
-                let log_total =
-                    max + parts.iter().map(|part| (part[row].0 - max).exp()).sum::<f64>().ln();
-                log_probs.push(
-                    (f64::from(parts[target as usize / VOCABULARY_STEP][row].1) - log_total) as f32,
-                );
-            }
-        }
-        Ok(log_probs)
+        Ok(self.target_log_probs(x, output, scale, targets))
     }
 }
