@@ -115,7 +115,16 @@ fn limit(x: &Tensor) -> Result<Tensor> {
     Tensor::new(CLAMPED_LIMIT, x.device())?.to_dtype(x.dtype())
 }
 
+/// Candle's GPU kernels index a view in 32 bits, and would silently read the wrong numbers.
+fn check_indexable(x: &Tensor) -> Result<()> {
+    if u32::try_from(x.elem_count()).is_err() {
+        candle_core::bail!("out of memory: {:?} is too large for 32-bit indices", x.shape());
+    }
+    Ok(())
+}
+
 fn gate(x: &Tensor, activation: Activation) -> Result<Tensor> {
+    check_indexable(x)?;
     let half = x.dim(1)? / 2;
     let mut values = x.narrow(1, half, half)?;
     if activation == Activation::ClampedSilu {
@@ -171,6 +180,7 @@ impl Rotation {
 
 /// The queries (`part` 0), keys (1) or values (2) of `joined`, after `steps`.
 fn prepare_heads(joined: &Tensor, steps: &HeadSteps<'_, Plain>, part: usize) -> Result<Tensor> {
+    check_indexable(joined)?;
     let (columns, rows) = (&steps.heads.columns()[part], joined.dim(0)?);
     let mut x = joined.narrow(1, columns.start, columns.len())?;
     if let Some(norm) = steps.norms[part] {
@@ -496,4 +506,11 @@ impl Ops for Plain {
         }
         Ok(log_probs)
     }
+}
+
+#[test]
+fn rows_too_many_to_index_count_as_running_out_of_memory() {
+    let one = Tensor::new(0f32, &Device::Cpu).unwrap();
+    let refusal = gate(&one.broadcast_as((1 << 17, 1 << 15)).unwrap(), Activation::Silu);
+    assert!(super::device::is_out_of_memory(&refusal.unwrap_err()));
 }
