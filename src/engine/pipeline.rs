@@ -41,6 +41,8 @@ pub(super) trait Runner {
     ) -> Result<Vec<Option<u32>>>;
     /// Frees what was kept.
     fn forget(&mut self);
+    /// After a failure, waits until the devices have the memory back that was freed.
+    fn settle(&mut self) {}
 }
 
 pub(super) struct Pipeline {
@@ -128,5 +130,9 @@ impl Runner for Lane {
 
     fn forget(&mut self) {
         (0..self.pipeline.stages.len()).for_each(|at| self.pipeline.stage(at).forget(self.index));
+    }
+
+    fn settle(&mut self) {
+        (0..self.pipeline.stages.len()).for_each(|at| self.pipeline.stage(at).settle());
     }
 }

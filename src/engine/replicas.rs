@@ -15,7 +15,7 @@ use super::request::{ReplyResult, Request};
 use super::scheduler::Scheduler;
 use super::session::lock;
 use crate::error::{Error, Result};
-use crate::ops::device::is_out_of_memory;
+use crate::ops::device::{is_out_of_memory, may_be_out_of_memory};
 use crate::ops::{self, describe};
 
 const TOO_LARGE: &str = "it does not fit in the device's memory, even alone";
@@ -168,14 +168,17 @@ impl Worker {
                         reply(replies);
                     }
                 }
-                Err(cause) if is_out_of_memory(&cause) => {
+                Err(cause) if may_be_out_of_memory(&cause) => {
                     self.runner.forget();
+                    self.runner.settle();
                     let shrunk = scheduler.shrink(&pass);
                     scheduler.restart();
                     if shrunk {
                         send(Event::OutOfMemory);
                     } else if self.has_others && running.take().is_some() {
                         _alone = Some(self.budget.write());
+                    } else if !is_out_of_memory(&cause) {
+                        outcome = Err(cause);
                     } else {
                         let lost = scheduler.abandon_next().map(|at| (at, Err(TOO_LARGE.into())));
                         reply(Vec::from_iter(lost));
@@ -198,10 +201,13 @@ impl Worker {
             let running = self.budget.read().unwrap_or_else(PoisonError::into_inner);
             let group = self.rules.groups(&all[left.clone()], *running, 1).swap_remove(0);
             let requests = &all[left.start..][..group.requests.len()];
-            let mut run = || self.runner.run(requests, &mut |step| send(Event::Step(step)));
+            let mut run = || {
+                let outcome = self.runner.run(requests, &mut |step| send(Event::Step(step)));
+                outcome.inspect_err(|_| self.runner.settle())
+            };
             let mut outcome = run();
             drop(running);
-            if outcome.as_ref().is_err_and(is_out_of_memory) {
+            if outcome.as_ref().is_err_and(may_be_out_of_memory) {
                 let mut drained = self.budget.write().unwrap_or_else(PoisonError::into_inner);
                 if requests.len() > 1 {
                     *drained = drained.halved(group.tokens, requests.len());

@@ -36,6 +36,7 @@ pub(super) trait Stage: Send {
     /// The token that follows each read row.
     fn choose(&mut self, pass: Pass<'_>, draws: &[Draw]) -> Result<Vec<Option<u32>>>;
     fn forget(&mut self, lane: usize);
+    fn settle(&self) {}
 }
 
 struct Network<O: Ops> {
@@ -93,6 +94,11 @@ impl<O: Ops> Stage for Network<O> {
     fn forget(&mut self, lane: usize) {
         self.ops.bind_thread();
         self.kept.remove(&lane);
+    }
+
+    fn settle(&self) {
+        self.ops.bind_thread();
+        self.ops.settle();
     }
 }
 

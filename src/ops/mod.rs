@@ -280,6 +280,8 @@ pub(crate) trait Ops: Load + Send + Sync + Sized {
     }
     /// For a thread that may have used another device last, before it frees anything on this one.
     fn bind_thread(&self) {}
+    /// Waits for the work that is queued. CUDA may refuse memory that was freed until then.
+    fn settle(&self) {}
     /// Runs all the steps of one layer.
     fn in_layer<T: Send>(&self, steps: impl FnOnce() -> T + Send) -> T {
         autoreleasing(steps)

@@ -255,3 +255,20 @@ fn a_stage_that_runs_out_of_memory_loses_only_what_cannot_fit_alone() {
         assert!(engine.session.warnings()[0].contains("smaller batches"));
     }
 }
+
+#[test]
+fn a_failure_of_cublas_is_retried_in_smaller_batches_but_never_taken_for_a_large_request() {
+    let failing_above = |spans: usize| {
+        watched(move |_, _, pass| match pass.batch.spans.len() > spans {
+            true => candle_core::bail!("CublasError(CUBLAS_STATUS_EXECUTION_FAILED)"),
+            false => Ok(()),
+        })
+    };
+    let scoring = branching(6, true);
+    for requests in [Vec::from_iter(scoring.iter().cloned().map(generating)), scoring] {
+        let expected = engine("qwen3_5", false, 1, None).run("test", requests.clone()).unwrap();
+        assert!(failing_above(1).run("test", requests.clone()).unwrap() == expected);
+        let failure = failing_above(0).run("test", requests).unwrap_err();
+        assert!(failure.to_string().contains("CUBLAS_STATUS_EXECUTION_FAILED"));
+    }
+}

@@ -216,6 +216,11 @@ pub(crate) fn is_out_of_memory(error: &candle_core::Error) -> bool {
         .any(|sign| text.contains(sign))
 }
 
+/// The same, or how cuBLAS has been seen to fail on a full card. That has other causes too.
+pub(crate) fn may_be_out_of_memory(error: &candle_core::Error) -> bool {
+    is_out_of_memory(error) || describe(error).contains("CUBLAS_STATUS_EXECUTION_FAILED")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

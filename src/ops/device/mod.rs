@@ -4,7 +4,7 @@ mod backend;
 
 use candle_core::DType;
 
-pub(crate) use self::backend::{Backend, WithOps, is_out_of_memory};
+pub(crate) use self::backend::{Backend, WithOps, is_out_of_memory, may_be_out_of_memory};
 use super::Weight;
 use super::cpu::Arithmetic;
 use crate::error::{Error, Result};

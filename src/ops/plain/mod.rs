@@ -359,6 +359,11 @@ impl Ops for Plain {
         }
     }
 
+    fn settle(&self) {
+        // A fault that lasts fails the next operation too.
+        drop(self.device.synchronize());
+    }
+
     fn by_blocks<const N: usize>(
         &self,
         inputs: [&Tensor; N],
