@@ -13,7 +13,7 @@ use crate::features::quality;
 use crate::features::scorers::{Role, Scorers};
 use crate::outcome::{MADE_IDENTICAL, Outcome};
 use crate::record::{Answer, Exchange, Verdict, Winner};
-use crate::score::{BothOrders, JudgeOptions, Model, RatingOptions, RewardOptions};
+use crate::score::{BothOrders, JudgeOptions, Model, RatingOptions, Reading, RewardOptions};
 use crate::stats::summary::sigmoid;
 
 /// The log-odds of a perfect answer against a worthless one, where scores have such bounds.
@@ -179,7 +179,7 @@ impl<'a> Judge<'a> {
         scorers.models.keep_loaded(&member.roles());
         let model = || scorers.models.require(member.role);
         let bounded = |lead: f64| sigmoid(MOST_LOG_ODDS * lead);
-        let mut verdicts = match member.kind {
+        match member.kind {
             JudgeKind::Pairwise => self.pairwise(pairs, model()?),
             JudgeKind::Pointwise => pointwise(
                 pairs,
@@ -190,15 +190,19 @@ impl<'a> Judge<'a> {
             ),
             // A reward model is trained so that a difference of rewards is the log-odds.
             JudgeKind::Reward => pointwise(pairs, |answers| rewards(answers, model()?), sigmoid),
-            JudgeKind::Evidence => {
-                pointwise(pairs, |answers| quality::evidence(answers, scorers), bounded)
-            }
-            JudgeKind::Grounding => {
-                pointwise(pairs, |answers| quality::grounding(answers, scorers), bounded)
-            }
+            JudgeKind::Evidence => pointwise(
+                pairs,
+                |answers| quality::evidence(answers, scorers).map(by_formula),
+                bounded,
+            ),
+            JudgeKind::Grounding => pointwise(
+                pairs,
+                |answers| quality::grounding(answers, scorers).map(by_formula),
+                bounded,
+            ),
             JudgeKind::Longest => {
                 let length = |answer: &&Answer| Outcome::Scored {
-                    value: answer.length() as f64,
+                    value: (answer.length() as f64, None),
                     cut_tokens: 0,
                 };
                 pointwise(
@@ -210,19 +214,7 @@ impl<'a> Judge<'a> {
             JudgeKind::Recorded | JudgeKind::Jury => {
                 Err(Error::Usage(format!("`{}` cannot judge a pair", member.name)))
             }
-        }?;
-        // A formula may give two answers one score, but a model does so only for the same tokens.
-        if matches!(member.kind, JudgeKind::Pointwise | JudgeKind::Reward) {
-            for (outcome, [a, b]) in verdicts.iter_mut().zip(pairs) {
-                if let Outcome::Scored { value, cut_tokens: 1.. } = outcome
-                    && matches!(value.detail, VerdictDetail::Pointwise { scores: [x, y] } if x == y)
-                    && a.text != b.text
-                {
-                    *outcome = Outcome::Unscored(MADE_IDENTICAL.into());
-                }
-            }
         }
-        Ok(verdicts)
     }
 
     fn exchange<'b>(&'b self, answer: &'b Answer) -> Exchange<'b> {
@@ -255,9 +247,18 @@ fn verdict(
     Verdict { query: a.query, a: a.system, b: b.system, winner, p_a: Some(p_a), detail }
 }
 
-fn rewards(answers: &[&Answer], model: &Model) -> Result<Vec<Outcome<f64>>> {
+/// Each answer's score, and what was read of it if one model gave that.
+type Scores = Vec<Outcome<(f64, Option<Reading>)>>;
+
+fn by_formula(scores: Vec<Outcome<f64>>) -> Scores {
+    scores.into_iter().map(|outcome| outcome.map(|score| (score, None))).collect()
+}
+
+fn rewards(answers: &[&Answer], model: &Model) -> Result<Scores> {
     let inputs = answers.iter().map(|answer| answer.exchange());
-    model.reward(&Vec::from_iter(inputs), &RewardOptions::default())
+    let outcomes =
+        model.reward_with_readings(&Vec::from_iter(inputs), &RewardOptions::default())?;
+    Ok(outcomes.into_iter().map(|outcome| outcome.map(|(it, read)| (it, Some(read)))).collect())
 }
 
 pub(crate) fn rating_options(options: &JudgeOptions) -> RatingOptions {
@@ -268,18 +269,21 @@ pub(super) fn ratings<'a>(
     answers: impl Iterator<Item = Exchange<'a>>,
     model: &Model,
     options: &JudgeOptions,
-) -> Result<Vec<Outcome<f64>>> {
+) -> Result<Scores> {
     let shows_reference = options.shows_reference();
     let inputs = answers
         .map(|whole| Exchange { reference: whole.reference.filter(|_| shows_reference), ..whole });
-    let outcomes = model.rate(&Vec::from_iter(inputs), &rating_options(options))?;
-    Ok(outcomes.into_iter().map(|outcome| outcome.map(|rating| rating.score)).collect())
+    let outcomes = model.rate_with_readings(&Vec::from_iter(inputs), &rating_options(options))?;
+    Ok(outcomes
+        .into_iter()
+        .map(|outcome| outcome.map(|(it, read)| (it.score, Some(read))))
+        .collect())
 }
 
 /// Scores each distinct answer once. `chance` turns A's lead into the probability that it wins.
 fn pointwise(
     pairs: &[[&Answer; 2]],
-    score: impl FnOnce(&[&Answer]) -> Result<Vec<Outcome<f64>>>,
+    score: impl FnOnce(&[&Answer]) -> Result<Scores>,
     chance: impl Fn(f64) -> f64,
 ) -> Result<Vec<Outcome<Verdict<VerdictDetail>>>> {
     let mut answers = Vec::new();
@@ -298,9 +302,14 @@ fn pointwise(
             Outcome::Unscored(reason.clone())
         }
         [
-            Outcome::Scored { value: a, cut_tokens },
-            Outcome::Scored { value: b, cut_tokens: more },
+            Outcome::Scored { value: (a, of_a), cut_tokens },
+            Outcome::Scored { value: (b, of_b), cut_tokens: more },
         ] => {
+            if let (&Some(of_a), &Some(of_b)) = (of_a, of_b)
+                && Reading::are_made_identical([(of_a, &pair[0].text), (of_b, &pair[1].text)])
+            {
+                return Outcome::Unscored(MADE_IDENTICAL.into());
+            }
             let p_a = chance(a - b);
             let detail = VerdictDetail::Pointwise { scores: [*a, *b] };
             Outcome::Scored {

@@ -7,7 +7,9 @@ use super::preferences::{Entry, Kind, ModelResults, PreferenceSet};
 use crate::error::{Error, Result};
 use crate::outcome::{MADE_IDENTICAL, Outcome};
 use crate::record::{OwnedExchange, Pick, Prediction, Preference};
-use crate::score::{Implicit, JudgeOptions, Model, ModelKind, RatingOptions, RewardOptions};
+use crate::score::{
+    Implicit, JudgeOptions, Model, ModelKind, RatingOptions, Reading, RewardOptions,
+};
 use crate::store::shard::Shard;
 
 /// How models are asked. Each takes what applies to its kind.
@@ -143,29 +145,29 @@ impl<'a> AuditedModel<'a> {
         let responses = rows.iter().flat_map(|row| &row.responses).map(OwnedExchange::borrowed);
         let responses = Vec::from_iter(responses);
         match &self.question {
-            Question::Reward(options) => {
-                Ok(by_row(rows, self.model.reward(&responses, options)?, options.clip.is_some()))
-            }
+            Question::Reward(options) => Ok(by_row(
+                rows,
+                self.model.reward_with_readings(&responses, options)?,
+                options.clip.is_some(),
+            )),
             Question::Rating(options) => {
-                let ratings = self.model.rate(&responses, options)?.into_iter();
-                Ok(by_row(rows, ratings.map(|rating| rating.map(|rating| rating.score)), false))
+                let ratings = self.model.rate_with_readings(&responses, options)?.into_iter();
+                Ok(by_row(
+                    rows,
+                    ratings.map(|rating| rating.map(|(it, read)| (it.score, read))),
+                    false,
+                ))
             }
             Question::Choice(options) => {
                 let written = self.model.reasons(options);
                 let choices = self.model.choose(responses.as_chunks().0, options)?;
-                let entry = |(row, outcome): (&&Preference, Outcome<[_; 2]>)| match outcome {
-                    // The two orders have the same probabilities only if they are the same prompt.
-                    Outcome::Scored { value: [original, swapped], cut_tokens: 1.. }
-                        if original == swapped && !written && !row.has_twins() =>
-                    {
-                        unscored(MADE_IDENTICAL)
-                    }
+                let entry = |outcome: Outcome<[_; 2]>| match outcome {
                     Outcome::Scored { value, cut_tokens } => {
                         Entry { prediction: verdicts(value, written), cut_tokens }
                     }
                     Outcome::Unscored(reason) => unscored(&reason),
                 };
-                Ok(rows.iter().zip(choices).map(entry).collect())
+                Ok(choices.into_iter().map(entry).collect())
             }
         }
     }
@@ -179,24 +181,26 @@ fn unscored(reason: &str) -> Entry {
 /// own figures, `as_upstream`, is a row scored that the cut made undecidable.
 fn by_row(
     rows: &[&Preference],
-    scores: impl IntoIterator<Item = Outcome<f64>>,
+    scores: impl IntoIterator<Item = Outcome<(f64, Reading)>>,
     as_upstream: bool,
 ) -> Vec<Entry> {
     let mut outcomes = scores.into_iter();
     let entry = |row: &&Preference| {
-        let (mut scores, mut all_cut) = (Vec::new(), 0);
-        for outcome in outcomes.by_ref().take(row.responses.len()).collect::<Vec<_>>() {
+        let (mut scores, mut readings, mut all_cut) = (Vec::new(), Vec::new(), 0);
+        let own = Vec::from_iter(outcomes.by_ref().take(row.responses.len()));
+        for (outcome, response) in own.into_iter().zip(&row.responses) {
             match outcome {
-                Outcome::Scored { value, cut_tokens } => {
-                    scores.push(value);
+                Outcome::Scored { value: (score, reading), cut_tokens } => {
+                    scores.push(score);
+                    readings.push((reading, response.answer.as_str()));
                     all_cut += cut_tokens;
                 }
                 Outcome::Unscored(reason) => return unscored(&reason),
             }
         }
-        let (right, wrong) = scores.split_at(row.correct);
-        let are_alike = right.iter().any(|score| wrong.contains(score));
-        if all_cut > 0 && are_alike && !row.has_twins() && !as_upstream {
+        let (right, wrong) = readings.split_at(row.correct);
+        let mut pairs = right.iter().flat_map(|&a| wrong.iter().map(move |&b| [a, b]));
+        if !as_upstream && pairs.any(Reading::are_made_identical) {
             return unscored(MADE_IDENTICAL);
         }
         Entry {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::fit::fit_conversations;
+use super::identical::made_identical;
 use super::labels::{Ask, Labels};
 use super::model::{ItemResult, Job, Model, Written};
 use super::prompt::{Prompt, PromptSpec, PromptTemplate};
@@ -13,7 +14,7 @@ use super::verdict::last_verdict;
 use crate::engine::Reply;
 use crate::error::{Error, Result};
 use crate::load::{Chat, Role, Template, Tokenizer};
-use crate::outcome::Outcome;
+use crate::outcome::{MADE_IDENTICAL, Outcome};
 use crate::record::{Conversation, Exchange, Message, Winner};
 use crate::text::citation::pool;
 
@@ -242,7 +243,7 @@ impl<'a> Judge<'a> {
     fn job(&self, input: &Pair<'_>) -> ItemResult<Job<PromptInfo>> {
         let Job { requests, cut_tokens, context: prompts } = self.prompts(input)?;
         let made_identical =
-            cut_tokens > 0 && input[0].answer != input[1].answer && requests[0] == requests[1];
+            made_identical(cut_tokens, input.map(|it| it.answer), [&requests[0], &requests[1]]);
         let thinking = self.chat.thought.is_opened_by(&prompts[0]);
         Ok(Job { requests, cut_tokens, context: PromptInfo { made_identical, thinking } })
     }
@@ -328,6 +329,9 @@ impl Model {
     ) -> Result<Vec<Outcome<[Choice; 2]>>> {
         let judge = Judge::new(self, options, false)?.checked(inputs)?;
         let read = |prompt: PromptInfo, replies: &[Reply]| {
+            if prompt.made_identical {
+                return Err(MADE_IDENTICAL.into());
+            }
             Ok([0, 1].map(|order| Ok(judge.read_order(&prompt, &replies[order])?.0)))
         };
         self.score("judging", inputs, |input| judge.job(input), read)

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::fit::fit_conversations;
+use super::identical::{WithReadings, without_readings};
 use super::model::{Job, Model};
 use super::prompt::PromptSpec;
 use crate::error::Result;
@@ -59,6 +60,14 @@ impl Model {
         inputs: &[Exchange<'_>],
         options: &RatingOptions,
     ) -> Result<Vec<Outcome<Rating>>> {
+        self.rate_with_readings(inputs, options).map(without_readings)
+    }
+
+    pub fn rate_with_readings(
+        &self,
+        inputs: &[Exchange<'_>],
+        options: &RatingOptions,
+    ) -> Result<WithReadings<Rating>> {
         self.require_language_model("rating")?;
         if self.card.prompt.reasoning {
             return Err(self.refuse(
@@ -87,11 +96,11 @@ impl Model {
                 [input.question, input.reference.unwrap_or_default(), self.judged(input.answer)];
             fit_conversations(tokenizer, limit, [input.conversation], passages, texts, job)
         };
-        self.score("rating", inputs, prepare, |(), replies| {
-            let probabilities: [f64; 5] = digits.probabilities(&replies[0]);
+        self.score_with_readings("rating", inputs, prepare, |reply| {
+            let probabilities: [f64; 5] = digits.probabilities(reply);
             let terms =
                 probabilities.iter().zip(1..).map(|(share, digit)| share * f64::from(digit));
-            Ok(Rating { score: terms.sum(), probabilities })
+            Rating { score: terms.sum(), probabilities }
         })
     }
 }

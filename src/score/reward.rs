@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::fit::fit_conversations;
+use super::identical::{WithReadings, without_readings};
 use super::model::{ItemResult, Job, Model};
 use super::widened;
 use crate::engine::{Readout, Reply, Request};
@@ -118,6 +119,14 @@ impl Model {
         inputs: &[Exchange<'_>],
         options: &RewardOptions,
     ) -> Result<Vec<Outcome<f64>>> {
+        self.reward_with_readings(inputs, options).map(without_readings)
+    }
+
+    pub fn reward_with_readings(
+        &self,
+        inputs: &[Exchange<'_>],
+        options: &RewardOptions,
+    ) -> Result<WithReadings<f64>> {
         if options.implicit.is_some() && (!self.is_language_model() || self.reference.is_some()) {
             return Err(Error::Usage(
                 "--implicit applies only to a language model with no reference model".into(),
@@ -154,6 +163,7 @@ impl Model {
             let too_long = "the text is over the limit on tokens, and a rendered one is never cut";
             Ok(Job::single(self.whole_request(request, too_long)?, 0))
         })
+        .map(without_readings)
     }
 
     /// The output of the model's own head or of a fitted one, for jobs that ask for the former.
@@ -162,7 +172,7 @@ impl Model {
         inputs: &[I],
         label: Option<&str>,
         prepare: impl Fn(&I) -> ItemResult<Job> + Sync,
-    ) -> Result<Vec<Outcome<f64>>> {
+    ) -> Result<WithReadings<f64>> {
         if let Some(head) = self.fitted_head.as_ref().filter(|_| label.is_none()) {
             let reward = |state: &[f32]| {
                 head.bias
@@ -171,13 +181,13 @@ impl Model {
             return self.read_states(inputs, prepare, reward);
         }
         let index = self.score_index(label)?;
-        self.score("rewards", inputs, prepare, |(), replies| {
-            Ok(f64::from(replies[0].numbers()[index]))
+        self.score_with_readings("rewards", inputs, prepare, |reply| {
+            f64::from(reply.numbers()[index])
         })
     }
 
     /// The one final state of each exchange that a fitted head reads.
-    pub fn final_states(&self, inputs: &[Exchange<'_>]) -> Result<Vec<Outcome<Vec<f32>>>> {
+    pub fn final_states(&self, inputs: &[Exchange<'_>]) -> Result<WithReadings<Vec<f32>>> {
         if self.fitted_head.is_some() {
             return Err(self.refuse("it is a fitted head already; name the model beneath it"));
         }
@@ -190,7 +200,7 @@ impl Model {
         inputs: &[I],
         prepare: impl Fn(&I) -> ItemResult<Job> + Sync,
         read: impl Fn(&[f32]) -> T,
-    ) -> Result<Vec<Outcome<T>>> {
+    ) -> Result<WithReadings<T>> {
         let is_decoder = self.engine.spec().architecture.is_decoder();
         let prepare = |input: &I| {
             let mut job = prepare(input)?;
@@ -201,7 +211,7 @@ impl Model {
             });
             Ok(job)
         };
-        self.score("reading answers", inputs, prepare, |(), replies| Ok(read(replies[0].numbers())))
+        self.score_with_readings("reading answers", inputs, prepare, |reply| read(reply.numbers()))
     }
 
     /// A decoder reads a conversation. An encoder has no template, and reads a text pair.
@@ -282,32 +292,37 @@ impl Model {
         &self,
         inputs: &[Exchange<'_>],
         options: &RewardOptions,
-    ) -> Result<Vec<Outcome<f64>>> {
+    ) -> Result<WithReadings<f64>> {
         let (chat, implicit) = (self.chat_with_replies()?, options.implicit.unwrap_or_default());
         let prepare = |input: &Exchange<'_>| self.response_job(input, chat, options.clip);
         let total = |implicit: Implicit| {
-            move |(), replies: &[Reply]| {
-                let log_probs = replies[0].numbers();
-                Ok(match implicit {
+            move |reply: &Reply| {
+                let log_probs = reply.numbers();
+                match implicit {
                     Implicit::Mean => widened(log_probs).sum::<f64>() / log_probs.len() as f64,
                     Implicit::Sum => widened(log_probs).sum(),
                     Implicit::Norm => -widened(log_probs).map(|x| x * x).sum::<f64>().sqrt(),
-                })
+                }
             }
         };
         let Some(reference) = &self.reference else {
-            return self.score("implicit rewards", inputs, prepare, total(implicit));
+            return self.score_with_readings("implicit rewards", inputs, prepare, total(implicit));
         };
 
         // One at a time, so that only one of the two need fit in memory.
-        let policy = self.score("implicit rewards", inputs, prepare, total(Implicit::Sum))?;
+        let policy =
+            self.score_with_readings("implicit rewards", inputs, prepare, total(Implicit::Sum))?;
         self.unload();
-        let base =
-            reference.score("reference probabilities", inputs, prepare, total(Implicit::Sum))?;
+        let base = reference.score_with_readings(
+            "reference probabilities",
+            inputs,
+            prepare,
+            total(Implicit::Sum),
+        )?;
         reference.unload();
         let differences = policy.into_iter().zip(base).map(|pair| match pair {
-            (Outcome::Scored { value, cut_tokens }, Outcome::Scored { value: base, .. }) => {
-                Outcome::Scored { value: value - base, cut_tokens }
+            (policy, Outcome::Scored { value: (base, _), .. }) => {
+                policy.map(|(it, reading)| (it - base, reading))
             }
             (unscored @ Outcome::Unscored(_), _) | (_, unscored) => unscored,
         });

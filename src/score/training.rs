@@ -4,6 +4,7 @@ use candle_core::DType;
 use rayon::prelude::*;
 
 use super::AnswerInput;
+use super::identical::made_identical;
 use super::labels::Labels;
 use super::model::{ItemResult, Job, Model};
 use crate::error::{Error, Result};
@@ -116,11 +117,8 @@ impl Model {
         let job = |input: &Exchange<'_>| self.reward_job(input, chat, None);
         Ok(self.examples(pairs, |([a, b], first_wins)| {
             let (first, second) = (job(a)?, job(b)?);
-            let is_cut = first.cut_tokens + second.cut_tokens > 0;
-            if is_cut
-                && a.answer != b.answer
-                && first.requests[0].tokens == second.requests[0].tokens
-            {
+            let tokens = [&first, &second].map(|job| &job.requests[0].tokens);
+            if made_identical(first.cut_tokens + second.cut_tokens, [a.answer, b.answer], tokens) {
                 return Err(MADE_IDENTICAL.into());
             }
             Ok(([first, second], Target::Prefer(*first_wins)))

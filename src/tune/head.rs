@@ -14,7 +14,7 @@ use crate::job::{Context, Finished, Job, Setup};
 
 use crate::outcome::MADE_IDENTICAL;
 use crate::record::Exchange;
-use crate::score::{FittedHead, Model, ModelInfo, Runtime, Work};
+use crate::score::{FittedHead, Model, ModelInfo, Reading, Runtime, Work};
 use crate::stats::bradley_terry::Prior;
 use crate::stats::estimate::Resampler;
 use crate::stats::linear_reward::{Pair, fit, folds};
@@ -128,20 +128,22 @@ impl Comparisons {
 
     /// Each response's state. Pairs that lack one, or that the cut made identical, are dropped.
     fn read(&mut self, runtime: &Runtime, model: &Model) -> Result<Vec<Vec<f32>>> {
-        let (mut states, rejects) = (Vec::new(), &mut self.rejects);
+        let (mut states, mut readings, rejects) = (Vec::new(), Vec::new(), &mut self.rejects);
         runtime.in_parts(self.responses.chunks(RESPONSES_AT_A_TIME).collect(), |part| {
             let inputs: Vec<_> = part.iter().map(Response::input).collect();
             for (response, outcome) in part.iter().zip(model.final_states(&inputs)?) {
                 rejects.record(&outcome, &response.place);
-                states.push(outcome.value().cloned().unwrap_or_default());
+                let (state, reading) = outcome.value().cloned().unzip();
+                states.push(state.unwrap_or_default());
+                readings.push(reading);
             }
             Ok(())
         })?;
         self.pairs.retain(|pair| pair.items.iter().all(|&item| !states[item].is_empty()));
         let is_identical = |pair: &mut Pair| {
-            let [a, b] = pair.items;
-            states[a] == states[b]
-                && self.responses[a].input().answer != self.responses[b].input().answer
+            let [a, b] =
+                pair.items.map(|at| Some((readings[at]?, self.responses[at].input().answer)));
+            a.zip(b).is_some_and(|both| Reading::are_made_identical(both.into()))
         };
         for pair in self.pairs.extract_if(.., is_identical) {
             rejects.fail(MADE_IDENTICAL, &self.responses[pair.items[0]].place);

@@ -354,7 +354,8 @@ fn a_pair_that_the_cut_made_identical_is_never_a_result() {
     let pair = |query| json!({"prompt": format!("Question {query}?"), "chosen": text(query, "Yes."), "rejected": text(query, "No.")});
     sandbox.write_rows("pairs.jsonl", &Vec::from_iter((0..8).map(pair)));
 
-    for model in ["llama-reward", "llama --max-tokens 1024"] {
+    let reasoning = "llama --max-tokens 1024 --reasoning --max-new-tokens 2 --unparsed half";
+    for model in ["llama-reward", "llama --max-tokens 1024", reasoning] {
         let flags = if model == "llama-reward" { MODELS } else { "--model @tests/fixtures/models" };
         let audit = result(&sandbox, &format!("audit pairs.jsonl {flags}/{model}"));
         assert!(audit["models"][0]["unscored"] == 6 && warns(&audit, "made identical"), "{model}");
