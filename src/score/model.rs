@@ -1,9 +1,10 @@
 //! An open model, and the steps that all scorers share.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
 
 use super::share::ShareTally;
 use super::{JudgeOptions, RatingOptions, RerankOptions, RewardOptions};
@@ -15,6 +16,10 @@ use crate::outcome::Outcome;
 
 /// Inputs that share batches and prefixes. More would delay the first score, and hold more tokens.
 const CHUNK: usize = 4096;
+
+/// In the shared pool, a running chunk's own work would wait behind all of the next chunk's.
+static TOKENISING: LazyLock<Result<ThreadPool, ThreadPoolBuildError>> =
+    LazyLock::new(|| ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build());
 
 /// A kind of scoring.
 #[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize, clap::ValueEnum)]
@@ -338,9 +343,7 @@ impl Model {
         if inputs.len() <= CHUNK {
             return self.run_chunk(task, prepare(inputs)?, &read);
         }
-        // In the shared pool, the running chunk's own work would wait behind all of the next chunk's.
-        let tokenising = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads());
-        let tokenising = tokenising.build().map_err(|cause| Error::Run(cause.to_string()))?;
+        let tokenising = TOKENISING.as_ref().map_err(|cause| Error::Run(cause.to_string()))?;
         std::thread::scope(|scope| {
             let (sender, chunks) = std::sync::mpsc::sync_channel(0);
             scope.spawn(move || {
