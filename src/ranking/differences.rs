@@ -14,7 +14,7 @@ use crate::caveat::{Caveats, Subject};
 use crate::record::{BySlice, Index, LANGUAGE, each_slice};
 use crate::stats::contrast::{against_the_rest, paired};
 use crate::stats::simultaneous::least_of_tests;
-use crate::stats::summary::mean;
+use crate::stats::summary::{Z_95, mean};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SliceDifference {
@@ -201,7 +201,7 @@ fn contrasts(
     let reversed = all.filter(|((.., a), (.., b))| a[0] > b[0] && a[1] < b[1]);
     let orders =
         reversed.filter_map(|((ahead, own, all, _), (behind, their_own, their_all, _))| {
-            let (z, lead) = paired(&leads(own, their_own))?;
+            let (z, lead) = paired(&leads(own, their_own)).filter(|it| it.0 > Z_95)?;
             let (_, overall_lead) = paired(&leads(all, their_all)).filter(|it| it.1 < 0.0)?;
             let (ahead, behind) = (ahead.to_string(), behind.to_string());
             Some((z, Contrast::Order { ahead, behind, lead, overall_lead }))
