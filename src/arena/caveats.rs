@@ -79,9 +79,8 @@ impl Leaderboard {
                 [] => "their judge".into(),
                 names => listed(names),
             };
-            let message = format!(
-                "The verdicts were recorded elsewhere, and {whose} was not tested against human labels."
-            );
+            let message =
+                format!("The verdicts were recorded elsewhere, and {whose} was not tested here.");
             Caveat::new(Kind::UntestedJudge, message)
         });
         let leader = self.boards.overall.leader.as_ref().filter(|it| it.rivals.is_empty());

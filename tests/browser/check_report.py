@@ -189,7 +189,7 @@ def check_evidence(browser: Browser, run: Run) -> None:
     ]
     assert f"Be brief. {MARKUP}" in browser.texts(".turn .written")
     browser.click("article:last-child blockquote button")
-    assert browser.value("document.activeElement.textContent").endswith(run.rows[0]["passages"][0]["text"])
+    assert browser.texts(".evidence .passage") == [run.rows[0]["passages"][0]["text"]]
 
     go(browser)
     assert counts(browser) == [24, 24] and len(browser.texts(".matches li")) == 20
@@ -256,11 +256,10 @@ def check_claims(browser: Browser, run: Run) -> None:
     assert rows_of(browser, "#scores table")[1][1].split()[0] + "%" in browser.text("h1")
     go(browser, query=run.rows[0]["query_id"], left=list(MILL)[1])
     assert browser.text(".answer") == LAID_OUT
-    assert "when held against the reference" in browser.text(".check:has(.no)")
+    assert "unsupported by the reference" in browser.text(".check:has(.no)")
     browser.click(".check button")
-    assert browser.value("document.activeElement.textContent").endswith("It was built in 1802.")
-    browser.click(".evidence small button")
-    assert "Owls live here." in browser.value("document.activeElement.textContent")
+    browser.click(".cites button")
+    assert set(browser.texts(".evidence .passage")) == {run.rows[0]["reference"], run.rows[0]["passages"][0]["text"]}
 
 
 def check_labelled_claims(browser: Browser, run: Run) -> None:

@@ -209,6 +209,14 @@ pub(super) fn head_to_head(leaderboard: &Leaderboard) -> Markup {
     }
     let has_met = |a, b| a == b || rates.contains_key(&(a, b));
     html! {
+        p.quiet {
+            @if leaderboard.head_to_head.iter().all(|pair| pair.wins.is_some()) {
+                "The percentage of their verdicts that the row's system won against the column's, a tie counting half."
+            } @else { "The judge's mean probability, in percent, that the row's system is better than the column's." }
+            " A column has the number of its system's row."
+            @if names.iter().any(|a| names.iter().any(|b| !has_met(a.1, b.1))) { " " (NONE) " means that they never met." }
+            @if judged.len() > names.len() { " Only the best " (names.len()) " systems are here; leaderboard.json has all." }
+        }
         @for columns in names.chunks(COLUMNS_A_BLOCK) { .scroll tabindex="0" { table.heat {
             thead { tr { td {} @for (place, name) in columns { th scope="col" title=(name) { (place) } } } }
             tbody { @for &(place, row) in &names {
@@ -224,14 +232,6 @@ pub(super) fn head_to_head(leaderboard: &Leaderboard) -> Markup {
                 }
             } }
         } } }
-        p.quiet {
-            @if leaderboard.head_to_head.iter().all(|pair| pair.wins.is_some()) {
-                "The percentage of their verdicts that the row's system won against the column's, a tie counting half."
-            } @else { "The judge's mean probability, in percent, that the row's system is better than the column's." }
-            " A column has the number of its system's row."
-            @if names.iter().any(|a| names.iter().any(|b| !has_met(a.1, b.1))) { " " (NONE) " means that they never met." }
-            @if judged.len() > names.len() { " Only the best " (names.len()) " systems are here; leaderboard.json has all." }
-        }
     }
 }
 

@@ -63,6 +63,7 @@ impl Page<'_> {
         let Self { job, decision, caveats, gist, mut sections, explored, .. } = self;
         let provenance = html! { details { summary { "Inputs, models and versions" } (table(&self.provenance)) } };
         sections.extend([
+            ("remarks", "Remarks", remarks(caveats)),
             ("queries", explored.title, Some(explored.section)),
             ("provenance", "Provenance", Some(provenance)),
             ("methods", "Methods", Some(html! { p { bdi { (self.methods) } } })),
@@ -85,22 +86,20 @@ impl Page<'_> {
     }
 }
 
-/// The caveats in full view, and the remarks that weaken nothing folded away.
 fn warnings(caveats: &Caveats) -> Markup {
     // The headline states a filter.
     let advisory = caveats.list.iter().filter(|it| !it.blocking && it.kind != Kind::Filter);
-    let mut remarks = caveats.other_warnings();
-    remarks.retain(|remark| caveats.list.iter().all(|caveat| caveat.message != *remark));
     html! {
         @for caveat in caveats.blocking() { p.alarm role="alert" { (caveat.in_full()) } }
         @for caveat in advisory { p.note { (caveat.message) } }
-        @if !remarks.is_empty() {
-            details open[remarks.len() <= 2] {
-                summary { "Remarks on the input and the run: " (remarks.len()) }
-                ul { @for remark in remarks { li { (remark) } } }
-            }
-        }
     }
+}
+
+/// The warnings that weaken no conclusion.
+fn remarks(caveats: &Caveats) -> Option<Markup> {
+    let is_remark = |warning: &&String| caveats.list.iter().all(|it| it.message != **warning);
+    let remarks = Vec::from_iter(caveats.warnings.iter().filter(is_remark));
+    (!remarks.is_empty()).then(|| html! { ul { @for remark in remarks { li { (remark) } } } })
 }
 
 pub(super) fn percent_encoded(text: &str, is_kept: fn(&u8) -> bool) -> String {

@@ -17,12 +17,12 @@ use crate::text::span::locate;
 type Tests = [(Measure, &'static str, &'static str)];
 const PRECISION: &Tests = &[
     (Measure::InfoPrecision, "Information", "has an unsupported claim"),
-    (Measure::CitePrecision, "By what it cites", "has a claim that its citations do not support"),
-    (Measure::Faithfulness, "By what it was given", "has a claim that its sources do not support"),
+    (Measure::CitePrecision, "Citation", "has a claim that its citations do not support"),
+    (Measure::Faithfulness, "Faithfulness", "has a claim that its sources do not support"),
 ];
 const RECALL: &Tests = &[
-    (Measure::InfoRecall, "In the article", "misses a claim of the reference"),
-    (Measure::CiteRecall, "With a right citation", "cites no source for a claim of the reference"),
+    (Measure::InfoRecall, "Information", "misses a claim of the reference"),
+    (Measure::CiteRecall, "Citation", "cites no source for a claim of the reference"),
 ];
 
 fn unlabelled(card: &Scorecard) -> usize {
@@ -84,7 +84,7 @@ impl Writer<'_> {
             (Some(reason), _) => Some(reason),
             (_, Some(Channel::Speech)) => Some("in speech"),
             (_, Some(Channel::Frames)) => Some("in frames"),
-            (_, Some(Channel::Label)) => Some("by a label"),
+            (_, Some(Channel::Label)) => Some("labelled"),
             (_, Some(Channel::Text)) => None,
             _ if item.checks.iter().any(|(_, check)| check.unlabelled) => Some("no label"),
             _ => Some("no evidence"),
@@ -127,13 +127,13 @@ impl Writer<'_> {
 }
 
 fn texts(written: &[(usize, &Article, &Scorecard)]) -> Texts {
-    let mut texts = Texts::new(written.iter().map(|(_, article, _)| Exchange {
-        reference: article.reference.as_ref().map(|it| &*it.text).filter(|it| !it.is_empty()),
-        ..Exchange::new(article.query.as_deref().unwrap_or_default(), article.as_written())
+    let mut texts = Texts::new(written.iter().map(|(_, article, _)| {
+        Exchange::new(article.query.as_deref().unwrap_or_default(), article.as_written())
     }));
     for (at, &(system, article, card)) in written.iter().enumerate() {
         let mut writer = Writer { article, card, texts: &mut texts, passages: BTreeSet::new() };
         article.passages.iter().for_each(|passage| drop(writer.passage(passage)));
+        article.reference.iter().for_each(|_| drop(writer.basis(&EvidenceRef::Reference)));
         let spans = locate(article.as_written(), article.statements.iter().map(|it| &*it.text));
         let sentences =
             article.statements.iter().zip(spans).enumerate().map(|(place, (it, span))| {

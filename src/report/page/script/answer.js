@@ -1,6 +1,6 @@
 // One answer as it was written, with marks laid over it, and the evidence for each sentence.
 
-import { byId, conversation, element, folded, isolated, written } from "./shared.js";
+import { conversation, element, folded, isolated, passages, written } from "./shared.js";
 
 /** @import { Card, Check, Child, Sentence, Source, Span, Texts } from "./shared.js" */
 
@@ -29,21 +29,26 @@ function marked({ text, sentences = [] }) {
   return [...pieces, characters.slice(end).join("")];
 }
 
-/** @type {(texts: Texts, source: Source) => HTMLElement} Leads to the passage, if it has text. */
-function sourceLink(texts, source) {
+/**
+ * A source's name. If it has text, that opens on the spot, so that the reader keeps their place.
+ * @type {(texts: Texts, source: Source, language: string) => HTMLElement}
+ */
+function sourceLink(texts, source, language) {
   if (typeof source === "string") return element("span", { class: "tag" }, isolated(source));
-  const button = element("button", { class: "tag" }, isolated(texts.passages[source].id));
+  const name = isolated(texts.passages[source].id);
+  const button = element("button", { class: "tag", "aria-expanded": "false" }, name);
+  /** @type {HTMLElement | undefined} */
+  let passage;
   button.addEventListener("click", () => {
-    const selector = `[data-passage="${source}"]`;
-    const own = button.closest("article")?.querySelector(selector);
-    const passage = /** @type {HTMLElement} */ (own ?? byId("shown").querySelector(selector));
-    passage.closest("details")?.setAttribute("open", "");
-    passage.focus();
+    passage ??= passages(texts, [source], [], language)[0];
+    if (passage.isConnected) passage.remove();
+    else button.parentElement?.after(passage);
+    button.ariaExpanded = String(passage.isConnected);
   });
   return button;
 }
 
-/** @type {(texts: Texts, check: Check, language: string) => HTMLElement} */
+/** @type {(texts: Texts, check: Check, language: string) => HTMLElement[]} */
 function finding(texts, { holds, test, p, note, against = [], quotes = [] }, language) {
   const [tone, word] =
     holds === null ? ["", "? unchecked"] : holds ? ["yes", "✓ supported"] : ["no", "✗ unsupported"];
@@ -51,20 +56,20 @@ function finding(texts, { holds, test, p, note, against = [], quotes = [] }, lan
     const [source, text] =
       typeof quote === "string"
         ? [null, quote]
-        : [sourceLink(texts, quote[0]), part(texts.passages[quote[0]].text, quote[1])];
+        : [sourceLink(texts, quote[0], language), part(texts.passages[quote[0]].text, quote[1])];
     return element("blockquote", {}, source, written("quote", language, text));
   });
-  return element(
+  const verdict = element(
     "div",
     { class: "check" },
     test && `${test}: `,
     element("b", { class: tone }, word),
+    against.length > 0 && " by ",
+    ...against.map((source) => sourceLink(texts, source, language)),
     p !== undefined && ` ${p.toFixed(2)}`,
     note && isolated(` (${note})`),
-    against.length > 0 && (holds ? " by " : " when held against "),
-    ...against.map((source) => sourceLink(texts, source)),
-    ...quoted,
   );
+  return [verdict, ...quoted];
 }
 
 /** @type {(texts: Texts, card: Card, sentences: Sentence[], language: string) => HTMLElement} */
@@ -75,10 +80,17 @@ function evidence(texts, card, sentences, language) {
       {},
       written("sentence", language, span ? part(card.text, span) : text),
       cites.length > 0 &&
-        element("small", {}, "Cites ", ...cites.map((it) => sourceLink(texts, it))),
+        element(
+          "div",
+          { class: "cites" },
+          "Cites ",
+          ...cites.map((it) => sourceLink(texts, it, language)),
+        ),
       ...checks.flatMap((check, at) => [
-        check.claim !== checks[at - 1]?.claim && written("claim", language, check.claim),
-        finding(texts, check, language),
+        check.claim !== undefined &&
+          check.claim !== checks[at - 1]?.claim &&
+          written("claim", language, check.claim),
+        ...finding(texts, check, language),
       ]),
     ),
   );

@@ -106,7 +106,7 @@ export function passages(texts, places, cited, language) {
     const notes = [cited.includes(place) && "cited", label].filter(Boolean).join(", ");
     return element(
       "div",
-      { class: "source", tabindex: "-1", "data-passage": String(place) },
+      { class: "source" },
       element("small", {}, element("b", {}, isolated(id)), notes && ` · ${notes}`),
       written("passage", language, text),
     );
