@@ -1,6 +1,6 @@
 //! The pairs that people are asked to label.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::record::{Answer, AnswerSet};
 use crate::stats::random::Random;
@@ -18,7 +18,8 @@ pub(crate) fn draw_pairs<'a>(
 ) -> Vec<[&'a Answer; 2]> {
     let mut random = Random::new(seed, "sheet", 0);
     let wanted = Vec::from_iter(set.answers.iter().filter(|it| systems.contains(&it.system)));
-    let queries = wanted.chunk_by(|a, b| a.query == b.query).map(|it| (it.to_vec(), Vec::new()));
+    let queries =
+        wanted.chunk_by(|a, b| a.query == b.query).map(|it| (it.to_vec(), HashSet::new()));
     let mut queries = Vec::from_iter(queries);
     let (mut pairs, mut meetings) = (Vec::new(), HashMap::<_, usize>::new());
     let mut uses = vec![0; set.index.systems.len()];
@@ -38,7 +39,7 @@ pub(crate) fn draw_pairs<'a>(
             }) else {
                 return false;
             };
-            taken.push(systems(&pair));
+            taken.insert(systems(&pair));
             *meetings.entry(systems(&pair)).or_default() += 1;
             pair.iter().for_each(|answer| uses[answer.system] += 1);
             random.shuffle(&mut pair);

@@ -1,8 +1,9 @@
 //! `dikast label`.
 
-use std::num::NonZeroUsize;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use clap::builder::RangedU64ValueParser;
 use serde_json::json;
 
 use super::output;
@@ -24,8 +25,8 @@ pub(super) struct Args {
     /// An arena's run folder
     run: PathBuf,
     /// How many pairs of answers to ask about
-    #[arg(long, value_name = "N", default_value = "100")]
-    pairs: NonZeroUsize,
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000))]
+    pairs: usize,
     /// The page to write
     #[arg(long, value_name = "SHEET.html")]
     out: PathBuf,
@@ -52,17 +53,15 @@ pub(super) fn run(args: Args) -> Result<()> {
         named => named.iter().map(String::as_str).collect(),
     };
     let systems = names.into_iter().map(|name| set.index.named_system("--systems", name));
-    let pairs =
-        draw_pairs(&set, &systems.collect::<Result<Vec<_>>>()?, args.pairs.get(), args.seed);
+    let pairs = draw_pairs(&set, &systems.collect::<Result<Vec<_>>>()?, args.pairs, args.seed);
     let count = pairs.len();
     if count == 0 {
         return Err(Error::Usage("--systems: no query is answered by two of them".into()));
     }
     let out = Output { path: args.out, overwrite: args.overwrite };
     out.save_report::<ArenaRun>(&args.run, &sheet(&set, &pairs))?;
-    let queries =
-        std::collections::BTreeSet::from_iter(pairs.iter().map(|pair| pair[0].query)).len();
-    let fewer = (count < args.pairs.get()).then(|| format!("The run has only {count} pairs."));
+    let queries = BTreeSet::from_iter(pairs.iter().map(|pair| pair[0].query)).len();
+    let fewer = (count < args.pairs).then(|| format!("The run has only {count} pairs."));
     let (path, warnings) = (out.path.display().to_string(), Vec::from_iter(fewer));
     let written = json!({"sheet": path, "pairs": count, "queries": queries, "warnings": warnings});
     output::result(&written, &warnings, args.json, |_| {

@@ -25,6 +25,8 @@ use crate::surrogate::paper::PaperTest;
 pub(super) const AGREES: &str = "Agrees with human labels";
 pub(super) const FLIPS: &str = "Flips when the order is swapped";
 pub(super) const TIES: &str = "Calls a tie";
+/// How the measures from probes start.
+pub(super) const PROBED: &str = "Rejects";
 
 /// Each measure's name, and its value where it has one.
 fn measures(stats: &JudgeStats, kind: JudgeKind) -> Vec<(&'static str, Option<String>)> {

@@ -19,7 +19,8 @@ const TERMS: &str = "Each row has responses that are labelled better and worse. 
     it agrees. “Longest” is the baseline that always picks the longer response.";
 
 pub(crate) fn audit_page(Report { audit, provenance, rows }: &Report) -> String {
-    let unlinked = |_: &[String], _| None;
+    let of_model =
+        |_: &[String], at: usize| Some(worst_first(&audit.models.get(at - 1)?.model, ""));
     let merged = "The two Chinese scripts count as one language. The variance is in squared points. Kappa is 1 \
                   if a model is right on the same rows as in English, and 0 for agreement by chance.";
     let calibrated = "A calibrated model is right as often as it is sure, and has an error near 0. Brier is the mean \
@@ -42,12 +43,13 @@ pub(crate) fn audit_page(Report { audit, provenance, rows }: &Report) -> String 
         (
             "across",
             "Across languages",
-            section(&[across, tables::groups(audit)], &unlinked, merged),
+            section(&[across], &of_model, merged)
+                .map(|it| html! { (it) (linked(&tables::groups(audit), &|_, _| Some(view(&[])))) }),
         ),
         (
             "translations",
             "Two translations",
-            section(&[translations], &unlinked, "In points, on shared ids."),
+            section(&[translations], &of_model, "In points, on shared ids."),
         ),
         ("subsets", "Categories and subsets", subsets(audit)),
         ("orders", "Order and calibration", section(from_ref(&stats), &of_stats, calibrated)),

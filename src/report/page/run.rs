@@ -19,7 +19,7 @@ use crate::features::failures::JUDGE_STAGE;
 use crate::ranking::board::Board;
 use crate::ranking::ratings::Source;
 use crate::report::format::{first_place, with_range};
-use crate::report::run_tables::{self, AGREES, FLIPS, TIES};
+use crate::report::run_tables::{self, AGREES, FLIPS, PROBED, TIES};
 use crate::report::{methods, tables, why_tables};
 
 pub(crate) fn page(
@@ -195,7 +195,8 @@ fn judge(leaderboard: &Leaderboard) -> Markup {
             // In a file, the two orders are two verdicts.
             FLIPS if diagnostics.kind == JudgeKind::Pairwise => FLIPPED,
             TIES => "tied",
-            _ => return None,
+            _ if measure.starts_with(PROBED) => return None,
+            _ => "",
         };
         Some(view(&[("outcome", outcome), ("slice", slice)]))
     };
@@ -210,7 +211,10 @@ fn judge(leaderboard: &Leaderboard) -> Markup {
             p { "This judge was not tested: there were no probes and no human labels." }
         }
         @if leaderboard.jury.is_some() { h3 { "Each juror alone" } (linked(&run_tables::jurors(leaderboard), &of_system(0))) }
-        @if let Some(tables) = section(&[run_tables::agreement(leaderboard), run_tables::label_agreement(leaderboard)], &|_, _| None, agreement) { (tables) }
+        @let second = if leaderboard.second_judge.is_some() { SECOND_JUDGE } else { "" };
+        @let tables = [(run_tables::agreement(leaderboard), second), (run_tables::label_agreement(leaderboard), LABELS)];
+        @for (table, board) in &tables { (linked(table, &|_, at| (at > 1).then(|| view(&[("board", board)])))) }
+        @if tables.iter().any(|(table, _)| !table.rows.is_empty()) { p.quiet { (agreement) } }
         @if diagnostics.languages.len() > 1 {
             details {
                 summary { "In each language" }
