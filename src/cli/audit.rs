@@ -63,7 +63,7 @@ pub(super) struct Args {
     #[command(flatten)]
     pub output: OutputArgs,
     /// Keep prompts, responses and passages out of the report
-    #[arg(long, requires = "out")]
+    #[arg(long)]
     no_text: bool,
     /// Exit with 1 if more than this share of a model's rows or verdicts is missing
     #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]

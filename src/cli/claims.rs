@@ -79,7 +79,7 @@ pub(super) struct Args {
     #[command(flatten)]
     pub output: OutputArgs,
     /// Keep articles, claims and evidence out of the folder and the report
-    #[arg(long, requires = "out")]
+    #[arg(long)]
     no_text: bool,
     /// Exit with 1 if more than this share of the items of a system's score goes unscored
     #[arg(long, value_name = "SHARE", default_value_t = MAX_UNSCORED, value_parser = share)]

@@ -16,7 +16,8 @@ use crate::input::read_whole;
 const FILE: &str = "dikast.toml";
 const HEADING: &str = "Settings file";
 /// To these commands, `out` or `language` means something else than to the run that they read.
-const HELPERS: [&str; 7] = ["report", "compare", "show", "verify", "merge", "models", "doctor"];
+const HELPERS: [&str; 8] =
+    ["report", "label", "compare", "show", "verify", "merge", "models", "doctor"];
 /// So these are all that they take from the top of the file.
 const OF_THE_MACHINE: [&str; 8] =
     ["device", "dtype", "threads", "max-memory", "cache", "no-cache", "offline", "models-dir"];

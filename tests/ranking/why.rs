@@ -165,6 +165,7 @@ fn a_sheet_spreads_over_the_queries_the_pairs_and_the_sides() {
     assert_eq!(pairs("--pairs 120"), drawn);
     assert_ne!(pairs("--pairs 120 --seed 1"), drawn);
 
+    sandbox.write("dikast.toml", "pairs = 'sparse'\nout = 'run'\n");
     let all = sandbox.json("label run --systems s00,s03 --out sheet.html");
     assert!(all["pairs"] == 50 && warns(&all, "only 50 pairs"));
     sandbox.assert_refused("label run --systems s00,s9 --out sheet.html", "no system `s9`");
