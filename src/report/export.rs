@@ -3,29 +3,34 @@
 use super::format::first_place;
 use super::tables::{self, Table};
 use super::terminal::{inert, is_active};
-use super::{grade_tables, methods, run_tables, why_tables};
+use super::{grade_tables, methods, run_tables, slice_tables, why_tables};
 use crate::arena::leaderboard::Leaderboard;
 use crate::arena::run::manifest::ArenaManifest;
 use crate::caveat::{Caveat, Caveats};
 use crate::grade::folder::GradeManifest;
 use crate::grade::results::Results;
 use crate::ranking::board::Standing;
+use crate::ranking::differences::SliceDifference;
 use crate::ranking::ratings::Source;
+use crate::record::{LANGUAGE, each_slice};
 use crate::stats::bounded::Mean;
 
 /// One row for each system on each board.
 pub(crate) fn csv(leaderboard: &Leaderboard) -> String {
     let Leaderboard { boards, style_control, corrected, second_judge, .. } = leaderboard;
-    let criteria = Vec::from_iter(
-        leaderboard.criteria.iter().map(|(name, it)| (text_cell(&format!("criterion:{name}")), it)),
-    );
+    let criteria =
+        leaderboard.criteria.iter().map(|(name, it)| (format!("criterion:{name}"), &it.board));
+    let slices = each_slice(&boards.slices).filter(|(field, ..)| *field != LANGUAGE);
+    let slices = slices.map(|(field, value, board)| (format!("slice:{field}={value}"), board));
+    let named =
+        Vec::from_iter(criteria.chain(slices).map(|(name, board)| (text_cell(&name), board)));
     let mut all = vec![("main", "all", &boards.overall.systems)];
     all.extend(boards.languages.iter().map(|(code, board)| ("main", &**code, &board.systems)));
     all.extend(style_control.iter().map(|control| ("style_control", "all", &control.systems)));
     all.extend(corrected.iter().map(|corrected| ("corrected", "all", &corrected.board.systems)));
     let by_second = second_judge.iter().flat_map(|second| &second.corrected);
     all.extend(by_second.map(|corrected| ("second_judge", "all", &corrected.board.systems)));
-    all.extend(criteria.iter().map(|(name, it)| (&**name, "all", &it.board.systems)));
+    all.extend(named.iter().map(|(name, board)| (&**name, "all", &board.systems)));
     let mut csv = String::from(
         "board,language,group,rank,system,strength,low,high,rank_best,rank_worst,verdicts,source,too_little_data,outside_training_range,joint_rank_best,joint_rank_worst,answered\n",
     );
@@ -87,6 +92,7 @@ pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> S
     let (boards, main) = (&leaderboard.boards, &leaderboard.boards.overall);
     let mut parts = opening("Leaderboard", &leaderboard.conclusion, &main.caveats);
     parts.extend(first_place(main).as_deref().map(escaped));
+    parts.extend(differences(&boards.slice_differences));
     parts.extend(
         main.groups()
             .map(|group| pipe_table(&tables::standings(group, main).without_empty_columns())),
@@ -124,11 +130,16 @@ pub(crate) fn markdown(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> S
         ("Cut or failed", Some(run_tables::failures(leaderboard))),
         ("Provenance", Some(run_tables::provenance(leaderboard, manifest))),
     ];
+    let slices = slice_tables::boards(boards).into_iter().map(|table| ("By slice", Some(table)));
+    let mut sections = Vec::from(sections);
+    let at = sections.iter().take_while(|section| section.0 != "By criterion").count();
+    sections.splice(at..at, slices);
     with_sections(parts, sections, &methods::arena(leaderboard, manifest))
 }
 
 pub(crate) fn grades_markdown(results: &Results, manifest: &GradeManifest) -> String {
     let mut parts = opening("Grades", &results.summary(), &results.caveats);
+    parts.extend(differences(&results.slice_differences));
     parts.push(pipe_table(&grade_tables::means(results)));
     parts.extend(results.notes.iter().map(|note| escaped(note)));
     let mut sections = vec![("Corrected by human labels".into(), grade_tables::corrected(results))];
@@ -142,6 +153,10 @@ pub(crate) fn grades_markdown(results: &Results, manifest: &GradeManifest) -> St
     ]);
     let sections = sections.into_iter().map(|(title, table)| (title, Some(table)));
     with_sections(parts, sections, &methods::grades(results, manifest))
+}
+
+fn differences(all: &Option<Vec<SliceDifference>>) -> Option<String> {
+    slice_tables::paragraph(all.iter().flatten()).as_deref().map(escaped)
 }
 
 fn opening(title: &str, conclusion: &str, caveats: &Caveats) -> Vec<String> {

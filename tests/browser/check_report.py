@@ -236,6 +236,16 @@ def check_recorded(browser: Browser, run: Run) -> None:
     assert sorted(row[1:]) == ["", "50", "–", "–"], "an even split is not a pair that never met"
 
 
+def check_sliced(browser: Browser, run: Run) -> None:
+    assert f"Where topic is {MARKUP}, {ARABIC} is clearly ahead of one" in browser.text("header")
+    head, *rows = rows_of(browser, "#slices table")
+    for system, *cells in rows:
+        boards = [run.result["slices"]["topic"][value]["systems"] for value in head[1:]]
+        assert cells == [signed(it["strength"]) for board in boards for it in board if it["system"] == system]
+    browser.click("header a")
+    assert counts(browser) == [40, 120, 40] and f"{ARABIC} against one won" in browser.text(".matches small")
+
+
 def check_grades(browser: Browser, run: Run) -> None:
     means = [it for own in run.result["systems"].values() for it in own.values()]
     assert sorted(browser.texts("#grades td a")) == sorted(f"{it['mean']:.2f}" for it in means)
@@ -259,7 +269,10 @@ def check_claims(browser: Browser, run: Run) -> None:
     assert "unsupported by the reference" in browser.text(".check:has(.no)")
     browser.click(".check button")
     browser.click(".cites button")
-    assert set(browser.texts(".evidence .passage")) == {run.rows[0]["reference"], run.rows[0]["passages"][0]["text"]}
+    assert set(browser.texts(".evidence .passage")) == {
+        run.rows[0]["reference"],
+        run.rows[0]["passages"][0]["text"],
+    }
 
 
 def check_labelled_claims(browser: Browser, run: Run) -> None:
@@ -283,6 +296,8 @@ def check_audit(browser: Browser, run: Run) -> None:
     own = [it for it in run.file("scores.jsonl") if it["model"] == model and it["language"] == "ja"]
     go(browser, system=model, slice="language = ja", outcome="right")
     assert counts(browser)[:2] == [sum(it["result"] == 1 for it in own), 40]
+    browser.click("#slices td a")
+    assert counts(browser)[0] == 20
     go(browser, query=f"easy: 0{MARKUP}", language="ja")
     assert browser.texts("article h4") == ["Chosen", "Rejected"]
     assert browser.texts(".answer") == [f"{LAID_OUT} 0", MARKUP]
@@ -360,6 +375,7 @@ def main() -> None:
         (Maker.judged, check_judged),
         (Maker.many, check_many),
         (Maker.recorded, check_recorded),
+        (Maker.sliced, check_sliced),
         (Maker.grades, check_grades),
         (Maker.claims, check_claims),
         (Maker.labelled_claims, check_labelled_claims),

@@ -128,6 +128,16 @@ class Maker:
         self.write("votes.jsonl", votes)
         return self.run("recorded", "arena mills.jsonl --verdicts votes.jsonl --features none", self.mills())
 
+    def sliced(self) -> Run:
+        """The longer answer wins, and that is another system's on one topic."""
+        rows = [
+            {"query_id": query, "query": "Why?", "topic": topic, "system": system, "answer": "So. " * length}
+            for query, topic in enumerate([MARKUP, "rent", "rent"] * 40)
+            for system, length in zip(["one", ARABIC], [1, 2] if topic == MARKUP else [2, 1], strict=True)
+        ]
+        line = "arena sliced.jsonl --judge longest --features none --probes 0 --by topic"
+        return self.run("sliced", line, self.write("sliced.jsonl", rows))
+
     def grades(self, name: str = "grades", flags: str = "") -> Run:
         line = f"grade mills.jsonl --nli-model @deberta-v3 --only faithfulness,abstention --by topic {flags}"
         rows = self.write("mills.jsonl", [row | {"answerable": True} for row in self.mills()])
@@ -152,7 +162,15 @@ class Maker:
         labels = [
             {"topic": "known", "claim": it, "supported": it != "Sank"} for it in ("Fell", "Rose", "Sank")
         ]
-        labels += [{"topic": "known", "claim": "Fell down", "evidence": "prediction", "system": "writer", "supported": True}]
+        labels += [
+            {
+                "topic": "known",
+                "claim": "Fell down",
+                "evidence": "prediction",
+                "system": "writer",
+                "supported": True,
+            }
+        ]
         self.write("checks.jsonl", labels)
         line = "claims --predictions writer.json --references references.json --labels checks.jsonl"
         return self.run(
@@ -165,6 +183,7 @@ class Maker:
                 "id": f"{at}{MARKUP}",
                 "language": language,
                 "subset": ["easy", MARKUP][at % 2],
+                "size": at // 5,
                 "prompt": f"{sentence} {at}",
                 "chosen": f"{LAID_OUT} {at}",
                 "rejected": MARKUP + sentence * (at % 3),
@@ -172,7 +191,7 @@ class Maker:
             for language, sentence in SENTENCES.items()
             for at in range(10)
         ]
-        line = f"audit pairs.jsonl --model @llama --model @llama-reward {flags}"
+        line = f"audit pairs.jsonl --model @llama --model @llama-reward --by size {flags}"
         return self.run(name, line, self.write("pairs.jsonl", rows))
 
     def overconfident(self) -> Run:

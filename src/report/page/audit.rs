@@ -10,6 +10,7 @@ use super::frame::{Page, linked, section, shade, view};
 use crate::audit::figures::Figures;
 use crate::audit::job::Report;
 use crate::audit::{Audit, ModelAudit};
+use crate::record::LANGUAGE;
 use crate::report::audit_tables::{self as tables, weakness};
 use crate::report::format::{NONE, language};
 use crate::report::methods;
@@ -32,7 +33,7 @@ pub(crate) fn audit_page(Report { audit, provenance, rows }: &Report) -> String 
     };
     let of_counts = |row: &[String], at: usize| {
         let outcome = ["", "", "", "tie", "unparsed", "cut", UNSCORED][at];
-        let slice = if row[1].is_empty() { String::new() } else { slice("language", &row[1]) };
+        let slice = if row[1].is_empty() { String::new() } else { slice(LANGUAGE, &row[1]) };
         Some(view(&[("system", &row[0]), ("slice", &slice), ("outcome", outcome)]))
     };
     let (across, translations) = (tables::across(audit), tables::translations(audit));
@@ -51,6 +52,7 @@ pub(crate) fn audit_page(Report { audit, provenance, rows }: &Report) -> String 
             "Two translations",
             section(&[translations], &of_model, "In points, on shared ids."),
         ),
+        ("slices", "By slice", slices(audit)),
         ("subsets", "Categories and subsets", subsets(audit)),
         ("orders", "Order and calibration", section(from_ref(&stats), &of_stats, calibrated)),
         ("counts", "Ties, cuts and failures", section(&[counts], &of_counts, left_out)),
@@ -59,9 +61,10 @@ pub(crate) fn audit_page(Report { audit, provenance, rows }: &Report) -> String 
         job: "audit",
         decision: &audit.conclusion,
         caveats: &audit.caveats,
+        slice_differences: &audit.slice_differences,
         gist: html! { @for text in tables::overconfidence(audit) { p.note { (text) } } p { (TERMS) } },
         sections,
-        explored: of_audit(rows),
+        explore: &|room| of_audit(rows, room),
         provenance: tables::provenance(audit, provenance),
         methods: methods::audit(audit, provenance),
     };
@@ -88,6 +91,24 @@ fn by_slice(audit: &Audit, field: &str, table: &Table) -> Markup {
     linked(table, &|row, at| {
         let model = audit.models.get(at - 1).map_or("", |audited| &audited.model);
         Some(worst_first(model, &slice(field, &row[0])))
+    })
+}
+
+fn slices(audit: &Audit) -> Option<Markup> {
+    let all = audit.models.iter().flat_map(|audited| {
+        let fields = audited.slices.iter().filter(|(field, _)| *field != LANGUAGE);
+        fields.map(|(field, slices)| (&audited.model, field, tables::slices(field, slices)))
+    });
+    let all = Vec::from_iter(all);
+    (!all.is_empty()).then(|| {
+        html! {
+            @for (model, field, table) in &all {
+                details {
+                    summary { bdi { (model) } ", by " bdi { (field) } }
+                    (linked(table, &|row, _| Some(worst_first(model, &slice(field, &row[0])))))
+                }
+            }
+        }
     })
 }
 
@@ -122,7 +143,7 @@ fn languages(audit: &Audit) -> Option<Markup> {
                 tr {
                     th scope="row" { bdi { (audited.model) } }
                     @for &name in &names {
-                        @let view = worst_first(&audited.model, &slice("language", name));
+                        @let view = worst_first(&audited.model, &slice(LANGUAGE, name));
                         (audited.languages.get(name).and_then(|language| cell(&language.figures, &view)).unwrap_or(html! { td { (NONE) } }))
                     }
                 }
@@ -140,7 +161,7 @@ fn languages(audit: &Audit) -> Option<Markup> {
             }
         } }
         @for audited in &audit.models {
-            @let own = |row: &[String], _| Some(worst_first(&audited.model, &slice("language", &row[0])));
+            @let own = |row: &[String], _| Some(worst_first(&audited.model, &slice(LANGUAGE, &row[0])));
             details { summary { bdi { (audited.model) } } (linked(&tables::languages(audited), &own)) }
         }
     })

@@ -12,6 +12,7 @@ use crate::caveat::Subject;
 use crate::grade::results::Results;
 use crate::ranking::board::{Board, Standing};
 use crate::ranking::ratings::Source;
+use crate::record::LANGUAGE;
 use crate::report::format::{
     NONE, answered, decimal, language, notes, percent, range, rank_range, signed,
 };
@@ -159,7 +160,7 @@ pub(super) fn grades(results: &Results) -> Markup {
 }
 
 pub(super) fn slice_title(field: &str, value: &str) -> String {
-    if field == "language" { language(value) } else { value.into() }
+    if field == LANGUAGE { language(value) } else { value.into() }
 }
 
 /// Each system's strength in each slice of a `field`.

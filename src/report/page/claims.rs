@@ -45,9 +45,10 @@ pub(crate) fn claims_page(report: &Report) -> String {
         job: "claims",
         decision: &results.conclusion,
         caveats: &results.caveats,
+        slice_differences: &[],
         gist: html! { @if results.verifier.is_some() { p { (TERMS) } } },
         sections,
-        explored: of_claims(report),
+        explore: &|room| of_claims(report, room),
         provenance: provenance(&report.provenance, Vec::new()),
         methods: methods::claims(report),
     };

@@ -2,12 +2,16 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::explorer::Explored;
+use super::explorer::{Explored, slice};
 use crate::caveat::{Caveats, Kind};
+use crate::ranking::differences::{Contrast, SliceDifference};
 use crate::report::tables::Table;
 
 /// A second line of defence: the browser itself refuses any request, and any script but ours.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+
+/// Of the sections and the explorer. With the script and the header, a page stays under 25 MB.
+const MOST_BYTES: usize = 24_000_000;
 
 /// An anchor, a title and a body. One with no body is left out.
 pub(super) type Section<'a> = (&'a str, &'a str, Option<Markup>);
@@ -50,17 +54,21 @@ pub(super) struct Page<'a> {
     pub job: &'a str,
     pub decision: &'a str,
     pub caveats: &'a Caveats,
+    pub slice_differences: &'a [SliceDifference],
     /// What stands under the decision and its caveats.
     pub gist: Markup,
     pub sections: Vec<Section<'a>>,
-    pub explored: Explored,
+    /// From the bytes that there is room for.
+    pub explore: &'a dyn Fn(usize) -> Explored,
     pub provenance: Table,
     pub methods: String,
 }
 
 impl Page<'_> {
     pub fn render(self) -> String {
-        let Self { job, decision, caveats, gist, mut sections, explored, .. } = self;
+        let Self { job, decision, caveats, gist, mut sections, .. } = self;
+        let summary = sections.iter().filter_map(|section| Some(section.2.as_ref()?.0.len())).sum();
+        let explored = (self.explore)(MOST_BYTES.saturating_sub(summary));
         let provenance = html! { details { summary { "Inputs, models and versions" } (table(&self.provenance)) } };
         sections.extend([
             ("remarks", "Remarks", remarks(caveats)),
@@ -72,7 +80,7 @@ impl Page<'_> {
             sections.into_iter().filter_map(|(id, title, body)| Some((id, title, body?)));
         let sections = Vec::from_iter(sections);
         let body = html! {
-            header { h1 { (decision) } (warnings(caveats)) (gist) }
+            header { h1 { (decision) } (warnings(caveats)) (differences(self.slice_differences)) (gist) }
             nav { @for (id, title, _) in &sections { a href={ "#" (id) } { (title) } } }
             main { @for (id, title, body) in &sections { section id=(id) { h2 { (title) } (body) } } }
         };
@@ -92,6 +100,22 @@ fn warnings(caveats: &Caveats) -> Markup {
     html! {
         @for caveat in caveats.blocking() { p.alarm role="alert" { (caveat.in_full()) } }
         @for caveat in advisory { p.note { (caveat.message) } }
+    }
+}
+
+/// A slice with another order may change the decision too.
+fn differences(all: &[SliceDifference]) -> Markup {
+    const MOST: usize = 5;
+    let behind = |SliceDifference { field, value, contrast, .. }: &_| {
+        let (system, rival) = match contrast {
+            Contrast::Order { ahead, behind, .. } => (ahead, &**behind),
+            Contrast::Level { system, .. } => (system, ""),
+        };
+        view(&[("slice", &slice(field, value)), ("system", system), ("rival", rival)])
+    };
+    html! {
+        @for it in all.iter().take(MOST) { p.note { (it.sentence()) " " a.interactive href=(behind(it)) { "See them" } } }
+        @if all.len() > MOST { p.quiet { "The JSON's slice_differences has " (all.len() - MOST) " more." } }
     }
 }
 

@@ -37,9 +37,10 @@ pub(crate) fn grade_page(results: &Results, manifest: &GradeManifest, details: &
         job: "grade",
         decision: &results.summary(),
         caveats: &results.caveats,
+        slice_differences: results.slice_differences.as_deref().unwrap_or_default(),
         gist: html! { @for sentence in tables::gist(results) { p { (sentence) } } },
         sections,
-        explored: of_grades(details),
+        explore: &|room| of_grades(details, room),
         provenance: tables::provenance(results, manifest),
         methods: methods::grades(results, manifest),
     };

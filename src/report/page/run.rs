@@ -17,10 +17,16 @@ use crate::arena::run::records::Records;
 use crate::arena::why::Why;
 use crate::features::failures::JUDGE_STAGE;
 use crate::ranking::board::Board;
+use crate::ranking::boards::Boards;
 use crate::ranking::ratings::Source;
+use crate::record::LANGUAGE;
 use crate::report::format::{first_place, with_range};
 use crate::report::run_tables::{self, AGREES, FLIPS, PROBED, TIES};
+use crate::report::slice_tables;
 use crate::report::{methods, tables, why_tables};
+
+/// A field with more values gets only a line for each.
+const MOST_SLICES_DRAWN: usize = 30;
 
 pub(crate) fn page(
     leaderboard: &Leaderboard,
@@ -41,8 +47,9 @@ pub(crate) fn page(
         (
             "languages",
             "By language",
-            (languages.len() > 1).then(|| slices(main, "language", languages)),
+            (languages.len() > 1).then(|| slices(main, LANGUAGE, languages)),
         ),
+        ("slices", "By slice", fields(leaderboard)),
         ("criteria", "By criterion", criteria(leaderboard)),
         ("head-to-head", "Head to head", Some(charts::head_to_head(leaderboard))),
         ("judge", "The judge", Some(judge(leaderboard))),
@@ -54,9 +61,10 @@ pub(crate) fn page(
         job: "arena",
         decision: &leaderboard.conclusion,
         caveats: &main.caveats,
+        slice_differences: leaderboard.boards.slice_differences.as_deref().unwrap_or_default(),
         gist: gist(leaderboard),
         sections,
-        explored: of_arena(records),
+        explore: &|room| of_arena(records, room),
         provenance: run_tables::provenance(leaderboard, manifest),
         methods: methods::arena(leaderboard, manifest),
     };
@@ -149,7 +157,21 @@ fn changes(leaderboard: &Leaderboard) -> Option<Markup> {
     })
 }
 
+/// Those of `--by`, but for the language, which has a section of its own.
+fn fields(leaderboard: &Leaderboard) -> Option<Markup> {
+    let Boards { overall, slices: all, .. } = &leaderboard.boards;
+    let fields = Vec::from_iter(all.iter().filter(|(field, _)| *field != LANGUAGE));
+    (!fields.is_empty()).then(|| {
+        html! { @for (field, boards) in fields { h3 { bdi { (field) } } (slices(overall, field, boards)) } }
+    })
+}
+
 fn slices(main: &Board, field: &str, boards: &BTreeMap<String, Board>) -> Markup {
+    if boards.len() > MOST_SLICES_DRAWN {
+        let own = |row: &[String], _| Some(view(&[("slice", &slice(field, &row[0]))]));
+        let findings = linked(&slice_tables::findings(field, boards), &own);
+        return html! { details { summary { (boards.len()) " slices" } (findings) } };
+    }
     html! {
         (charts::slices(main, field, boards))
         @for (value, own) in boards {
@@ -218,7 +240,7 @@ fn judge(leaderboard: &Leaderboard) -> Markup {
         @if diagnostics.languages.len() > 1 {
             details {
                 summary { "In each language" }
-                (linked(&by_language, &|row, at| behind(&by_language.header[at], &slice("language", &row[0]))))
+                (linked(&by_language, &|row, at| behind(&by_language.header[at], &slice(LANGUAGE, &row[0]))))
             }
         }
         @if !leaderboard.notes.is_empty() { ul { @for note in &leaderboard.notes { li { (note) } } } }

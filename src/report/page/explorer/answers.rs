@@ -3,7 +3,7 @@
 use super::{Detail, Entry, Explored, Explorer, Sets, UNSCORED, rounded, slice};
 use crate::arena::run::details::Details;
 use crate::features::sentences::SentenceSupport;
-use crate::record::Exchange;
+use crate::record::{Exchange, LANGUAGE};
 use crate::report::page::texts::{Check, Quote, Sentence, Texts};
 use crate::text::answer::{passages_for, prose};
 
@@ -20,8 +20,8 @@ pub(super) fn explorer<'a>(
         let answer = |at: usize| {
             let slices = &details.slices[at];
             let own = slices.iter().flat_map(|(field, all)| all.iter().map(|it| slice(field, it)));
-            let language = (is_multilingual && !slices.contains_key("language"))
-                .then(|| slice("language", &query.language));
+            let language = (is_multilingual && !slices.contains_key(LANGUAGE))
+                .then(|| slice(LANGUAGE, &query.language));
             let values = measures
                 .iter()
                 .map(|&(name, _, decimals)| Some(rounded(details.value(name, at)?, decimals)));
@@ -71,14 +71,14 @@ pub(super) fn texts(details: &Details, query: usize) -> Option<Texts> {
     Some(texts)
 }
 
-pub(in crate::report::page) fn of_grades(details: &Details) -> Explored {
+pub(in crate::report::page) fn of_grades(details: &Details, room: usize) -> Explored {
     let outcomes = |at: usize| {
         let low = details.measures.iter().filter(|(_, all)| all[at].is_some_and(|it| it < 0.5));
         let low = low.map(|(name, _)| format!("under 0.5 on {name}"));
         low.chain(details.unscored.get(&at).map(|_| UNSCORED.into())).collect()
     };
     let criteria = details.measures.keys().map(|name| (name.as_str(), name.clone(), 2));
-    explorer(details, criteria.collect(), outcomes).finish(|query| {
+    explorer(details, criteria.collect(), outcomes).finish(room, |query| {
         let note = |at| {
             let reasons = details.unscored.get(&at).into_iter().flatten();
             Vec::from_iter(reasons.map(|(name, why)| format!("No grade on {name}: {why}.")))

@@ -46,7 +46,7 @@ fn note(prediction: &Prediction) -> String {
     }
 }
 
-pub(in crate::report::page) fn of_audit(rows: &Rows) -> Explored {
+pub(in crate::report::page) fn of_audit(rows: &Rows, room: usize) -> Explored {
     let (mut sets, mut entries) = (Sets::default(), Vec::new());
     for row in &rows.list {
         let slices = sets.of(row.slices.iter().map(|(field, value)| slice(field, value)));
@@ -67,7 +67,7 @@ pub(in crate::report::page) fn of_audit(rows: &Rows) -> Explored {
         entries,
         has_text: rows.has_text(),
     };
-    explorer.finish(|at| {
+    explorer.finish(room, |at| {
         let row = &rows.list[at];
         let texts = rows.preference(row).map(|preference| {
             let mut texts = Texts::new(preference.responses.iter().map(OwnedExchange::borrowed));

@@ -155,7 +155,7 @@ fn texts(written: &[(usize, &Article, &Scorecard)]) -> Texts {
     texts
 }
 
-pub(in crate::report::page) fn of_claims(report: &Report) -> Explored {
+pub(in crate::report::page) fn of_claims(report: &Report, room: usize) -> Explored {
     let Report { results, articles, cards, has_text, .. } = report;
     let systems = Vec::from_iter(results.systems.keys().cloned());
     let mut topics = BTreeMap::<_, Vec<_>>::new();
@@ -187,7 +187,7 @@ pub(in crate::report::page) fn of_claims(report: &Report) -> Explored {
         entries,
         has_text: *has_text,
     };
-    explorer.finish(|at| {
+    explorer.finish(room, |at| {
         let note = |(_, _, card): &(_, _, &Scorecard)| match unlabelled(card) {
             0 => String::new(),
             count => {

@@ -21,10 +21,8 @@ use super::frame::embedded;
 use super::texts::Texts;
 use crate::stats::random::stable_hash;
 
-/// With the summary, a page stays under 25 MB. The outcomes of the queries come first, and their
-/// texts and grounds take what is left.
-const MOST_BYTES: usize = 22_000_000;
-const MOST_OUTCOME_BYTES: usize = 14_000_000;
+/// The outcomes of the queries may take this share of the room. Their texts and grounds get the rest.
+const OUTCOMES_SHARE: f64 = 0.6;
 /// A page that cannot hold all has this many of each system's outcomes, and of each slice.
 const OF_EACH_KIND: usize = 3;
 /// After so many that do not fit, the page counts as full.
@@ -107,13 +105,13 @@ struct Explorer<'a> {
 }
 
 impl Explorer<'_> {
-    /// `detail` is asked only about the queries that there may be room for.
-    fn finish(self, detail: impl Fn(usize) -> Detail) -> Explored {
+    /// Takes about `room` bytes at most. `detail` is asked only about queries that may fit.
+    fn finish(self, room: usize, detail: impl Fn(usize) -> Detail) -> Explored {
         let Self { words: [title, one, many], role, systems, boards, measures, entries, .. } = self;
-        let order = by_priority(&entries);
-        let (mut listed, used) = fitting(&order, MOST_OUTCOME_BYTES, |at| embedded(&entries[at]));
+        let (order, most) = (by_priority(&entries), (OUTCOMES_SHARE * room as f64) as usize);
+        let (mut listed, used) = fitting(&order, most, |at| embedded(&entries[at]));
         let order = Vec::from_iter(listed.iter().map(|(at, _)| *at));
-        let (details, _) = fitting(&order, MOST_BYTES - used, |at| embedded(&detail(at)));
+        let (details, _) = fitting(&order, room - used, |at| embedded(&detail(at)));
         let (all, details) = (entries.len(), HashMap::<_, _>::from_iter(details));
         listed.sort();
         let queries = listed.iter().map(|(at, entry)| {

@@ -78,7 +78,7 @@ fn outcomes(winner: Winner, loss: Option<Loss>, shared: &[&str]) -> [Vec<String>
     })
 }
 
-pub(in crate::report::page) fn of_arena(records: &Records) -> Explored {
+pub(in crate::report::page) fn of_arena(records: &Records, room: usize) -> Explored {
     let Records { details, judged, losses, labels } = records;
     let index = &details.set.index;
     let measures = in_order(details.measures.keys()).map(|it| (it, title(it).into(), decimals(it)));
@@ -123,7 +123,7 @@ pub(in crate::report::page) fn of_arena(records: &Records) -> Explored {
             grounds[query].push(Err(&pair.unscored));
         }
     }
-    explorer.finish(|query| {
+    explorer.finish(room, |query| {
         let grounds = grounds[query].iter().map(|verdict| match *verdict {
             Ok(it) => Grounds::new(&it.detail, &index.systems[it.a], details.has_text),
             Err(reason) => Grounds { notes: vec![reason.clone()], ..Grounds::default() },
