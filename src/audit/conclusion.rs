@@ -42,8 +42,8 @@ impl Baseline {
     /// A finding in single languages is never worded as one on all the rows.
     fn caveats(self, audited: &ModelAudit) -> Vec<Caveat> {
         let kind = if self == Self::Guessing { Kind::JudgeNearChance } else { Kind::WeakJudge };
-        let caveat =
-            |text: String| Caveat::new(kind, format!("It is {text}.")).about([&audited.model]);
+        let model = &audited.model;
+        let caveat = |text: String| Caveat::new(kind, format!("{model} is {text}.")).about([model]);
         if let Some(shortfall) = self.shortfall(&audited.figures) {
             return vec![caveat(shortfall)];
         }
@@ -114,7 +114,7 @@ impl Audit {
             matches!(caveat.kind, Kind::JudgeNearChance | Kind::WeakJudge)
                 && caveat.systems.contains(&best.model)
         });
-        text.extend(of_baselines.map(|caveat| format!(" {}", caveat.message)));
+        text.extend(of_baselines.map(|caveat| caveat.message.replacen(&best.model, " It", 1)));
         let others = self.models[1..].iter().filter_map(|it| Some((&it.model, as_used(it)?)));
         let higher =
             others.filter(|(_, other)| as_used(best).is_some_and(|it| other.value > it.value));

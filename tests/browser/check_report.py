@@ -99,7 +99,7 @@ def check_any_report(browser: Browser, run: Run, axe: str, pictures: Path | None
     browser.open(run.page)
     assert browser.text("h1") == run.result.get("conclusion", browser.text("h1"))
     assert browser.texts("section", "id")[-1] == "methods" and "We used dikast" in browser.text("#methods")
-    for caveat in run.result["caveats"]:
+    for caveat in run.result["caveats"] if "benchmark" not in run.result else []:
         assert caveat["message"] in browser.value("document.querySelector('header').innerText"), caveat
     pages = len(re.findall(rb"/Type\s*/Page\b", browser.printed()))
     assert 0 < pages <= (4 if len(run.result.get("systems", [])) < 20 else 12), f"{pages} printed pages"

@@ -45,7 +45,7 @@ pub(crate) fn audit_page(Report { audit, provenance, rows }: &Report) -> String 
             "across",
             "Across languages",
             section(&[across], &of_model, merged)
-                .map(|it| html! { (it) (linked(&tables::groups(audit), &|_, _| Some(view(&[])))) }),
+                .map(|it| html! { (it) (linked(&tables::groups(audit), &|_, at| (at > 1).then(|| view(&[])))) }),
         ),
         (
             "translations",

@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::explorer::{Explored, slice};
-use crate::caveat::{Caveats, Kind};
+use crate::caveat::{Caveat, Caveats, Kind};
 use crate::ranking::differences::{Contrast, SliceDifference};
 use crate::report::tables::Table;
 
@@ -80,7 +80,7 @@ impl Page<'_> {
             sections.into_iter().filter_map(|(id, title, body)| Some((id, title, body?)));
         let sections = Vec::from_iter(sections);
         let body = html! {
-            header { h1 { (decision) } (warnings(caveats)) (differences(self.slice_differences)) (gist) }
+            header { h1.long[decision.len() > 150] { (decision) } (warnings(caveats)) (differences(self.slice_differences)) (gist) }
             nav { @for (id, title, _) in &sections { a href={ "#" (id) } { (title) } } }
             main { @for (id, title, body) in &sections { section id=(id) { h2 { (title) } (body) } } }
         };
@@ -95,8 +95,12 @@ impl Page<'_> {
 }
 
 fn warnings(caveats: &Caveats) -> Markup {
-    // The headline states a filter.
-    let advisory = caveats.list.iter().filter(|it| !it.blocking && it.kind != Kind::Filter);
+    // The headline states a filter. That an audited model is weak is a finding, which the tables have.
+    let is_stated = |caveat: &Caveat| match caveat.kind {
+        Kind::JudgeNearChance | Kind::WeakJudge => !caveat.systems.is_empty(),
+        kind => kind == Kind::Filter,
+    };
+    let advisory = caveats.list.iter().filter(|it| !it.blocking && !is_stated(it));
     html! {
         @for caveat in caveats.blocking() { p.alarm role="alert" { (caveat.in_full()) } }
         @for caveat in advisory { p.note { (caveat.message) } }
