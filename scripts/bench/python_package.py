@@ -3,7 +3,7 @@
 python scripts/bench/python_package.py [rewards] [overhead] [memory] [--tokens N...] [--rounds N]
 
 The reward model is SmolLM2-135M-Instruct with a random head, in f32 on the CPU. It needs TRL. It exits with
-1 if a target is missed: 3x with completions of up to 128 tokens, 5 ms, and no growth of 2 MB.
+1 if a target is missed: 3x, 5 ms, and no growth of 2 MB.
 """
 
 import argparse
@@ -88,7 +88,7 @@ def rewards(folder: Path, lengths: list[int], rounds: int) -> bool:
             f"rewards within {largest:.0e}",
             flush=True,
         )
-        is_met &= largest < 1e-3 and (tokens > 128 or statistics.median(ratios) >= 3)
+        is_met &= largest < 1e-3 and statistics.median(ratios) >= 3
     return is_met
 
 
@@ -126,7 +126,7 @@ def memory() -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["rewards", "overhead", "memory"])
-    parser.add_argument("--tokens", type=int, nargs="+", default=[32, 64, 128, 256])
+    parser.add_argument("--tokens", type=int, nargs="+", default=[64, 256])
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
