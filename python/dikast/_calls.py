@@ -66,7 +66,8 @@ class Display:
             else:
                 self.cell = sys.modules["IPython.display"].display(content, raw=True, display_id=True)
         elif sys.stderr and sys.stderr.isatty():
-            lines = [*self.notes, status[: shutil.get_terminal_size().columns - 1]]
+            # The figures are at its end.
+            lines = [*self.notes, status[1 - shutil.get_terminal_size().columns :]]
             printable = ("".join(filter(str.isprintable, line)) for line in lines)
             print("\r\x1b[K" + "\n".join(printable), end="", file=sys.stderr, flush=True)
             self.notes, self.has_line = [], True

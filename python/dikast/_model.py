@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -167,6 +169,9 @@ class Model:
     def close(self) -> None:
         """Frees the weights, once any call that is under way has ended."""
         self._model = None
+        # glibc would keep most of the freed pages for this process.
+        if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+            libc.malloc_trim(0)
 
     def __enter__(self: Self) -> Self:
         return self
