@@ -86,7 +86,7 @@ jobs:
           source "$RUNNER_TEMP/python/bin/activate"
           pip install 'maturin>=1.9.4,<2' wheel
           if [[ $FEATURES == cuda ]]; then
-            cargo build --locked --release --package dikast-python --features cuda
+            PYO3_BUILD_EXTENSION_MODULE=1 cargo build --locked --release --package dikast-python --features cuda
             cp target/release/lib_native.so "$RUNNER_TEMP/cuda.so"
             maturin build --release --out "$RUNNER_TEMP/cpu"
             scripts/cuda-wheel "$RUNNER_TEMP"/cpu/*.whl "$RUNNER_TEMP/cuda.so" dist
