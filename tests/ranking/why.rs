@@ -80,6 +80,27 @@ fn each_planted_fault_is_the_kind_of_its_systems_losses() {
 }
 
 #[test]
+fn an_earlier_folders_examples_still_mark_their_sentences() {
+    let sandbox = planted();
+    let line =
+        "arena a.jsonl --verdicts v.jsonl --bootstrap 0 --features focused_support --out run";
+    sandbox.json(&format!("{line} {MODELS}"));
+    let marks = || {
+        let data = page_data(&sandbox.run("report run --out -").stdout);
+        let cards = items(&data["queries"]).iter().flat_map(|it| items(&it[1]["texts"]["cards"]));
+        let first = |card: &Value| {
+            json!([card["sentences"][0]["span"], card["sentences"][0]["checks"][0]["p"]])
+        };
+        Vec::from_iter(cards.map(first))
+    };
+    let all = marks();
+    std::fs::remove_file(sandbox.path("run/details.jsonl")).unwrap();
+    let kept = Vec::from_iter(marks().into_iter().zip(all).filter(|(it, _)| !it[0].is_null()));
+    assert_eq!(kept.len(), items(&read_json(&sandbox.path("run/examples.json"))).len());
+    assert!(kept.len() >= 6 && kept.iter().all(|(kept, whole)| kept == whole));
+}
+
+#[test]
 fn a_measures_mean_is_that_of_the_answers_and_equal_systems_differ_in_nothing() {
     let sandbox = graded_sandbox(3, 200);
     let run = sandbox.json(&format!("{BY_LENGTH} --out run"));

@@ -199,7 +199,9 @@ impl Run {
         let is_restated = |caveat: &&Caveat| {
             matches!(caveat.kind, Kind::TooLittleData | Kind::MissingAnswers | Kind::LabelsDisagree)
         };
-        let stored = board.caveats.concerning(subject).filter(|it| !is_restated(it));
+        // The caveat on style is about a lead over all the others; --style-control is for these two.
+        let stored = board.caveats.concerning(subject);
+        let stored = stored.filter(|it| !is_restated(it) && it.kind != Kind::Style);
         let all = stored.chain(ratings.caveats.concerning(subject));
         // These two are linked, or they would have been refused.
         let mut caveats = Caveats::from_iter(all.filter(|it| it.kind != Kind::Unlinked).cloned());

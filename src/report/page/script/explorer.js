@@ -58,7 +58,8 @@ function caption({ id, language }) {
 }
 
 /** @type {(match: Match) => HTMLElement} */
-function listed({ query, hits, value }) {
+function listed(match) {
+  const [{ query, value }, hits] = [match, match.hits()];
   const { turns = [], cards = [] } = query.detail?.texts ?? {};
   const asked = [...turns, ...(cards[0]?.turns ?? [])].findLast(({ role }) => role === "user");
   const measure = run.measures.find(
@@ -102,7 +103,7 @@ function list(matches) {
 /** @type {(query: Query, matches: Match[]) => Child[]} */
 function opened(query, matches) {
   const at = matches.findIndex((match) => match.query === query);
-  const hit = matches[at]?.hits[0];
+  const hit = matches[at]?.hits()[0];
   const present = query.answers.map(([system]) => system);
   const [chosenLeft, chosenRight, rival] = ["left", "right", "rival"].map((key) =>
     present.find((system) => run.systems[system] === view.get(key)),
@@ -144,7 +145,7 @@ function render() {
     !isOfAnswers &&
     ["outcome", "rival", "board"].some((key) => view.has(key));
   const matches = select(run, queries, view, byVerdict);
-  const hits = matches.reduce((sum, match) => sum + match.hits.length, 0);
+  const hits = matches.reduce((sum, match) => sum + match.count, 0);
   const query = queries.find(
     ({ id, language }) =>
       id === view.get("query") && language === (view.get("language") ?? language),

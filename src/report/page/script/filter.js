@@ -23,7 +23,8 @@
  * @property {string[][]} sets
  * @property {[Entry, Detail | null][]} queries
  * @typedef {{system: number, rival?: number, outcomes: number, p?: number | null}} Hit
- * @typedef {{query: Query, hits: Hit[], value: number | null}} Match
+ * @typedef {{query: Query, count: number, value: number | null, hits: () => Hit[]}} Match
+ * @typedef {(system: number, outcomes: number, rival?: number, p?: number | null) => void} Visit
  */
 
 /** @type {(run: Run, sets: number[]) => string[]} */
@@ -32,10 +33,10 @@ export function labelsOf(run, sets) {
   return [...labels].sort(new Intl.Collator("en", { numeric: true }).compare);
 }
 
-/** @type {(query: Query, pattern: RegExp, systems: number[]) => boolean} */
+/** @type {(query: Query, pattern: RegExp, systems: boolean[]) => boolean} */
 function hasText({ id, detail }, pattern, systems) {
   const { turns = [], cards = [] } = detail?.texts ?? {};
-  const own = cards.filter(({ system }) => system === undefined || systems.includes(system));
+  const own = cards.filter(({ system }) => system === undefined || systems[system]);
   const all = [...turns, ...own.flatMap((card) => card.turns ?? [])];
   return (
     pattern.test(id) ||
@@ -61,33 +62,30 @@ export function select(run, queries, view, byVerdict) {
   const [hasOutcome, inSlice] = [having("outcome"), having("slice")];
   const board = run.boards.indexOf(view.get("board") ?? run.boards[0]);
 
-  /** @type {(query: Query) => Hit[]} */
-  const answerHits = ({ answers }) => {
-    const rival = view.has("rival") && answers.find(([system]) => isRival[system]);
-    return answers
-      .filter(
-        ([system, outcomes, slices]) => isSystem[system] && hasOutcome[outcomes] && inSlice[slices],
-      )
-      .filter((answer) => rival === false || (rival && String(rival[3]) !== String(answer[3])))
-      .map(([system, outcomes]) => ({ system, outcomes }));
-  };
-  /** @type {(query: Query) => Hit[]} */
-  const verdictHits = ({ answers, verdicts }) => {
-    const outside = new Set(
-      answers.filter((answer) => !inSlice[answer[2]]).map(([system]) => system),
-    );
-    /** @type {Hit[]} */
-    const hits = [];
-    for (const [a, b, on, ofA, ofB, p] of verdicts) {
-      if (on !== board || outside.has(a) || outside.has(b)) continue;
-      if (isSystem[a] && isRival[b] && hasOutcome[ofA]) {
-        hits.push({ system: a, rival: b, outcomes: ofA, p });
-      } else if (isSystem[b] && isRival[a] && hasOutcome[ofB]) {
-        hits.push({ system: b, rival: a, outcomes: ofB, p: p === null ? p : 1 - p });
-      }
+  const hasRival = view.has("rival");
+
+  /** @type {(query: Query, visit: Visit) => void} */
+  const eachAnswer = ({ answers }, visit) => {
+    const theirs = hasRival && answers.find(([system]) => isRival[system])?.[3];
+    for (const [system, outcomes, slices, values] of answers) {
+      const differs = !hasRival || (theirs && String(theirs) !== String(values));
+      if (isSystem[system] && hasOutcome[outcomes] && inSlice[slices] && differs)
+        visit(system, outcomes);
     }
-    return hits;
   };
+  /** @type {(query: Query, visit: Visit) => void} */
+  const eachVerdict = ({ answers, verdicts }, visit) => {
+    const isOutside = run.systems.map(() => false);
+    for (const answer of answers) isOutside[answer[0]] = !inSlice[answer[2]];
+    // There may be half a million, and a list is slow to take apart.
+    for (const { 0: a, 1: b, 2: on, 3: ofA, 4: ofB, 5: p } of verdicts) {
+      if (on !== board || isOutside[a] || isOutside[b]) continue;
+      if (isSystem[a] && isRival[b] && hasOutcome[ofA]) visit(a, ofA, b, p);
+      else if (isSystem[b] && isRival[a] && hasOutcome[ofB])
+        visit(b, ofB, a, p === null ? p : 1 - p);
+    }
+  };
+  const each = byVerdict ? eachVerdict : eachAnswer;
 
   const text = view
     .get("text")
@@ -96,24 +94,29 @@ export function select(run, queries, view, byVerdict) {
   const pattern = text && new RegExp(text, "i");
   const [direction, measure] = view.has("highest") ? [-1, "highest"] : [1, "lowest"];
   const column = run.measures.findIndex(([name]) => name === view.get(measure));
+  /** @type {(query: Query) => Hit[]} Only for the few that are drawn. */
+  const hitsOf = (query) => {
+    /** @type {Hit[]} */
+    const hits = [];
+    each(query, (system, outcomes, rival, p) => hits.push({ system, outcomes, rival, p }));
+    const values = new Map(query.answers.map(([system, , , all]) => [system, all[column]]));
+    return hits.sort((a, b) => compare(values.get(a.system), values.get(b.system), direction));
+  };
   /** @type {Match[]} */
   const matches = [];
   for (const query of queries) {
-    const hits = byVerdict ? verdictHits(query) : answerHits(query);
-    if (hits.length === 0) continue;
-    if (pattern) {
-      const systems = new Set(hits.map((hit) => hit.system));
-      for (const { rival } of hits) if (rival !== undefined) systems.add(rival);
-      if (!hasText(query, pattern, [...systems])) continue;
-    }
-    /** @type {number | null} */
-    let value = null;
-    if (column >= 0) {
-      const values = new Map(query.answers.map(([system, , , all]) => [system, all[column]]));
-      hits.sort((a, b) => compare(values.get(a.system), values.get(b.system), direction));
-      value = values.get(hits[0].system) ?? null;
-    }
-    matches.push({ query, hits, value });
+    const [isHit, isInvolved] = [run.systems.map(() => false), run.systems.map(() => false)];
+    let count = 0;
+    each(query, (system, _, rival = system) => {
+      isHit[system] = isInvolved[system] = isInvolved[rival] = true;
+      count += 1;
+    });
+    if (count === 0 || (pattern && !hasText(query, pattern, isInvolved))) continue;
+    const values = query.answers
+      .filter((it) => column >= 0 && isHit[it[0]])
+      .map((it) => it[3][column]);
+    const [value = null] = values.sort((a, b) => compare(a, b, direction));
+    matches.push({ query, count, value, hits: () => hitsOf(query) });
   }
   return matches.sort((a, b) => compare(a.value, b.value, direction));
 }
