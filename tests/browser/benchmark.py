@@ -78,10 +78,8 @@ def main() -> None:
                     field = f"document.querySelector('#filters [name={name}]')"
                     times.append(browser.value(f"({TIMED})({field}, {json.dumps(value)})"))
                     assert browser.value(f"{field}.value") == value, value
-                print(
-                    f"{run.result['verdicts']} verdicts: {size:.1f} MB, opens in {opening:.1f} s; ms a filter:"
-                )
-                print(*(f"{it:.0f}" for it in times), *browser.texts("#queries > .note"))
+                print(f"{run.result['verdicts']} verdicts: {size:.1f} MB, opens in {opening:.1f} s")
+                print(*(f"{it:.0f} ms," for it in times), *browser.texts("#queries > .note"))
                 assert size < 25 and max(times) < 200
         finally:
             browser.close()
