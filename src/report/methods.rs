@@ -102,8 +102,12 @@ pub(super) fn arena(leaderboard: &Leaderboard, manifest: &ArenaManifest) -> Stri
     sentences.extend(judge.overall.all_probes.map(|rate| {
         format!("The judge preferred an answer to a degraded copy of it in {rate} probes.")
     }));
-    sentences
-        .extend(judge.overall.agreement.map(|rate| format!("It agreed with {rate} human labels.")));
+    sentences.extend(
+        judge
+            .overall
+            .agreement
+            .map(|rate| format!("The judge's agreement with human labels was {rate}.")),
+    );
     sentences.extend(leaderboard.corrections().map(|corrected| {
         let (board, basis) = (&corrected.board, corrected.basis());
         format!(
