@@ -336,7 +336,9 @@ def check_sheet(browser: Browser, maker: Maker, axe: str, pictures: Path | None)
         browser.press("1")
         browser.press("Enter")
         browser.press("1", autoRepeat=True)
-        browser.press("3")
+        browser.value("tie.focus(); tie.dispatchEvent(new MouseEvent('click', {detail: 1}))")
+        browser.press(" ", text=" ", windowsVirtualKeyCode=32)
+        assert browser.value("document.activeElement.tagName") == "BODY"
         browser.press("Backspace")
         assert browser.texts("[aria-pressed=true]", "id") == ["tie"]
         for pair in range(60):

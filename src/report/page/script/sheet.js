@@ -118,7 +118,13 @@ const actions = [
   ["save", ["s"], save],
   ["clear", [], clear],
 ];
-for (const [button, , act] of actions) byId(button).addEventListener("click", act);
+for (const [button, , act] of actions) {
+  byId(button).addEventListener("click", ({ detail: clicks }) => {
+    // After a mouse's click, the space bar must scroll, and not choose again.
+    if (clicks > 0) byId(button).blur();
+    act();
+  });
+}
 addEventListener("keydown", (event) => {
   // A key that is held down must not label pairs unseen.
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
