@@ -12,7 +12,7 @@ use super::grading::Grader;
 use super::preferences::{PreferenceSet, spool_failure};
 use super::{Audit, GradingOptions};
 use crate::error::Result;
-use crate::record::{Prediction, Preference};
+use crate::record::{LANGUAGE, Prediction, Preference};
 
 #[derive(Default)]
 pub(crate) struct Rows {
@@ -58,7 +58,7 @@ impl Rows {
                 CATEGORIES.iter().find(|it| it.1.iter().any(|known| known.0 == &**subset));
             let category = category.filter(|_| set.benchmark != Benchmark::Plain).map(|it| it.0);
             let slices = [
-                ("language", has_languages.then(|| set.cases.spelling(language))),
+                (LANGUAGE, has_languages.then(|| set.cases.spelling(language))),
                 ("category", category.or((set.benchmark == Benchmark::Second).then_some(subset))),
                 ("subset", has_subsets.then_some(subset)),
             ];

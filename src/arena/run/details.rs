@@ -101,17 +101,13 @@ impl Details {
             let AnswerSet { index, answers } = written;
             for answer in answers {
                 let (query, system) = (&index.queries[answer.query], &index.systems[answer.system]);
-                if let Some(at) = details.place(query, system) {
+                if let Some(at) = details.set.find_named(query, system) {
                     let Answer { query, system, .. } = details.set.answers[at];
                     details.set.answers[at] = Answer { query, system, ..answer };
                 }
             }
         }
         Ok(details)
-    }
-
-    pub fn place(&self, query: &Query, system: &str) -> Option<usize> {
-        self.set.find_named(query, system)
     }
 
     pub fn value(&self, measure: &str, answer: usize) -> Option<f64> {

@@ -91,7 +91,7 @@ impl Run {
 /// Earlier folders have the support of their examples' sentences alone, and no evidence.
 fn mark(example: &Example, details: &mut Details) {
     let query = Query { id: example.query_id.clone(), language: example.language.clone() };
-    let Some(at) = details.place(&query, &example.system) else { return };
+    let Some(at) = details.set.find_named(&query, &example.system) else { return };
     let scored = example.sentences.iter().filter_map(|it| Some((&*it.text, it.support?, None)));
     let (set, scored) = (&details.set, Vec::from_iter(scored));
     details.sentences[at] = Scale::Focused.located(set, &set.answers[at], &scored);

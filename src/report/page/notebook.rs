@@ -11,13 +11,12 @@ pub(in crate::report) fn excerpt(
     caveats: &Caveats,
     tables: impl IntoIterator<Item = Table>,
 ) -> Option<String> {
-    let tables = tables.into_iter().filter(|it| !it.rows.is_empty());
     // Without these classes, Jupyter reads a user's `$` as mathematics.
     let piece = html! {
         div class="tex2jax_ignore mathjax_ignore" {
             p { b { (conclusion) } }
             @for caveat in caveats.blocking() { p role="alert" { (caveat.in_full()) } }
-            @for it in tables { (table(&it.without_empty_columns())) }
+            @for it in tables { (table(&it)) }
         }
     };
     Some(piece.into_string())
